@@ -1,0 +1,1 @@
+"""From a config file to jobs and their fingerprints. Loads no framework and no numeric library."""

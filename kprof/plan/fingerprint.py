@@ -1,0 +1,75 @@
+"""Digests of everything that a result depends on: values, source code and installed libraries."""
+
+import ast
+import hashlib
+import json
+import platform
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def source_digest(modules: Iterable[str], data: Iterable[str] = ()) -> str:
+    """Covers these kprof modules, all of kprof that they import, and the package files matching `data`.
+
+    A module that is reached by name through a table is not followed, so that an edit to one backend or
+    kernel leaves the others' results alone. Name it in `modules`.
+    """
+    files = import_closure(modules) | {path for pattern in data for path in PACKAGE.glob(pattern)}
+    return digest({str(path.relative_to(PACKAGE)): _file_digest(path) for path in files})
+
+
+def import_closure(modules: Iterable[str]) -> set[Path]:
+    pending, found = list(modules), set()
+    while pending:
+        path = _module_file(pending.pop())
+        if path and path not in found:
+            found.add(path)
+            pending += _imports(path)
+    return found
+
+
+def versions(distributions: Iterable[str]) -> dict[str, str]:
+    """The versions of those that are installed, and Python's. Imports none of them."""
+    found = {name: version for name in distributions if (version := installed_version(name))}
+    return {"python": platform.python_version(), **found}
+
+
+@cache
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+@cache
+def _module_file(module: str) -> Path | None:
+    top, *rest = module.partition(":")[0].split(".")
+    if top != PACKAGE.name or not rest:
+        return None
+    base = PACKAGE.joinpath(*rest)
+    return next((path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()), None)
+
+
+@cache
+def _imports(path: Path) -> list[str]:
+    names = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+@cache
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,122 @@
+"""Identifies this machine from what the operating system says, cheaply enough to do on every run."""
+
+import math
+import os
+import platform
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from kprof.records.machine import Host
+
+_CPU_FIELDS = ("cpu family", "model", "stepping", "flags", "Features", "CPU implementer", "CPU part")
+_VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_ROOT = Path("/")
+
+
+@cache
+def this_host() -> Host:
+    mac = sys.platform == "darwin"
+    chip = _sysctl("machdep.cpu.brand_string") if mac else _cpuinfo().get("model name")
+    system = f"macOS {platform.mac_ver()[0]}" if mac else f"{platform.system()} {platform.release()}"
+    return Host(
+        name=platform.node().split(".")[0],
+        chip=chip or platform.machine(),
+        os=f"{system} {platform.machine()}",
+        cpus=os.cpu_count() or 1,
+        threads=usable_threads(),
+        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        cache_bytes=None if mac else _last_level_cache_bytes(),
+    )
+
+
+def cpu_identity() -> dict[str, object]:
+    """What every result depends on."""
+    host = this_host()
+    return {
+        **host.model_dump(exclude={"threads", "memory_bytes"}),
+        # The kernel reserves a slightly different amount at each boot.
+        "memory_gib": round(host.memory_bytes / 2**30),
+        "cpu": [_cpuinfo().get(field) for field in _CPU_FIELDS],
+    }
+
+
+def gpu_identity() -> dict[str, object]:
+    """Changes when a card, its driver or the choice of visible cards does. Opens no device."""
+    cards = sorted(_ROOT.glob("proc/driver/nvidia/gpus/*/information"))
+    others = sorted(_ROOT.glob("sys/class/drm/renderD*/device/device"))
+    return {
+        "cards": [
+            line for card in cards for line in _read(card).splitlines() if "Model" in line or "UUID" in line
+        ],
+        "others": [_read(card) for card in others],
+        "nodes": sorted(
+            path.name for name in ("nvidia[0-9]*", "kfd", "dxg") for path in _ROOT.glob(f"dev/{name}")
+        ),
+        "drivers": [_read(_ROOT / "sys/module" / name / "version") for name in ("nvidia", "amdgpu")],
+        "visible": [os.environ.get(name) for name in _VISIBLE_DEVICES],
+    }
+
+
+def usable_cpus() -> list[int]:
+    if sys.platform == "linux":
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_threads(root: Path = _ROOT) -> int:
+    """One thread per core that this process may run on, within its cgroup's CPU quota.
+
+    Two threads on one core, or one on an efficiency core, make the others wait at every barrier.
+    """
+    if sys.platform == "darwin":
+        return int(_sysctl("hw.perflevel0.physicalcpu") or os.cpu_count() or 1)
+    cpus = root / "sys/devices/system/cpu"
+    cores = {_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in usable_cpus()}
+    return max(1, math.floor(min([len(cores), *_cgroup_quotas(root)])))
+
+
+def _cgroup_quotas(root: Path) -> list[float]:
+    """The quota, in CPUs, of each cgroup from this process's up to the root: v2 and v1."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            v1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            quota, period = _read(folder / "cpu.max").split() or v1
+            if quota.isdigit():  # Otherwise "max", -1 or absent.
+                quotas.append(int(quota) / int(period))
+    return quotas
+
+
+def _last_level_cache_bytes() -> int | None:
+    caches = {
+        (_read(index / "level"), _read(index / "shared_cpu_list")): int(size[:-1]) * 1024
+        for index in _ROOT.glob("sys/devices/system/cpu/cpu[0-9]*/cache/index[2-9]")
+        if (size := _read(index / "size")).endswith("K")
+    }
+    last = max((level for level, _ in caches), default=None)
+    return sum(size for (level, _), size in caches.items() if level == last) or None
+
+
+@cache
+def _cpuinfo() -> dict[str, str]:
+    first = _read(_ROOT / "proc/cpuinfo").split("\n\n")[0]
+    pairs = (line.partition(":") for line in first.splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _sysctl(name: str) -> str:
+    return subprocess.run(["/usr/sbin/sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,127 @@
+"""The settings that kinds share, and what a kind tells the planner about itself."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from kprof.errors import nearest
+from kprof.plan.sources import Source
+
+_DEVICES = {
+    "auto": "auto",
+    "cpu": "cpu",
+    "gpu": "gpu",
+    "cuda": "cuda",
+    "rocm": "cuda",
+    "mps": "metal",
+    "metal": "metal",
+}
+_DTYPES = {
+    "fp32": "float32",
+    "f32": "float32",
+    "fp16": "float16",
+    "f16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+}
+
+
+def from_config_folder(path: str, info: ValidationInfo) -> str:
+    """A path as written in the config, restated from the working directory so that a project can move."""
+    written = Path(path).expanduser()
+    return (
+        str(written) if written.is_absolute() else os.path.relpath((info.context or {})["folder"] / written)
+    )
+
+
+def _existing(path: str, info: ValidationInfo) -> str:
+    found = from_config_folder(path, info)
+    if not Path(found).exists():
+        raise ValueError(f"there is no file {found} (relative paths start at the config's folder)")
+    return found
+
+
+def _device(name: str) -> str:
+    family, colon, index = name.lower().partition(":")
+    if family not in _DEVICES or (colon and not (_DEVICES[family] == "cuda" and index.isdigit())):
+        raise ValueError(f"'{name}' is not a device. {nearest(name, [*_DEVICES, 'cuda:1'])}")
+    return _DEVICES[family] + colon + index
+
+
+def _count(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, str) and (match := re.fullmatch(r"(\d+)[kK]", value.strip())):
+        return int(match[1]) * 1024
+    return value
+
+
+def _dtype(value: object) -> object:
+    return _DTYPES.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+DtypeSpelling = BeforeValidator(_dtype)
+Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
+Natural = Annotated[int, BeforeValidator(_count), Field(ge=0)]
+ExistingPath = Annotated[str, AfterValidator(_existing)]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One rule's share of a job, and what its result depends on beside the job's inputs."""
+
+    rule: str  # profile, prune or execute.
+    runner: str  # `module:function`. It takes a Task, and returns a Measurement.
+    libraries: tuple[str, ...] = ()  # Distributions whose version it depends on.
+    modules: tuple[str, ...] = ()  # kprof modules that the runner reaches by name, not by import.
+    data: tuple[str, ...] = ()  # Other files of the package, as globs.
+    ignores: frozenset[str] = frozenset()  # Settings that cannot change its result.
+
+
+class Settings(BaseModel):
+    """The settings of one job: every axis has one value."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    # Keys under which a list means one job per value. For a mapping, that holds for each of its keys.
+    axes: ClassVar[tuple[str, ...]] = ()
+
+    depends: Annotated[list[ExistingPath], Listed] = []
+
+    def stages(self) -> tuple[Stage, ...]:
+        """In order. The last one's result is the job's."""
+        raise NotImplementedError
+
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(Source(path) for path in self.depends)
+
+    def backend_name(self) -> str | None:
+        """The backend whose devices the job needs, if any."""
+        return None
+
+    def obstacle(self) -> str | None:
+        """Why the job must be skipped, as far as the settings and the installed libraries show."""
+        return None
+
+    def axis_values(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for axis in self.axes:
+            value = getattr(self, axis)
+            values |= (
+                {f"{axis}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {axis: value}
+            )
+        return values
+
+
+class Timed(Settings):
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    threads: Count | None = None
+    samples: Count | None = None
+    warmup: Natural | None = None
+    max_seconds: Annotated[float, BeforeValidator(_count), Field(gt=0)] | None = None
+    seed: Natural = 0

@@ -1,0 +1,41 @@
+"""A job's inputs: a model on the hub or in a folder, or any other file that it depends on."""
+
+from dataclasses import astuple, dataclass
+from fnmatch import fnmatch
+from functools import cache
+from pathlib import Path
+
+from kprof.plan.fingerprint import digest
+
+_MODEL_FILES = ("*.json", "*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.txt", "*.py")
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str  # A hub id, or a path from the working directory.
+    hub: bool = False
+    model: bool = False  # Checked for being a whole model.
+    revision: str | None = None
+    remote_code: bool = False  # Whether the repository's Python files are fetched too.
+
+    def local_files(self) -> dict[str, Path]:
+        root = Path(self.location)
+        if not root.is_dir():
+            return {root.name: root} if root.exists() else {}
+        if self.model:
+            paths = [p for p in root.iterdir() if any(fnmatch(p.name, pattern) for pattern in _MODEL_FILES)]
+        else:
+            paths = [p for p in root.rglob("*") if "__pycache__" not in p.parts]
+        return {str(path.relative_to(root)): path for path in sorted(paths) if path.is_file()}
+
+    @property
+    def key(self) -> str:
+        """Names the manifest. A touched file gets a new one with the same content hash: no job reruns."""
+        return _key(self)
+
+
+@cache  # A file that changes in the middle of a run must not move that run's paths.
+def _key(source: Source) -> str:
+    stats = {} if source.hub else {name: path.stat() for name, path in source.local_files().items()}
+    stamps = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
+    return digest(astuple(source), stamps)

@@ -1,0 +1,56 @@
+"""What is stored about a machine: its identity, its devices and their measured ceilings."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from kprof.records.store import Record, Stored
+from kprof.records.timing import Notice
+
+
+class Host(Record):
+    name: str
+    chip: str
+    os: str
+    cpus: int
+    threads: int  # Those this process may use: affinity and cgroup quota considered.
+    memory_bytes: int
+    cache_bytes: int | None  # All last-level caches together.
+
+
+class DeviceInfo(Record):
+    id: str  # cpu, cuda:N (ROCm too) or metal: the same hardware has the same id in every backend.
+    name: str
+    architecture: str | None = None  # sm_90, gfx942...
+    memory_bytes: int | None = None
+    cache_bytes: int | None = None
+
+
+class Ceiling(Record):
+    """The highest rate that one method reached: bytes per second, or matmul FLOPs per second."""
+
+    device: str
+    resource: Literal["bandwidth", "matmul"]
+    dtype: str | None = None
+    per_second: float
+    backend: str
+    method: str
+    notices: list[Notice] = []
+
+
+class Probe(Stored):
+    """What one backend finds on this machine."""
+
+    backend: str
+    host: Host
+    versions: dict[str, str]
+    unavailable: str | None = None
+    devices: list[DeviceInfo] = []  # The preferred one first.
+    ceilings: list[Ceiling] = []
+    notices: list[Notice] = []
+    finished_at: str
+
+
+def best_ceilings(probes: Iterable[Probe], device: str) -> dict[str, Ceiling]:
+    """The best that any backend reached on a device, under `bandwidth` and under each dtype's name."""
+    found = [ceiling for probe in probes for ceiling in probe.ceilings if ceiling.device == device]
+    return {c.dtype or c.resource: c for c in sorted(found, key=lambda c: c.per_second)}

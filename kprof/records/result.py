@@ -1,0 +1,44 @@
+"""The stored result of one job."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from kprof.records.llm import LlmFacts
+from kprof.records.machine import DeviceInfo, Host
+from kprof.records.store import Record, Stored
+from kprof.records.sweep import SweepFacts
+from kprof.records.timing import Notice, Span, Timing
+
+
+class Measurement(Record):
+    """What a runner returns."""
+
+    dtype: str | None = None  # Of the activations, as they really ran.
+    timings: list[Timing] = []
+    spans: list[Span] = []
+    notices: list[Notice] = []
+    llm: LlmFacts | None = None
+    sweep: SweepFacts | None = None
+
+
+class Result(Stored, Measurement):
+    """A measurement with its provenance. It holds no experiment name, so that renaming one costs nothing."""
+
+    kind: str
+    status: Literal["ok", "skipped"]
+    reason: str | None = None
+    settings: dict[str, Any]
+    fingerprint: str
+    inputs: dict[str, str] = {}  # Each model or file, with its commit or content hash.
+    command: str
+    host: Host
+    backend: str | None = None
+    device: DeviceInfo | None = None
+    threads: int
+    versions: dict[str, str]
+    duration_s: float
+    finished_at: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")

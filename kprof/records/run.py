@@ -1,0 +1,35 @@
+"""The index of a `reports/` folder: every job of the config, under its name, and what became of it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from kprof.records.machine import Probe
+from kprof.records.result import Result
+from kprof.records.store import Record, Stored
+
+INDEX = "run.json"
+
+
+class Entry(Record):
+    experiment: str
+    job: str
+    kind: str
+    axes: dict[str, Any]
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    result: str | None = None  # Relative to `reports/`, as is `log`.
+    log: str | None = None
+
+
+class Run(Stored):
+    config: str
+    config_text: str
+    command: str
+    entries: list[Entry]
+    probes: list[Probe]
+    probe_failures: dict[str, str] = {}  # Backend to reason.
+    finished_at: str
+
+    def results(self, folder: Path) -> dict[str, Result]:
+        """Each job's result, by its label. A failed job has none."""
+        return {entry.job: Result.read(folder / entry.result) for entry in self.entries if entry.result}

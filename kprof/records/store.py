@@ -1,0 +1,62 @@
+"""Versioned JSON files, written atomically."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kprof.errors import KprofError
+
+FORMAT = 1
+
+
+class Corrupt(KprofError):
+    """A stored file that is cut off or is not what its name says."""
+
+
+class Record(BaseModel):
+    """A piece of a stored file. A figure that is not known is None, never NaN."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+class Stored(Record):
+    """A whole file."""
+
+    format: int = FORMAT
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json() + "\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            data = json.loads(path.read_bytes())
+            if data["format"] > FORMAT:
+                raise KprofError(
+                    f"{path} has format {data['format']}, and this kprof reads up to {FORMAT}: upgrade kprof"
+                )
+            return cls.model_validate(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise Corrupt(f"{path} is damaged ({where}: {first['msg']})") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise Corrupt(f"{path} is damaged ({type(error).__name__}: {error})") from None
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the whole new one, whatever stops the writer."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,99 @@
+"""The tidy tables of `reports/tables/`. Every row starts with its experiment, its job and the job's axes."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kprof.records.result import Result
+from kprof.records.run import Entry, Run
+from kprof.records.stats import summarise
+from kprof.records.store import write_atomically
+from kprof.records.sweep import SWEEP_COLUMNS
+
+Row = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: str  # Separated by spaces.
+    rows: Callable[[Entry, Result | None], Iterable[Row]]
+
+
+def _jobs(entry: Entry, result: Result | None) -> Iterator[Row]:
+    row: Row = entry.model_dump()
+    if result:
+        row |= {"finished_at": result.finished_at, "host": result.host.name, "dtype_run": result.dtype}
+        row["device_name"] = result.device and result.device.name
+    if result and result.llm:
+        row |= result.llm.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"})
+    yield row
+
+
+def _timings(entry: Entry, result: Result | None) -> Iterator[Row]:
+    for timing in result.timings if result else []:
+        summary = summarise(timing.samples_ms)
+        yield {
+            **timing.model_dump(include={"phase", "evidence", "bytes", "flops"}),
+            "backend": result and result.backend,
+            "median_ms": summary.median,
+            "ci_low_ms": summary.low,
+            "ci_high_ms": summary.high,
+            "samples": summary.samples,
+            "mean_ms": summary.mean,
+            "std_ms": summary.std,
+            "p10_ms": summary.p10,
+            "p90_ms": summary.p90,
+            "p99_ms": summary.p99,
+            "tokens_per_s": timing.tokens and timing.tokens / summary.median * 1e3,
+            "warnings": " ".join(notice.code for notice in timing.notices),
+        }
+
+
+def _breakdown(entry: Entry, result: Result | None) -> Iterator[Row]:
+    for span in result.spans if result else []:
+        yield {"backend": result and result.backend, **span.model_dump(exclude={"samples_ms"})}
+
+
+def _sweeps(entry: Entry, result: Result | None) -> list[Row]:
+    return result.sweep.table() if result and result.sweep else []
+
+
+TABLES = {
+    "jobs": Table(
+        "kind status reason result finished_at host device_name dtype_run load_ms peak_bytes weight_bytes",
+        _jobs,
+    ),
+    "timings": Table(
+        "backend phase median_ms ci_low_ms ci_high_ms samples evidence "
+        "mean_ms std_ms p10_ms p90_ms p99_ms tokens_per_s bytes flops warnings",
+        _timings,
+    ),
+    "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),
+    "sweeps": Table(SWEEP_COLUMNS, _sweeps),
+}
+
+
+def table_paths(folder: Path) -> list[Path]:
+    return [folder / "tables" / f"{name}.csv" for name in TABLES]
+
+
+def write_tables(folder: Path, run: Run, results: Mapping[str, Result]) -> None:
+    axes = [axis for entry in run.entries for axis in entry.axes]
+    for path, table in zip(table_paths(folder), TABLES.values(), strict=True):
+        text = io.StringIO()
+        columns = list(dict.fromkeys(["experiment", "job", *axes, *table.columns.split()]))
+        writer = csv.writer(text)
+        writer.writerow(map(_cell, columns))
+        for entry in run.entries:
+            for row in table.rows(entry, results.get(entry.job)):
+                whole = {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
+                writer.writerow(_cell(whole.get(column)) for column in columns)
+        write_atomically(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return float(f"{value:.9g}") if isinstance(value, float) else value
