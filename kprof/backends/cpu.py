@@ -1,0 +1,36 @@
+"""The CPU as every backend sees it: its identity, and this process's memory."""
+
+import contextlib
+import re
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+from kprof.plan.host import this_host
+from kprof.records.machine import DeviceInfo
+
+# Only Linux can reset the high-water mark.
+PEAK_METHOD = "resident memory of the process" + ("" if sys.platform == "linux" else ", loading included")
+
+
+def info() -> DeviceInfo:
+    host = this_host()
+    return DeviceInfo(id="cpu", name=host.chip, memory_bytes=host.memory_bytes, cache_bytes=host.cache_bytes)
+
+
+def free_bytes() -> int:
+    return int(psutil.virtual_memory().available)
+
+
+def reset_peak() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_bytes() -> int | None:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else None

@@ -1,0 +1,145 @@
+"""PyTorch's devices: the CPU, CUDA and ROCm cards, and Apple's GPU."""
+
+import time
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kprof.backends import cpu
+from kprof.measure.device import Work
+from kprof.plan.host import this_host
+from kprof.records.machine import DeviceInfo
+
+_ROW = 4096
+_FLUSH_BYTES = 256 * 2**20
+
+
+def devices() -> list[DeviceInfo]:
+    found = []
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        found.append(
+            DeviceInfo(
+                id=f"cuda:{index}",
+                name=card.name,
+                architecture=card.gcnArchName.split(":")[0]
+                if torch.version.hip
+                else f"sm_{card.major}{card.minor}",
+                memory_bytes=card.total_memory,
+                cache_bytes=card.L2_cache_size,
+            )
+        )
+    if torch.backends.mps.is_available():
+        found.append(
+            DeviceInfo(id="metal", name=this_host().chip, memory_bytes=torch.mps.recommended_max_memory())
+        )
+    return [*found, cpu.info()]
+
+
+def open_device(info: DeviceInfo, threads: int) -> "TorchDevice":
+    torch.set_num_threads(threads)
+    return {"cpu": TorchDevice, "cuda": CudaDevice, "metal": MpsDevice}[info.id.partition(":")[0]](info)
+
+
+class TorchDevice:
+    """The CPU, where work is done when the call returns. The accelerators override what differs."""
+
+    peak_method = cpu.PEAK_METHOD
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        self.place = torch.device("mps" if info.id == "metal" else info.id)
+
+    def finish(self, output: object = None) -> None:
+        pass
+
+    def mark(self) -> Any:
+        return time.perf_counter()
+
+    def read_marks(self, marks: list[Any]) -> list[float]:
+        return [(mark - marks[0]) * 1e3 for mark in marks]
+
+    def flush_cache(self) -> None:
+        self._flush_buffer.add_(1)
+
+    def reset_peak(self) -> None:
+        cpu.reset_peak()
+
+    def peak_bytes(self) -> int | None:
+        return cpu.peak_bytes()
+
+    def free_bytes(self) -> int:
+        return cpu.free_bytes()
+
+    def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
+        # Random, because some GPUs compress uniform memory. Both are written, so every page is real.
+        source = torch.rand(size_bytes // 4 // _ROW, _ROW, device=self.place)
+        target, vector = source.clone(), source[0].clone()
+        return {
+            "sum": (source.sum, size_bytes),
+            "matrix times vector": (lambda: source @ vector, size_bytes),
+            "copy": (lambda: target.copy_(source), 2 * size_bytes),
+        }
+
+    def matmul(self, rows: int, size: int, dtype: str) -> Work:
+        x, weight = (torch.randn(n, size, device=self.place).to(getattr(torch, dtype)) for n in (rows, size))
+        return lambda: torch.nn.functional.linear(x, weight)
+
+    @cached_property
+    def _flush_buffer(self) -> torch.Tensor:
+        size_bytes = max(_FLUSH_BYTES, 2 * (self.info.cache_bytes or 0))
+        return torch.zeros(size_bytes // 4, dtype=torch.int32, device=self.place)
+
+
+class _Accelerator(TorchDevice):
+    """Work is queued, and time is read from events. Events are reused, because making one is slow."""
+
+    api: Any  # torch.cuda or torch.mps.
+
+    def __init__(self, info: DeviceInfo) -> None:
+        super().__init__(info)
+        self._spare_events: list[Any] = []
+
+    def finish(self, output: object = None) -> None:
+        self.api.synchronize()
+
+    def mark(self) -> Any:
+        event = self._spare_events.pop() if self._spare_events else self.api.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def read_marks(self, marks: list[Any]) -> list[float]:
+        times = [0.0, *(marks[0].elapsed_time(mark) for mark in marks[1:])]
+        self._spare_events += marks
+        return times
+
+
+class CudaDevice(_Accelerator):
+    api = torch.cuda
+    peak_method = "tensors on the card"
+
+    def __init__(self, info: DeviceInfo) -> None:
+        super().__init__(info)
+        torch.cuda.set_device(self.place)
+
+    def reset_peak(self) -> None:
+        torch.cuda.reset_peak_memory_stats(self.place)
+
+    def peak_bytes(self) -> int:
+        return torch.cuda.max_memory_allocated(self.place)
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.place)[0]
+
+
+class MpsDevice(_Accelerator):
+    api = torch.mps
+    # The allocator keeps what it has freed, so what it holds after a step stands in for the peak.
+    peak_method = "memory that Metal holds for the process afterwards"
+
+    def reset_peak(self) -> None:
+        torch.mps.empty_cache()
+
+    def peak_bytes(self) -> int:
+        return torch.mps.driver_allocated_memory()

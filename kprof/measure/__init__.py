@@ -1,0 +1,1 @@
+"""Sampling, signposts and ceilings. Reaches hardware only through the Device protocol."""

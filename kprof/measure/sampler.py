@@ -1,0 +1,167 @@
+"""The one sampler: warms up, then samples alternatives interleaved until they are known well enough."""
+
+import contextlib
+import gc
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from kprof.measure.device import Device, EventDevice, Work
+from kprof.measure.doubts import Neighbours, doubts
+from kprof.plan.settings import Timed
+from kprof.records.stats import estimate
+from kprof.records.timing import Timing
+
+Clock = Callable[[], float]  # Seconds.
+Timer = Callable[[Work], float]  # Runs the work to completion, and returns its milliseconds.
+
+DEFAULT_SECONDS = 10.0
+MIN_SAMPLES = 3  # Taken even if that overruns the time budget.
+SETTLED_SAMPLES = 20  # Before an interval is believed: a short calm stretch looks tight by luck.
+MAX_SAMPLES = 1000
+WARMUP_SHARE = 0.25  # Of the time budget, and on top of it.
+_WARMUP_WINDOW = 3
+_WARMUP_GAIN = 0.03
+_WARMUP_SECONDS = 0.05  # Clocks ramp up over time, however short the work is.
+
+
+@dataclass(frozen=True)
+class Case:
+    """One alternative. `around` is entered before each sample and left after it, outside the timer."""
+
+    name: str
+    run: Work
+    around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    steps: int = 1  # How many steps one run makes.
+    decides: bool = True  # Whether sampling goes on until this case's interval is tight.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`samples` and `warmup` fix a count. A fixed count has no time limit unless `max_seconds` is given."""
+
+    samples: int | None = None
+    warmup: int | None = None
+    max_seconds: float | None = None
+    seed: int = 0
+    margin: float = 0.01
+
+    @classmethod
+    def of(cls, settings: Timed) -> Self:
+        return cls(settings.samples, settings.warmup, settings.max_seconds, settings.seed)
+
+
+def wall_timer(device: Device, clock: Clock = time.perf_counter) -> Timer:
+    """Host time from an idle device to the finished output: what a caller waits."""
+
+    def timer(work: Work) -> float:
+        device.finish()
+        start = clock()
+        output = work()
+        device.finish(output)
+        return (clock() - start) * 1e3
+
+    return timer
+
+
+def cold_timer(device: EventDevice) -> Timer:
+    """Device time by events, after a cache flush. The flush also hides the launch, which queues behind it."""
+
+    def timer(work: Work) -> float:
+        device.finish()
+        device.flush_cache()
+        start = device.mark()
+        output = work()
+        marks = [start, device.mark()]
+        device.finish(output)
+        return device.read_marks(marks)[-1]
+
+    return timer
+
+
+def sample(
+    cases: Sequence[Case], timer: Timer, budget: Budget, clock: Clock = time.perf_counter
+) -> dict[str, Timing]:
+    """Each round runs every case once, in a shuffled order, so that none always follows another."""
+    order = random.Random(budget.seed)
+
+    def one_round() -> dict[str, float]:
+        times = {}
+        for case in order.sample(cases, len(cases)):
+            with case.around(), _collector_paused():
+                times[case.name] = timer(case.run) / case.steps
+        return times
+
+    warmup = _warm_up(one_round, budget, clock)
+    samples: dict[str, list[float]] = {case.name: [] for case in cases}
+    deciding = [samples[case.name] for case in cases if case.decides]
+    neighbours, start, stopped_by = Neighbours(), clock(), None
+    while stopped_by is None:
+        for name, ms in one_round().items():
+            samples[name].append(ms)
+        stopped_by = _reason_to_stop(deciding, budget, clock() - start)
+    busy = neighbours.notices()
+    return {
+        case.name: Timing(
+            phase=case.name,
+            samples_ms=samples[case.name],
+            group=cases[0].name,
+            warmup=warmup,
+            stopped_by=stopped_by,
+            steps_per_sample=case.steps,
+            notices=[*doubts(samples[case.name]), *busy],
+        )
+        for case in cases
+    }
+
+
+def _warm_up(one_round: Callable[[], dict[str, float]], budget: Budget, clock: Clock) -> int:
+    if budget.warmup is not None:
+        for _ in range(budget.warmup):
+            one_round()
+        return budget.warmup
+    limit_s, start = WARMUP_SHARE * (budget.max_seconds or DEFAULT_SECONDS), clock()
+    rounds = [one_round()]
+    while (elapsed := clock() - start) < limit_s and len(rounds) < MAX_SAMPLES:
+        if elapsed >= _WARMUP_SECONDS and all(_stable([r[name] for r in rounds]) for name in rounds[0]):
+            break
+        rounds.append(one_round())
+    return len(rounds)
+
+
+def _stable(times: list[float]) -> bool:
+    """Whether the latest runs are no longer faster than those before them."""
+    before, latest = times[-2 * _WARMUP_WINDOW : -_WARMUP_WINDOW], times[-_WARMUP_WINDOW:]
+    if len(before) < _WARMUP_WINDOW:
+        return False
+    return statistics.median(latest) >= statistics.median(before) * (1 - _WARMUP_GAIN)
+
+
+def _reason_to_stop(
+    samples: list[list[float]], budget: Budget, elapsed_s: float
+) -> Literal["interval", "budget", "count"] | None:
+    count = len(samples[0])
+    if count >= (budget.samples or MAX_SAMPLES):
+        return "count"
+    settled = budget.samples is None and count >= SETTLED_SAMPLES
+    if settled and all(estimate(times).margin <= budget.margin for times in samples):
+        return "interval"
+    limit_s = budget.max_seconds or (math.inf if budget.samples else DEFAULT_SECONDS)
+    return "budget" if count >= MIN_SAMPLES and elapsed_s >= limit_s else None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection is paid for by whichever case happens to be running, whoever made the garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
