@@ -1,0 +1,89 @@
+"""Which files of a model are needed, and whether they are whole."""
+
+import json
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from kprof.errors import KprofError
+
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "hf_quant_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+_VOCABULARY = ("vocab.json", "vocab.txt", "merges.txt", "spiece.model", "tokenizer.model", "tiktoken.model")
+# In order of preference. A repository often holds the same weights several times over.
+_WEIGHTS = (
+    "model.safetensors.index.json",
+    "model.safetensors",
+    "pytorch_model.bin.index.json",
+    "pytorch_model.bin",
+)
+
+
+class Damaged(KprofError):
+    """A file of the model is cut off, or is not what its name says."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, problem)
+        self.name, self.problem = name, problem
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.problem}"
+
+
+def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Path], code: bool) -> list[str]:
+    """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
+    if "config.json" not in names:
+        raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
+    found = [name for name in _WEIGHTS if name in names]
+    if not found:
+        raise KprofError(
+            f"model {model} has no weights (none of {', '.join(_WEIGHTS)}): "
+            "finish downloading it, or name a transformers or MLX checkpoint"
+        )
+    weights = [found[0]]
+    if found[0].endswith(".json"):
+        shards = sorted(set(read_json(path_of(found[0])).get("weight_map", {}).values()))
+        absent = [shard for shard in shards if shard not in names]
+        if (absent or not shards) and "model.safetensors" in names:
+            weights = ["model.safetensors"]  # Converters copy the source's index beside their one file.
+        elif absent or not shards:
+            raise Damaged(found[0], f"lists {absent[0]}, which is missing" if absent else "lists no weights")
+        else:
+            weights += shards
+    tokenizer = (
+        ["tokenizer.json"] if "tokenizer.json" in names and not code else ["tokenizer.json", *_VOCABULARY]
+    )
+    extra = [name for name in names if code and "/" not in name and name.endswith((".py", ".tiktoken"))]
+    return [name for name in (*_SMALL_FILES, *tokenizer, *extra, *weights) if name in names]
+
+
+def check_whole(path: Path) -> None:
+    if path.suffix == ".json":
+        read_json(path)
+    elif path.suffix == ".safetensors":
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            try:
+                header = json.loads(file.read(length) if 8 + length <= size else b"")
+                ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
+            except (ValueError, AttributeError, KeyError, TypeError):
+                raise Damaged(path.name, "is cut off, or is a Git LFS pointer, not the weights") from None
+        if size < (whole := 8 + length + max(ends, default=0)):
+            raise Damaged(path.name, f"is cut off at {size:,} of {whole:,} bytes")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise Damaged(path.name, f"is not valid JSON ({error})") from None
+    if not isinstance(data, dict):
+        raise Damaged(path.name, "is not a JSON object")
+    return data

@@ -1,0 +1,145 @@
+"""Fetches a hub model into the Hugging Face cache, or checks local files, and records their version."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kprof.errors import KprofError
+from kprof.models.checkpoint import Damaged, check_whole, needed_files
+from kprof.plan.sources import Source
+from kprof.records.manifest import Manifest
+
+
+def fetch(source: Source, output: Path) -> None:
+    (_fetch_hub(source) if source.hub else _hash_local(source)).write(output)
+
+
+def model_folder(manifest: Manifest) -> Path:
+    """Where the model's files are. One that has left the cache is fetched again, at the same commit."""
+    if manifest.commit is None:
+        return Path(manifest.location)
+    with _hub_errors(manifest.location, manifest.commit):
+        paths = {name: _hub_file(manifest.location, manifest.commit, name) for name in manifest.files}
+    return paths["config.json"].parent
+
+
+def _hash_local(source: Source) -> Manifest:
+    files = source.local_files()
+    if source.model:
+        if not Path(source.location).is_dir():
+            raise KprofError(
+                f"model {source.location} is not a folder. Name the folder that holds config.json, "
+                "from the config file's own folder, or a hub id such as 'owner/name'"
+            )
+        try:
+            files = {
+                n: files[n]
+                for n in needed_files(source.location, files, files.__getitem__, source.remote_code)
+            }
+            for path in files.values():
+                check_whole(path)
+        except Damaged as error:
+            raise KprofError(
+                f"model {source.location} is incomplete: {error}. Download or copy it again"
+            ) from None
+    total = hashlib.sha256()
+    for name, path in sorted(files.items()):
+        with path.open("rb") as file:
+            total.update(f"{name}\0{hashlib.file_digest(file, 'sha256').hexdigest()}\0".encode())
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    return Manifest(location=source.location, sha256=total.hexdigest(), files=sizes)
+
+
+def _fetch_hub(source: Source) -> Manifest:
+    repo = source.location
+    with _hub_errors(repo, source.revision):
+        commit, names = _list_files(repo, source.revision)
+        needed = needed_files(repo, names, lambda name: _hub_file(repo, commit, name), source.remote_code)
+        files = {}
+        for number, name in enumerate(needed, 1):
+            print(f"{repo} at {commit[:10]}: file {number} of {len(needed)}, {name}")
+            files[name] = _hub_file(repo, commit, name).stat().st_size
+        _remember_revision(repo, source.revision)
+    return Manifest(location=repo, commit=commit, files=files)
+
+
+def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
+    """The commit and its file names: from the hub, or from the cache if the hub cannot be reached."""
+    import huggingface_hub as hub
+
+    try:
+        info = hub.model_info(repo, revision=revision, timeout=30)
+    except Exception as error:  # The hub's client has changed its HTTP library, and so its errors, twice.
+        if 400 <= _status(error) < 429:
+            raise
+        cached = hub.try_to_load_from_cache(repo, "config.json", revision=revision)
+        if not isinstance(cached, str):
+            raise
+        folder = Path(cached).parent
+        print(f"The hub cannot be reached ({type(error).__name__}): using the cached copy of {repo}")
+        return folder.name, [path.name for path in folder.iterdir() if path.exists()]
+    return str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
+
+
+def _hub_file(repo: str, commit: str, name: str) -> Path:
+    import huggingface_hub as hub
+
+    cached = hub.try_to_load_from_cache(repo, name, revision=commit)
+    path = Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, name, revision=commit))
+    try:
+        check_whole(path)
+    except Damaged as error:
+        print(f"{error}: fetching it again")
+        path = Path(hub.hf_hub_download(repo, name, revision=commit, force_download=True))
+        check_whole(path)
+    return path
+
+
+def _remember_revision(repo: str, revision: str | None) -> None:
+    """Files fetched by commit leave no branch name in the cache, and offline use needs that name."""
+    import huggingface_hub as hub
+
+    if not re.fullmatch("[0-9a-f]{40}", revision or "") and not hub.constants.HF_HUB_OFFLINE:
+        with contextlib.suppress(Exception):  # Everything needed is already here.
+            hub.hf_hub_download(repo, "config.json", revision=revision)
+
+
+def _status(error: BaseException) -> int:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return int(getattr(response, "status_code", 0))
+
+
+@contextlib.contextmanager
+def _hub_errors(repo: str, revision: str | None) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except Damaged as error:
+        raise KprofError(
+            f"model {repo} is incomplete: {error}. Run again with the hub in reach, and the rest is fetched"
+        ) from None
+    except KprofError:
+        raise
+    except errors.GatedRepoError:
+        raise KprofError(
+            f"model {repo} is gated: request access at https://huggingface.co/{repo}, "
+            "then run `hf auth login` or set HF_TOKEN"
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise KprofError(
+            f"model {repo} has no revision '{revision}': give a branch, tag or commit of it"
+        ) from None
+    except Exception as error:
+        if isinstance(error, errors.RepositoryNotFoundError) or _status(error) in (401, 403, 404):
+            raise KprofError(
+                f"model {repo} is not a folder beside the config, and the hub does not serve it "
+                f"(HTTP {_status(error)}): check the name; if it is private, run `hf auth login` or set HF_TOKEN"
+            ) from None
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        raise KprofError(
+            f"model {repo} is not whole in the cache and could not be fetched ({cause}). Check the network, "
+            "HF_HUB_OFFLINE and free disk space, then run again: finished files are kept"
+        ) from None
