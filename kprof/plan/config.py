@@ -67,22 +67,23 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
         raise error(f"two experiments are named '{name}'", "name")
     del values["kind"]
 
-    lists = axis_lists(values, KINDS[kind].axes)
-    for path in (path for path, choices in lists.items() if not choices):
-        raise error("an empty list leaves no job to run", *path)
-    if (count := len(earlier) + job_count(lists)) > MAX_JOBS:
-        raise error(f"brings the config to {count:,} jobs, and the limit is {MAX_JOBS:,}")
     jobs: dict[str, Job] = {}
-    for one in combinations(values, lists):
-        try:
-            settings = KINDS[kind].model_validate(one, context={"folder": document.path.parent})
-        except ValidationError as invalid:
-            first = invalid.errors()[0]
-            raise error(_explain(first, KINDS[kind]), *first["loc"]) from None
-        job = Job(name, label(name, settings, lists), kind, settings)
-        if job.label in jobs or any(job.label == other.label for other in earlier):
-            raise error(f"lists the job {job.label} twice")
-        jobs[job.label] = job
+    for variant in KINDS[kind].variants(values):
+        lists = axis_lists(variant, KINDS[kind].axes)
+        for path in (path for path, choices in lists.items() if not choices):
+            raise error("an empty list leaves no job to run", *path)
+        if (count := len(earlier) + len(jobs) + job_count(lists)) > MAX_JOBS:
+            raise error(f"brings the config to {count:,} jobs, and the limit is {MAX_JOBS:,}")
+        for one in combinations(variant, lists):
+            try:
+                settings = KINDS[kind].model_validate(one, context={"folder": document.path.parent})
+            except ValidationError as invalid:
+                first = invalid.errors()[0]
+                raise error(_explain(first, KINDS[kind]), *first["loc"]) from None
+            job = Job(name, label(name, settings, lists), kind, settings)
+            if job.label in jobs or any(job.label == other.label for other in earlier):
+                raise error(f"lists the job {job.label} twice")
+            jobs[job.label] = job
     return list(jobs.values())
 
 

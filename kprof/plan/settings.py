@@ -93,6 +93,11 @@ class Settings(BaseModel):
 
     depends: Annotated[list[ExistingPath], Listed] = []
 
+    @classmethod
+    def variants(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """An experiment as written, as one or more to which the axes then apply."""
+        return [values]
+
     def stages(self) -> tuple[Stage, ...]:
         """In order. The last one's result is the job's."""
         raise NotImplementedError
