@@ -1,5 +1,9 @@
 """Measures what a device can do: memory bandwidth, and matmul rate by dtype."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from kprof.measure.device import Device, Work
 from kprof.measure.sampler import Budget, Case, Timer, sample
 from kprof.records.machine import Ceiling
@@ -12,6 +16,13 @@ _LARGEST_MATMUL = 8192
 _LONG_ENOUGH_MS = 12.0  # Past this the launch is negligible, and the next size takes eight times as long.
 
 
+class _Method(NamedTuple):
+    name: str
+    work: Work
+    amount: int  # Bytes, or FLOPs if it has a dtype.
+    dtype: str | None = None
+
+
 def buffer_bytes(device: Device) -> int:
     """Far beyond the last-level cache; on a GPU, also large enough to hide the launch."""
     floor = 512 * _MIB if device.info.id == "cpu" else 2048 * _MIB
@@ -20,59 +31,66 @@ def buffer_bytes(device: Device) -> int:
 
 
 def measure_ceilings(
-    device: Device, backend: str, timer: Timer, seconds: float = 0.5
+    device: Device, backend: str, timer: Timer, seconds: float = 1.5
 ) -> tuple[list[Ceiling], list[Notice]]:
-    """Each ceiling is the fastest sample of its method: noise only ever slows a sample down."""
-    ceilings, notices = [], []
+    """Each ceiling is the fastest sample of its method: noise only ever slows a sample down.
 
-    def add(work: Work, amount: int, method: str, dtype: str | None = None) -> None:
-        timing = sample([Case(method, work)], timer, Budget(max_seconds=seconds))[method]
-        ceilings.append(
-            Ceiling(
+    Methods are interleaved, so that a slow moment of the machine does not fall on one of them alone.
+    """
+    ceilings: list[Ceiling] = []
+    notices: list[Notice] = []
+
+    @contextlib.contextmanager
+    def attempt(what: str) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, TypeError, MemoryError) as error:
+            message = f"{backend} has no {what} ceiling on {device.info.id}: {error}"
+            next_step = "If memory was short, free some, delete results/machine and run again."
+            notices.append(Notice(code="no_ceiling", message=message, next_step=next_step))
+
+    def measure(methods: list[_Method]) -> None:
+        cases = [Case(str(index), method.work) for index, method in enumerate(methods)]
+        timings = sample(cases, timer, Budget(max_seconds=seconds)).values() if cases else []
+        for method, timing in zip(methods, timings, strict=True):
+            ceiling = Ceiling(
                 device=device.info.id,
-                resource="matmul" if dtype else "bandwidth",
-                dtype=dtype,
-                per_second=amount / min(timing.samples_ms) * 1e3,
+                resource="matmul" if method.dtype else "bandwidth",
+                dtype=method.dtype,
+                per_second=method.amount / min(timing.samples_ms) * 1e3,
                 backend=backend,
-                method=method,
+                method=method.name,
                 notices=[notice for notice in timing.notices if notice.code == "busy"],
             )
-        )
+            ceilings.append(ceiling)
 
-    def missing(what: str, why: object) -> None:
-        notices.append(
-            Notice(
-                code="no_ceiling",
-                message=f"{backend} has no {what} ceiling on {device.info.id}: {why}",
-                next_step="If memory was short, free some, delete results/machine and run again.",
-            )
-        )
-
-    try:
-        size = buffer_bytes(device)
-        if size < max(64 * _MIB, 4 * (device.info.cache_bytes or 0)):
-            raise MemoryError("too little memory is free for a buffer well beyond the cache")
-        for name, (work, moved) in device.streams(size).items():
-            add(work, moved, f"{name}, {size // _MIB} MiB")
-    except (RuntimeError, MemoryError) as error:
-        missing("bandwidth", error)
-
+    with attempt("bandwidth"):
+        measure(_streams(device))
+    matmuls = []
     for dtype in DTYPES:
-        try:
-            size, work = _square_matmul(device, dtype, timer)
-            add(work, 2 * size**3, f"{size} x {size} x {size}", dtype)
-            if device.info.id == "cpu":
-                # Without 16-bit matmul hardware, the one-row kernel can be the faster one.
-                add(device.matmul(1, 2048, dtype), 2 * 2048**2, "1 x 2048 x 2048", dtype)
-        except (RuntimeError, TypeError, MemoryError) as error:
-            missing(f"{dtype} matmul", error)
+        with attempt(f"{dtype} matmul"):
+            matmuls += _matmuls(device, dtype, timer)
+    with attempt("matmul"):
+        measure(matmuls)
     return ceilings, notices
 
 
-def _square_matmul(device: Device, dtype: str, timer: Timer) -> tuple[int, Work]:
-    size = 256
-    while True:
-        work = device.matmul(size, size, dtype)
-        if size == _LARGEST_MATMUL or min(timer(work), timer(work)) >= _LONG_ENOUGH_MS:
-            return size, work
+def _streams(device: Device) -> list[_Method]:
+    size = buffer_bytes(device)
+    if size < max(64 * _MIB, 4 * (device.info.cache_bytes or 0)):
+        raise MemoryError("too little memory is free for a buffer well beyond the cache")
+    return [_Method(f"{name}, {size // _MIB} MiB", *stream) for name, stream in device.streams(size).items()]
+
+
+def _matmuls(device: Device, dtype: str, timer: Timer) -> list[_Method]:
+    def method(rows: int, size: int) -> _Method:
+        return _Method(
+            f"{rows} x {size} x {size}", device.matmul(rows, size, dtype), 2 * rows * size**2, dtype
+        )
+
+    size, squares = 256, [method(256, 256)]
+    while size < _LARGEST_MATMUL and min(timer(squares[-1].work) for _ in range(2)) < _LONG_ENOUGH_MS:
         size *= 2
+        squares.append(method(size, size))
+    # On a CPU without 16-bit matmul hardware, the one-row kernel can be the faster one.
+    return squares[-2:] + ([method(1, 2048)] if device.info.id == "cpu" else [])

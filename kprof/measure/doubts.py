@@ -38,7 +38,7 @@ def doubts(samples_ms: Sequence[float]) -> list[Notice]:
             code="noise",
             message=f"samples are noisy: the median is known to {summary.margin:.1%}, "
             f"and p10 to p90 spans {spread:.0%} of it",
-            next_step="Raise `max_seconds`, close other programs, or lower `threads`.",
+            next_step="Raise `max_seconds` or `samples`, and close other programs.",
         )
     ]
 

@@ -87,3 +87,10 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise Damaged(path.name, "is not a JSON object")
     return data
+
+
+def remote_code_error(model: str) -> KprofError:
+    return KprofError(
+        f"model {model} needs to run Python code of its own. Read that code, and if you trust it, "
+        "set `trust_remote_code: true` in the experiment"
+    )

@@ -136,7 +136,8 @@ def _hub_errors(repo: str, revision: str | None) -> Iterator[None]:
         if isinstance(error, errors.RepositoryNotFoundError) or _status(error) in (401, 403, 404):
             raise KprofError(
                 f"model {repo} is not a folder beside the config, and the hub does not serve it "
-                f"(HTTP {_status(error)}): check the name; if it is private, run `hf auth login` or set HF_TOKEN"
+                f"(HTTP {_status(error)}): check the name; "
+                "if it is private, run `hf auth login` or set HF_TOKEN"
             ) from None
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise KprofError(

@@ -30,7 +30,7 @@ class Routing(Record):
 
 class LlmFacts(Record):
     architecture: Architecture
-    parameters: int
+    parameters: int | None
     weight_bytes: int
     weight_types: dict[str, int]  # Storage type to bytes.
     implementation: dict[str, str] = {}  # Choices that the backend made, such as the attention kernel.

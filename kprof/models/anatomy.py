@@ -1,0 +1,141 @@
+"""Finds the blocks of a language model in its module tree, the same way for every backend."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from kprof.measure.signposts import Site
+from kprof.records.timing import OTHER
+
+# A block is known by its class name or its attribute name. The first match wins.
+_BLOCKS = (
+    ("norm", r"Norm", r""),
+    ("attention", r"Rotary", r""),  # MLX applies positions inside attention, so this keeps the two alike.
+    ("embedding", r"Embedding$", r""),
+    ("attention", r"Attention|Attn", r"self_attn|attn|attention|self_attention"),
+    ("ffn", r"MLP|Mlp|FeedForward|FFN|MoE|Moe|MOE", r"mlp|ffn|feed_forward|moe|block_sparse_moe"),
+    ("head", r"LMHead", r"lm_head|embed_out|output|output_layer"),
+)
+_MOE_PARTS = (
+    ("shared_expert", r"", r"shared_experts?(_gate)?|shared_mlp"),
+    ("experts", r"Experts$|Switch(GLU|MLP)$", r"experts|switch_mlp"),
+    ("router", r"Router|Gating$|Gate$", r"router|gate"),
+)
+_EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
+MOE = "moe"
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    shape: tuple[int, ...]  # As it multiplies, not as it is packed.
+    size_bytes: int  # With its quantisation scales.
+    type: str
+    identity: int  # Equal for tied weights.
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def multiplies(self) -> bool:
+        return len(self.shape) > 1 and "bias" not in self.name
+
+
+@dataclass(eq=False)
+class Node:
+    path: str
+    module: object
+    weights: list[Weight]  # Its own, without its children's.
+    children: list["Node"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def class_name(self) -> str:
+        return type(self.module).__name__
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def all_weights(self) -> list[Weight]:
+        return list({weight.identity: weight for node in self.walk() for weight in node.weights}.values())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Block(Site):
+    """A site that gets a row in the breakdown."""
+
+    node: Node
+    layer: int | None = None
+    part: str | None = None
+    parent: "Block | None" = None  # The enclosing block, within a MoE block.
+
+
+def find_blocks(root: Node) -> list[Block]:
+    return [block for child in root.children for block in _blocks(child, None)]
+
+
+def _block(
+    node: Node, kind: str, layer: int | None, part: str | None = None, parent: Block | None = None
+) -> Block:
+    return Block(node.module, node.path, kind, node=node, layer=layer, part=part, parent=parent)
+
+
+def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
+    is_layer = layer is None and node.name.isdigit() and bool(node.children)
+    holds_layers = layer is None and any(n.name.isdigit() and n.children for n in node.walk())
+    kind = None if holds_layers else _match(node, _BLOCKS)
+    if is_layer:
+        layer = int(node.name)
+        yield _block(node, OTHER, layer)
+    if kind == "ffn" and any(_match(child, _MOE_PARTS) == "experts" for child in node.children):
+        yield from _moe_blocks(node, layer)
+    elif layer is not None and not is_layer and (part := _match(node, _MOE_PARTS)):
+        # Some models keep the router, the experts or the shared expert beside the FFN, not inside one.
+        yield from _moe_part(node, part, layer, None)
+    elif kind:
+        yield _block(node, kind, layer)
+        if kind == "embedding" and hasattr(node.module, "as_linear"):  # A tied head on MLX.
+            yield Block(node.module, f"{node.path}.as_linear", "head", "as_linear", node=node)
+    elif holds_layers or not callable(node.module) or _holds_blocks(node):
+        for child in node.children:
+            yield from _blocks(child, layer)
+    elif node.all_weights():
+        plain = "linear" if "Linear" in node.class_name else "conv" if "Conv" in node.class_name else None
+        yield _block(node, plain or node.class_name, layer)
+
+
+def _holds_blocks(node: Node) -> bool:
+    inner = list(node.walk())[1:]
+    return any(_match(child, _BLOCKS) in ("attention", "ffn", "embedding") for child in inner)
+
+
+def _moe_blocks(node: Node, layer: int | None) -> Iterator[Block]:
+    whole = _block(node, "ffn", layer, MOE)
+    yield whole
+    for child in node.children:
+        if part := _match(child, _MOE_PARTS):
+            yield from _moe_part(child, part, layer, whole)
+
+
+def _moe_part(node: Node, part: str, layer: int | None, parent: Block | None) -> Iterator[Block]:
+    listed = part == "experts" and node.children and all(child.name.isdigit() for child in node.children)
+    for one in node.children if listed else [node]:
+        block = _block(one, part, layer, part, parent)
+        yield block
+        for child in one.children if part == "experts" and not listed else []:
+            if child.name in _EXPERT_PARTS:
+                yield _block(child, part, layer, _EXPERT_PARTS[child.name], block)
+
+
+def _match(node: Node, table: tuple[tuple[str, str, str], ...]) -> str | None:
+    for label, classes, names in table:
+        if (classes and re.search(classes, node.class_name)) or re.fullmatch(names, node.name):
+            return label
+    return None

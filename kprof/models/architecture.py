@@ -1,0 +1,36 @@
+"""Reads a model's sizes from its config.json, under whichever names its family gives them."""
+
+from typing import Any
+
+from kprof.records.llm import Architecture
+
+_NAMES = {
+    "layers": ("num_hidden_layers", "n_layer", "num_layers", "n_layers"),
+    "hidden_size": ("hidden_size", "n_embd", "d_model"),
+    "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads"),
+    "kv_heads": ("num_key_value_heads", "num_kv_heads"),
+    "head_size": ("v_head_dim", "head_dim"),
+    "ffn_size": ("intermediate_size", "n_inner", "ffn_dim"),
+    "vocab_size": ("vocab_size",),
+    "experts": ("num_local_experts", "num_experts", "n_routed_experts"),
+    "top_k": ("num_experts_per_tok", "experts_per_token", "top_k_experts", "moe_topk"),
+    "expert_size": ("moe_intermediate_size",),
+    "max_context": ("max_position_embeddings", "n_positions"),
+}
+
+
+def read_architecture(config: dict[str, Any]) -> Architecture:
+    text = {**config, **(config.get("text_config") or {})}
+    sizes = {
+        field: next(
+            (text[name] for name in names if isinstance(text.get(name), int) and text[name] > 0), None
+        )
+        for field, names in _NAMES.items()
+    }
+    found = Architecture(model_type=str(config.get("model_type", "unknown")), **sizes)
+    if found.heads and found.hidden_size:
+        found.head_size = found.head_size or found.hidden_size // found.heads
+        found.kv_heads = found.kv_heads or (1 if text.get("multi_query") else found.heads)
+    if found.experts and not found.expert_size:
+        found.expert_size, found.ffn_size = found.ffn_size, None
+    return found

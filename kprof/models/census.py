@@ -1,0 +1,206 @@
+"""Counts the bytes and FLOPs of each block by watching one real step.
+
+Bytes are the least that must cross the memory bus: each weight that the step uses, once per forward pass,
+and the cache. Activations are left out. FLOPs are those of the matmuls, two per multiply-add.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kprof.measure.device import Work
+from kprof.measure.signposts import Signposts, Site
+from kprof.models.anatomy import Block, Node, Weight
+from kprof.models.language import CacheShape, LanguageModel
+from kprof.records.llm import Routing
+from kprof.records.timing import OTHER
+
+_CACHELESS = (
+    "embedding",
+    "norm",
+    "ffn",
+    "router",
+    "experts",
+    "shared_expert",
+    "head",
+    "linear",
+    "conv",
+    OTHER,
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Leaf(Site):
+    node: Node
+
+
+@dataclass
+class _Pass:
+    batch: int
+    length: int
+    depth: int  # Positions in the cache before it.
+    last: bool
+
+
+@dataclass
+class _Call:
+    """One call of a block, or of a module with weights inside one."""
+
+    node: Node
+    block: Block
+    within: _Pass
+    computed: bool
+    rows: int
+    dtype: str | None
+    chosen: Any  # Expert indices, as the backend holds them.
+    cache: CacheShape | None = None
+    inner: set[Node] = field(default_factory=set)
+
+
+@dataclass
+class Census:
+    bytes: dict[Block, int] = field(default_factory=lambda: defaultdict(int))
+    flops: dict[Block, int] = field(default_factory=lambda: defaultdict(int))
+    dtypes: Counter[str] = field(default_factory=Counter)  # Activation type to the FLOPs done in it.
+    used: set[int] = field(default_factory=set)  # Weights, by identity.
+    experts_read: int = 0
+
+    def routing(self) -> Routing | None:
+        total = sum(count for block, count in self.bytes.items() if block.kind == "experts")
+        if not self.experts_read:
+            return None
+        return Routing(
+            bytes_per_expert=total // self.experts_read, experts_read=self.experts_read, expert_bytes=total
+        )
+
+
+class Watcher:
+    """Runs a step under signposts, and keeps shapes and expert indices but no activations."""
+
+    def __init__(self, model: LanguageModel, blocks: Sequence[Block], heads: int | None) -> None:
+        self._model, self._heads = model, heads
+        self._block_nodes = {block.node for block in blocks}
+        self._unevaluated = model.unevaluated()
+        leaves = [
+            _Leaf(node.module, node.path, OTHER, node=node)
+            for node in list(model.tree.walk())[1:]
+            if node.weights and callable(node.module)
+        ]
+        self._signposts = Signposts([Site(model, "", OTHER, "forward"), *blocks, *leaves], self._observe)
+        self._calls: list[_Call] = []
+        self._open: list[_Call] = []
+        self._pass = _Pass(0, 0, 0, True)
+
+    def run(self, step: Work, depth: int, finish: Callable[[object], None]) -> tuple[Any, Census]:
+        self._calls, self._pass = [], _Pass(0, 0, depth, True)
+        with self._signposts.installed():
+            output = step()
+        finish(output)
+        census = Census()
+        for call in self._calls:
+            self._count(call, census)
+        return output, census
+
+    def _observe(
+        self, site: Site, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        values = [*args, *kwargs.values()]
+        arrays = [value for value in values if hasattr(value, "shape") and hasattr(value, "dtype")]
+        if not isinstance(site, Block | _Leaf):
+            batch, length = arrays[0].shape
+            self._pass = _Pass(batch, length, self._pass.depth + self._pass.length, kwargs.get("last", True))
+            return run(*args, **kwargs)
+        if not isinstance(site, Block) and not self._open:
+            return run(*args, **kwargs)
+        block = site if isinstance(site, Block) else self._open[-1].block
+        integers = [array for array in arrays if "int" in str(array.dtype)]
+        floats = [array for array in arrays if "float" in str(array.dtype)]
+        if block.kind == "embedding" and integers:
+            rows = math.prod(integers[0].shape)
+        else:
+            rows = math.prod(floats[0].shape[:-1]) if floats else self._pass.batch * self._pass.length
+        call = _Call(
+            site.node,
+            block,
+            self._pass,
+            computed=self._pass.last or site.stage not in self._unevaluated,
+            rows=rows,
+            dtype=str(floats[0].dtype).rpartition(".")[2] if floats else None,
+            chosen=integers[0] if integers and block.kind == "experts" else None,
+        )
+        self._calls.append(call)
+        for outer in self._open:
+            outer.inner.add(site.node)
+        self._open.append(call)
+        try:
+            output = run(*args, **kwargs)
+        finally:
+            self._open.pop()
+        if site is block and block.layer is not None and block.kind not in _CACHELESS:
+            call.cache = self._model.cache_shape(block, values)
+        return output
+
+    def _count(self, call: _Call, census: Census) -> None:
+        block = call.block
+        if call.cache:
+            moved, flops = _cache_cost(call.cache, call.within, block.kind, call.computed, self._heads)
+            census.bytes[block] += moved
+            census.flops[block] += flops
+        if not call.computed:
+            return
+        weights = list(call.node.weights)
+        if call.node is block.node and block.kind != OTHER:
+            # A block may use a child's weight directly, without calling the child.
+            uncalled = (node for node in self._below(call.node) if node not in call.inner)
+            weights += [weight for node in uncalled for weight in node.weights]
+        experts = len(set(call.chosen.reshape(-1).tolist())) if call.chosen is not None else None
+        if block.part == "experts" and call.node is block.node:
+            stacked = [weight.shape[0] for weight in block.node.all_weights() if len(weight.shape) == 3]
+            census.experts_read += (experts or stacked[0]) if stacked else 1
+        census.bytes[block] += 0  # It ran, so it has a count, if only of nothing.
+        for weight in weights:
+            moved, flops = _weight_cost(weight, call, experts)
+            census.bytes[block] += moved
+            census.flops[block] += flops
+            census.used.add(weight.identity)
+            if call.dtype:
+                census.dtypes[call.dtype] += flops
+
+    def _below(self, node: Node) -> list[Node]:
+        """Its descendants, without those that are blocks of their own."""
+        children = [child for child in node.children if child not in self._block_nodes]
+        return [*children, *(lower for child in children for lower in self._below(child))]
+
+
+def _weight_cost(weight: Weight, call: _Call, experts: int | None) -> tuple[int, int]:
+    kind = call.block.kind
+    if kind == "embedding" and weight.multiplies:
+        return call.rows * weight.size_bytes // weight.shape[0], 0
+    if (
+        kind == "experts"
+        and any(len(w.shape) == 3 for w in call.block.node.all_weights())
+        and len(weight.shape) > 1
+    ):
+        count = weight.shape[0]
+        assignments = call.rows if call.chosen is None else math.prod(call.chosen.shape)
+        flops = 2 * assignments * weight.elements // count if weight.multiplies else 0
+        return (experts or count) * weight.size_bytes // count, flops
+    # The input of a convolution or a per-head matrix does not end in its feature axis.
+    rows = call.rows if len(weight.shape) == 2 else call.within.batch * call.within.length
+    return weight.size_bytes, 2 * rows * weight.elements if weight.multiplies and kind != "norm" else 0
+
+
+def _cache_cost(
+    cache: CacheShape, step: _Pass, kind: str, computed: bool, heads: int | None
+) -> tuple[int, int]:
+    """Each visible old position is read once and each new one written once. A state is read and written."""
+    if kind != "attention" or not cache.position_bytes:
+        return 2 * cache.state_bytes, 0
+    if not computed:
+        return step.length * cache.position_bytes, 0
+    window = cache.window or step.depth + step.length
+    pairs = sum(min(position + 1, window) for position in range(step.depth, step.depth + step.length))
+    positions = min(step.depth, window - 1) + step.length
+    return positions * cache.position_bytes, 2 * step.batch * pairs * (heads or 0) * cache.head_size

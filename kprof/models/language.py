@@ -1,0 +1,73 @@
+"""What a backend supplies to profile a causal language model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from kprof.measure.sampler import Case
+from kprof.models.anatomy import Block, Node
+from kprof.records.timing import Notice, Span, Timing
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    """One layer's cache, read from its tensors. Bytes are for the whole batch."""
+
+    position_bytes: int = 0  # Keys and values of one position.
+    head_size: int = 0  # Of a key and a value together.
+    window: int | None = None
+    state_bytes: int = 0  # A recurrent state.
+
+
+class Breakdown(Protocol):
+    """One way to time a step's blocks. Its cases are sampled interleaved with the step."""
+
+    method: Literal["signposts", "chains"]
+    cases: list[Case]
+
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Block]]]:
+        """Each row with its time, and the blocks that it stands for."""
+
+
+class LanguageModel(Protocol):
+    """A loaded model with its cache. `prefill` and `decode` return the next tokens first, then the logits."""
+
+    tree: Node
+    load_ms: float
+    implementation: dict[str, str]
+    notices: list[Notice]
+    counts_flops: bool  # False if its weights are packed in a way that kprof cannot see through.
+    pipelined: Callable[[int], object] | None  # Generates that many tokens, overlapping host and device.
+
+    def running(self) -> AbstractContextManager[object]:
+        """The settings under which the backend's own generation runs."""
+
+    def set_tokens(self, rows: list[list[int]]) -> None:
+        """All but the last token of each row are the prompt. The last is the one to decode."""
+
+    def forward(self, tokens: Any, last: bool = True) -> Any:
+        """One pass over (batch, length) tokens. Unless it is the `last`, only the cache is wanted."""
+
+    def prefill(self) -> Any: ...
+
+    def decode(self) -> Any: ...
+
+    def clear(self) -> None:
+        """Empties the cache."""
+
+    def keep(self) -> None:
+        """After a prefill: remembers the cache, for `rewind`."""
+
+    def rewind(self) -> None: ...
+
+    def unevaluated(self) -> frozenset[str]:
+        """The stages whose output is never computed in a pass that is not the last."""
+
+    def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
+        """Of the cache that this block has just been called with."""
+
+    def finite(self, logits: Any) -> bool: ...
+
+    def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
+        """Raises MemoryError if there is no room to take one."""

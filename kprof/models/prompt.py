@@ -1,0 +1,67 @@
+"""Turns real text into a batch of token rows. One token repeated, or one row, would route to few experts."""
+
+import random
+from pathlib import Path
+
+from kprof.errors import KprofError
+from kprof.records.timing import Notice
+
+_TEXT = Path(__file__).with_name("prompt.txt")
+_VOCABULARIES = ("vocab.json", "vocab.txt", "*.model", "*.tiktoken")
+
+
+def token_rows(
+    folder: Path, prompt: str | None, batch: int, length: int, vocab_size: int | None, seed: int, code: bool
+) -> tuple[list[list[int]], list[Notice]]:
+    """Each row starts at another place in the text, and wraps around at its end."""
+    text, notices = prompt or _TEXT.read_text(encoding="utf-8"), []
+    encoded = _encode(folder, text, code)
+    if encoded is None:
+        encoded = [], [byte % (vocab_size or 256) for byte in text.encode()]
+        notices.append(
+            Notice(
+                code="no_tokenizer",
+                message="the model has no tokenizer, so the prompt's bytes stand in for its tokens",
+                next_step="Add tokenizer.json to the model's folder if routing should be that of real text.",
+            )
+        )
+    opening, tokens = encoded
+    if not tokens:
+        raise KprofError("`prompt` has no tokens in this model's tokenizer: give it some text")
+    if vocab_size and (largest := max(opening + tokens)) >= vocab_size:
+        raise KprofError(
+            f"the tokenizer gives token {largest}, and the model has {vocab_size}: "
+            "put the model's own tokenizer in its folder"
+        )
+    if prompt and len(opening) + len(tokens) < batch * (length - 1):
+        notices.append(
+            Notice(
+                code="short_prompt",
+                message=f"`prompt` has {len(tokens)} tokens, and was repeated to fill {batch} x {length - 1}",
+                next_step="Give a longer `prompt`: repeated text can route to fewer experts.",
+            )
+        )
+    first = 0 if prompt else random.Random(seed).randrange(len(tokens))
+    stride = max(1, len(tokens) // batch)
+    rows = [[tokens[(first + row * stride + i) % len(tokens)] for i in range(length)] for row in range(batch)]
+    return [(opening + row)[:length] for row in rows], notices
+
+
+def _encode(folder: Path, text: str, code: bool) -> tuple[list[int], list[int]] | None:
+    """The special tokens that open a sequence, and the text's own."""
+    if (folder / "tokenizer.json").exists():
+        from tokenizers import Tokenizer
+
+        fast = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        fast.no_truncation()
+        fast.no_padding()
+        marked, plain = (fast.encode(text, add_special_tokens=special).ids for special in (True, False))
+    elif any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
+        from transformers import AutoTokenizer
+
+        slow = AutoTokenizer.from_pretrained(folder, trust_remote_code=code)
+        marked, plain = (slow.encode(text, add_special_tokens=special) for special in (True, False))
+    else:
+        return None
+    start = next((i for i in range(len(marked) - len(plain) + 1) if marked[i : i + len(plain)] == plain), 0)
+    return marked[:start], plain
