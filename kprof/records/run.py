@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from kprof.records.machine import Probe
+from kprof.records.machine import Ceiling, Probe, best_ceilings
 from kprof.records.result import Result
 from kprof.records.store import Record, Stored
 
@@ -29,6 +29,10 @@ class Run(Stored):
     probes: list[Probe]
     probe_failures: dict[str, str] = {}  # Backend to reason.
     finished_at: str
+
+    def ceilings(self, result: Result | None) -> dict[str, Ceiling]:
+        """Those of the device that the result was measured on."""
+        return best_ceilings(self.probes, result.device.id) if result and result.device else {}
 
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""

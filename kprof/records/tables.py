@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.records.machine import Ceiling
+from kprof.records.rates import moe_rates, step_rate
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
 from kprof.records.stats import summarise
@@ -13,15 +15,16 @@ from kprof.records.store import write_atomically
 from kprof.records.sweep import SWEEP_COLUMNS
 
 Row = dict[str, object]
+Ceilings = Mapping[str, Ceiling]
 
 
 @dataclass(frozen=True)
 class Table:
     columns: str  # Separated by spaces.
-    rows: Callable[[Entry, Result | None], Iterable[Row]]
+    rows: Callable[[Entry, Result | None, Ceilings], Iterable[Row]]
 
 
-def _jobs(entry: Entry, result: Result | None) -> Iterator[Row]:
+def _jobs(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterator[Row]:
     row: Row = entry.model_dump()
     if result:
         row |= {"finished_at": result.finished_at, "host": result.host.name, "dtype_run": result.dtype}
@@ -31,12 +34,18 @@ def _jobs(entry: Entry, result: Result | None) -> Iterator[Row]:
     yield row
 
 
-def _timings(entry: Entry, result: Result | None) -> Iterator[Row]:
-    for timing in result.timings if result else []:
-        summary = summarise(timing.samples_ms)
+def _timings(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterator[Row]:
+    if not result:
+        return
+    for timing in result.timings:
+        summary, whole, moe = (
+            summarise(timing.samples_ms),
+            step_rate(result, timing, ceilings),
+            moe_rates(result, timing, ceilings),
+        )
         yield {
             **timing.model_dump(include={"phase", "evidence", "bytes", "flops"}),
-            "backend": result and result.backend,
+            "backend": result.backend,
             "median_ms": summary.median,
             "ci_low_ms": summary.low,
             "ci_high_ms": summary.high,
@@ -47,16 +56,22 @@ def _timings(entry: Entry, result: Result | None) -> Iterator[Row]:
             "p90_ms": summary.p90,
             "p99_ms": summary.p99,
             "tokens_per_s": timing.tokens and timing.tokens / summary.median * 1e3,
+            "gb_per_s": whole.gb_per_s,
+            "bandwidth_share": whole.bandwidth_share,
+            "ceiling_tokens_per_s": whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens),
+            "bytes_per_expert": moe and moe.routing.bytes_per_expert,
+            "expert_bytes_per_token": moe and moe.expert_bytes_per_token,
+            "moe_gb_per_s": moe and moe.block and moe.block.gb_per_s,
             "warnings": " ".join(notice.code for notice in timing.notices),
         }
 
 
-def _breakdown(entry: Entry, result: Result | None) -> Iterator[Row]:
+def _breakdown(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterator[Row]:
     for span in result.spans if result else []:
         yield {"backend": result and result.backend, **span.model_dump(exclude={"samples_ms"})}
 
 
-def _sweeps(entry: Entry, result: Result | None) -> list[Row]:
+def _sweeps(entry: Entry, result: Result | None, ceilings: Ceilings) -> list[Row]:
     return result.sweep.table() if result and result.sweep else []
 
 
@@ -67,7 +82,8 @@ TABLES = {
     ),
     "timings": Table(
         "backend phase median_ms ci_low_ms ci_high_ms samples evidence "
-        "mean_ms std_ms p10_ms p90_ms p99_ms tokens_per_s bytes flops warnings",
+        "mean_ms std_ms p10_ms p90_ms p99_ms tokens_per_s bytes flops gb_per_s bandwidth_share "
+        "ceiling_tokens_per_s bytes_per_expert expert_bytes_per_token moe_gb_per_s warnings",
         _timings,
     ),
     "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),
@@ -87,7 +103,8 @@ def write_tables(folder: Path, run: Run, results: Mapping[str, Result]) -> None:
         writer = csv.writer(text)
         writer.writerow(map(_cell, columns))
         for entry in run.entries:
-            for row in table.rows(entry, results.get(entry.job)):
+            result = results.get(entry.job)
+            for row in table.rows(entry, result, run.ceilings(result)):
                 whole = {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
                 writer.writerow(_cell(whole.get(column)) for column in columns)
         write_atomically(path, text.getvalue())

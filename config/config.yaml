@@ -1,0 +1,31 @@
+# The default tour. It is sized for two CPU cores: on a GPU, raise the contexts to those that you serve.
+# Every key is described in docs/configuration.md.
+experiments:
+  # A mixture of experts: 24 layers, 32 experts, top 8. The download is 2.7 GB.
+  - name: granite
+    kind: llm
+    model: ibm-granite/granite-3.1-1b-a400m-instruct
+    revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
+    backend: torch
+    context: 16 # The prompt's length in prefill, and the cache's depth in decode.
+
+  - name: granite-4bit
+    kind: llm
+    model: ibm-granite/granite-3.1-1b-a400m-instruct
+    revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
+    backend: mlx
+    quantize: 4
+    # MLX's CPU backend takes most of a second for each token of this model, in prefill too.
+    context: 4
+    breakdown: decode
+    samples: 7
+    warmup: 1
+
+  # A small dense model: 270 MB. A list makes one job for each value.
+  - name: smollm2
+    kind: llm
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+    backend: [torch, mlx]
+    context: 8
+    max_seconds: 8 # For each phase.

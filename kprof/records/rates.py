@@ -1,0 +1,127 @@
+"""Sets time, bytes and FLOPs against ceilings. That is done here, so no stored job holds a ceiling."""
+
+import statistics
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kprof.records.llm import Routing
+from kprof.records.machine import Ceiling
+from kprof.records.result import Result
+from kprof.records.timing import Span, Timing
+
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Some work, the time that it took, and the device's ceilings. What does not follow from them is None."""
+
+    ms: float
+    bytes: int | None
+    flops: int | None
+    peak_bytes_per_s: float | None
+    peak_flops_per_s: float | None
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return self.bytes / self.ms / 1e6 if self.bytes and self.ms > 0 else None
+
+    @property
+    def flops_per_s(self) -> float | None:
+        return self.flops / self.ms * 1e3 if self.flops and self.ms > 0 else None
+
+    @property
+    def bandwidth_ms(self) -> float | None:
+        """The time that its bytes take at the bandwidth ceiling."""
+        return self.bytes / self.peak_bytes_per_s * 1e3 if self.bytes and self.peak_bytes_per_s else None
+
+    @property
+    def matmul_ms(self) -> float | None:
+        return self.flops / self.peak_flops_per_s * 1e3 if self.flops and self.peak_flops_per_s else None
+
+    @property
+    def bandwidth_share(self) -> float | None:
+        return self.bandwidth_ms / self.ms if self.bandwidth_ms and self.ms > 0 else None
+
+    @property
+    def matmul_share(self) -> float | None:
+        return self.matmul_ms / self.ms if self.matmul_ms and self.ms > 0 else None
+
+    @property
+    def compute_bound(self) -> bool:
+        """Whether the matmul ceiling is the lower of the two for this work."""
+        return (self.matmul_ms or 0) > (self.bandwidth_ms or 0)
+
+    @staticmethod
+    def tokens_per_s_at(ms: float | None, tokens: int | None) -> float | None:
+        return tokens / ms * 1e3 if tokens and ms else None
+
+
+@dataclass(frozen=True)
+class MoeRates:
+    routing: Routing
+    expert_bytes_per_token: float
+    block: Rate | None  # All bytes of the MoE blocks, over their time. None without a breakdown.
+    over_step: Rate  # The experts' bytes, over the whole step's time.
+
+
+def rate(
+    ms: float, size_bytes: int | None, flops: int | None, dtype: str | None, ceilings: Mapping[str, Ceiling]
+) -> Rate:
+    bandwidth, matmul = ceilings.get("bandwidth"), ceilings.get(dtype or "")
+    return Rate(
+        ms,
+        size_bytes,
+        flops,
+        bandwidth.per_second if bandwidth else None,
+        matmul.per_second if matmul else None,
+    )
+
+
+def step_rate(result: Result, timing: Timing, ceilings: Mapping[str, Ceiling]) -> Rate:
+    return rate(statistics.median(timing.samples_ms), timing.bytes, timing.flops, result.dtype, ceilings)
+
+
+def grouped_rates(
+    result: Result, phase: str, key: Callable[[Span], K | None], ceilings: Mapping[str, Ceiling]
+) -> dict[K, Rate]:
+    """Adds up a phase's spans by key, in order of first appearance. A key of None leaves a span out."""
+    groups: dict[K, list[Span]] = {}
+    for span in result.spans:
+        if span.phase == phase and (name := key(span)) is not None:
+            groups.setdefault(name, []).append(span)
+    return {
+        name: rate(
+            sum(span.self_ms for span in spans),
+            _total(span.bytes for span in spans),
+            _total(span.flops for span in spans),
+            result.dtype,
+            ceilings,
+        )
+        for name, spans in groups.items()
+    }
+
+
+def part_rate(
+    result: Result, phase: str, parts: Container[str], ceilings: Mapping[str, Ceiling]
+) -> Rate | None:
+    """Of these parts of the MoE blocks together."""
+    return grouped_rates(result, phase, lambda span: span.part in parts, ceilings).get(True)
+
+
+def moe_rates(result: Result, timing: Timing, ceilings: Mapping[str, Ceiling]) -> MoeRates | None:
+    routing = result.llm.routing.get(timing.phase) if result.llm else None
+    if not routing or not timing.tokens:
+        return None
+    return MoeRates(
+        routing,
+        routing.expert_bytes / timing.tokens,
+        grouped_rates(result, timing.phase, lambda span: "moe" if span.part else None, ceilings).get("moe"),
+        rate(statistics.median(timing.samples_ms), routing.expert_bytes, None, result.dtype, ceilings),
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = list(counts)
+    return None if None in known else sum(count or 0 for count in known)

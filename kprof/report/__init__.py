@@ -1,0 +1,1 @@
+"""The HTML report, drawn from a `reports/` folder alone."""

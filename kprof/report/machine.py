@@ -1,0 +1,98 @@
+"""The report's tables of the machine, its ceilings, and where each result comes from."""
+
+from collections.abc import Iterator
+
+from kprof.records.machine import Probe, best_ceilings
+from kprof.records.result import Result
+from kprof.records.run import Run
+from kprof.records.timing import Notice
+from kprof.report.figures import duration, scaled, size
+from kprof.report.parts import Table
+
+
+def machine_tables(run: Run) -> Iterator[Table]:
+    if not run.probes:
+        return
+    host = run.probes[0].host
+    devices = {device.id: device for probe in run.probes for device in probe.devices}
+    rows = [
+        ["Host", f"{host.name}, {host.os}"],
+        ["Processor", f"{host.chip}: {host.cpus} CPUs, {host.threads} usable threads"],
+        [
+            "Memory",
+            size(host.memory_bytes)
+            + (f", {size(host.cache_bytes)} last-level cache" if host.cache_bytes else ""),
+        ],
+        *(
+            [device.id, f"{device.name}, {size(device.memory_bytes)}"]
+            for device in devices.values()
+            if device.id != "cpu"
+        ),
+        *([probe.backend, probe.unavailable or _versions(probe.versions)] for probe in run.probes),
+    ]
+    yield Table("This machine", (), rows, text_columns=2)
+    rows = []
+    for device in devices:
+        for name, best in sorted(best_ceilings(run.probes, device).items()):
+            unit = "FLOP/s" if best.dtype else "B/s"
+            each = [scaled(_reached(probe, device, name), unit) for probe in run.probes if probe.devices]
+            label = f"{name} matmul" if best.dtype else "memory bandwidth"
+            rows.append(
+                [device, label, f"{best.backend}: {best.method}", scaled(best.per_second, unit), *each]
+            )
+    if rows:
+        yield Table(
+            "Measured ceilings",
+            (
+                "Device",
+                "Resource",
+                "Reached by",
+                "Ceiling",
+                *(probe.backend for probe in run.probes if probe.devices),
+            ),
+            rows,
+            note="A ceiling is the fastest sample that any installed backend reached on the device, "
+            f"measured at {moment(min(probe.finished_at for probe in run.probes))}. "
+            "Delete results/machine to measure it again.",
+            anchor="ceilings",
+            text_columns=3,
+        )
+
+
+def machine_notices(run: Run) -> list[Notice]:
+    notices = [notice for probe in run.probes for notice in probe.notices]
+    for device in dict.fromkeys(device.id for probe in run.probes for device in probe.devices):
+        if busy := [name for name, best in best_ceilings(run.probes, device).items() if best.notices]:
+            message = (
+                f"these ceilings of {device} were measured while the machine was busy: {', '.join(busy)}"
+            )
+            next_step = "They may be too low. Delete results/machine and run again: no job is measured again."
+            notices.append(Notice(code="busy", message=message, next_step=next_step))
+    return notices
+
+
+def provenance_table(result: Result) -> Table:
+    device = f"{result.device.name} ({result.device.id}), " if result.device else ""
+    rows = [
+        ["Finished", f"{moment(result.finished_at)}, after {duration(result.duration_s * 1e3)}"],
+        ["Command", result.command],
+        ["Machine", f"{result.host.name}: {result.host.chip}, {result.host.os}"],
+        ["Ran on", f"{device}up to {result.threads} threads"],
+        ["Versions", _versions(result.versions)],
+        *([location, version] for location, version in result.inputs.items()),
+        ["Fingerprint", result.fingerprint],
+    ]
+    return Table("Where this result comes from", (), rows, text_columns=2, folded=True)
+
+
+def moment(timestamp: str) -> str:
+    return f"{timestamp[:16].replace('T', ' ')} UTC"
+
+
+def _reached(probe: Probe, device: str, name: str) -> float | None:
+    ceiling = best_ceilings([probe], device).get(name)
+    return ceiling.per_second if ceiling else None
+
+
+def _versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

@@ -1,0 +1,121 @@
+"""Renders `report.html`: one file that needs no network."""
+
+import pkgutil
+import shlex
+import traceback
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from kprof.errors import KprofError
+from kprof.records.aggregate import slug
+from kprof.records.result import Result
+from kprof.records.run import INDEX, Entry, Run
+from kprof.records.store import write_atomically
+from kprof.records.tables import TABLES
+from kprof.records.timing import Notice
+from kprof.report.machine import machine_notices, machine_tables, moment, provenance_table
+from kprof.report.parts import Chart, JobView, Section, Swatch, Table
+
+# Each takes a JobView, and returns a Section.
+SECTIONS = {
+    "llm": "kprof.report.llm:section",
+    "sweep": "kprof.report.sweep:section",
+}
+_LOG_CHARACTERS = 12_000
+
+
+@dataclass
+class Shown:
+    """One job on the page."""
+
+    entry: Entry
+    anchor: str
+    section: Section | None = None
+    rows: list[list[Table | Chart | str]] = field(default_factory=list)
+    notices: list[tuple[str, Notice]] = field(default_factory=list)  # With the phases that each is about.
+    log: str = ""
+    broken: bool = False
+
+
+def render(folder: Path) -> None:
+    run = Run.read(folder / INDEX)
+    results = run.results(folder)
+    jobs = [_show(entry, results.get(entry.job), run, folder) for entry in run.entries]
+    page = _environment().get_template("report.html")
+    html = page.render(
+        run=run,
+        jobs=jobs,
+        experiments=[(name, list(group)) for name, group in groupby(jobs, lambda job: job.entry.experiment)],
+        machine=list(machine_tables(run)),
+        machine_notices=machine_notices(run),
+        written=moment(run.finished_at),
+        rerun=shlex.join(["snakemake", "--cores", "1", "report", "--configfile", run.config]),
+        tables=list(TABLES),
+    )
+    write_atomically(folder / "report.html", html)
+    _print_summary(jobs, folder / "report.html")
+    if broken := [job.entry.job for job in jobs if job.broken]:
+        raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
+
+
+def _show(entry: Entry, result: Result | None, run: Run, folder: Path) -> Shown:
+    shown = Shown(entry, slug(entry.job))
+    if entry.log:
+        log = (folder / entry.log).read_text(encoding="utf-8").strip()
+        shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
+    if not result or result.status != "ok":
+        return shown
+    try:
+        section = pkgutil.resolve_name(SECTIONS[entry.kind])(
+            JobView(entry, result, run.ceilings(result), folder)
+        )
+    except Exception:  # One section's bug must not cost the others' results their page.
+        shown.log, shown.broken = traceback.format_exc(), True
+        return shown
+    shown.section = section
+    blocks = [*section.blocks, provenance_table(result)]
+    shown.rows = [list(row) for _, row in groupby(blocks, lambda block: isinstance(block, Chart))]
+    phases: dict[str, tuple[list[str], Notice]] = {}
+    for timing in result.timings:
+        for notice in timing.notices:
+            phases.setdefault(notice.message, ([], notice))[0].append(timing.phase)
+    shown.notices = [("", n) for n in result.notices] + [
+        (", ".join(names), n) for names, n in phases.values()
+    ]
+    return shown
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"prose": _prose, "slug": slug}
+    for name, kind in (("chart", Chart), ("table", Table), ("swatch", Swatch)):
+        environment.tests[name] = lambda value, kind=kind: isinstance(value, kind)
+    return environment
+
+
+def _prose(text: str) -> Markup:
+    """Escapes a message, and sets what stands between backticks as code."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0:
+        pieces = [text]
+    return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
+
+
+def _print_summary(jobs: list[Shown], page: Path) -> None:
+    for job in jobs:
+        if job.section and job.section.findings:
+            doubts = f" Warnings: {len(job.notices)}." if job.notices else ""
+            print(f"{job.entry.job}: {job.section.findings[0].text}{doubts}")
+        elif job.entry.reason:
+            print(f"{job.entry.job}: {job.entry.status}: {job.entry.reason}")
+    print(f"Report: {page.resolve()}")

@@ -1,0 +1,52 @@
+"""Small models with random weights, saved as real checkpoints. Their sizes are easy to count by hand."""
+
+SIZES = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "vocab_size": 256,
+    "max_position_embeddings": 4096,
+    "initializer_range": 0.1,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+MODELS = {
+    "llama": {**SIZES, "tie_word_embeddings": True},
+    "mixtral": {**SIZES, "num_local_experts": 8, "num_experts_per_tok": 2},
+    "qwen2_moe": {
+        **SIZES,
+        "num_experts": 8,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 64,
+        "shared_expert_intermediate_size": 128,
+    },
+    "gemma3_text": {**SIZES, "head_dim": 32, "sliding_window": 4, "sliding_window_pattern": 3},
+    "gpt2": {"n_embd": 64, "n_layer": 3, "n_head": 4, "vocab_size": 256, "n_positions": 32, "n_ctx": 32},
+}
+
+
+class TinyModels:
+    def __init__(self, root):
+        self._root = root
+
+    def __call__(self, model_type):
+        folder = self._root / model_type
+        if not folder.exists():
+            save_model(model_type, folder)
+        return folder
+
+
+def save_model(model_type, folder, seed=0):
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(model_type, **MODELS[model_type])
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
