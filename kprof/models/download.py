@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from kprof.errors import KprofError
@@ -25,6 +25,12 @@ def model_folder(manifest: Manifest) -> Path:
     return paths["config.json"].parent
 
 
+def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Path]) -> list[str]:
+    if source.config_only and "config.json" in names:
+        return ["config.json"]
+    return needed_files(source.location, names, path_of, source.remote_code)
+
+
 def _hash_local(source: Source) -> Manifest:
     files = source.local_files()
     if source.model:
@@ -34,10 +40,7 @@ def _hash_local(source: Source) -> Manifest:
                 "from the config file's own folder, or a hub id such as 'owner/name'"
             )
         try:
-            files = {
-                n: files[n]
-                for n in needed_files(source.location, files, files.__getitem__, source.remote_code)
-            }
+            files = {name: files[name] for name in _needed(source, files, files.__getitem__)}
             for path in files.values():
                 check_whole(path)
         except Damaged as error:
@@ -56,7 +59,7 @@ def _fetch_hub(source: Source) -> Manifest:
     repo = source.location
     with _hub_errors(repo, source.revision):
         commit, names = _list_files(repo, source.revision)
-        needed = needed_files(repo, names, lambda name: _hub_file(repo, commit, name), source.remote_code)
+        needed = _needed(source, names, lambda name: _hub_file(repo, commit, name))
         files = {}
         for number, name in enumerate(needed, 1):
             print(f"{repo} at {commit[:10]}: file {number} of {len(needed)}, {name}")

@@ -17,12 +17,15 @@ class Source:
     model: bool = False  # Checked for being a whole model.
     revision: str | None = None
     remote_code: bool = False  # Whether the repository's Python files are fetched too.
+    config_only: bool = False  # Of a model: its sizes are wanted, and not its weights.
 
     def local_files(self) -> dict[str, Path]:
         root = Path(self.location)
         if not root.is_dir():
             return {root.name: root} if root.exists() else {}
-        if self.model:
+        if self.config_only:
+            paths = [root / "config.json"]
+        elif self.model:
             paths = [p for p in root.iterdir() if any(fnmatch(p.name, pattern) for pattern in _MODEL_FILES)]
         else:
             paths = [p for p in root.rglob("*") if "__pycache__" not in p.parts]

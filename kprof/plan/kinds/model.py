@@ -33,6 +33,6 @@ class ModelChoice(BaseModel):
             raise ValueError(f"applies to hub models, and {model} is a local path")
         return revision
 
-    def model_source(self) -> Source:
+    def model_source(self, config_only: bool = False) -> Source:
         hub = bool(_HUB_ID.fullmatch(self.model))
-        return Source(self.model, hub, model=True, revision=self.revision, remote_code=self.trust_remote_code)
+        return Source(self.model, hub, True, self.revision, self.trust_remote_code, config_only)
