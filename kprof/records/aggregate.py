@@ -39,7 +39,7 @@ def aggregate(
     command: str,
 ) -> list[str]:
     """Returns a message for each result that could not be read."""
-    for name in ("results", "logs"):
+    for name in ("results", "logs", "tuned"):
         shutil.rmtree(folder / name, ignore_errors=True)
     entries, results, unreadable = [], {}, []
     for job in jobs:

@@ -44,7 +44,7 @@ class Shown:
 def render(folder: Path) -> None:
     run = Run.read(folder / INDEX)
     results = run.results(folder)
-    jobs = [_show(entry, results.get(entry.job), run, folder) for entry in run.entries]
+    jobs = [_show(entry, results, run, folder) for entry in run.entries]
     page = _environment().get_template("report.html")
     html = page.render(
         run=run,
@@ -62,16 +62,18 @@ def render(folder: Path) -> None:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 
 
-def _show(entry: Entry, result: Result | None, run: Run, folder: Path) -> Shown:
-    shown = Shown(entry, slug(entry.job))
+def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> Shown:
+    shown, result = Shown(entry, slug(entry.job)), results.get(entry.job)
     if entry.log:
         log = (folder / entry.log).read_text(encoding="utf-8").strip()
         shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
     if not result or result.status != "ok":
         return shown
+    finished = (other for other in run.entries if other.status == "ok")
+    siblings = [(other, results[other.job]) for other in finished if other.experiment == entry.experiment]
     try:
         section = pkgutil.resolve_name(SECTIONS[entry.kind])(
-            JobView(entry, result, run.ceilings(result), folder)
+            JobView(entry, result, run.ceilings(result), folder, siblings)
         )
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True

@@ -20,6 +20,7 @@ class JobView:
     result: Result
     ceilings: Mapping[str, Ceiling]
     folder: Path
+    siblings: Sequence[tuple[Entry, Result]] = ()  # Every finished job of its experiment, itself included.
 
     def anchor(self, part: str = "") -> str:
         return slug(self.entry.job) + (f"-{part}" if part else "")
