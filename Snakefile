@@ -30,5 +30,9 @@ rule report:
         rules.render.output,
 
 
+onstart:
+    pipeline.lock()
+
+
 onerror:
     pipeline.report_despite_failures()

@@ -1,6 +1,8 @@
 """What the Snakefile calls: the paths that a config needs, and the work behind each rule."""
 
 import contextlib
+import fcntl
+import os
 import shlex
 import shutil
 import sys
@@ -18,7 +20,7 @@ from kprof.plan.config import Config, load_config
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import this_host
 from kprof.plan.jobs import Job
-from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, job_tasks, manifest_path, probe_path
+from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, job_tasks, manifest_path, probe_path
 from kprof.plan.settings import Settings
 from kprof.plan.sources import Source
 from kprof.plan.task import Task
@@ -106,6 +108,18 @@ class Pipeline:
 
     # The rules' work.
 
+    def lock(self) -> None:
+        """Keeps a second run out of this folder. The kernel lets go when this process ends, even killed."""
+        RESULTS.mkdir(exist_ok=True)
+        try:
+            fcntl.flock(
+                os.open(RESULTS / ".lock", os.O_CREAT | os.O_RDWR, 0o666), fcntl.LOCK_EX | fcntl.LOCK_NB
+            )
+        except BlockingIOError:
+            sys.exit(f"kprof: another run is working in {Path.cwd()}: wait for it, or stop it")
+        except OSError:
+            pass  # Some network file systems have no locks.
+
     def download(self, key: str) -> None:
         source = self.sources[key]
         output = manifest_path(source)
@@ -130,7 +144,7 @@ class Pipeline:
     def render(self) -> None:
         for stamp in _STAMPS.glob("render-*"):
             stamp.unlink()
-        _run("kprof.report.page:render", (REPORTS,), Path("results/render.log"), "the report")
+        _run("kprof.report.page:render", (REPORTS,), RESULTS / "render.log", "the report")
 
     def report_despite_failures(self) -> None:
         """Leaves no stamp, so that the next run renders again."""

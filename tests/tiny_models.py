@@ -45,7 +45,9 @@ def save_model(model_type, folder, seed=0):
 
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(model_type, **MODELS[model_type])
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # The published GPT-2 has no prefix on its weights' names, and mlx-lm reads only that form.
+    (model.transformer if model_type == "gpt2" else model).save_pretrained(folder)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

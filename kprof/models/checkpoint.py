@@ -44,7 +44,7 @@ def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Pa
     if not found:
         raise KprofError(
             f"model {model} has no weights (none of {', '.join(_WEIGHTS)}): "
-            "finish downloading it, or name a transformers or MLX checkpoint"
+            "finish downloading it and run again, or name a transformers or MLX checkpoint"
         )
     weights = [found[0]]
     if found[0].endswith(".json"):

@@ -122,7 +122,9 @@ def samples(timings: Sequence[Timing]) -> Markup:
         series.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         series.yaxis.set_major_locator(MaxNLocator(3))
         spread = (min(times), max(times)) if min(times) < max(times) else (times[0] * 0.99, times[0] * 1.01)
-        histogram.hist(times, min(20, 4 + len(times) // 5), spread, orientation="horizontal", color=ACCENT)
+        histogram.hist(
+            times, min(20, 4 + len(times) // 5), range=spread, orientation="horizontal", color=ACCENT
+        )
         histogram.axis("off")
     grid[-1][0].set_xlabel("sample")
     return to_svg(figure)

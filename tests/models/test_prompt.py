@@ -1,0 +1,32 @@
+import pytest
+
+from kprof.errors import KprofError
+from kprof.models.prompt import token_rows
+
+
+def rows(folder, prompt=None, batch=1, length=65, vocab_size=256, seed=0):
+    found, notices = token_rows(folder, prompt, batch, length, vocab_size, seed, code=False)
+    return found, [notice.code for notice in notices]
+
+
+def test_rows_are_varied_differ_from_each_other_and_follow_the_seed(tiny):
+    found, notices = rows(tiny("llama"), batch=8)
+    assert ({len(row) for row in found}, notices) == ({65}, [])
+    assert len({tuple(row) for row in found}) == 8
+    assert min(len(set(row)) for row in found) > 15
+    assert found == rows(tiny("llama"), batch=8)[0] != rows(tiny("llama"), batch=8, seed=1)[0]
+
+
+def test_the_users_prompt_is_read_from_its_start_and_repeated_with_a_warning(tiny):
+    [[a, b, c, again]], notices = rows(tiny("llama"), "abc", length=4)
+    assert (b - a, c - a, again, notices) == (1, 2, a, [])
+    assert rows(tiny("llama"), "abc", length=9)[1] == ["short_prompt"]
+
+
+def test_a_model_without_a_tokenizer_runs_on_bytes_and_says_so(tmp_path):
+    assert rows(tmp_path, "abc", length=3, vocab_size=90) == ([[7, 8, 9]], ["no_tokenizer"])
+
+
+def test_another_models_tokenizer_is_refused(tiny):
+    with pytest.raises(KprofError, match="model's own tokenizer"):
+        rows(tiny("llama"), vocab_size=16)

@@ -1,0 +1,41 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import quantile_test
+
+from kprof.records.stats import estimate, paired_ratio, summarise
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.floats(0.001, 1e4), min_size=6, max_size=150))
+def test_figures_agree_with_numpy_and_scipy(samples):
+    summary, oracle = summarise(samples), quantile_test(samples).confidence_interval(0.95)
+    assert (summary.low, summary.high) == (oracle.low, oracle.high)
+    assert (summary.p10, summary.median, summary.p90) == pytest.approx(np.percentile(samples, [10, 50, 90]))
+    assert (summary.mean, summary.std) == pytest.approx((np.mean(samples), np.std(samples, ddof=1)), abs=1e-9)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 6, 25])
+def test_the_interval_holds_the_true_median_95_times_in_100(count):
+    noise = random.Random(count)
+    found = [estimate([noise.lognormvariate(0, 0.3) for _ in range(count)]) for _ in range(2000)]
+    assert 0.935 <= sum(one.low <= 1 <= one.high for one in found) / 2000 <= 0.99
+
+
+def test_p99_needs_a_hundred_samples():
+    assert summarise(range(1, 100)).p99 is None
+    assert summarise(range(1, 101)).p99 == pytest.approx(99.01)
+
+
+def test_one_sample_has_no_spread():
+    summary = summarise([4.0])
+    assert (summary.median, summary.low, summary.high, summary.std) == (4, None, None, None)
+
+
+def test_a_paired_ratio_cancels_common_drift():
+    base = [10, 20, 40, 80, 160, 320]
+    ratio = paired_ratio([ms * 1.02 for ms in base], base)
+    assert (ratio.low, ratio.median, ratio.high) == pytest.approx((1.02,) * 3)

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from kprof.errors import ConfigError
+from kprof.isolate import Died, Raised, TimedOut, Worker
+
+
+def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
+    with Worker({"COLOUR": "red"}, tmp_path / "log", echo=False) as worker:
+        assert worker.call("os:getenv", "COLOUR") == "red"
+        with pytest.raises(Raised, match=r"^ValueError: ") as caught:
+            worker.call("math:sqrt", -1)
+        assert "Traceback" in caught.value.details
+        with pytest.raises(ConfigError, match="cannot be read"):
+            worker.call("kprof.plan.config:load_config", tmp_path / "absent.yaml")
+        worker.call("builtins:print", "hello")
+    assert (tmp_path / "log").read_text() == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (("signal:raise_signal", 9), "memory ran out"),
+        (("signal:raise_signal", 15), "signal 15"),
+        (("os:_exit", 3), "status 3"),
+    ],
+)
+def test_a_death_is_described(call, words):
+    with Worker() as worker, pytest.raises(Died, match=words):
+        worker.call(*call)
+
+
+def test_a_hang_is_killed():
+    with Worker() as worker:
+        pid = worker.call("os:getpid")
+        with pytest.raises(TimedOut):
+            worker.call("time:sleep", 600, timeout_s=0.1)
+        assert not psutil.pid_exists(pid)
+
+
+def test_a_busy_child_does_not_outlive_a_killed_parent():
+    script = "import kprof.isolate as i; w = i.Worker()\n"
+    script += "print(w.call('os:getpid'), flush=True); w.call('time:sleep', 60)"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        child = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    _, alive = psutil.wait_procs([child], timeout=20)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
