@@ -1,11 +1,13 @@
 """Finds a fast config in few trials, by asking a surrogate model what to try next."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
 from kprof.sweep.search_model import Covariance, Posterior, logistic
 from kprof.sweep.search_space import Floats, Indices, Space, identity
@@ -13,12 +15,12 @@ from kprof.sweep.search_space import Floats, Indices, Space, identity
 Config = TypeVar("Config", bound=Mapping[str, Any])
 
 _RANDOM_TRIALS = 16
-_LOCAL_EVERY = 3  # One proposal in this many changes a single parameter of a leading config.
 _POOL = 10_000  # The most untried configs that are scored for a proposal.
 _MEMORY = 300  # The most outcomes that a model is fitted to.
-_TAIL = 1.7  # Scales a logistic distribution to match a normal one, but for its heavier tails.
-_POWER = 1.0
-_FAIL = 2
+_LEADERS = 10
+# Proposals take turns: (only among neighbours of the best?, by how much the model's doubt is widened).
+# Rugged spaces need both ends: a spike beside a good config, and a better region that looked poor.
+_MOVES = ((True, 1.0), (False, 1.0), (False, 3.4))
 
 
 def search(
@@ -31,9 +33,10 @@ def search(
     """
     _check_whole("budget", budget)
     searcher = Searcher(configs, seed)
-    for _ in range(min(budget, searcher.remaining)):
-        (config,) = searcher.ask()
-        searcher.tell(config, measure(config))
+    exhaustive = budget >= searcher.remaining
+    for config in searcher.untried if exhaustive else (searcher.ask()[0] for _ in range(budget)):
+        # A copy, since launch code often pops `num_warps` and the like.
+        searcher.tell(config, measure(copy.copy(config) if isinstance(config, dict) else config))
     return searcher.best
 
 
@@ -59,11 +62,17 @@ class Searcher(Generic[Config]):
         self._ms = np.full(len(self._configs), np.nan)  # NaN until told, infinite for a failure.
         self._covariances = Covariance(len(self._space.features)), Covariance(len(self._space.features))
         self._refit_at = 0
+        self._threads = ThreadpoolController()
 
     @property
     def remaining(self) -> int:
         """How many distinct configs have been neither proposed nor told."""
         return len(self._configs) - len(self._taken)
+
+    @property
+    def untried(self) -> list[Config]:
+        """Those configs, in the order given."""
+        return [self._configs[index] for index in np.flatnonzero(self._free)]
 
     @property
     def best(self) -> Config | None:
@@ -73,7 +82,9 @@ class Searcher(Generic[Config]):
     def ask(self, count: int = 1) -> list[Config]:
         """Up to `count` new configs, spread away from those whose outcome is awaited. Empty at the end."""
         _check_whole("count", count)
-        return [self._configs[self._take(self._propose())] for _ in range(min(count, self.remaining))]
+        # The matrices are small, and threads that spin for a core are very slow beside a pool of compilers.
+        with self._threads.limit(limits=1, user_api="blas"):
+            return [self._configs[self._take(self._propose())] for _ in range(min(count, self.remaining))]
 
     def tell(self, config: Config, ms: float | None) -> None:
         """Records a config's time, or None if it failed or was rejected. Telling it again replaces that."""
@@ -98,39 +109,43 @@ class Searcher(Generic[Config]):
             self._refit()
         self._add(np.flatnonzero(~self._free[self._pool] & ~self._modelled))
         allowed = self._free[self._pool]
-        if turn % _LOCAL_EVERY == 0:
+        local, boldness = _MOVES[turn % len(_MOVES)]
+        if local:
             for leader in self._leaders():
                 neighbours = allowed & (self._space.changes_from(leader)[self._pool] == 1)
                 if neighbours.any():
                     allowed = neighbours
                     break
-        return int(self._pool[np.argmax(np.where(allowed, self._promise(), -1))])
+        return int(self._pool[np.argmax(np.where(allowed, self._promise(boldness), -1))])
 
-    def _promise(self) -> Floats:
+    def _promise(self, boldness: float) -> Floats:
         """For each config of the pool, the expected gain on the best speed, weighted by its chance to run."""
         speeds, works = self._outcomes(self._pool)
         mean, spread = self._speed.predict(speeds)
-        gain: Floats = spread * np.logaddexp(0, _TAIL * (mean - 1) / spread)
+        # Logistic errors, whose tails are heavier than normal ones; this scale matches the two at the centre.
+        scale = spread * (boldness / 1.7)
+        gain: Floats = scale * np.logaddexp(0, (mean - 1) / scale)
         if (works == 0).any() and (works == 1).any():
             # A resource limit bounds a product of sizes: a plane in their ranks. The process learns the rest.
             plane = logistic(self._ordered, works)
-            gain *= np.clip(plane + self._works.predict(works - plane)[0], 0.01, 1) ** _FAIL
+            gain *= np.clip(plane + self._works.predict(works - plane)[0], 0.01, 1) ** 2
         return gain
 
     def _outcomes(self, indices: Indices) -> tuple[Floats, Floats]:
-        """Speed as a share of the best, and 1 or 0 for whether it ran. Each is NaN where unknown.
+        """The root of speed as a share of the best, and 1 or 0 for whether it ran. NaN where unknown.
 
-        Speed, unlike time, squeezes the slow configs together and leaves the model to explain the fast ones.
+        Speed squeezes slow configs together, so that the model explains the fast ones. The root keeps
+        enough of their differences to show the way while nothing fast is known.
         """
         ms = self._ms[indices]
         timed = np.isfinite(ms)
         speeds = np.full(len(ms), np.nan)
-        speeds[timed] = (ms[timed].min(initial=math.inf) / ms[timed]) ** _POWER
+        speeds[timed] = np.sqrt(ms[timed].min(initial=math.inf) / ms[timed])
         return speeds, np.where(np.isnan(ms), np.nan, timed)
 
     def _leaders(self) -> Indices:
         timed = np.flatnonzero(np.isfinite(self._ms))
-        return timed[np.argsort(self._ms[timed], kind="stable")[:10]]
+        return timed[np.argsort(self._ms[timed], kind="stable")[:_LEADERS]]
 
     def _refit(self) -> None:
         """Fits both models afresh, over a fresh pool. Until the next time, they only take in outcomes."""

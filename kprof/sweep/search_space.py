@@ -78,7 +78,7 @@ def _parameters(column: list[Any]) -> Iterator[tuple[Indices, list[Any]]]:
 
 
 def _features(values: list[Any]) -> Iterator[Floats]:
-    """Which value it is, where it stands in order, and whether it is a power of two."""
+    """Which value it is, where it stands in order, whether it is a power of two, and how well aligned."""
     yield np.arange(len(values), dtype=float)
     numbers = {i: value for i, value in enumerate(values) if _is_number(value)}
     if len(numbers) < 3:
@@ -91,6 +91,12 @@ def _features(values: list[Any]) -> Iterator[Floats]:
     uneven = [i for i, size in sizes.items() if size & (size - 1)]
     if 0 < len(uneven) < len(sizes):
         yield np.isin(np.arange(len(values)), uneven).astype(float)
+    # Among powers of two alone, or among a few values, alignment would only repeat the features above.
+    if uneven and len(sizes) > 4:
+        twos = np.ones(len(values))
+        twos[list(sizes)] = [(size & -size).bit_length() for size in sizes.values()]
+        if np.ptp(twos):
+            yield (twos - twos.min()) / np.ptp(twos)
 
 
 def _is_number(value: Any) -> bool:

@@ -58,11 +58,12 @@ def test_a_config_without_parameters_is_tried_once() -> None:
     assert run([{}, {}], lambda _: 1.0, 10) == ({}, [{}])
 
 
-def test_an_ample_budget_tries_each_config_once_despite_duplicates() -> None:
+@pytest.mark.parametrize("budget", [39, 40, 1000])
+def test_duplicates_are_tried_once(budget: int) -> None:
     distinct = TILES[:40]
     reordered = [dict(reversed(config.items())) for config in distinct]
-    best, tried = run(distinct + reordered, bowl, 1000)
-    assert sorted(tried, key=distinct.index) == distinct
+    best, tried = run(distinct + reordered, bowl, budget)
+    assert len(tried) == len(set(map(distinct.index, tried))) == min(budget, 40)
     assert best is min(distinct, key=bowl)
 
 
@@ -101,6 +102,13 @@ def test_leaves_its_inputs_and_the_global_generators_alone() -> None:
     search(configs, bowl, budget=30)
     assert configs == TILES
     assert (random.getstate(), str(np.random.get_state())) == before
+
+
+def test_measure_may_take_its_config_apart() -> None:
+    configs = grid(m=SIZES, n=SIZES)
+    best = search(configs, lambda config: config.pop("m") + config.pop("n"), budget=30)
+    assert best is configs[0]
+    assert configs == grid(m=SIZES, n=SIZES)
 
 
 @pytest.mark.filterwarnings("error")
@@ -143,10 +151,21 @@ def test_learns_which_value_is_fast_whatever_its_type(values: list[Any]) -> None
     def measure(config: Config) -> float:
         return bowl(FASTEST | {"m": config["m"], "n": config["n"]}) + (config["value"] is not values[-1])
 
-    best, _ = run(configs, measure, 45)
+    best, _ = run(configs, measure, min(45, len(configs) - 1))
     assert best is not None
     assert measure(best) == 1
     assert Searcher(configs + copy.deepcopy(configs)).remaining == len(configs)
+
+
+def test_prefers_powers_of_two_once_they_prove_faster() -> None:
+    configs = grid(x=range(1, 65), y=range(1, 65))
+
+    def measure(config: Config) -> float:
+        return 1 + sum(size.bit_count() > 1 for size in config.values()) + math.fabs(config["x"] - 16) / 100
+
+    best = search(configs, measure, budget=60)
+    assert best is not None
+    assert measure(best) == 1
 
 
 def test_configs_may_have_different_keys() -> None:
@@ -221,7 +240,9 @@ def test_stored_outcomes_are_learnt_from_and_not_proposed_again() -> None:
 
 def test_asking_ends_when_the_space_does() -> None:
     searcher = Searcher(TILES[:20])
-    assert [len(searcher.ask(count)) for count in (0, 18, 18, 1)] == [0, 18, 2, 0]
+    first = searcher.ask(18)
+    assert searcher.untried == [config for config in TILES[:20] if config not in first]
+    assert [len(searcher.ask(count)) for count in (0, 18, 1)] == [0, 2, 0]
     assert searcher.best is None
 
 
