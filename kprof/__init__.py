@@ -1,3 +1,26 @@
 """kprof: where an inference step spends its time, and how far that is from the hardware's limit."""
 
-__all__: list[str] = []
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kprof.kernels.kernel import Kernel
+    from kprof.sweep.search import search
+
+__all__ = ["Kernel", "search"]
+
+# Loaded on first use, so that `import kprof` costs nothing.
+_HOMES = {
+    "Kernel": "kprof.kernels.kernel",
+    "search": "kprof.sweep.search",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kprof' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,43 @@
+"""The first stage of `kind: sweep`: rejects the configs that cannot run on the target."""
+
+from typing import Any
+
+from kprof.models.architecture import read_architecture
+from kprof.models.checkpoint import read_json
+from kprof.models.download import model_folder
+from kprof.plan.kinds.sweep import SweepSettings
+from kprof.plan.task import Task
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice
+from kprof.sweep import prune as pruning
+from kprof.sweep.problem import Request
+from kprof.sweep.workshop import Workshop
+
+
+def prune(task: Task[SweepSettings]) -> Measurement:
+    measurement = pruning.prune(workshop(task))
+    config = _model_config(task)
+    if config and (config.get("quantization_config") or config.get("quantization")):
+        message = f"{task.settings.model} is quantised, and only its sizes were taken: the kernel is not"
+        next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
+        measurement.notices.append(Notice(code="quantised", message=message, next_step=next_step))
+    return measurement
+
+
+def workshop(task: Task[SweepSettings]) -> Workshop:
+    settings, sizes = task.settings, None
+    if (config := _model_config(task)) is not None:
+        stated = {**config, **(config.get("text_config") or {})}
+        dtype = stated.get("dtype") or stated.get("torch_dtype")
+        # Servers run a float32 checkpoint in 16 bits.
+        sizes = read_architecture(config).model_dump() | {
+            "dtype": dtype if dtype in ("float16", "bfloat16") else None
+        }
+    depends = task.manifests[bool(settings.model) :][: len(settings.depends)]
+    folder = task.output.parent.parent / "sweeps"
+    versions = tuple(manifest.version for manifest in depends)
+    return Workshop(Request(settings, sizes), task.threads, task.device, folder, versions)
+
+
+def _model_config(task: Task[SweepSettings]) -> dict[str, Any] | None:
+    return read_json(model_folder(task.manifests[0]) / "config.json") if task.settings.model else None

@@ -1,0 +1,60 @@
+"""A tunable operation: how to make its inputs, launch it and check it, and what may be varied."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """Ordinary launch code, described so that kprof can sweep it.
+
+    `launch` and `reference` return a tensor or a tuple of them, including whatever they wrote in place.
+    """
+
+    inputs: Callable[..., Sequence[Any]]  # (device, **shape) -> arguments
+    launch: Callable[..., Any]  # (*arguments, **config) -> output
+    reference: Callable[..., Any]  # (*arguments) -> output
+    space: Mapping[str, Sequence[Any]]
+    shape: Mapping[str, Any]
+    check_shape: Mapping[str, Any] | None = None  # Replaces these keys of `shape` in the CPU interpreter.
+    default: Mapping[str, Any] | None = None  # Otherwise the first value of each parameter.
+    valid: Callable[[dict[str, Any], dict[str, Any]], bool] | None = None  # (config, shape)
+    flops: Callable[..., float] | None = None  # (**shape)
+    bytes_moved: Callable[..., float] | None = None  # (**shape)
+    tolerance: float | None = None  # Relative; otherwise chosen by the output's dtype.
+    alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
+
+    def __post_init__(self) -> None:
+        for name in ("inputs", "launch", "reference", "valid", "flops", "bytes_moved"):
+            value = getattr(self, name)
+            if not callable(value) and (value is not None or name in ("inputs", "launch", "reference")):
+                raise TypeError(f"Kernel: `{name}` must be a function, not {value!r}")
+        for name in ("space", "shape", "check_shape", "default", "alternatives"):
+            value = getattr(self, name)
+            if not isinstance(value, Mapping) and not (value is None and name in ("check_shape", "default")):
+                raise TypeError(f"Kernel: `{name}` must be a dict, not {value!r}")
+        object.__setattr__(self, "space", {name: _choices(name, self.space[name]) for name in self.space})
+        for name, known in (("check_shape", "shape"), ("default", "space")):
+            if unknown := [key for key in getattr(self, name) or {} if key not in getattr(self, known)]:
+                raise ValueError(f"Kernel: `{name}` has '{unknown[0]}', which `{known}` does not")
+        if self.tolerance is not None and not (
+            isinstance(self.tolerance, int | float) and self.tolerance >= 0
+        ):
+            raise ValueError(f"Kernel: `tolerance` must be a number, 0 or more, not {self.tolerance!r}")
+
+    @property
+    def default_config(self) -> dict[str, Any]:
+        return {name: values[0] for name, values in self.space.items()} | dict(self.default or {})
+
+
+def _choices(name: str, values: object) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+        raise ValueError(f"Kernel: `space` needs a list of values for '{name}', not {values!r}")
+    for value in listed:
+        if not isinstance(value, int | float | str | None):
+            raise TypeError(
+                f"Kernel: '{name}' has the value {value!r}. Results store numbers, text, booleans and None: "
+                "sweep a name for it, and look the name up in `launch`"
+            )
+    return list(dict.fromkeys(listed))

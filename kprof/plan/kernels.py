@@ -1,0 +1,91 @@
+"""The table of built-in kernels, and what a config may set for each: read from its file, not imported."""
+
+import ast
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+from kprof.errors import nearest
+from kprof.plan.fingerprint import PACKAGE
+
+# Each module has the literals SPACE and SHAPE, a function `launch`, and its Kernel as KERNEL.
+KERNELS = {
+    "flash_attention": "kprof.kernels.flash_attention",
+    "prefix_prefill": "kprof.kernels.prefix_prefill",
+    "fused_moe": "kprof.kernels.fused_moe",
+}
+# What Triton takes beside a kernel's own arguments, so any space may add them. The last three are AMD's.
+COMPILE_OPTIONS = (
+    "num_warps",
+    "num_stages",
+    "num_ctas",
+    "maxnreg",
+    "waves_per_eu",
+    "matrix_instr_nonkdim",
+    "kpack",
+)
+_DTYPES = ("float16", "bfloat16", "float32")
+
+
+@cache
+def builtin_literal(kernel: str, name: str) -> dict[str, Any]:
+    """`SPACE` or `SHAPE`."""
+    assignments = (node for node in _tree(kernel).body if isinstance(node, ast.Assign | ast.AnnAssign))
+    value = next(node.value for node in assignments if re.match(rf"{name}\b", ast.unparse(node)))
+    assert value
+    return dict(ast.literal_eval(value))
+
+
+def builtin_parameters(kernel: str) -> list[str]:
+    functions = (node for node in _tree(kernel).body if isinstance(node, ast.FunctionDef))
+    optional = next(node for node in functions if node.name == "launch").args.kwonlyargs
+    names = [*builtin_literal(kernel, "SPACE"), *(argument.arg for argument in optional), *COMPILE_OPTIONS]
+    return list(dict.fromkeys(names))
+
+
+def check_keys(given: Collection[str], known: Collection[str], what: str, kernel: str) -> None:
+    for key in given:
+        if key not in known:
+            raise ValueError(f"{kernel} has no {what} '{key}'. {nearest(key, known)}")
+
+
+def check_builtin_space(kernel: str, space: Mapping[str, list[Any]]) -> None:
+    check_keys(space, builtin_parameters(kernel), "parameter", kernel)
+    for name, values in space.items():
+        switch = isinstance(builtin_literal(kernel, "SPACE").get(name, [0])[0], bool)
+        for value in values:
+            if switch and value not in (True, False):
+                raise ValueError(f"{name} is true or false, not {value!r}")
+            if not switch and (type(value) is not int or value < (0 if name in COMPILE_OPTIONS else 1)):
+                raise ValueError(f"{name} takes positive whole numbers, not {value!r}")
+            if name.startswith(("BLOCK", "num_warps")) and value.bit_count() != 1:
+                raise ValueError(f"{name} takes powers of two, not {value}")
+
+
+def check_builtin_sizes(kernel: str, shape: Mapping[str, Any]) -> None:
+    """Each key alone."""
+    defaults = builtin_literal(kernel, "SHAPE")
+    check_keys(shape, defaults, "shape key", kernel)
+    for key, value in shape.items():
+        if key == "dtype":
+            if value not in _DTYPES:
+                raise ValueError(f"'{value}' is not a dtype of {kernel}. {nearest(value, _DTYPES)}")
+        elif isinstance(defaults[key], bool):
+            if value not in (True, False):
+                raise ValueError(f"{key} is true or false, not {value!r}")
+        elif type(value) is not int or value < (0 if key == "context" else 1):
+            raise ValueError(f"{key} takes a positive whole number, not {value!r}")
+
+
+def check_builtin_shape(shape: Mapping[str, Any]) -> None:
+    """The keys of a whole shape against each other."""
+    if "heads" in shape and shape["heads"] % shape["kv_heads"]:
+        raise ValueError(f"heads ({shape['heads']}) must be a multiple of kv_heads ({shape['kv_heads']})")
+    if "top_k" in shape and shape["top_k"] > (experts := shape["experts"] * shape["expert_shards"]):
+        raise ValueError(f"top_k ({shape['top_k']}) must not exceed the experts ({experts})")
+
+
+@cache
+def _tree(kernel: str) -> ast.Module:
+    return ast.parse(PACKAGE.parent.joinpath(*KERNELS[kernel].split(".")).with_suffix(".py").read_bytes())

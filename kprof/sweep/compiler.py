@@ -1,0 +1,82 @@
+"""The worker that compiles configs for a target, which need not be present."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from kprof.plan.fingerprint import digest
+from kprof.records.sweep import Config, Target
+from kprof.sweep.absent import pretend
+from kprof.sweep.attempt import Attempt, Resources
+from kprof.sweep.pinning import HAS_TRITON
+from kprof.sweep.problem import Description, Problem, Request, summary
+
+if TYPE_CHECKING:
+    from kprof.sweep.dry_run import DryRun, Unit
+
+
+class Compiler:
+    """Triton is imported late, because a launch without it is described here too, on any platform."""
+
+    def __init__(self, request: Request, target: Target) -> None:
+        if HAS_TRITON:
+            pretend(target, "meta")
+        self._problem = Problem(request)
+        self._seen: dict[tuple[str, object], Resources] = {}
+        self._dry_run = self._new_dry_run() if HAS_TRITON else None
+
+    def describe(self) -> Description:
+        return self._problem.describe()
+
+    def stops_early(self) -> bool:
+        from kprof.sweep.screen import can_stop_early
+
+        return bool(can_stop_early())
+
+    def launches_triton(self, config: Config) -> bool:
+        if self._dry_run is None:
+            return False
+        try:
+            return bool(self._dry_run.launches(config))
+        except Exception:
+            return self._dry_run.reached_triton
+
+    def screen(self, config: Config) -> Attempt:
+        from kprof.sweep.screen import screen
+
+        return self._attempt(config, screen)
+
+    def compile(self, config: Config) -> Attempt:
+        from kprof.sweep.screen import compile_fully
+
+        return self._attempt(config, compile_fully)
+
+    def _new_dry_run(self) -> "DryRun":
+        from kprof.sweep.dry_run import DryRun
+
+        return DryRun(self._problem)
+
+    def _attempt(self, config: Config, read: Callable[["Unit"], Resources]) -> Attempt:
+        assert self._dry_run
+        try:
+            launches = self._dry_run.launches(config)
+        except Exception as error:
+            return Attempt(status="unknown", reason=f"without a GPU, the launch raised {summary(error)}")
+        for unit in (launch.unit for launch in launches if (launch.unit.key, read) not in self._seen):
+            try:
+                self._seen[unit.key, read] = read(unit)
+            except Exception as error:
+                return Attempt(
+                    status="failed", reason=f"{unit.source.name} does not compile: {summary(error)}"
+                )
+        kernels = [self._seen[launch.unit.key, read] for launch in launches]
+        found = Attempt(
+            kernels=kernels, asked=digest([(launch.unit.key, launch.call) for launch in launches])
+        )
+        if kernels and all(kernel.binary for kernel in kernels):
+            # What a parameter does outside Triton cannot be seen, so any that is not handed over counts.
+            kept = {k: v for k, v in config.items() if not any(k in launch.named for launch in launches)}
+            calls = [launch.call for launch in launches]
+            found.identity = digest(
+                [kernel.model_dump(exclude={"options"}) for kernel in kernels], calls, kept
+            )
+        return found

@@ -1,0 +1,93 @@
+"""Times the fastest configs again, interleaved, and ranks them. The least of many timings is too low."""
+
+from collections.abc import Sequence
+
+from kprof.errors import KprofError
+from kprof.isolate import Died, Raised, TimedOut
+from kprof.measure.sampler import DEFAULT_SECONDS
+from kprof.records.stats import estimate, paired_ratio
+from kprof.records.sweep import Config, SweepFacts, SweepRow, config_label
+from kprof.records.timing import Notice, Timing
+from kprof.sweep.crew import Crew
+from kprof.sweep.verdict import after_running
+
+FINALISTS = 5
+TIE = 1.005  # A smaller gap than this comes and goes with where the tensors lie in memory.
+_SECONDS_EACH = 60  # On top of the time limit for one config.
+
+
+def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[Notice]]:
+    """Updates `facts` in place."""
+    while entrants := _entrants(facts):
+        try:
+            extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(entrants)
+            timings, notices = bench.ask("final", entrants, extra_s=extra_s)
+        except (Raised, Died, TimedOut) as error:
+            if not _disqualify(facts, entrants, bench):
+                raise KprofError(
+                    f"the finalists could not be timed together ({error}). "
+                    "Every config's own time is stored: the next run repeats only this"
+                ) from None
+        else:
+            _rank(facts, timings)
+            return timings, notices
+    return [], []
+
+
+def ranks(samples_ms: dict[str, Sequence[float]]) -> dict[str, int]:
+    """Each shares the rank of the fastest one that it is not clearly slower than, round by round."""
+    ordered = sorted(samples_ms, key=lambda name: estimate(samples_ms[name]).median)
+    found: dict[str, int] = {}
+    leader = ordered[0]
+    for place, name in enumerate(ordered, 1):
+        low = paired_ratio(samples_ms[name], samples_ms[leader]).low
+        if low is not None and low > TIE:
+            leader = name
+        found[name] = found.get(leader, place)
+    return found
+
+
+def _all_rows(facts: SweepFacts) -> list[SweepRow]:
+    return [*facts.rows, *filter(None, [facts.default_row])]
+
+
+def _entrants(facts: SweepFacts) -> list[Config]:
+    """The five fastest binaries, the fastest under each smaller limit, and the default."""
+    timed = sorted(
+        (row for row in facts.rows if row.median_ms and not row.same_as), key=lambda r: r.median_ms or 0
+    )
+    chosen = timed[:FINALISTS]
+    for limit in facts.shared_limits[:-1]:
+        chosen += [row for row in timed if row.under(limit).median_ms][:1]
+    if chosen and facts.default_row and facts.default_row.median_ms:
+        chosen.append(facts.default_row)
+    return list({_phase(row): row.same_as or row.config for row in chosen}.values())
+
+
+def _phase(row: SweepRow) -> str:
+    return config_label(row.same_as or row.config)
+
+
+def _disqualify(facts: SweepFacts, entrants: Sequence[Config], bench: Crew) -> bool:
+    """Tries each alone once more, for one that only sometimes goes wrong."""
+    again = {config_label(config): bench.attempt_anew("time", config) for config in entrants}
+    faulty = {phase: attempt for phase, attempt in again.items() if attempt.status != "ok"}
+    for row in (row for row in _all_rows(facts) if _phase(row) in faulty):
+        fallen = after_running(row, faulty[_phase(row)])
+        row.outcome, row.reason, row.median_ms = fallen.outcome, fallen.reason, None
+        row.evidence = "compiled" if row.screened else None
+    return bool(faulty)
+
+
+def _rank(facts: SweepFacts, timings: list[Timing]) -> None:
+    samples = {timing.phase: timing.samples_ms for timing in timings}
+    finalists = [row for row in _all_rows(facts) if row.median_ms and _phase(row) in samples]
+    # A default from outside the space is there to compare with, and is not ranked.
+    order = ranks({_phase(row): samples[_phase(row)] for row in facts.rows if row in finalists})
+    default = samples.get(_phase(facts.default_row)) if facts.default_row else None
+    for row in finalists:
+        own = samples[_phase(row)]
+        row.final_ms, row.rank = estimate(own).median, order.get(_phase(row))
+        row.speedup = paired_ratio(default, own).median if default else None
+    for timing in timings:
+        timing.flops, timing.bytes = facts.flops, facts.bytes

@@ -1,0 +1,54 @@
+"""Each config's outcome, on disk as soon as it is known, so that a sweep never does the same work twice."""
+
+import ast
+import json
+import os
+import threading
+from pathlib import Path
+
+from kprof.plan.fingerprint import digest
+from kprof.records.sweep import Config, config_key
+from kprof.sweep.attempt import Attempt, Step
+
+
+class Journal:
+    """A file of JSON lines that only grows. The last line about a config holds. The file is optional."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._attempts: dict[tuple[str, str], Attempt] = {}
+        for line in path.read_bytes().splitlines() if path and path.exists() else []:
+            try:
+                step, config, attempt = json.loads(line)
+                self._attempts[step, config_key(config)] = Attempt.model_validate(attempt)
+            except (ValueError, TypeError):
+                continue  # Cut off by a kill. That config runs again.
+
+    def get(self, step: Step, config: Config, timeout_s: float) -> Attempt | None:
+        """A config that ran out of time gets another try under a longer limit."""
+        found = self._attempts.get((step, config_key(config)))
+        return None if found and found.timeout_s and found.timeout_s < timeout_s else found
+
+    def put(self, step: Step, config: Config, attempt: Attempt) -> None:
+        line = json.dumps([step, config, attempt.model_dump(exclude_defaults=True)])
+        with self._lock:
+            self._attempts[step, config_key(config)] = attempt
+            if self._path:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._path.open("ab") as file:
+                    # The line break comes first, so that a line cut off before it spoils only itself.
+                    file.write(f"\n{line}".encode())
+                    file.flush()
+                    os.fsync(file.fileno())
+
+
+def code_digest(file: Path) -> str:
+    """Of a user's Python file, without its comments or a Kernel's `space=`: neither changes an outcome."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):
+        return digest(file.read_bytes().hex())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Kernel", "kprof.Kernel"):
+            node.keywords = [keyword for keyword in node.keywords if keyword.arg != "space"]
+    return digest(ast.dump(tree))

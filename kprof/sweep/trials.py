@@ -1,0 +1,92 @@
+"""On the target GPU: checks and times configs one by one, while other workers compile those to come."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from itertools import islice
+
+from kprof.records.sweep import Config, SweepFacts, SweepRow, config_key
+from kprof.records.timing import Notice
+from kprof.sweep.attempt import Attempt
+from kprof.sweep.crew import Crew
+from kprof.sweep.problem import Description
+from kprof.sweep.progress import Progress
+from kprof.sweep.prune import disagreement
+from kprof.sweep.search import Searcher
+from kprof.sweep.shortlist import screening_doubt
+from kprof.sweep.verdict import after_compiling, after_running, unpruned
+
+_SEARCH_AHEAD = 8  # Proposals made before earlier ones have a time are worse proposals.
+
+
+class Trials:
+    def __init__(self, facts: SweepFacts, compilers: Crew, bench: Crew) -> None:
+        self._facts, self._compilers, self._bench = facts, compilers, bench
+        self._limit = facts.shared_limits[-1] if facts.shared_limits else None
+        self._rows = {config_key(row.config): row for row in facts.rows}
+        self._timed: dict[str, SweepRow] = {}  # By the identity of what ran.
+        self.notices: list[Notice] = []
+
+    def run(self, budget: int | None, seed: int) -> None:
+        """Updates the facts in place."""
+        described: Description = self._compilers.ask("describe")
+        if budget is None or budget >= len(described.configs):
+            fitting = [row.config for row in self._facts.rows if row.outcome == "fits"]
+            self._try(iter(fitting), len(fitting), ahead=len(fitting))
+        else:
+            # The same times give the same proposals, so a resumed search finds its steps in the journal.
+            searcher, self._rows = Searcher(described.configs, seed), {}
+            proposals = (searcher.ask()[0] for _ in range(budget))
+            self._try(proposals, budget, min(self._compilers.size + 1, _SEARCH_AHEAD), searcher.tell)
+        self._facts.rows = list(self._rows.values())
+        self._facts.default_row = self._rows.get(config_key(described.default))
+        if self._facts.default_row is None and described.default_is_valid:
+            self._facts.default_row = self._trial(described.default, self._prepare(described.default))
+
+    def _try(
+        self,
+        configs: Iterator[Config],
+        total: int,
+        ahead: int,
+        tell: Callable[[Config, float | None], None] = lambda config, ms: None,
+    ) -> None:
+        progress = Progress("Tried", total)
+        coming = deque((config, self._prepare(config)) for config in islice(configs, ahead))
+        while coming:
+            config, prepared = coming.popleft()
+            stored = self._bench.stored("time", config) is not None
+            row = self._rows[config_key(config)] = self._trial(config, prepared)
+            progress.add(row, stored)
+            tell(config, row.median_ms)
+            coming.extend((config, self._prepare(config)) for config in islice(configs, 1))
+
+    def _prepare(self, config: Config) -> Future[Attempt] | None:
+        return self._compilers.start(self._compile, config) if self._facts.target.architecture else None
+
+    def _compile(self, config: Config) -> Attempt:
+        """In a thread of the compilers'. A config that screening rejects is never compiled in full."""
+        if self._facts.screening != "early":
+            return self._compilers.attempt("compile", config)
+        early = self._compilers.attempt("screen", config)
+        if after_compiling(config, early, self._facts.target, self._limit).outcome != "fits":
+            return early
+        full = self._compilers.attempt("compile", config)
+        if (doubt := disagreement(config, early, full)) and not self.notices:
+            self.notices.append(screening_doubt(doubt))
+        return full
+
+    def _trial(self, config: Config, prepared: Future[Attempt] | None) -> SweepRow:
+        compiled = prepared.result() if prepared else Attempt()
+        row = (
+            after_compiling(config, compiled, self._facts.target, self._limit)
+            if prepared
+            else unpruned(config)
+        )
+        if row.outcome != "fits":
+            return row
+        if twin := self._timed.get(compiled.identity or ""):
+            return twin.model_copy(update={"config": config, "same_as": twin.config, "options": row.options})
+        row = after_running(row, self._bench.attempt("time", config))
+        if compiled.identity and row.outcome == "measured":
+            self._timed[compiled.identity] = row
+        return row

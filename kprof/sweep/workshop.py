@@ -1,0 +1,79 @@
+"""One sweep's circumstances: its target, its device, its workers and where they store what they find."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kprof.isolate import Worker
+from kprof.plan.fingerprint import digest, source_digest, versions
+from kprof.plan.host import cpu_identity, gpu_identity
+from kprof.plan.kinds.sweep import BENCH, COMPILER, INTERPRETER, SweepSettings
+from kprof.plan.targets import ARCHITECTURES, is_device, of_architecture
+from kprof.records.machine import DeviceInfo
+from kprof.records.sweep import Target
+from kprof.sweep.crew import Crew
+from kprof.sweep.journal import Journal, code_digest
+from kprof.sweep.problem import Request
+
+_MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
+# Settings that choose which configs are tried, or for how long, and leave each one's outcome as it is.
+_CHOOSING = {"space", "budget", "shortlist", "shared_limit", "timeout_seconds", "target", "device", "threads"}
+_SAMPLING = {"samples", "warmup", "max_seconds"}
+
+
+@dataclass(frozen=True)
+class Workshop:
+    request: Request
+    threads: int
+    device: DeviceInfo | None = None
+    folder: Path | None = None  # Of the journals. Without one, nothing is stored.
+    depends: tuple[str, ...] = ()  # The versions of the files under `depends`.
+    opener: str = "kprof.backends.torch:open_device"
+
+    @property
+    def settings(self) -> SweepSettings:
+        return self.request.settings
+
+    def target(self) -> Target | None:
+        """The one named, or else the GPU that is present, if Triton has a backend for it."""
+        named, device = self.settings.named_target(), self.device
+        if device is None or device.architecture is None:
+            return named
+        if named:
+            return named.model_copy(update={"present": is_device(named, device)})
+        if device.architecture in ARCHITECTURES:
+            return of_architecture(device.architecture, name=device.name, present=True)
+        with Worker() as worker:
+            limits = worker.call(f"{BENCH}:present_limits", int(device.id.partition(":")[2]))
+        return Target(name=device.name, architecture=device.architecture, present=True, **limits)
+
+    def compilers(self, target: Target, size: int) -> Crew:
+        env = {"TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
+        return self._crew(f"{COMPILER}:Compiler", (target,), env, [], max(1, min(size, _MAX_COMPILERS)))
+
+    def interpreter(self, target: Target) -> Crew:
+        return self._crew(f"{INTERPRETER}:Interpreter", (target,), {"TRITON_INTERPRET": "1"}, [])
+
+    def bench(self) -> Crew:
+        sampling = self.settings.model_dump(include=_SAMPLING)
+        machine = [sampling, cpu_identity(), gpu_identity(), source_digest([self.opener])]
+        arguments = (self.opener, self.device, self.threads)
+        # The interpreter's time is not a kernel's, whatever the user's shell has set.
+        return self._crew(f"{BENCH}:Bench", arguments, {"TRITON_INTERPRET": "0"}, machine)
+
+    def _crew(
+        self, factory: str, arguments: tuple[object, ...], env: dict[str, str], more: object, size: int = 1
+    ) -> Crew:
+        settings, user = self.settings, self.settings.user_object()
+        key = digest(
+            factory,
+            repr(arguments),
+            more,
+            settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING),
+            self.request.model_sizes,
+            self.depends,
+            [code_digest(file) for file in (user.files() if user else [])],
+            source_digest([factory, *settings.kernel_modules()]),
+            versions(settings.libraries()),
+        )
+        journal = Journal(self.folder and self.folder / f"{key}.jsonl")
+        return Crew(factory, (self.request, *arguments), env, journal, settings.timeout_seconds, size)

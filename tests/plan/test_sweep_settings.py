@@ -1,0 +1,125 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from kprof.errors import ConfigError, KprofError
+from kprof.isolate import Worker
+from kprof.plan.config import load_config
+from kprof.plan.targets import TARGETS, is_device, target_name
+from kprof.plan.user_code import UserObject
+from kprof.records.machine import DeviceInfo
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    def load(**values):
+        experiment = {"name": "s", "kind": "sweep", "kernel": "flash_attention", **values}
+        (tmp_path / "config.yaml").write_text(json.dumps({"experiments": [experiment]}))
+        return load_config(tmp_path / "config.yaml").jobs
+
+    return load
+
+
+def test_all_gives_each_kernel_the_keys_that_it_has(jobs):
+    found = jobs(kernel="all", shape={"heads": [8, 16]}, space={"BLOCK_M": 64, "num_warps": [4]})
+    assert [job.label for job in found] == [
+        "s[kernel=flash_attention,heads=8]",
+        "s[kernel=flash_attention,heads=16]",
+        "s[kernel=prefix_prefill,heads=8]",
+        "s[kernel=prefix_prefill,heads=16]",
+        "s[kernel=fused_moe]",
+    ]
+    assert found[-1].settings.space == {"num_warps": [4]}
+
+
+def test_each_target_is_a_job(jobs):
+    assert [job.settings.target for job in jobs(target=["H100", "RTX 4090"])] == ["h100", "rtx4090"]
+
+
+def test_limits_written_in_the_config(jobs):
+    written = {"name": "next", "architecture": "sm_90", "shared_bytes": "64k"}
+    for job in (jobs(target=written)[0], jobs(target=["h100", written])[1]):
+        target = job.settings.named_target()
+        assert (target.name, target.architecture, target.shared_bytes) == ("next", "sm_90", 65536)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"kernel": "flash_atention"}, "kernel.*Did you mean 'flash_attention'"),
+        ({"kernel": "mine.py:k"}, "there is no file .*mine.py"),
+        ({"kernel": "mine.py"}, "expected file.py:object"),
+        ({"target": "h1000"}, "target.*Did you mean 'h100'"),
+        ({"target": {"name": "x", "architecture": "sm_9"}}, "Did you mean 'sm_90'"),
+        ({"target": {"name": "x", "architecture": "sm_90", "shared": 1}}, "Did you mean 'shared_bytes'"),
+        ({"target": {"name": "x"}}, "architecture.*is required"),
+        ({"space": {"BLOCK_MM": [64]}}, "space.*Did you mean 'BLOCK_M'"),
+        ({"kernel": "all", "space": {"BLOCK_Z": [64]}}, "no parameter 'BLOCK_Z'"),
+        ({"space": {"BLOCK_M": [48]}}, "powers of two"),
+        ({"space": {"BLOCK_M": []}}, "BLOCK_M.*at least 1"),
+        ({"shape": {"head": 8}}, "Did you mean 'heads'"),
+        ({"shape": {"tokens": 0}}, "positive whole number"),
+        ({"shape": {"tokens": 8}, "tokens": 9}, "also set under `shape`"),
+        ({"dtype": "int8"}, "not a dtype"),
+        ({"shared_limit": [0]}, "shared_limit.*greater than 0"),
+        ({"revision": "main"}, "revision.*`model`"),
+    ],
+)
+def test_a_bad_config_fails_before_any_job(jobs, values, message):
+    with pytest.raises(ConfigError, match=message):
+        jobs(**values)
+
+
+@pytest.mark.parametrize(
+    ("written", "architecture"),
+    [("NVIDIA A100", "sm_80"), ("sm90", "sm_90"), ("rtx-5090", "sm_120"), ("AMD Instinct MI250", "gfx90a")],
+)
+def test_a_target_may_be_spelt_as_on_the_box(written, architecture):
+    assert TARGETS[target_name(written)].architecture == architecture
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "targets"),
+    [
+        ("NVIDIA H100 80GB HBM3", "sm_90", {"h100", "sm_90"}),
+        ("NVIDIA L40S", "sm_89", {"l40s", "sm_89"}),
+        ("NVIDIA GeForce RTX 4090", "sm_89", {"rtx4090", "sm_89"}),
+        ("NVIDIA A100-SXM4-80GB", "sm_80", {"a100", "sm_80"}),
+        ("AMD Instinct MI250X/MI250", "gfx90a", {"mi250", "gfx90a"}),
+    ],
+)
+def test_one_gpus_times_are_never_anothers(name, architecture, targets):
+    device = DeviceInfo(id="cuda:0", name=name, architecture=architecture)
+    assert {key for key, target in TARGETS.items() if is_device(target, device)} == targets
+
+
+def test_a_users_file_depends_on_what_it_imports(tmp_path):
+    files = {
+        "mine.py": "import os, yaml, pydantic\nfrom ops.tiles import size\nimport kprof",
+        "ops/__init__.py": "",
+        "ops/tiles.py": "from . import base\nfrom .base import size",
+        "ops/base.py": "def later():\n    import mine\nsize = 3",
+        "ops/unused.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    user = UserObject.parse(f"{tmp_path}/mine.py:size")
+    assert {str(path.relative_to(tmp_path)) for path in user.files()} == files.keys() - {"ops/unused.py"}
+    assert user.libraries() == ["PyYAML", "pydantic"]
+    with Worker() as worker:
+        assert worker.call("kprof.plan.user_code:UserObject.load", user) == 3
+        assert (
+            worker.call("kprof.plan.user_code:UserObject.load", UserObject(tmp_path / "ops/tiles.py", "size"))
+            == 3
+        )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("kernal = 1", "Did you mean 'kernal'"), ("\n1 / 0", "line 2: ZeroDivisionError")]
+)
+def test_a_file_that_does_not_load_says_why(tmp_path: Path, text, message):
+    (tmp_path / "mine.py").write_text(text)
+    with Worker() as worker, pytest.raises(KprofError, match=message):
+        worker.call("kprof.plan.user_code:UserObject.load", UserObject(tmp_path / "mine.py", "kernel"))

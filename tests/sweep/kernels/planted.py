@@ -1,0 +1,59 @@
+"""A kernel with recorded times, in which the parameter `fault` plants one way of going wrong."""
+
+import ctypes
+import os
+import time
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+
+import kprof
+from tests.sweep import stand_in
+
+RECORDED_MS = {16: 4.0, 32: 2.0, 64: 1.0, 128: 1.002, 256: 1.5, 512: 3.0, 1024: 5.0}
+
+
+@triton.jit
+def accumulate(x_ptr, out_ptr, size, BLOCK: tl.constexpr, UNUSED: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + at, at < size)
+    tl.store(x_ptr + at, x + 1, at < size)
+    tl.store(out_ptr + at, x * 2, at < size)
+
+
+def launch(x, BLOCK, fault="none", UNUSED=0):
+    dry = x.is_meta or os.environ["TRITON_INTERPRET"] == "0"
+    if log := os.environ.get("PLANTED_LOG"):
+        with Path(log).open("a") as file:
+            file.write(f"{'dry' if dry else 'run'} {BLOCK} {fault} {UNUSED}\n")
+    if not dry and x[0] != 0:
+        raise AssertionError("the input was not restored")
+    if fault == ("compile_hang" if dry else "hang"):
+        time.sleep(600)
+    if fault == ("compile_crash" if dry else "segfault"):
+        ctypes.string_at(0)
+    if fault == "illegal_access":
+        stand_in.fault("CUDA error: an illegal memory access was encountered")
+    out = torch.empty_like(x)
+    size = len(x) - (fault == "skips_the_last")
+    accumulate[(triton.cdiv(size, BLOCK),)](x, out, size, BLOCK=BLOCK, UNUSED=UNUSED)
+    stand_in.replay(RECORDED_MS[BLOCK])
+    return (out + 100 if fault == "wrong" else out), x
+
+
+def reference(x):
+    stand_in.replay(10.0)
+    return x * 2, x + 1
+
+
+kernel = kprof.Kernel(
+    inputs=lambda device, size: (torch.arange(size, device=device, dtype=torch.float32),),
+    launch=launch,
+    reference=reference,
+    space={"BLOCK": [16, 32, 64]},
+    shape={"size": 100},
+    check_shape={"size": 37},
+    alternatives={"sum": lambda x: (stand_in.replay(6.0) or x + x, x + 1), "broken": lambda x: (x, x)},
+)

@@ -1,0 +1,41 @@
+from kprof.records.sweep import SweepRow
+from kprof.sweep.attempt import Attempt
+from kprof.sweep.journal import Journal, code_digest
+from kprof.sweep.progress import Progress
+
+
+def test_a_line_cut_off_by_a_kill_spoils_only_itself(tmp_path):
+    path = tmp_path / "journal.jsonl"
+    for size in (1, 2):
+        Journal(path).put("time", {"a": size, "b": 0}, Attempt(samples_ms=[size]))
+    path.write_bytes(path.read_bytes()[:-5])
+    Journal(path).put("time", {"a": 3, "b": 0}, Attempt(samples_ms=[3]))
+    found = [Journal(path).get("time", {"b": 0, "a": size}, 1) for size in (1, 2, 3)]
+    assert [attempt and attempt.samples_ms for attempt in found] == [[1], None, [3]]
+
+
+def test_a_timeout_holds_only_until_the_limit_is_raised():
+    journal = Journal(None)
+    journal.put("compile", {}, Attempt(status="failed", timeout_s=10))
+    assert journal.get("compile", {}, 10).status == "failed"
+    assert journal.get("compile", {}, 11) is None
+
+
+def test_code_changes_the_key_and_the_space_does_not(tmp_path):
+    def key(text):
+        (tmp_path / "k.py").write_text(text)
+        return code_digest(tmp_path / "k.py")
+
+    first = key("k = kprof.Kernel(launch=f, space={'B': [1]})")
+    assert key("# Wider.\nk = kprof.Kernel(launch=f, space={'B': [1, 2]})") == first
+    assert key("k = kprof.Kernel(launch=g, space={'B': [1]})") != first
+
+
+def test_progress_gives_count_best_and_time_left(capsys):
+    clock = iter([0, 0, 10, 20])
+    progress = Progress("Tried", 10, clock=lambda: next(clock))
+    for block, ms, stored in ((1, 3.0, True), (2, 1.5, False), (3, 2.0, False)):
+        progress.add(SweepRow(config={"B": block}, outcome="measured", median_ms=ms), stored)
+    assert capsys.readouterr().err.splitlines()[-1] == (
+        "Tried 3/10: 3 measured; 1 from an earlier run; best so far 1.5 ms (B=2); about 70 s left"
+    )
