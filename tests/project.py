@@ -74,3 +74,8 @@ class Project:
 def started(output, verb="Profiling"):
     """The labels of the jobs whose stage a run started."""
     return sorted(re.findall(rf"^Job \d+: {verb} (.*)$", output, re.MULTILINE))
+
+
+def profiled(output):
+    """The experiments of the jobs that a run profiled."""
+    return [label.partition("[")[0] for label in started(output)]

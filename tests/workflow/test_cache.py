@@ -1,0 +1,73 @@
+"""What a rerun measures again, and what it does not."""
+
+import shutil
+
+from tests.project import profiled, started
+from tests.tiny_models import save_model
+
+QUICK = {"kind": "llm", "backend": "mlx", "samples": 1, "warmup": 0, "breakdown": [], "model": "model"}
+A, B = {**QUICK, "name": "a", "context": 2}, {**QUICK, "name": "b", "context": 3, "depends": "notes.txt"}
+
+
+def set_up(project, tiny, *experiments):
+    shutil.copytree(tiny("llama"), project.folder / "model")
+    (project.folder / "notes.txt").write_text("one")
+    project.configure(*experiments)
+
+
+def test_only_what_changed_is_measured_again(project, tiny):
+    set_up(project, tiny, A, B)
+    assert profiled(project.run()) == ["a", "b"]
+    first = project.table("timings")
+
+    project.configure({**A, "context": 5}, B)
+    assert profiled(project.run()) == ["a"]
+    assert "context=5" in project.page()
+
+    project.configure(A, B)
+    assert profiled(project.run()) == []
+    assert project.table("timings") == first
+    assert "context=5" not in project.page()
+
+    project.configure({**B, "name": "renamed"}, A)
+    shutil.rmtree(project.folder / ".snakemake")
+    for path in (
+        *project.folder.glob("model/*"),
+        *project.folder.glob("results/*/*"),
+        project.folder / "notes.txt",
+    ):
+        path.touch()
+    assert profiled(project.run()) == []
+    assert [row["experiment"] for row in project.table("jobs")] == ["renamed", "a"]
+
+    (project.folder / "notes.txt").write_text("two")
+    assert profiled(project.run()) == ["renamed"]
+
+    project.configure(A)
+    save_model("llama", project.folder / "model", seed=1)
+    assert profiled(project.run()) == ["a"]
+
+    (project.reports / "report.html").unlink()
+    assert profiled(project.run()) == []
+    assert "Findings" in project.page()
+
+
+def test_source_and_templates_stale_only_what_uses_them(project, tiny):
+    set_up(project, tiny, A)
+    package = project.own_checkout() / "kprof"
+    project.run()
+
+    def edit(name, text="\n# An edit.\n"):
+        with (package / name).open("a") as file:
+            file.write(text)
+        return project.run()
+
+    output = edit("report/templates/report.html", "an edited template")
+    assert (profiled(output), started(output, "Writing"), started(output, "Rendering")) == (
+        [],
+        [],
+        ["the report"],
+    )
+    assert "an edited template" in project.page()
+    assert "Nothing to be done" in edit("models/llm_torch.py")
+    assert profiled(edit("measure/breakdown.py")) == ["a"]  # Imported by the runner.
