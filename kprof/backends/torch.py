@@ -92,20 +92,21 @@ class TorchDevice:
         return torch.zeros(size_bytes // 4, dtype=torch.int32, device=self.place)
 
 
-class _Accelerator(TorchDevice):
+class CudaDevice(TorchDevice):
     """Work is queued, and time is read from events. Events are reused, because making one is slow."""
 
-    api: Any  # torch.cuda or torch.mps.
+    peak_method = "tensors on the card"
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
+        torch.cuda.set_device(self.place)
         self._spare_events: list[Any] = []
 
     def finish(self, output: object = None) -> None:
-        self.api.synchronize()
+        torch.cuda.synchronize()
 
     def mark(self) -> Any:
-        event = self._spare_events.pop() if self._spare_events else self.api.Event(enable_timing=True)
+        event = self._spare_events.pop() if self._spare_events else torch.cuda.Event(enable_timing=True)
         event.record()
         return event
 
@@ -113,15 +114,6 @@ class _Accelerator(TorchDevice):
         times = [0.0, *(marks[0].elapsed_time(mark) for mark in marks[1:])]
         self._spare_events += marks
         return times
-
-
-class CudaDevice(_Accelerator):
-    api = torch.cuda
-    peak_method = "tensors on the card"
-
-    def __init__(self, info: DeviceInfo) -> None:
-        super().__init__(info)
-        torch.cuda.set_device(self.place)
 
     def reset_peak(self) -> None:
         torch.cuda.reset_peak_memory_stats(self.place)
@@ -133,10 +125,31 @@ class CudaDevice(_Accelerator):
         return torch.cuda.mem_get_info(self.place)[0]
 
 
-class MpsDevice(_Accelerator):
-    api = torch.mps
+class MpsDevice(TorchDevice):
+    """An MPS event can end one interval only, or `elapsed_time` waits for ever. So none is reused."""
+
     # The allocator keeps what it has freed, so what it holds after a step stands in for the peak.
     peak_method = "memory that Metal holds for the process afterwards"
+
+    def finish(self, output: object = None) -> None:
+        torch.mps.synchronize()
+
+    def mark(self) -> Any:
+        event: Any = torch.mps.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def read_marks(self, marks: list[Any]) -> list[float]:
+        """Each event is stamped by a callback on the host, and those of close events can run out of order."""
+        times = [0.0]
+        for mark in marks[1:]:
+            try:
+                times.append(max(times[-1], marks[0].elapsed_time(mark)))
+            except RuntimeError as error:
+                if "not recorded after" not in str(error):
+                    raise
+                times.append(times[-1])
+        return times
 
     def reset_peak(self) -> None:
         torch.mps.empty_cache()

@@ -17,11 +17,13 @@ class Event:
         self.at_ms = Event.now_ms = getattr(Event, "now_ms", 0) + 2
 
     def elapsed_time(self, later):
+        if later.at_ms <= self.at_ms:
+            raise RuntimeError("End event was not recorded after start event")
         return later.at_ms - self.at_ms
 
 
-@pytest.mark.parametrize(("name", "api"), [("cuda:0", "cuda"), ("metal", "mps")])
-def test_an_accelerator_synchronises_in_finish_alone_and_reuses_its_events(monkeypatch, name, api):
+@pytest.mark.parametrize(("name", "api", "events"), [("cuda:0", "cuda", 3), ("metal", "mps", 6)])
+def test_an_accelerator_synchronises_in_finish_alone_and_only_cuda_reuses_events(monkeypatch, name, api, events):
     waits = []
     monkeypatch.setattr(Event, "made", 0)
     monkeypatch.setattr(f"torch.{api}.Event", Event)
@@ -32,7 +34,14 @@ def test_an_accelerator_synchronises_in_finish_alone_and_reuses_its_events(monke
         marks = [device.mark() for _ in range(3)]
         device.finish()
         assert device.read_marks(marks) == [0, 2, 4]
-    assert (waits, Event.made) == ([api, api], 3)
+    assert (waits, Event.made) == ([api, api], events)
+
+
+def test_mps_events_stamped_out_of_order_never_give_a_negative_time():
+    marks = [Event(True) for _ in range(5)]
+    for mark, at_ms in zip(marks, [10, 9, 15, 14, 20], strict=True):
+        mark.at_ms = at_ms
+    assert open_device("torch", DeviceInfo(id="metal", name="card"), 1).read_marks(marks) == [0, 0, 5, 5, 10]
 
 
 @pytest.mark.gpu
