@@ -135,7 +135,7 @@ class MpsDevice(TorchDevice):
         torch.mps.synchronize()
 
     def mark(self) -> Any:
-        event: Any = torch.mps.Event(enable_timing=True)
+        event = torch.mps.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         event.record()
         return event
 
