@@ -155,4 +155,4 @@ class MpsDevice(TorchDevice):
         torch.mps.empty_cache()
 
     def peak_bytes(self) -> int:
-        return torch.mps.driver_allocated_memory()
+        return int(torch.mps.driver_allocated_memory())

@@ -37,10 +37,11 @@ def _decode(job: JobView, timing: Timing) -> Finding:
     if largest:
         place, part = largest
         text = f"Decode spends {percent(part.ms / whole.ms)} in {place}"
-        text += (
-            f", at {percent(part.bandwidth_share)} of memory bandwidth. " if part.bandwidth_share else ". "
-        )
-        text += f"It makes {_speed(timing)}"
+        if part.bandwidth_share:
+            text += f", at {percent(part.bandwidth_share)} of memory bandwidth"
+        elif whole.bandwidth_share:
+            text += f", and as a whole reaches {percent(whole.bandwidth_share)} of memory bandwidth"
+        text += f". It makes {_speed(timing)}"
     else:
         text = f"Decode makes {_speed(timing)}"
     if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):

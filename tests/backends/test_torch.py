@@ -23,7 +23,9 @@ class Event:
 
 
 @pytest.mark.parametrize(("name", "api", "events"), [("cuda:0", "cuda", 3), ("metal", "mps", 6)])
-def test_an_accelerator_synchronises_in_finish_alone_and_only_cuda_reuses_events(monkeypatch, name, api, events):
+def test_an_accelerator_synchronises_in_finish_alone_and_only_cuda_reuses_events(
+    monkeypatch, name, api, events
+):
     waits = []
     monkeypatch.setattr(Event, "made", 0)
     monkeypatch.setattr(f"torch.{api}.Event", Event)

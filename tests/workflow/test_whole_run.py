@@ -66,7 +66,11 @@ def test_each_breakdown_adds_up_to_its_timing(run):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton runs only on Linux")
 def test_the_sweep_is_pruned_and_then_executed(run):
-    assert started(run.output, "Pruning") == started(run.output, "Executing") == ["attention[target=l40s]"]
+    assert (
+        started(run.output, "Pruning")
+        == started(run.output, "Executing")
+        == ["attention[kernel=flash_attention,target=l40s]"]
+    )
     rows = run.table("sweeps")
     assert sorted(int(row["shared_bytes"]) > int(row["shared_limit"]) for row in rows) == [False, True]
     assert [row["outcome"] == "rejected" for row in rows] == [
