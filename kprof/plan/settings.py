@@ -75,7 +75,7 @@ ExistingPath = Annotated[str, AfterValidator(_existing)]
 class Stage:
     """One rule's share of a job, and what its result depends on beside the job's inputs."""
 
-    rule: str  # profile, prune or execute.
+    rule: str  # profile, prune, execute or import_trace.
     runner: str  # `module:function`. It takes a Task, and returns a Measurement.
     libraries: tuple[str, ...] = ()  # Distributions whose version it depends on.
     modules: tuple[str, ...] = ()  # kprof modules that the runner reaches by name, not by import.

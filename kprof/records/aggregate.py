@@ -14,6 +14,7 @@ from kprof.records.result import Result, now
 from kprof.records.run import INDEX, Entry, Run
 from kprof.records.store import Corrupt, write_atomically
 from kprof.records.tables import write_tables
+from kprof.records.timeline import trace_events
 
 FAILURE_MARK = "kprof: failed: "
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -39,7 +40,7 @@ def aggregate(
     command: str,
 ) -> list[str]:
     """Returns a message for each result that could not be read."""
-    for name in ("results", "logs", "tuned"):
+    for name in ("results", "logs", "tuned", "timelines"):
         shutil.rmtree(folder / name, ignore_errors=True)
     entries, results, unreadable = [], {}, []
     for job in jobs:
@@ -65,6 +66,9 @@ def aggregate(
                 f"results/{slug(job.job)}.json",
             )
             write_atomically(folder / entry.result, job.path.read_text(encoding="utf-8"))
+            if result.timeline:
+                entry.timeline = f"timelines/{slug(job.job)}.json"
+                write_atomically(folder / entry.timeline, trace_events(job.job, result.timeline))
     run = Run(
         config=config,
         config_text=config_text,

@@ -5,9 +5,12 @@ from typing import Any, Literal
 
 from kprof.records.llm import LlmFacts
 from kprof.records.machine import DeviceInfo, Host
+from kprof.records.ops import Op
 from kprof.records.store import Record, Stored
 from kprof.records.sweep import SweepFacts
+from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
+from kprof.records.trace import TraceFacts
 
 
 class Measurement(Record):
@@ -17,8 +20,11 @@ class Measurement(Record):
     timings: list[Timing] = []
     spans: list[Span] = []
     notices: list[Notice] = []
+    ops: list[Op] = []
+    timeline: list[Slice] = []
     llm: LlmFacts | None = None
     sweep: SweepFacts | None = None
+    trace: TraceFacts | None = None
 
 
 class Result(Stored, Measurement):

@@ -17,8 +17,9 @@ class Entry(Record):
     axes: dict[str, Any]
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
-    result: str | None = None  # Relative to `reports/`, as is `log`.
+    result: str | None = None  # Relative to `reports/`, as are the next two.
     log: str | None = None
+    timeline: str | None = None
 
 
 class Run(Stored):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kprof.records.machine import Ceiling
+from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import moe_rates, step_rate
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
@@ -75,6 +76,10 @@ def _sweeps(entry: Entry, result: Result | None, ceilings: Ceilings) -> list[Row
     return result.sweep.table() if result and result.sweep else []
 
 
+def _ops(entry: Entry, result: Result | None, ceilings: Ceilings) -> list[Row]:
+    return [op.model_dump() for op in result.ops] if result else []
+
+
 TABLES = {
     "jobs": Table(
         "kind status reason result finished_at host device_name dtype_run load_ms peak_bytes weight_bytes",
@@ -88,6 +93,7 @@ TABLES = {
     ),
     "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),
     "sweeps": Table(SWEEP_COLUMNS, _sweeps),
+    "ops": Table(OP_COLUMNS, _ops),
 }
 
 

@@ -24,6 +24,7 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 SECTIONS = {
     "llm": "kprof.report.llm:section",
     "sweep": "kprof.report.sweep:section",
+    "trace": "kprof.report.trace:section",
 }
 _LOG_CHARACTERS = 12_000
 

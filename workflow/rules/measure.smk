@@ -50,3 +50,19 @@ rule execute:
         "Executing {params.job}"
     run:
         pipeline.run_stage(wildcards.key)
+
+
+# This one times nothing, so it may share the machine with other such work.
+rule import_trace:
+    input:
+        ancient(pipeline.stage_inputs),
+    output:
+        result="results/import_trace/{key}.json",
+    log:
+        "results/import_trace/{key}.log",
+    params:
+        job=pipeline.stage_label,
+    message:
+        "Importing {params.job}"
+    run:
+        pipeline.run_stage(wildcards.key)
