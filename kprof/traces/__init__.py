@@ -1,0 +1,1 @@
+"""Reads profiles that were taken on other hardware. Loads no numeric library."""
