@@ -1,9 +1,14 @@
 """The ops of a trace or a replay: the rows of the `ops` table."""
 
+from typing import Literal
+
 from kprof.records.store import Record
 from kprof.records.timing import Evidence
 
-OP_COLUMNS = "phase position op stage layer_kind count time_ms shapes dtype evidence"
+OP_COLUMNS = (
+    "phase position op stage layer_kind count time_ms shapes dtype evidence "
+    "role gap_ms kernel grid memory layout cores math_fidelity ideal_ms ideal_share"
+)
 
 
 class Op(Record):
@@ -17,3 +22,13 @@ class Op(Record):
     shapes: str | None = None
     dtype: str | None = None
     evidence: Evidence
+    role: Literal["device", "copy", "host"] = "device"  # Only device ops are part of a phase's time.
+    gap_ms: float | None = None  # The device's wait before it.
+    kernel: str | None = None  # On a GPU, where `op` is the operator that launched it.
+    grid: str | None = None
+    memory: str | None = None
+    layout: str | None = None
+    cores: int | None = None
+    math_fidelity: str | None = None
+    ideal_ms: float | None = None  # From the performance model of the profiler that wrote the trace.
+    ideal_share: float | None = None  # `ideal_ms` over `time_ms`.

@@ -1,7 +1,82 @@
-"""What an imported trace stores beside its timings, spans and ops."""
+"""What an imported trace stores beside its timings, spans and ops.
 
-from kprof.records.store import Record
+These are dataclasses, which pydantic stores as well, so that `kprof trace` starts without loading it.
+"""
+
+from dataclasses import dataclass
+
+EAGER, REPLAY, REST = "eager", "replay", "rest"
 
 
-class TraceFacts(Record):
+@dataclass(frozen=True)
+class OpTotal:
+    op: str
+    count: int
+    time_us: float | None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The device's wait before one op."""
+
+    op: str
+    position: int
+    gap_us: float
+
+
+@dataclass(frozen=True)
+class PhaseFacts:
+    """Of the phase's median run. Each list holds the largest entries, largest first."""
+
+    phase: str
+    runs: int
+    device_ops: int
+    timed_ops: int
+    labelled_ops: int
+    labels_from: str | None  # The phase whose labels passed to this one by position.
+    device_us: float | None
+    gap_us: float | None
+    by_op: list[OpTotal]
+    gaps: list[Gap]
+    low_core: list[OpTotal]
+    low_core_us: float | None
+    conversions: list[OpTotal]
+    conversion_us: float
+
+
+@dataclass(frozen=True)
+class TraceFacts:
+    """Of the whole selected range, over all phases and runs."""
+
     source_format: str
+    device: str | None
+    devices: int
+    cores: int | None  # What low core use is judged against: the device's, or the most that an op used.
+    device_ops: int
+    timed_ops: int
+    coverage: float
+    device_us: float | None
+    gap_us: float | None
+    busy_us: float | None  # Where ops can overlap: the time in which at least one kernel or copy ran.
+    host_ops: int
+    host_us: float | None
+    captured_ops: int  # Recorded for a replay. They did not run, and are in no other figure.
+    replays: int
+    by_op: list[OpTotal]
+    copies: list[OpTotal]
+    host: list[OpTotal]
+    signposts: list[str]  # The first that are neither stages nor layer kinds.
+    phases: list[PhaseFacts]
+
+    @property
+    def synthetic(self) -> bool:
+        return self.device == "synthetic"
+
+    @property
+    def main_phase(self) -> PhaseFacts:
+        """What a served model runs: the replay with the most time, or else the eager ops."""
+        order = {REPLAY: 2, EAGER: 1, REST: 0}
+        return max(
+            self.phases,
+            key=lambda p: (bool(p.device_us), order[p.phase.split()[0]], (p.device_us or 0) * p.runs),
+        )

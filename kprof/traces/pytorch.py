@@ -1,0 +1,189 @@
+"""Reads a PyTorch profiler trace from an NVIDIA or AMD GPU: each kernel, labelled through its launch."""
+
+import math
+import re
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from typing import TextIO
+
+from kprof.errors import KprofError
+from kprof.traces.json_stream import JsonStream
+from kprof.traces.pytorch_events import Events, Intervals, Operator
+from kprof.traces.trace import (
+    END_SUFFIX,
+    KIND_PREFIX,
+    SECTIONS,
+    STAGE_PREFIX,
+    UNKNOWN,
+    Doubt,
+    Label,
+    Place,
+    Trace,
+    What,
+    missing_signpost,
+    plain,
+    plain_signposts,
+)
+
+_STEP = "ProfilerStep#"
+
+
+def recognises(head: str) -> bool:
+    return bool(re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))', head))
+
+
+def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
+    events = Events(JsonStream(text))
+    if not any(what.role == "device" for what in events.what):
+        raise KprofError("it holds no GPU kernel. Profile on a GPU, with `ProfilerActivity.CUDA`.")
+    launch_us, threads, unlaunched = _launches(events)
+    # Kernels of one launch, which a graph has, stay in the order in which they ran.
+    order = _sorted_by(launch_us, _sorted_by(events.start_us, range(len(launch_us))))
+    launch_us, threads = array("d", (launch_us[i] for i in order)), array("I", (threads[i] for i in order))
+    trace = Trace(
+        "pytorch",
+        what=[events.what[i] for i in order],
+        start_us=array("d", (events.start_us[i] for i in order)),
+        duration_us=array("d", (us if (us := events.duration_us[i]) >= 0 else UNKNOWN for i in order)),
+        track=[events.streams[i].name for i in order],
+    )
+    annotations = sorted(_annotations(events))
+    names = dict.fromkeys(name for _, _, name in annotations)
+    trace.signposts = plain_signposts(names)
+    trace.has_labels = len(trace.signposts) < len(names)
+    from_us, to_us = _range(annotations, start, end)
+    trace.selected = range(sum(us < from_us for us in launch_us), sum(us < to_us for us in launch_us))
+    _label(trace, events, annotations, launch_us, threads)
+    _mark_graph_launches(trace, (events.ids[i] for i in order), events.graph_calls)
+    devices = [events.streams[i].device for i in order]
+    _busy_and_idle(trace, devices)
+    used = sorted({devices[op] for op in trace.selected})
+    trace.devices = len(used)
+    trace.device = ", ".join(dict.fromkeys(filter(None, map(events.device_names.get, used)))) or None
+    trace.unlisted_host_ops = sum(
+        from_us <= us < to_us for operators in events.operators.values() for us in operators.start_us
+    )
+    if unlaunched:
+        message = f"{unlaunched:,} of {len(order):,} kernels and copies have no launch in the trace"
+        next_step = "They count in the totals, but their operator is not known, and their stage may not be."
+        trace.doubts.append(Doubt("no_launch", message, next_step))
+    return trace
+
+
+def _sorted_by(keys: Sequence[float], indices: Iterable[int]) -> "array[int]":
+    return array("I", sorted(indices, key=keys.__getitem__))
+
+
+def _launches(events: Events) -> tuple["array[float]", "array[int]", int]:
+    """When and on which thread each kernel was launched, and how many have only their own start and stream."""
+    calls = {call: index for index, call in enumerate(events.call_ids)}
+    times_us, threads, unlaunched = events.start_us[:], events.threads[:], 0
+    for op, call in enumerate(events.ids):
+        if (index := calls.get(call)) is None:
+            unlaunched += 1
+        else:
+            times_us[op], threads[op] = events.call_us[index], events.call_threads[index]
+    return times_us, threads, unlaunched
+
+
+def _annotations(events: Events) -> Iterator[tuple[float, float, str]]:
+    """Those on the host. The GPU's copies of them serve only if there are no others."""
+    for thread in events.annotations.keys() - events.stream_threads or events.annotations:
+        found = events.annotations[thread]
+        yield from zip(found.start_us, found.end_us, found.values, strict=True)
+
+
+def _range(annotations: list[tuple[float, float, str]], start: str | None, end: str | None) -> list[float]:
+    """From where the first annotation named `start` begins to where the next one named `end` ends."""
+    names = dict.fromkeys(name for _, _, name in annotations)
+    bounds = [-math.inf, math.inf]
+    for side, written in enumerate((start, end)):
+        if written:
+            name = plain(written)
+            closing = name not in names and name.removesuffix(END_SUFFIX) in names
+            wanted = name.removesuffix(END_SUFFIX) if closing else name
+            edges = (until if side or closing else since for since, until, n in annotations if n == wanted)
+            edge = next((us for us in edges if us > bounds[0]), None)
+            if edge is None:
+                raise missing_signpost(wanted, names, start and plain(start))
+            bounds[side] = edge
+    return bounds
+
+
+def _label(
+    trace: Trace,
+    events: Events,
+    annotations: list[tuple[float, float, str]],
+    launch_us: Sequence[float],
+    threads: Sequence[int],
+) -> None:
+    """Sections and the profiler's steps hold for every thread. Other annotations hold for their own."""
+    shared: Intervals[tuple[str, int]] = Intervals()
+    for visit, (start_us, end_us, name) in enumerate(annotations):
+        if name in SECTIONS or name.startswith(_STEP):
+            shared.add(start_us, end_us, (name, visit))
+    label, place, with_operator = cache(_label_of), cache(Place), cache(_with_operator)
+    for around in shared.enclosing(launch_us):
+        trace.label.append(label(*(name for name, _ in around)))
+        trace.place.append(place(*next((pair for pair in reversed(around) if pair[0] in SECTIONS), ())))
+    by_thread: dict[int, array[int]] = defaultdict(lambda: array("I"))
+    for op, thread in enumerate(threads):
+        by_thread[thread].append(op)
+    for thread, ops in by_thread.items():
+        names = events.annotations[thread].enclosing(launch_us[op] for op in ops)
+        operators = events.operators[thread].enclosing(launch_us[op] for op in ops)
+        for op, own, callers in zip(ops, names, operators, strict=True):
+            if own:
+                step = trace.label[op].stage
+                trace.label[op] = label(step, *own) if step else label(*own)
+            if callers and trace.what[op].role == "device":
+                trace.what[op] = with_operator(trace.what[op], callers[-1])
+
+
+def _label_of(*annotations: str) -> Label:
+    """The innermost one wins. An `m:` stage is a whole path, which a plain annotation inside it extends."""
+    path = stage = layer_kind = None
+    for name in annotations:
+        if name.startswith(KIND_PREFIX):
+            layer_kind = name[2:].strip() or None
+        elif name.startswith(STAGE_PREFIX):
+            path = stage = name[2:].strip() or None
+        elif name not in SECTIONS:
+            stage = f"{path}.{name}" if path else name
+    return Label(stage, layer_kind)
+
+
+def _with_operator(what: What, operator: Operator) -> What:
+    return what._replace(op=operator.name, shapes=operator.shapes, dtype=operator.dtype)
+
+
+def _mark_graph_launches(trace: Trace, calls: Iterable[int], graph_calls: set[int]) -> None:
+    """A launch does not say which graph it runs, so launches of the same kernels count as one graph."""
+    launches: dict[int, array[int]] = defaultdict(lambda: array("I"))
+    for op, call in enumerate(calls):
+        if call in graph_calls:
+            launches[call].append(op)
+    graphs: dict[frozenset[tuple[str, int]], str] = {}
+    for call, ops in launches.items():
+        kernels = Counter(trace.what[op].identity for op in ops)
+        graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
+        place = trace.place[ops[0]]._replace(graph=graph, launch=str(call))
+        for op in ops:
+            trace.place[op] = place
+
+
+def _busy_and_idle(trace: Trace, devices: Sequence[str]) -> None:
+    """Streams overlap, so a device is idle only while none of its streams runs a kernel or a copy."""
+    trace.gap_us, trace.busy_us = array("d", [UNKNOWN]) * len(devices), 0.0
+    by_time = _sorted_by(trace.start_us, (op for op in trace.selected if trace.duration_us[op] >= 0))
+    for _, ops in groupby(sorted(by_time, key=devices.__getitem__), devices.__getitem__):
+        busy_until_us = -math.inf
+        for op in ops:
+            start_us, duration_us = trace.start_us[op], trace.duration_us[op]
+            if busy_until_us > -math.inf:
+                trace.gap_us[op] = max(0, start_us - busy_until_us)
+            trace.busy_us += max(0, duration_us - max(0, busy_until_us - start_us))
+            busy_until_us = max(busy_until_us, start_us + duration_us)

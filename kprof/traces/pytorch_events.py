@@ -1,0 +1,184 @@
+"""Collects the events of a PyTorch profiler trace that say what a GPU ran, and who asked for it."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from functools import cache, lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from kprof.errors import KprofError
+from kprof.traces.json_stream import JsonStream
+from kprof.traces.trace import What, plain
+
+T = TypeVar("T")
+
+# In lower case. Traces from before torch 1.13 use the last name of each.
+_COPIES = {"gpu_memcpy", "gpu_memset", "memset", "memcpy"}
+_LAUNCHES = {"cuda_runtime", "cuda_driver", "runtime"}
+_OPERATORS = {"cpu_op", "operator"}
+_ANNOTATIONS = {"user_annotation", "gpu_user_annotation"}
+_USED = {"kernel", *_COPIES, *_LAUNCHES, *_OPERATORS, *_ANNOTATIONS}
+_CONVERSION = re.compile("nchwToNhwc|nhwcToNchw|batched_transpose", re.IGNORECASE)
+
+
+class Operator(NamedTuple):
+    name: str
+    shapes: str | None
+    dtype: str | None
+
+
+class Stream(NamedTuple):
+    device: str
+    name: str
+
+
+class Intervals(Generic[T]):
+    """Stretches of time, each with a value."""
+
+    def __init__(self) -> None:
+        self.start_us, self.end_us = array("d"), array("d")
+        self.values: list[T] = []
+
+    def add(self, start_us: float, end_us: float, value: T) -> None:
+        self.start_us.append(start_us)
+        self.end_us.append(end_us)
+        self.values.append(value)
+
+    def enclosing(self, times_us: Iterable[float]) -> Iterator[list[T]]:
+        """For each time, in rising order, the values of the stretches around it, outermost first."""
+        starts, ends = self.start_us, self.end_us
+        order = sorted(range(len(starts)), key=ends.__getitem__, reverse=True)
+        order.sort(key=starts.__getitem__)
+        waiting = array("I", reversed(order))
+        del order
+        around: list[int] = []
+        for time_us in times_us:
+            around = [index for index in around if ends[index] > time_us]
+            while waiting and starts[waiting[-1]] <= time_us:
+                if ends[index := waiting.pop()] > time_us:
+                    around.append(index)
+            yield [self.values[index] for index in around]
+
+
+class Events:
+    """Times count from the first event, because a float cannot hold nanoseconds since 1970."""
+
+    def __init__(self, stream: JsonStream) -> None:
+        self.device_names: dict[str, str] = {}
+        # By thread. To the profiler, a GPU stream is a thread too.
+        self.operators: dict[int, Intervals[Operator]] = defaultdict(Intervals)
+        self.annotations: dict[int, Intervals[str]] = defaultdict(Intervals)
+        self.stream_threads: set[int] = set()
+        # Of each call to the CUDA or HIP runtime.
+        self.call_ids, self.call_threads, self.call_us = array("q"), array("I"), array("d")
+        self.graph_calls: set[int] = set()
+        # Of each kernel and copy.
+        self.what: list[What] = []
+        self.streams: list[Stream] = []
+        self.ids, self.threads = array("q"), array("I")
+        self.start_us, self.duration_us = array("d"), array("d")
+
+        self._origin_us: float | None = None
+        self._threads: dict[Hashable, int] = {}
+        self._stream = cache(_stream)
+        self._operator, self._what = lru_cache(50_000)(_operator), lru_cache(50_000)(_what)
+        self._read(stream)
+
+    def _read(self, stream: JsonStream) -> None:
+        found = stream.peek() == "["
+        for key in ["traceEvents"] if found else stream.keys():
+            if key == "traceEvents" and stream.peek() == "[":
+                found = True
+                self._read_events(stream)
+            elif isinstance(value := stream.value(), list) and key == "deviceProperties":
+                named = (device for device in value if isinstance(device, dict) and device.get("name"))
+                self.device_names = {str(device.get("id")): plain(str(device["name"])) for device in named}
+        stream.finish()
+        if not found:
+            raise KprofError("it is JSON without a list `traceEvents`. Write it with `export_chrome_trace`.")
+
+    def _read_events(self, stream: JsonStream) -> None:
+        for number, event in enumerate(stream.items(), 1):
+            try:
+                if event.get("ph") == "X" and (category := str(event.get("cat")).lower()) in _USED:
+                    self._add(category, event)
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+                problem = f"it has no {error}" if isinstance(error, KeyError) else plain(str(error))
+                raise KprofError(
+                    f"event {number:,}, which ends at {stream.where}, is not a profiler's event: {problem}"
+                ) from None
+
+    def _add(self, category: str, event: dict[str, Any]) -> None:
+        start_us, duration_us = float(event["ts"]), float(event["dur"])
+        if not abs(start_us) + abs(duration_us) < 1e20:
+            raise ValueError(f"`ts` is {start_us} and `dur` is {duration_us}")
+        if self._origin_us is None:
+            self._origin_us = start_us
+        start_us -= self._origin_us
+        name, args = str(event["name"]), event.get("args") or {}
+        thread = self._threads.setdefault((event.get("pid"), event.get("tid")), len(self._threads))
+        if category in _OPERATORS:
+            operator = self._operator(name, *_inputs(args))
+            self.operators[thread].add(start_us, start_us + duration_us, operator)
+        elif category in _ANNOTATIONS:
+            self.annotations[thread].add(start_us, start_us + duration_us, plain(name))
+            if category == "gpu_user_annotation":
+                self.stream_threads.add(thread)
+        elif category in _LAUNCHES:
+            if (call := _correlation(args)) >= 0:
+                self.call_ids.append(call)
+                self.call_threads.append(thread)
+                self.call_us.append(start_us)
+                if "GraphLaunch" in name:
+                    self.graph_calls.add(call)
+        else:
+            grid = "x".join(map(str, args.get("grid") or ()))
+            device, stream = args.get("device", event.get("pid")), args.get("stream", event.get("tid"))
+            self.what.append(self._what(category == "kernel", name, grid))
+            self.streams.append(self._stream(device, stream))
+            self.ids.append(_correlation(args))
+            self.threads.append(thread)
+            self.start_us.append(start_us)
+            self.duration_us.append(duration_us)
+
+
+def _correlation(args: dict[str, Any]) -> int:
+    call = args.get("correlation")
+    return -1 if call is None else int(call)
+
+
+def _stream(device: object, stream: object) -> Stream:
+    return Stream(plain(str(device)), plain(f"GPU {device} stream {stream}"))
+
+
+def _inputs(args: dict[str, Any]) -> tuple[str, str]:
+    """The shapes and types of those inputs that are tensors, if the trace recorded them."""
+    pairs = zip(args.get("Input Dims") or (), args.get("Input type") or (), strict=False)
+    tensors = [(dims, dtype) for dims, dtype in pairs if dims]
+    if not tensors:
+        return "", ""
+    return ", ".join(_shape(dims) for dims, _ in tensors), ", ".join({str(t): None for _, t in tensors})
+
+
+def _shape(dims: list[Any]) -> str:
+    return f"[{', '.join(map(_shape, dims))}]" if dims and type(dims[0]) is list else "x".join(map(str, dims))
+
+
+def _operator(name: str, shapes: str, dtype: str) -> Operator:
+    return Operator(plain(name), plain(shapes) or None, plain(dtype.replace("c10::", "")) or None)
+
+
+def _what(is_kernel: bool, name: str, grid: str) -> What:
+    if not is_kernel:
+        return What("copy", plain(name))
+    # Until its operator is known, a kernel goes by its name without template arguments and parameters.
+    bare = name.removeprefix("void ").replace("(anonymous namespace)::", "")
+    return What(
+        "device",
+        plain(re.split("[<(]", bare, maxsplit=1)[0] or name) or "(unnamed)",
+        identity=f"{name} (grid {grid})" if grid else name,
+        kernel=plain(name),
+        grid=plain(grid) or None,
+        conversion=bool(_CONVERSION.search(name)),
+    )

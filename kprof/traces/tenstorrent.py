@@ -1,0 +1,196 @@
+"""Reads a Tenstorrent `ops_perf_results` CSV: its signposts, host ops, captures and replays."""
+
+import math
+from array import array
+from collections.abc import Iterator
+from functools import cache
+from typing import TextIO
+
+from kprof.traces.sheet import Sheet, find_header
+from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, Columns
+from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
+from kprof.traces.trace import (
+    ABSENT,
+    END_SUFFIX,
+    KIND_PREFIX,
+    SECTIONS,
+    STAGE_PREFIX,
+    UNKNOWN,
+    Doubt,
+    Label,
+    Place,
+    Trace,
+    What,
+    missing_signpost,
+    plain,
+    plain_signposts,
+)
+
+_HOST_TYPES = ("python_fallback", "tt_dnn_cpu")
+_NO_LABEL = Label()
+
+
+def recognises(head: str) -> bool:
+    return _header(head) is not None
+
+
+def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
+    header = _header(head)
+    assert header
+    return _Reader(Sheet(text, *header), start, end).read()
+
+
+def _header(head: str) -> tuple[int, str] | None:
+    return find_header(head, OP_TYPE) or find_header(head, DURATION) or find_header(head, OP_CODE)
+
+
+class _Reader:
+    """Keeps the file's order: a replay's rows carry the timestamps of its capture."""
+
+    def __init__(self, sheet: Sheet, start: str | None, end: str | None) -> None:
+        self._sheet, self._columns = sheet, Columns(sheet)
+        self._trace = Trace("tenstorrent", has_gaps=False)
+        self._start, self._end = start and plain(start), end and plain(end)
+        self._first = None if start else 0
+        self._stop: int | None = None
+        self._signposts: dict[str, None] = {}
+        self._labels, self._host_ops = cache(Label), cache(What)
+        self._label, self._place = _NO_LABEL, Place()
+        # A replay sends no signposts, so it takes only the labels sent since the last eager op.
+        self._replay_label, self._replay_place = _NO_LABEL, Place()
+        self._devices = array("i")  # Of each op; -1 where it has none.
+        self._untimed_rows, self._untimed_calls = array("I"), array("d")
+        self._replayed_calls: set[tuple[int, float]] = set()
+        self._latest_start = -math.inf
+        self._unordered_at: int | None = None
+        self._ignored, self._first_ignored = 0, ""
+
+    def read(self) -> Trace:
+        for row in self._sheet.rows():
+            op_type = row[self._columns.op_type].strip().lower()
+            if op_type == "tt_dnn_device":
+                self._device_op(row)
+            elif op_type == "signpost":
+                self._signpost(plain(row[self._columns.op]))
+            elif op_type in _HOST_TYPES:
+                what = self._host_ops("host", plain(row[self._columns.op]))
+                self._add(what, self._label, self._place, self._us(row, self._columns.host_duration))
+            else:
+                self._ignored += 1
+                self._first_ignored = self._first_ignored or f"'{plain(op_type)}' on line {self._sheet.line}"
+        return self._finish()
+
+    def _us(self, row: list[str], column: int) -> float:
+        return self._sheet.number(row, column) / 1e3
+
+    def _add(
+        self, what: What, label: Label, place: Place, us: float, gap_us: float = UNKNOWN, device: int = -1
+    ) -> None:
+        trace = self._trace
+        trace.what.append(what)
+        trace.label.append(label)
+        trace.place.append(place)
+        trace.duration_us.append(us)
+        trace.gap_us.append(gap_us)
+        self._devices.append(device)
+
+    def _signpost(self, name: str) -> None:
+        self._signposts[name] = None
+        if self._first is None:
+            self._first = len(self._devices) if name == self._start else None
+        elif self._stop is None and name == self._end:
+            self._stop = len(self._devices)
+        if name.startswith((STAGE_PREFIX, KIND_PREFIX)):
+            self._trace.has_labels = True
+            text = name[2:].strip() or None
+            self._label, self._replay_label = (
+                self._labels(text, old.layer_kind)
+                if name.startswith(STAGE_PREFIX)
+                else self._labels(old.stage, text)
+                for old in (self._label, self._replay_label)
+            )
+        elif name in SECTIONS:
+            self._place = Place(name, self._sheet.line)
+        elif name == f"{self._place.section}{END_SUFFIX}":
+            self._place, self._replay_label = Place(), _NO_LABEL
+
+    def _device_op(self, row: list[str]) -> None:
+        trace, columns, number = self._trace, self._columns, self._sheet.number
+        duration_us, gap_us = self._us(row, columns.duration), self._us(row, columns.gap)
+        device_id, launch = number(row, columns.device), number(row, columns.launch)
+        device = int(device_id) if 0 <= device_id < 2**31 else -1
+        if launch >= 0:
+            graph = number(row, columns.graph)
+            place = (*self._place[:2], f"{graph:.0f}" if graph >= 0 else "0", f"{launch:.0f}")
+            if place != self._replay_place:
+                self._replay_place = Place(*place)
+            self._replayed_calls.add((device, self._call(row)))
+            label, place = self._replay_label, self._replay_place
+        else:
+            label, place, self._replay_label = self._label, self._place, _NO_LABEL
+            if math.isnan(duration_us):
+                self._untimed_rows.append(len(self._devices))
+                self._untimed_calls.append(self._call(row))
+            self._check_order(row)
+        if not trace.device:
+            trace.device = plain(row[columns.architecture]) or None
+        if row[columns.available_cores] and (cores := number(row, columns.available_cores)) > 0:
+            trace.cores = max(trace.cores or 0, int(cores))
+        trace.has_gaps = trace.has_gaps or not math.isnan(gap_us)
+        self._add(columns.device_op(row), label, place, duration_us, gap_us, device)
+
+    def _call(self, row: list[str]) -> float:
+        """What a captured op shares with its replays, or -1."""
+        call = self._sheet.number(row, self._columns.call)
+        return call if call >= 0 else -1
+
+    def _check_order(self, row: list[str]) -> None:
+        stamp = row[self._columns.host_start]
+        if stamp.isdecimal():
+            if float(stamp) < self._latest_start and not self._unordered_at:
+                self._unordered_at = self._sheet.line
+            self._latest_start = float(stamp)
+
+    def _finish(self) -> Trace:
+        trace, count = self._trace, len(self._devices)
+        if self._first is None:
+            raise missing_signpost(str(self._start), self._signposts)
+        if self._end and self._stop is None:
+            raise missing_signpost(self._end, self._signposts, self._start)
+        selected = trace.selected = range(self._first, count if self._stop is None else self._stop)
+        unpaired = merge_devices(trace, self._devices, selected)
+        for outside in (range(selected.start), range(selected.stop, count)):
+            merge_devices(trace, self._devices, outside)
+        drop_invalid_times(trace, selected)
+        # A captured op and one that the profiler lost look alike, but only the first comes back in a replay.
+        for row, call in zip(self._untimed_rows, self._untimed_calls, strict=True):
+            if call >= 0 and (self._devices[row], call) in self._replayed_calls:
+                trace.captured_ops += row in selected and trace.what[row] is not ABSENT
+                trace.what[row] = ABSENT
+        trace.devices = len({self._devices[row] for row in selected} - {-1}) or 1
+        trace.cores = trace.cores or self._columns.most_cores or None
+        trace.signposts = plain_signposts(self._signposts)
+        trace.doubts += self._doubts(unpaired)
+        return trace
+
+    def _doubts(self, unpaired: list[str]) -> Iterator[Doubt]:
+        sheet, original = self._sheet, "Import the file as Tracy wrote it."
+        if unpaired:
+            message = f"not every device ran the same ops ({', '.join(unpaired)})"
+            yield Doubt("unpaired", message, "Ops of one name after that may be paired wrongly across devices.")
+        if self._ignored:
+            message = f"rows of an unknown {OP_TYPE} were left out: {self._ignored:,}"
+            yield Doubt("ignored_rows", f"{message}, the first being {self._first_ignored}", original)
+        if self._unordered_at:
+            message = f"time runs backwards at line {self._unordered_at}"
+            yield Doubt("order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original)
+        if sheet.rounded_at:
+            message = f"numbers were rounded to scientific notation, first on line {sheet.rounded_at}"
+            yield Doubt("rounded", message, original)
+        if not sheet.ends_in_newline and len(sheet.header) - 1 in (self._columns.duration, self._columns.gap):
+            yield Doubt("cut_off", f"line {sheet.line} has no line end, so its time may be cut off", original)
+        if section := self._place.section:
+            message = f"the `{section}` section never ends, so the file may be cut off at line {sheet.line}"
+            yield Doubt("cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does.")
+        if not self._trace.has_gaps:
+            yield Doubt("no_gaps", f"the file gives no {GAP}, so gaps are not known", original)

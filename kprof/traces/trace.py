@@ -1,0 +1,115 @@
+"""The one shape that every format's reader fills: ops in the order launched, held column by column."""
+
+import difflib
+from array import array
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from kprof.errors import KprofError
+
+STAGE_PREFIX, KIND_PREFIX = "m:", "c:"
+EAGER_SECTION, TRACE_SECTION, END_SUFFIX = "eager", "trace", "_end"
+SECTIONS = (EAGER_SECTION, TRACE_SECTION)
+UNKNOWN = float("nan")
+_LONGEST_TEXT = 240
+
+
+class What(NamedTuple):
+    """What an op is. Ops that are alike share one."""
+
+    role: Literal["device", "copy", "host", "absent"]
+    op: str
+    identity: str = ""  # Equal for an eager op and its replay.
+    kernel: str | None = None
+    grid: str | None = None
+    shapes: str | None = None
+    dtype: str | None = None
+    memory: str | None = None
+    layout: str | None = None
+    cores: int | None = None
+    math_fidelity: str | None = None
+    ideal_us: float | None = None
+    conversion: bool = False  # It only changes a tensor's layout.
+    collective: bool = False
+
+
+# A row that is no op of its own: it was only captured, or is another device's share of an earlier one.
+ABSENT = What("absent", "")
+
+
+class Label(NamedTuple):
+    stage: str | None = None
+    layer_kind: str | None = None
+
+
+class Place(NamedTuple):
+    """The section that an op is in, and the replay that it is part of."""
+
+    section: str | None = None
+    visit: int = 0  # Tells apart sections of one name.
+    graph: str | None = None
+    launch: str | None = None
+
+
+class Doubt(NamedTuple):
+    """The fields of a `Notice`."""
+
+    code: str
+    message: str
+    next_step: str
+
+
+@dataclass
+class Trace:
+    """An op takes about 50 bytes here, so that millions fit. A time that is not known is NaN."""
+
+    source_format: str
+    what: list[What] = field(default_factory=list)
+    label: list[Label] = field(default_factory=list)
+    place: list[Place] = field(default_factory=list)
+    duration_us: "array[float]" = field(default_factory=lambda: array("d"))
+    gap_us: "array[float]" = field(default_factory=lambda: array("d"))
+    # These two stay empty where ops follow each other on one track.
+    start_us: "array[float]" = field(default_factory=lambda: array("d"))
+    track: list[str] = field(default_factory=list)
+    # Ops outside it count for nothing, but may lend their labels to a replay.
+    selected: range = range(0)
+
+    device: str | None = None
+    devices: int = 1
+    cores: int | None = None
+    has_gaps: bool = True
+    has_labels: bool = False  # Whether any `m:` or `c:` signpost was sent.
+    busy_us: float | None = None
+    unlisted_host_ops: int = 0
+    captured_ops: int = 0
+    signposts: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+
+
+def plain(text: str) -> str:
+    """Text from a file, made short and safe to print."""
+    text = text.strip()
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT - 1]}…"
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def plain_signposts(names: Collection[str]) -> list[str]:
+    return [name for name in names if not name.startswith((STAGE_PREFIX, KIND_PREFIX))]
+
+
+def missing_signpost(name: str, names: Collection[str], after: str | None = None) -> KprofError:
+    """The error for a range's end that was not found. `after` is the start that it had to follow."""
+    name = plain(name)
+    if name in names:
+        return KprofError(f"the signpost '{name}' does not come after '{after}'")
+    if not names:
+        return KprofError(f"there is no signpost '{name}': the trace has no signposts at all")
+    lowered = {known.lower(): known for known in names}
+    near = [known for known in lowered if name.lower() in known][:4]
+    near += difflib.get_close_matches(name.lower(), lowered, n=5, cutoff=0.5)
+    shown = [lowered[known] for known in dict.fromkeys(near)] or (plain_signposts(names) or list(names))[:10]
+    listed = ", ".join(f"'{known}'" for known in shown)
+    return KprofError(f"there is no signpost '{name}'. {'Near it' if near else 'The first ones'}: {listed}")
