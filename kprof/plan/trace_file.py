@@ -36,5 +36,5 @@ def _in_folder(folder: Path) -> Path:
             more = ", ..." if len(found) > 8 else ""
             raise KprofError(f"{folder} holds {len(found)} possible traces. Name one of them: {names}{more}")
     raise KprofError(
-        f"{folder} holds no ops_perf_results CSV and no PyTorch trace. Tracy writes the CSV when run with `-r`."
+        f"{folder} holds no ops_perf_results CSV and no PyTorch trace. Tracy writes the CSV with `-r`."
     )

@@ -6,11 +6,14 @@ These are dataclasses, which pydantic stores as well, so that `kprof trace` star
 from dataclasses import dataclass
 
 EAGER, REPLAY, REST = "eager", "replay", "rest"
+LOW_CORE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class OpTotal:
-    op: str
+class Total:
+    """The ops of one name, stage or layer kind."""
+
+    name: str
     count: int
     time_us: float | None
 
@@ -36,11 +39,13 @@ class PhaseFacts:
     labels_from: str | None  # The phase whose labels passed to this one by position.
     device_us: float | None
     gap_us: float | None
-    by_op: list[OpTotal]
+    by_op: list[Total]
+    by_stage: list[Total]
+    by_kind: list[Total]
     gaps: list[Gap]
-    low_core: list[OpTotal]
+    low_core: list[Total]
     low_core_us: float | None
-    conversions: list[OpTotal]
+    conversions: list[Total]
     conversion_us: float
 
 
@@ -62,9 +67,9 @@ class TraceFacts:
     host_us: float | None
     captured_ops: int  # Recorded for a replay. They did not run, and are in no other figure.
     replays: int
-    by_op: list[OpTotal]
-    copies: list[OpTotal]
-    host: list[OpTotal]
+    by_op: list[Total]
+    copies: list[Total]
+    host: list[Total]
     signposts: list[str]  # The first that are neither stages nor layer kinds.
     phases: list[PhaseFacts]
 
@@ -74,9 +79,14 @@ class TraceFacts:
 
     @property
     def main_phase(self) -> PhaseFacts:
-        """What a served model runs: the replay with the most time, or else the eager ops."""
-        order = {REPLAY: 2, EAGER: 1, REST: 0}
-        return max(
-            self.phases,
-            key=lambda p: (bool(p.device_us), order[p.phase.split()[0]], (p.device_us or 0) * p.runs),
-        )
+        """The replay with the most time, since that is what is served, unless replays are a small aside."""
+
+        def total_us(phase: PhaseFacts) -> float:
+            return (phase.device_us or 0) * phase.runs
+
+        timed = [phase for phase in self.phases if phase.device_us]
+        replays = [phase for phase in timed if phase.phase.startswith(REPLAY)]
+        small = sum(map(total_us, replays)) < 0.1 * (self.device_us or 0)
+        if small and not any(phase.labels_from for phase in replays):
+            replays = []
+        return max(replays or [phase for phase in timed if phase.phase != REST] or self.phases, key=total_us)

@@ -38,7 +38,7 @@ class Phase:
 
 
 def split_phases(trace: Trace) -> list[Phase]:
-    """Every selected op is in one run of one phase. Adds to the trace's labels and doubts."""
+    """Every selected device op is in one run of one phase. Adds to the trace's labels and doubts."""
     eager, graphs, rest = _runs(trace)
     sources = _eager_phases(trace, eager)
     phases = [Phase(source.name, runs) for source in sources if (runs := _selected(trace, source.runs))]
@@ -158,7 +158,9 @@ def _transfer(trace: Trace, sources: list[Phase], phase: Phase) -> list[Run]:
     meant_to_match = trace.has_labels or trace.place[eager[0]].section or any(matches)
     if meant_to_match and not all(matches):
         number = matches.index(False)
-        difference = first_difference(_identities(trace, eager), _identities(trace, phase.runs[number]), plain)
+        difference = first_difference(
+            _identities(trace, eager), _identities(trace, phase.runs[number]), plain
+        )
         message = (
             f"{matches.count(False):,} of {len(matches):,} runs of {phase.name} differ from {source.name}, "
             f"and get no labels from it. In run {number + 1:,}, {difference}"

@@ -78,7 +78,7 @@ def _sorted_by(keys: Sequence[float], indices: Iterable[int]) -> "array[int]":
 
 
 def _launches(events: Events) -> tuple["array[float]", "array[int]", int]:
-    """When and on which thread each kernel was launched, and how many have only their own start and stream."""
+    """When and on which thread each kernel was launched, and how many have just their own start."""
     calls = {call: index for index, call in enumerate(events.call_ids)}
     times_us, threads, unlaunched = events.start_us[:], events.threads[:], 0
     for op, call in enumerate(events.ids):

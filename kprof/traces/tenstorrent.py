@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from bisect import bisect
 from collections.abc import Iterator
 from functools import cache
 from typing import TextIO
@@ -54,10 +55,10 @@ class _Reader:
         self._first = None if start else 0
         self._stop: int | None = None
         self._signposts: dict[str, None] = {}
-        self._labels, self._host_ops = cache(Label), cache(What)
+        self._labels, self._places, self._host_ops = cache(Label), cache(Place), cache(What)
         self._label, self._place = _NO_LABEL, Place()
         # A replay sends no signposts, so it takes only the labels sent since the last eager op.
-        self._replay_label, self._replay_place = _NO_LABEL, Place()
+        self._replay_label = _NO_LABEL
         self._devices = array("i")  # Of each op; -1 where it has none.
         self._untimed_rows, self._untimed_calls = array("I"), array("d")
         self._replayed_calls: set[tuple[int, float]] = set()
@@ -121,11 +122,9 @@ class _Reader:
         device = int(device_id) if 0 <= device_id < 2**31 else -1
         if launch >= 0:
             graph = number(row, columns.graph)
-            place = (*self._place[:2], f"{graph:.0f}" if graph >= 0 else "0", f"{launch:.0f}")
-            if place != self._replay_place:
-                self._replay_place = Place(*place)
+            ids = f"{graph:.0f}" if graph >= 0 else "0", f"{launch:.0f}"
             self._replayed_calls.add((device, self._call(row)))
-            label, place = self._replay_label, self._replay_place
+            label, place = self._replay_label, self._places(self._place.section, self._place.visit, *ids)
         else:
             label, place, self._replay_label = self._label, self._place, _NO_LABEL
             if math.isnan(duration_us):
@@ -162,28 +161,54 @@ class _Reader:
         for outside in (range(selected.start), range(selected.stop, count)):
             merge_devices(trace, self._devices, outside)
         drop_invalid_times(trace, selected)
-        # A captured op and one that the profiler lost look alike, but only the first comes back in a replay.
-        for row, call in zip(self._untimed_rows, self._untimed_calls, strict=True):
-            if call >= 0 and (self._devices[row], call) in self._replayed_calls:
-                trace.captured_ops += row in selected and trace.what[row] is not ABSENT
-                trace.what[row] = ABSENT
+        for row in self._captured_rows():
+            trace.captured_ops += row in selected and trace.what[row] is not ABSENT
+            trace.what[row] = ABSENT
         trace.devices = len({self._devices[row] for row in selected} - {-1}) or 1
         trace.cores = trace.cores or self._columns.most_cores or None
         trace.signposts = plain_signposts(self._signposts)
         trace.doubts += self._doubts(unpaired)
         return trace
 
+    def _captured_rows(self) -> list[int]:
+        """A captured op and one that the profiler lost look alike, but only the first is replayed."""
+        trace, untimed = self._trace, zip(self._untimed_rows, self._untimed_calls, strict=True)
+        rows = [
+            row for row, call in untimed if call >= 0 and (self._devices[row], call) in self._replayed_calls
+        ]
+        if rows or not self._replayed_calls:
+            return rows
+        # Without call counts to go by, a capture is the last untimed ops before a replay, if they match it.
+        first_replays: dict[str, list[int]] = {}
+        for row, place in enumerate(trace.place):
+            if place.graph and trace.what[row] is not ABSENT:
+                replay = first_replays.setdefault(place.graph, [])
+                if not replay or trace.place[replay[0]] is place:
+                    replay.append(row)
+        candidates = [row for row in self._untimed_rows if trace.what[row] is not ABSENT]
+        for replay in reversed(first_replays.values()):
+            stop = bisect(candidates, replay[0])
+            before = slice(max(0, stop - len(replay)), stop)
+            if [trace.what[row].op for row in candidates[before]] == [trace.what[row].op for row in replay]:
+                rows += candidates[before]
+                del candidates[before]
+        return rows
+
     def _doubts(self, unpaired: list[str]) -> Iterator[Doubt]:
         sheet, original = self._sheet, "Import the file as Tracy wrote it."
         if unpaired:
             message = f"not every device ran the same ops ({', '.join(unpaired)})"
-            yield Doubt("unpaired", message, "Ops of one name after that may be paired wrongly across devices.")
+            yield Doubt(
+                "unpaired", message, "Ops of one name after that may be paired wrongly across devices."
+            )
         if self._ignored:
             message = f"rows of an unknown {OP_TYPE} were left out: {self._ignored:,}"
             yield Doubt("ignored_rows", f"{message}, the first being {self._first_ignored}", original)
         if self._unordered_at:
             message = f"time runs backwards at line {self._unordered_at}"
-            yield Doubt("order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original)
+            yield Doubt(
+                "order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original
+            )
         if sheet.rounded_at:
             message = f"numbers were rounded to scientific notation, first on line {sheet.rounded_at}"
             yield Doubt("rounded", message, original)
@@ -191,6 +216,8 @@ class _Reader:
             yield Doubt("cut_off", f"line {sheet.line} has no line end, so its time may be cut off", original)
         if section := self._place.section:
             message = f"the `{section}` section never ends, so the file may be cut off at line {sheet.line}"
-            yield Doubt("cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does.")
+            yield Doubt(
+                "cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does."
+            )
         if not self._trace.has_gaps:
             yield Doubt("no_gaps", f"the file gives no {GAP}, so gaps are not known", original)

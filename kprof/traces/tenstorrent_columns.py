@@ -36,7 +36,7 @@ class Columns:
         self.op, self.op_type = sheet.index(OP_CODE), sheet.index(OP_TYPE)
         self.duration, self.gap = sheet.index(DURATION), sheet.index(GAP)
         self.host_start, self.host_duration = sheet.index("HOST START TS"), sheet.index("HOST DURATION [ns]")
-        self.call = sheet.index("GLOBAL CALL COUNT", "HOST START TS")
+        self.call = sheet.index("GLOBAL CALL COUNT")
         self.device, self.architecture = sheet.index("DEVICE ID"), sheet.index("DEVICE ARCH")
         self.available_cores = sheet.index("AVAILABLE WORKER CORE COUNT")
         self.graph, self.launch = sheet.index("METAL TRACE ID"), sheet.index("METAL TRACE REPLAY SESSION ID")
@@ -103,4 +103,4 @@ def _flow(sides: Iterable[list[str]], each: bool = False) -> str | None:
     inputs, outputs = ([cell.strip() for cell in side if cell.strip()] for side in sides)
     if not each and len({*inputs, *outputs}) == 1:
         return plain([*inputs, *outputs][0])
-    return plain(f"{', '.join(inputs)} -> {', '.join(outputs)}") if inputs or outputs else None
+    return plain(", ".join(inputs) + (f" -> {', '.join(outputs)}" if outputs else "")) or None

@@ -5,11 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kprof.records.trace import Gap, OpTotal, PhaseFacts, TraceFacts
+from kprof.records.trace import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
 from kprof.traces.phases import Phase, steps
 from kprof.traces.trace import Doubt, Trace
 
-LOW_CORE_SHARE = 0.25
+_OTHER = "other"
 _MOST_NAMES, _MOST_GAPS = 40, 5
 
 
@@ -44,9 +44,9 @@ class _ByName(Tally):
         self.add(us)
         self._names[name].add(us)
 
-    def largest(self) -> list[OpTotal]:
+    def largest(self) -> list[Total]:
         names = heapq.nlargest(_MOST_NAMES, self._names.items(), key=lambda item: item[1].total_us)
-        return [OpTotal(name, tally.count, tally.time_us) for name, tally in names]
+        return [Total(name, tally.count, tally.time_us) for name, tally in names]
 
 
 def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
@@ -82,7 +82,9 @@ def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
 
 def doubts(trace: Trace, facts: TraceFacts) -> Iterator[Doubt]:
     if facts.synthetic:
-        yield Doubt("synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration.")
+        yield Doubt(
+            "synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration."
+        )
     if facts.timed_ops < facts.device_ops:
         message = (
             f"{facts.timed_ops:,} of {facts.device_ops:,} device ops have a valid time "
@@ -90,9 +92,11 @@ def doubts(trace: Trace, facts: TraceFacts) -> Iterator[Doubt]:
         )
         next_step = (
             "The profiler's buffer may have overflowed: set Tracy's `--op-support-count` above the op count, "
-            "and flush the profiler between sections. Ops that were captured but never replayed look the same."
+            "and flush the profiler between sections. Ops captured but never replayed look the same."
         )
-        yield Doubt("coverage", message, next_step if trace.source_format == "tenstorrent" else "Profile again.")
+        yield Doubt(
+            "coverage", message, next_step if trace.source_format == "tenstorrent" else "Profile again."
+        )
     yield from trace.doubts
 
 
@@ -103,12 +107,15 @@ def _gap_us(trace: Trace, gaps: Tally) -> float | None:
 
 def _phase_facts(trace: Trace, phase: Phase) -> PhaseFacts:
     device, low_core, conversions, gaps = _ByName(), _ByName(), _ByName(), Tally()
+    stages, kinds = _ByName(), _ByName()
     longest: list[tuple[float, int, str]] = []
     labelled = 0
     for _, what, label, duration_us, gap_us in steps(trace, phase):
         gaps.add(gap_us)
         if what.role == "device":
             device.add_op(what.op, duration_us)
+            stages.add_op(label.stage or _OTHER, duration_us)
+            kinds.add_op(label.layer_kind or _OTHER, duration_us)
             labelled += any(label)
             # A collective is bound by its links, and takes few cores by design.
             if what.cores and what.cores < LOW_CORE_SHARE * (trace.cores or 0) and not what.collective:
@@ -128,6 +135,8 @@ def _phase_facts(trace: Trace, phase: Phase) -> PhaseFacts:
         device_us=device.time_us,
         gap_us=_gap_us(trace, gaps),
         by_op=device.largest(),
+        by_stage=stages.largest(),
+        by_kind=kinds.largest(),
         gaps=[Gap(op, position, round(us, 5)) for us, position, op in sorted(longest, reverse=True)],
         low_core=low_core.largest(),
         low_core_us=round(low_core.total_us, 5) if trace.cores else None,

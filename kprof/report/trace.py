@@ -1,0 +1,241 @@
+"""The report's section for an imported trace."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from markupsafe import Markup
+
+from kprof.records.ops import Op
+from kprof.records.rates import Rate
+from kprof.records.timing import OTHER
+from kprof.records.trace import PhaseFacts, Total, TraceFacts
+from kprof.report import charts
+from kprof.report.canvas import swatch
+from kprof.report.figures import UNKNOWN, count, duration, percent
+from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.timed import timings_table
+from kprof.report.trace_findings import findings, microseconds, share, short_name
+
+_FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler"}
+_BARS, _OP_ROWS = 11, 25
+
+
+def section(job: JobView) -> Section:
+    facts = job.result.trace
+    assert facts
+    main = facts.main_phase
+    blocks: list[Table | Chart | str] = [*_charts(job, main), _phases_table(job, facts)]
+    for phase in sorted(facts.phases, key=lambda phase: phase is not main):
+        blocks += _breakdowns(job, phase, folded=phase is not main)
+    blocks += [_op_types_table(job, main), _ops_table(job, main), *_gaps_table(job, main)]
+    if facts.copies:
+        note = "Over the whole range. They count as busy time, not as device time."
+        blocks.append(Table("Copies", ("Copy", "Count", "Time"), _total_rows(facts.copies), note))
+    if facts.host:
+        note = "Over the whole range. They are no part of the device time."
+        columns = ("Op", "Count", "Host time")
+        blocks.append(Table("Host ops", columns, _total_rows(facts.host), note, job.anchor("host")))
+    if any(len(timing.samples_ms) > 1 for timing in job.result.timings):
+        blocks.append(timings_table(job))
+    blocks.append(_source_table(job, facts))
+    return Section(list(findings(job, facts)), list(_tiles(facts)), blocks)
+
+
+def _tiles(facts: TraceFacts) -> Iterator[Tile]:
+    main = facts.main_phase
+    source = _FORMATS.get(facts.source_format, facts.source_format)
+    devices = f"{facts.devices} devices" if facts.devices > 1 else "1 device"
+    yield Tile("Imported from", facts.device or source, f"{source}, {devices}" if facts.device else devices)
+    runs = f", median of {main.runs:,} runs" if main.runs > 1 else ""
+    yield Tile(f"Device time in {main.phase}", microseconds(main.device_us), f"{main.device_ops:,} ops{runs}")
+    yield Tile(f"Gaps in {main.phase}", microseconds(main.gap_us), "idle between ops")
+    if facts.busy_us is not None:
+        busy = share(facts.busy_us, facts.busy_us + (facts.gap_us or 0))
+        yield Tile("Busy", microseconds(facts.busy_us), f"{busy} of the whole range")
+    if facts.timed_ops < facts.device_ops:
+        yield Tile(
+            "Ops with a time", f"{facts.timed_ops:,} of {facts.device_ops:,}", "the others are unknown"
+        )
+    if facts.host:
+        yield Tile("Host ops", microseconds(facts.host_us), f"{facts.host_ops:,} ops")
+
+
+def _charts(job: JobView, main: PhaseFacts) -> Iterator[Chart]:
+    if not main.device_us:
+        return
+    if _named(main.by_kind):
+        yield Chart("Where the time goes", _bars(main, main.by_kind), anchor=job.anchor("shares"))
+    if _named(main.by_stage):
+        yield Chart("Device time by stage", _bars(main, main.by_stage, _last_part))
+    yield Chart("Device time by op", _bars(main, main.by_op, short_name))
+    if repeated := [timing for timing in job.result.timings if len(timing.samples_ms) > 1]:
+        yield Chart("Samples", charts.samples(repeated), "The device time of each run, in the order run.")
+
+
+def _bars(phase: PhaseFacts, totals: Sequence[Total], shorten: Callable[[str], str] = str) -> Markup:
+    """The largest by name and the remainder as one bar, so that shares are of the whole phase."""
+    shown: dict[str, float] = {}
+    for total in totals[:_BARS]:
+        name = shorten(total.name)
+        shown[total.name if name in shown else name] = total.time_us or 0
+    if (smaller_us := (phase.device_us or 0) - sum(shown.values())) > 1e-3:
+        shown["(smaller)"] = smaller_us
+    rates = {name: Rate(us / 1e3, None, None, None, None) for name, us in shown.items()}
+    return charts.shares({phase.phase: rates}, list(rates))
+
+
+def _last_part(stage: str) -> str:
+    """Long paths differ at their ends."""
+    return stage if len(stage) <= 24 else f"…{stage[-23:]}"
+
+
+def _named(totals: Sequence[Total]) -> bool:
+    return any(total.name != OTHER for total in totals)
+
+
+def _total_rows(totals: Sequence[Total]) -> list[list[str]]:
+    return [[total.name, count(total.count), microseconds(total.time_us)] for total in totals]
+
+
+def _phases_table(job: JobView, facts: TraceFacts) -> Table:
+    rows = [
+        [
+            phase.phase,
+            "imported",
+            count(phase.runs),
+            count(phase.device_ops),
+            count(phase.labelled_ops) + (f" from {phase.labels_from}" if phase.labels_from else ""),
+            microseconds(phase.device_us),
+            microseconds(phase.gap_us),
+        ]
+        for phase in facts.phases
+    ]
+    if len(rows) > 1 or facts.phases[0].runs > 1:
+        times = [microseconds(facts.device_us), microseconds(facts.gap_us)]
+        rows.append(["whole range", "imported", "", count(facts.device_ops), "", *times])
+    return Table(
+        "Phases",
+        ("Phase", "Evidence", "Runs", "Ops", "Labelled", "Device time", "Gaps"),
+        rows,
+        "A phase's figures are those of its median run. Device time is the sum of the kernels' times. "
+        "Bytes and FLOPs are not counted for a trace, and this machine's ceilings do not apply to it.",
+        job.anchor("phases"),
+        text_columns=2,
+    )
+
+
+def _breakdowns(job: JobView, phase: PhaseFacts, folded: bool) -> Iterator[Table]:
+    for title, totals in (("Layer kind", phase.by_kind), ("Stage", phase.by_stage)):
+        if _named(totals):
+            rows: list[list[str | Swatch]] = [
+                [name if title == "Stage" else swatch(name), *cells, share(total.time_us, phase.device_us)]
+                for total, (name, *cells) in zip(totals, _total_rows(totals), strict=True)
+            ]
+            note = "`other` is time outside any label. " if any(t.name == OTHER for t in totals) else ""
+            if sum(total.count for total in totals) < phase.device_ops:
+                note += f"These are the {len(totals)} largest: `breakdown.csv` has more."
+            yield Table(
+                f"Breakdown of {phase.phase} by {title.lower()}",
+                (title, "Ops", "Time", "Share"),
+                rows,
+                note,
+                "" if folded else job.anchor(title.lower().replace(" ", "-")),
+                folded=folded,
+            )
+
+
+def _op_types_table(job: JobView, main: PhaseFacts) -> Table:
+    few, converting = ({t.name: t.time_us for t in totals} for totals in (main.low_core, main.conversions))
+    extras = {"On few cores": few, "Converting layouts": converting}
+    extras = {title: times_us for title, times_us in extras.items() if times_us}
+    rows = [
+        [*cells, share(total.time_us, main.device_us)]
+        + [
+            microseconds(times_us[total.name]) if total.name in times_us else ""
+            for times_us in extras.values()
+        ]
+        for total, cells in zip(main.by_op, _total_rows(main.by_op), strict=True)
+    ]
+    partial = sum(total.count for total in main.by_op) < main.device_ops
+    return Table(
+        f"Ops of {main.phase} by name",
+        ("Op", "Count", "Time", "Share", *extras),
+        rows,
+        f"These are the {len(rows)} largest." if partial else "",
+        job.anchor("op-names"),
+    )
+
+
+def _ops_table(job: JobView, main: PhaseFacts) -> Table:
+    """Ops that differ only in position and label make one row. An empty column is left out."""
+    alike: dict[tuple[object, ...], list[Op]] = defaultdict(list)
+    for op in job.result.ops:
+        if op.phase == main.phase and op.role == "device" and op.time_ms is not None:
+            alike[op.op, op.kernel, *_details(op).values()].append(op)
+    rows = []
+    for ops in sorted(alike.values(), key=_ms, reverse=True)[:_OP_ROWS]:
+        modelled = all(op.ideal_share for op in ops)
+        row = {
+            "Op": short_name(ops[0].op),
+            "Count": count(sum(op.count for op in ops)),
+            "Time": duration(_ms(ops)).replace(" ", "\N{NO-BREAK SPACE}"),
+            "Of ideal": percent(sum(op.ideal_ms or 0 for op in ops) / _ms(ops)) if modelled else "",
+        }
+        rows.append(row | _details(ops[0]))
+    columns = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    note = "`ops.csv` has the others too, and each op's stage. "
+    if "Of ideal" in columns:
+        note += "Of ideal is the time that the file's performance model gives, over the time taken. "
+    if "Shapes" not in columns:
+        note += "The trace records no shapes."
+    return Table(
+        f"The slowest ops of {main.phase}, and why",
+        columns,
+        [[row[name] or UNKNOWN for name in columns] for row in rows],
+        note,
+        job.anchor("ops"),
+        text_columns=len(columns),
+    )
+
+
+def _details(op: Op) -> dict[str, str]:
+    kernel = (op.kernel or "").removeprefix("void ")
+    details = {
+        "Cores": op.cores,
+        "Grid": op.grid,
+        "Shapes": op.shapes,
+        "Dtype": op.dtype,
+        "Memory": op.memory,
+        "Fidelity": op.math_fidelity,
+        "Kernel": kernel if len(kernel) <= 56 else f"{kernel[:55]}…",
+    }
+    return {name: str(value or "").replace(" -> ", " → ") for name, value in details.items()}
+
+
+def _ms(ops: list[Op]) -> float:
+    return sum(op.time_ms or 0 for op in ops)
+
+
+def _gaps_table(job: JobView, main: PhaseFacts) -> Iterator[Table]:
+    rows = [
+        [gap.op, count(gap.position), microseconds(gap.gap_us), share(gap.gap_us, main.gap_us)]
+        for gap in main.gaps
+    ]
+    if rows:
+        columns = ("Before", "Position", "Gap", "Of all gaps")
+        yield Table(f"The longest gaps in {main.phase}", columns, rows, anchor=job.anchor("gaps"))
+
+
+def _source_table(job: JobView, facts: TraceFacts) -> Table:
+    settings = job.result.settings
+    start, end = (f"'{settings[key]}'" if settings[key] else f"the file's {key}" for key in ("start", "end"))
+    rows = [
+        ["File", settings["file"]],
+        ["Range", f"from {start} to {end}"],
+        ["Devices", count(facts.devices)],
+        ["Replays or graph launches", count(facts.replays)],
+        ["Captured ops, which did not run", count(facts.captured_ops)],
+        ["Host ops", count(facts.host_ops)],
+        ["Signposts", ", ".join(facts.signposts) or "none"],
+    ]
+    return Table("Trace", (), rows, text_columns=2, folded=True)
