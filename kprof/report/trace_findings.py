@@ -75,7 +75,7 @@ def _gaps(job: JobView, facts: TraceFacts, main: PhaseFacts, device_us: float) -
     longest = main.gaps[0]
     text = (
         f"The device also waits {microseconds(main.gap_us)} between ops; the longest gap, "
-        f"{microseconds(longest.gap_us)}, is before {short_name(longest.op)} at position {longest.position:,}."
+        f"{microseconds(longest.gap_us)}, is before op {longest.position:,}, {short_name(longest.op)}."
     )
     eager = next((phase for phase in facts.phases if phase.phase == main.labels_from), None)
     if eager and eager.gap_us is not None:

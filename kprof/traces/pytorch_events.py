@@ -1,5 +1,6 @@
 """Collects the events of a PyTorch profiler trace that say what a GPU ran, and who asked for it."""
 
+import json
 import re
 from array import array
 from collections import defaultdict
@@ -110,9 +111,7 @@ class Events:
                 ) from None
 
     def _add(self, category: str, event: dict[str, Any]) -> None:
-        start_us, duration_us = float(event["ts"]), float(event["dur"])
-        if not abs(start_us) + abs(duration_us) < 1e20:
-            raise ValueError(f"`ts` is {start_us} and `dur` is {duration_us}")
+        start_us, duration_us = _time_us(event, "ts"), _time_us(event, "dur")
         if self._origin_us is None:
             self._origin_us = start_us
         start_us -= self._origin_us
@@ -143,6 +142,15 @@ class Events:
             self.duration_us.append(duration_us)
 
 
+def _time_us(event: dict[str, Any], key: str) -> float:
+    try:
+        if abs(us := float(event[key])) < 1e20:
+            return us
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"its `{key}` is {json.dumps(event[key])}, not a time")
+
+
 def _correlation(args: dict[str, Any]) -> int:
     call = args.get("correlation")
     return -1 if call is None else int(call)
@@ -155,7 +163,7 @@ def _stream(device: object, stream: object) -> Stream:
 def _inputs(args: dict[str, Any]) -> tuple[str, str]:
     """The shapes and types of those inputs that are tensors, if the trace recorded them."""
     pairs = zip(args.get("Input Dims") or (), args.get("Input type") or (), strict=False)
-    tensors = [(dims, dtype) for dims, dtype in pairs if dims]
+    tensors = [(dims, dtype) for dims, dtype in pairs if dims and isinstance(dims, list)]
     if not tensors:
         return "", ""
     return ", ".join(_shape(dims) for dims, _ in tensors), ", ".join({str(t): None for _, t in tensors})

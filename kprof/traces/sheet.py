@@ -111,6 +111,13 @@ class Sheet:
             self.rounded_at = self.rounded_at or self.line
         return value
 
+    def detail(self, row: list[str], column: int) -> float:
+        """A number that no total depends on: NaN if it cannot be read, rather than an error."""
+        try:
+            return self.number(row, column)
+        except KprofError:
+            return UNKNOWN
+
     def _lines(self) -> Iterator[str]:
         while line := self._text.readline(_LONGEST_LINE):
             self.ends_in_newline = line[-1] == "\n"

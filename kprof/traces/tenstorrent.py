@@ -132,15 +132,15 @@ class _Reader:
                 self._untimed_calls.append(self._call(row))
             self._check_order(row)
         if not trace.device:
-            trace.device = plain(row[columns.architecture]) or None
-        if row[columns.available_cores] and (cores := number(row, columns.available_cores)) > 0:
+            trace.device = plain(row[columns.architecture]).lower() or None
+        if row[columns.available_cores] and (cores := self._sheet.detail(row, columns.available_cores)) > 0:
             trace.cores = max(trace.cores or 0, int(cores))
         trace.has_gaps = trace.has_gaps or not math.isnan(gap_us)
         self._add(columns.device_op(row), label, place, duration_us, gap_us, device)
 
     def _call(self, row: list[str]) -> float:
         """What a captured op shares with its replays, or -1."""
-        call = self._sheet.number(row, self._columns.call)
+        call = self._sheet.detail(row, self._columns.call)
         return call if call >= 0 else -1
 
     def _check_order(self, row: list[str]) -> None:

@@ -72,7 +72,7 @@ class Columns:
         op, program = plain(row[self.op]) or "(unnamed)", plain(row[self._hash])
         sides = (self._inputs, self._outputs)
         shapes = _flow(([_shape(row[i] for i in t.dimensions) for t in side] for side in sides), each=True)
-        cores, ideal_ns = self._sheet.number(row, self._cores), self._sheet.number(row, self._ideal)
+        cores, ideal_ns = self._sheet.detail(row, self._cores), self._sheet.detail(row, self._ideal)
         if cores > self.most_cores:
             self.most_cores = int(cores)
         return What(

@@ -1,6 +1,7 @@
 """The one shape that every format's reader fills: ops in the order launched, held column by column."""
 
 import difflib
+import re
 from array import array
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ EAGER_SECTION, TRACE_SECTION, END_SUFFIX = "eager", "trace", "_end"
 SECTIONS = (EAGER_SECTION, TRACE_SECTION)
 UNKNOWN = float("nan")
 _LONGEST_TEXT = 240
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class What(NamedTuple):
@@ -93,7 +95,9 @@ def plain(text: str) -> str:
     text = text.strip()
     if len(text) > _LONGEST_TEXT:
         text = f"{text[: _LONGEST_TEXT - 1]}…"
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " for c in _COLOUR_CODES.sub("", text)).strip()
 
 
 def plain_signposts(names: Collection[str]) -> list[str]:

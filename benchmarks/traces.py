@@ -1,0 +1,124 @@
+"""`kprof trace` as a whole process: beside tt-perf-report, at ten times the rows, and on a gigabyte.
+
+Larger inputs are made by repeating the rows of a real CSV, or the events of a real PyTorch trace.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+LEAST_SPEEDUP, MOST_GROWTH, MOST_PEAK_BYTES = 3, 12, 10**9
+SMALL_BYTES, LARGE_BYTES, ROUNDS = 2 * 10**6, 10**9, 5
+KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
+# What `kind: trace` does beyond the command: the stored result, whose size is printed.
+IMPORT = [
+    sys.executable,
+    "-c",
+    "import sys, pathlib, kprof.experiments.trace as job;"
+    "print(len(job.measurement(job.read_trace(pathlib.Path(sys.argv[1]))).model_dump_json()))",
+]
+
+
+class Process(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def run(*command: str | Path) -> Process:
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        child = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        if status:
+            sys.exit(f"{command[0]} failed:\n{output.read()[-2000:]}")
+        return Process(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output.read())
+
+
+def repeat_rows(source: Path, target: Path, least_bytes: int) -> Path:
+    header, _, rows = source.read_bytes().partition(b"\n")
+    with target.open("wb") as file:
+        file.write(header + b"\n")
+        while file.tell() < least_bytes:
+            file.write(rows)
+    return target
+
+
+def repeat_events(source: Path, target: Path, least_bytes: int) -> Path:
+    """Each copy comes later than the one before, and has launches of its own."""
+    events = json.loads(gzip.decompress(data) if (data := source.read_bytes())[:2] == b"\x1f\x8b" else data)
+    events = [event for event in events["traceEvents"] if event["ph"] != "M"]
+    launches = [event["args"] for event in events if "correlation" in event.get("args", {})]
+    period_us = max(e["ts"] + e.get("dur", 0) for e in events) - min(e["ts"] for e in events)
+    id_step = max(args["correlation"] for args in launches) + 1
+    with target.open("w") as file:
+        file.write('{"traceEvents": [')
+        separator = ""
+        while file.tell() < least_bytes:
+            file.write(separator + json.dumps(events)[1:-1])
+            separator = ",\n"
+            for event in events:
+                event["ts"] += period_us
+            for args in launches:
+                args["correlation"] += id_step
+        file.write("]}")
+    return target
+
+
+def speed(source: Path, peer: str, scratch: Path) -> bool:
+    small = repeat_rows(source, scratch / "1.csv", SMALL_BYTES)
+    larger = [
+        repeat_rows(small, scratch / f"{n}.csv", int(small.stat().st_size * (n - 0.5))) for n in (10, 100)
+    ]
+    commands = [
+        [peer, "--ignore-signposts", "--tracing-mode", "--no-summary", "--no-advice", small],
+        *([*KPROF, path] for path in (small, *larger)),
+    ]
+    rounds = [[run(*command).seconds for command in commands] for _ in range(ROUNDS + 1)][1:]
+    peer_s, *ours_s = map(statistics.median, zip(*rounds, strict=True))
+    speedup, growths = peer_s / ours_s[0], (ours_s[1] / ours_s[0], ours_s[2] / ours_s[1])
+    print(f"{small.stat().st_size / 1e6:.1f} MB, median of {ROUNDS} interleaved rounds")
+    print(f"  tt-perf-report {peer_s:.2f} s, kprof {ours_s[0]:.3f} s: {speedup:.1f} times faster")
+    print(f"  10 times the rows: {ours_s[1]:.2f} s, {growths[0]:.1f} times as long")
+    print(f"  10 times those: {ours_s[2]:.2f} s, {growths[1]:.1f} times as long")
+    return speedup >= LEAST_SPEEDUP and max(growths) <= MOST_GROWTH
+
+
+def memory(source: Path, scratch: Path) -> bool:
+    repeat = repeat_rows if source.suffix == ".csv" else repeat_events
+    large = repeat(source, scratch / "large", LARGE_BYTES)
+    command, job = run(*KPROF, large), run(*IMPORT, large)
+    print(f"{large.stat().st_size / 1e9:.2f} GB made of {source.name}")
+    print(f"  kprof trace: {command.seconds:.0f} s, peak {command.peak_bytes / 1e6:.0f} MB")
+    print(f"  kind: trace: {job.seconds:.0f} s, peak {job.peak_bytes / 1e6:.0f} MB")
+    print(f"  stored result: {int(job.output) / 1e6:.1f} MB")
+    return max(command.peak_bytes, job.peak_bytes) < MOST_PEAK_BYTES
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("speed", "memory"))
+    parser.add_argument("trace", type=Path, help="an ops_perf_results CSV; for memory, also a PyTorch trace")
+    parser.add_argument("--peer", default="tt-perf-report", help="the tt-perf-report program")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.what == "speed":
+            met = speed(options.trace, options.peer, Path(scratch))
+        else:
+            met = memory(options.trace, Path(scratch))
+    print("Targets met." if met else "A target was missed.")
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()
