@@ -5,10 +5,12 @@ import sys
 import typer
 
 from kprof.cli.prune import prune
+from kprof.cli.trace import trace
 from kprof.errors import KprofError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(prune)
+app.command()(trace)
 
 
 @app.callback()

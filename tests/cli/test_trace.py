@@ -1,0 +1,51 @@
+"""`kprof trace` as a whole process."""
+
+import json
+import subprocess
+import sys
+
+from tests.project import ROOT
+from tests.traces.files import csv_text, op
+
+SYNTHETIC = "config/synthetic_trace.csv"
+
+
+def kprof_trace(*arguments, python=()):
+    command = [sys.executable, *python, "-c", "from kprof.cli import main; main()", "trace", *arguments]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_json_has_the_totals_of_the_range(tmp_path):
+    (path := tmp_path / "ops.csv").write_text(
+        csv_text(op("A", 9), "a", op("B", 1500, 7), op("C", 500, 250), "b")
+    )
+    figures = json.loads(kprof_trace(path, "--start", "a", "--end", "b", "--json").stdout)
+    expected = {"device_ops": 2, "device_us": 2, "gap_us": 0.25, "host_ops": 0, "evidence": "imported"}
+    assert {key: figures[key] for key in expected} == expected
+
+
+def test_the_manual_shows_what_the_command_prints():
+    done = kprof_trace(SYNTHETIC, "--start", "trace", "--end", "trace_end")
+    shown = (ROOT / "docs/traces.md").read_text().partition("--end trace_end\n")[2].partition("...\n")[0]
+    assert "device ops" in shown
+    assert done.stdout.startswith(shown)
+    assert "synthetic" in done.stderr
+
+
+def test_bad_input_exits_with_2_and_one_line():
+    done = kprof_trace(SYNTHETIC, "--start", "tarce")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith(f"kprof: {SYNTHETIC}: there is no signpost 'tarce'. Near it: 'trace'")
+    assert done.stderr.count("\n") == 1
+
+
+def test_a_name_cannot_drive_the_terminal(tmp_path):
+    (path := tmp_path / "ops.csv").write_text(csv_text(op("Mat\x1b[2Jmul\x07", 9)))
+    assert "\nMat [2Jmul " in kprof_trace(path).stdout
+
+
+def test_it_loads_no_numeric_library_and_no_pydantic():
+    done = kprof_trace(SYNTHETIC, python=("-X", "importtime"))
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "kprof.traces.totals" in loaded
+    assert not loaded & {"numpy", "pandas", "scipy", "torch", "matplotlib", "pydantic"}
