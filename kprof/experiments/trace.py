@@ -11,6 +11,7 @@ from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Notice, Span, Timing
+from kprof.records.trace import PhaseFacts
 from kprof.traces.formats import read_trace
 from kprof.traces.phases import Phase, Step, split_phases, steps
 from kprof.traces.totals import Tally, doubts, trace_facts
@@ -34,8 +35,7 @@ def measurement(trace: Trace) -> Measurement:
     for phase, found in zip(phases, facts.phases, strict=True):
         room = rooms[phase.name]
         if found.device_us:
-            samples_ms = [round(us / 1e3, 9) for us in phase.samples_us]
-            result.timings.append(Timing(phase=phase.name, samples_ms=samples_ms, evidence="imported"))
+            result.timings.append(_timing(phase, found))
             result.spans += _spans(trace, phase, MOST_SPANS // len(phases))
         result.timeline += _timeline(trace, phase, room)
         if len(phase.middle[0]) <= room:
@@ -49,6 +49,16 @@ def measurement(trace: Trace) -> Measurement:
             next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
             result.notices.append(Notice(code="grouped_ops", message=message, next_step=next_step))
     return result
+
+
+def _timing(phase: Phase, facts: PhaseFacts) -> Timing:
+    timing = Timing(
+        phase=phase.name, samples_ms=[round(us / 1e3, 9) for us in phase.samples_us], evidence="imported"
+    )
+    if facts.timed_ops < facts.device_ops:
+        message = f"its time is that of {facts.timed_ops:,} of its {facts.device_ops:,} ops"
+        timing.notices.append(Notice(code="coverage", message=message, next_step="Read it as a lower bound."))
+    return timing
 
 
 def _rooms(lengths: dict[str, int]) -> dict[str, int]:
@@ -128,13 +138,13 @@ def _timeline(trace: Trace, phase: Phase, room: int) -> Iterator[Slice]:
     for step in islice(steps(trace, phase), room):
         if step.what.role == "host" or not step.duration_us >= 0:
             continue
-        if trace.track:
+        if trace.streams:
             start_us = trace.start_us[step.row]
             end_us = start_us + trace.duration_us[step.row]
         else:
             start_us = end_us + (step.gap_us if step.gap_us >= 0 else 0)
             end_us = start_us + step.duration_us
-        tracks[trace.track[step.row] if trace.track else "ops"].append((start_us, end_us, step))
+        tracks[trace.streams[step.row].name if trace.streams else "ops"].append((start_us, end_us, step))
     origin_us = min((start_us for placed in tracks.values() for start_us, _, _ in placed), default=0)
     for track, placed in tracks.items():
         placed.sort(key=lambda item: item[0])

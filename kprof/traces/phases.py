@@ -207,6 +207,11 @@ def _keep_whole_runs(trace: Trace, phase: Phase) -> list[Run]:
 
 def _take_samples(trace: Trace, phase: Phase) -> None:
     runs = phase.runs[:: math.ceil(len(phase.runs) / MOST_SAMPLES)]
+    if len(runs) < len(phase.runs):
+        message = (
+            f"the samples of {phase.name} are {len(runs):,} of its {len(phase.runs):,} runs, evenly spaced"
+        )
+        trace.doubts.append(Doubt("sampled_runs", message, "The range's totals cover them all."))
     phase.samples_us = [_device_us(trace, run) for run in runs]
     ranked = sorted(range(len(runs)), key=phase.samples_us.__getitem__)
     phase.middle = [runs[number] for number in ranked[(len(runs) - 1) // 2 : len(runs) // 2 + 1]]

@@ -3,15 +3,16 @@
 import math
 import re
 from array import array
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import groupby
 from typing import TextIO
 
 from kprof.errors import KprofError
+from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.pytorch_events import Events, Intervals, Operator
+from kprof.traces.pytorch_events import Events, Operator
 from kprof.traces.trace import (
     END_SUFFIX,
     KIND_PREFIX,
@@ -39,54 +40,31 @@ def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
     events = Events(JsonStream(text))
     if not any(what.role == "device" for what in events.what):
         raise KprofError("it holds no GPU kernel. Profile on a GPU, with `ProfilerActivity.CUDA`.")
-    launch_us, threads, unlaunched = _launches(events)
-    # Kernels of one launch, which a graph has, stay in the order in which they ran.
-    order = _sorted_by(launch_us, _sorted_by(events.start_us, range(len(launch_us))))
-    launch_us, threads = array("d", (launch_us[i] for i in order)), array("I", (threads[i] for i in order))
-    trace = Trace(
-        "pytorch",
-        what=[events.what[i] for i in order],
-        start_us=array("d", (events.start_us[i] for i in order)),
-        duration_us=array("d", (us if (us := events.duration_us[i]) >= 0 else UNKNOWN for i in order)),
-        track=[events.streams[i].name for i in order],
-    )
+    trace = Trace("pytorch", what=events.what, start_us=events.start_us, duration_us=events.duration_us)
     annotations = sorted(_annotations(events))
     names = dict.fromkeys(name for _, _, name in annotations)
     trace.signposts = plain_signposts(names)
     trace.has_labels = len(trace.signposts) < len(names)
     from_us, to_us = _range(annotations, start, end)
-    trace.selected = range(sum(us < from_us for us in launch_us), sum(us < to_us for us in launch_us))
-    _label(trace, events, annotations, launch_us, threads)
-    _mark_graph_launches(trace, (events.ids[i] for i in order), events.graph_calls)
-    devices = [events.streams[i].device for i in order]
-    _busy_and_idle(trace, devices)
-    used = sorted({devices[op] for op in trace.selected})
-    trace.devices = len(used)
-    trace.device = ", ".join(dict.fromkeys(filter(None, map(events.device_names.get, used)))) or None
+    trace.selected = range(bisect_left(events.launch_us, from_us), bisect_left(events.launch_us, to_us))
     trace.unlisted_host_ops = sum(
         from_us <= us < to_us for operators in events.operators.values() for us in operators.start_us
     )
-    if unlaunched:
-        message = f"{unlaunched:,} of {len(order):,} kernels and copies have no launch in the trace"
+    used = sorted({events.streams[op].device for op in trace.selected})
+    trace.devices = len(used)
+    trace.device = ", ".join(dict.fromkeys(filter(None, map(events.device_names.get, used)))) or None
+    if events.unlaunched:
+        message = (
+            f"{events.unlaunched:,} of {len(events.what):,} kernels and copies have no launch in the trace"
+        )
         next_step = "They count in the totals, but their operator is not known, and their stage may not be."
         trace.doubts.append(Doubt("no_launch", message, next_step))
+    _label(trace, events, annotations)
+    _mark_graph_launches(trace, events.ids, events.graph_calls)
+    trace.streams = events.streams
+    del events
+    _busy_and_idle(trace)
     return trace
-
-
-def _sorted_by(keys: Sequence[float], indices: Iterable[int]) -> "array[int]":
-    return array("I", sorted(indices, key=keys.__getitem__))
-
-
-def _launches(events: Events) -> tuple["array[float]", "array[int]", int]:
-    """When and on which thread each kernel was launched, and how many have just their own start."""
-    calls = {call: index for index, call in enumerate(events.call_ids)}
-    times_us, threads, unlaunched = events.start_us[:], events.threads[:], 0
-    for op, call in enumerate(events.ids):
-        if (index := calls.get(call)) is None:
-            unlaunched += 1
-        else:
-            times_us[op], threads[op] = events.call_us[index], events.call_threads[index]
-    return times_us, threads, unlaunched
 
 
 def _annotations(events: Events) -> Iterator[tuple[float, float, str]]:
@@ -113,14 +91,9 @@ def _range(annotations: list[tuple[float, float, str]], start: str | None, end: 
     return bounds
 
 
-def _label(
-    trace: Trace,
-    events: Events,
-    annotations: list[tuple[float, float, str]],
-    launch_us: Sequence[float],
-    threads: Sequence[int],
-) -> None:
+def _label(trace: Trace, events: Events, annotations: list[tuple[float, float, str]]) -> None:
     """Sections and the profiler's steps hold for every thread. Other annotations hold for their own."""
+    launch_us = events.launch_us
     shared: Intervals[tuple[str, int]] = Intervals()
     for visit, (start_us, end_us, name) in enumerate(annotations):
         if name in SECTIONS or name.startswith(_STEP):
@@ -130,7 +103,7 @@ def _label(
         trace.label.append(label(*(name for name, _ in around)))
         trace.place.append(place(*next((pair for pair in reversed(around) if pair[0] in SECTIONS), ())))
     by_thread: dict[int, array[int]] = defaultdict(lambda: array("I"))
-    for op, thread in enumerate(threads):
+    for op, thread in enumerate(events.threads):
         by_thread[thread].append(op)
     for thread, ops in by_thread.items():
         names = events.annotations[thread].enclosing(launch_us[op] for op in ops)
@@ -175,15 +148,15 @@ def _mark_graph_launches(trace: Trace, calls: Iterable[int], graph_calls: set[in
             trace.place[op] = place
 
 
-def _busy_and_idle(trace: Trace, devices: Sequence[str]) -> None:
+def _busy_and_idle(trace: Trace) -> None:
     """Streams overlap, so a device is idle only while none of its streams runs a kernel or a copy."""
-    trace.gap_us, trace.busy_us = array("d", [UNKNOWN]) * len(devices), 0.0
-    by_time = _sorted_by(trace.start_us, (op for op in trace.selected if trace.duration_us[op] >= 0))
-    for _, ops in groupby(sorted(by_time, key=devices.__getitem__), devices.__getitem__):
-        busy_until_us = -math.inf
-        for op in ops:
-            start_us, duration_us = trace.start_us[op], trace.duration_us[op]
-            if busy_until_us > -math.inf:
-                trace.gap_us[op] = max(0, start_us - busy_until_us)
-            trace.busy_us += max(0, duration_us - max(0, busy_until_us - start_us))
-            busy_until_us = max(busy_until_us, start_us + duration_us)
+    trace.gap_us, trace.busy_us = array("d", [UNKNOWN]) * len(trace.what), 0.0
+    busy_until_us: dict[str, float] = {}
+    timed = (op for op in trace.selected if trace.duration_us[op] >= 0)
+    for op in sorted_indices(timed, trace.start_us.__getitem__):
+        device, start_us, duration_us = trace.streams[op].device, trace.start_us[op], trace.duration_us[op]
+        until_us = busy_until_us.get(device, start_us)
+        if device in busy_until_us:
+            trace.gap_us[op] = max(0, start_us - until_us)
+        trace.busy_us += max(0, duration_us - max(0, until_us - start_us))
+        busy_until_us[device] = max(until_us, start_us + duration_us)

@@ -3,16 +3,16 @@
 import json
 import re
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable
 from functools import cache, lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from kprof.errors import KprofError
+from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.trace import What, plain
-
-T = TypeVar("T")
+from kprof.traces.trace import UNKNOWN, Stream, What, plain
 
 # In lower case. Traces from before torch 1.13 use the last name of each.
 _COPIES = {"gpu_memcpy", "gpu_memset", "memset", "memcpy"}
@@ -29,39 +29,6 @@ class Operator(NamedTuple):
     dtype: str | None
 
 
-class Stream(NamedTuple):
-    device: str
-    name: str
-
-
-class Intervals(Generic[T]):
-    """Stretches of time, each with a value."""
-
-    def __init__(self) -> None:
-        self.start_us, self.end_us = array("d"), array("d")
-        self.values: list[T] = []
-
-    def add(self, start_us: float, end_us: float, value: T) -> None:
-        self.start_us.append(start_us)
-        self.end_us.append(end_us)
-        self.values.append(value)
-
-    def enclosing(self, times_us: Iterable[float]) -> Iterator[list[T]]:
-        """For each time, in rising order, the values of the stretches around it, outermost first."""
-        starts, ends = self.start_us, self.end_us
-        order = sorted(range(len(starts)), key=ends.__getitem__, reverse=True)
-        order.sort(key=starts.__getitem__)
-        waiting = array("I", reversed(order))
-        del order
-        around: list[int] = []
-        for time_us in times_us:
-            around = [index for index in around if ends[index] > time_us]
-            while waiting and starts[waiting[-1]] <= time_us:
-                if ends[index := waiting.pop()] > time_us:
-                    around.append(index)
-            yield [self.values[index] for index in around]
-
-
 class Events:
     """Times count from the first event, because a float cannot hold nanoseconds since 1970."""
 
@@ -71,20 +38,24 @@ class Events:
         self.operators: dict[int, Intervals[Operator]] = defaultdict(Intervals)
         self.annotations: dict[int, Intervals[str]] = defaultdict(Intervals)
         self.stream_threads: set[int] = set()
-        # Of each call to the CUDA or HIP runtime.
-        self.call_ids, self.call_threads, self.call_us = array("q"), array("I"), array("d")
         self.graph_calls: set[int] = set()
-        # Of each kernel and copy.
+        # Of each kernel and copy, in the order launched. `threads` holds the thread that launched it.
         self.what: list[What] = []
         self.streams: list[Stream] = []
         self.ids, self.threads = array("q"), array("I")
         self.start_us, self.duration_us = array("d"), array("d")
+        self.launch_us = array("d")
+        self.unlaunched = 0  # Their own start and stream stand in for their launch.
 
+        # Of each call to the CUDA or HIP runtime.
+        self._call_ids, self._call_threads, self._call_us = array("q"), array("I"), array("d")
         self._origin_us: float | None = None
         self._threads: dict[Hashable, int] = {}
         self._stream = cache(_stream)
         self._operator, self._what = lru_cache(50_000)(_operator), lru_cache(50_000)(_what)
         self._read(stream)
+        self._find_launches()
+        self._sort_by_launch()
 
     def _read(self, stream: JsonStream) -> None:
         found = stream.peek() == "["
@@ -126,9 +97,9 @@ class Events:
                 self.stream_threads.add(thread)
         elif category in _LAUNCHES:
             if (call := _correlation(args)) >= 0:
-                self.call_ids.append(call)
-                self.call_threads.append(thread)
-                self.call_us.append(start_us)
+                self._call_ids.append(call)
+                self._call_threads.append(thread)
+                self._call_us.append(start_us)
                 if "GraphLaunch" in name:
                     self.graph_calls.add(call)
         else:
@@ -139,7 +110,26 @@ class Events:
             self.ids.append(_correlation(args))
             self.threads.append(thread)
             self.start_us.append(start_us)
-            self.duration_us.append(duration_us)
+            self.duration_us.append(duration_us if duration_us >= 0 else UNKNOWN)
+
+    def _find_launches(self) -> None:
+        calls = sorted_indices(range(len(self._call_ids)), self._call_ids.__getitem__)
+        ids = array("q", map(self._call_ids.__getitem__, calls))
+        self.launch_us = self.start_us[:]
+        for op, call in enumerate(self.ids):
+            if (at := bisect_left(ids, call)) < len(ids) and ids[at] == call:
+                self.launch_us[op], self.threads[op] = self._call_us[calls[at]], self._call_threads[calls[at]]
+            else:
+                self.unlaunched += 1
+        del self._call_ids, self._call_threads, self._call_us
+
+    def _sort_by_launch(self) -> None:
+        """Kernels of one launch, which a graph has, stay in the order in which they ran."""
+        order = sorted_indices(range(len(self.ids)), lambda op: (self.launch_us[op], self.start_us[op]))
+        self.what, self.streams = [self.what[op] for op in order], [self.streams[op] for op in order]
+        columns: list[array[Any]] = [self.ids, self.threads, self.start_us, self.duration_us, self.launch_us]
+        for column in columns:
+            column[:] = array(column.typecode, map(column.__getitem__, order))
 
 
 def _time_us(event: dict[str, Any], key: str) -> float:

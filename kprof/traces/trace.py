@@ -54,6 +54,11 @@ class Place(NamedTuple):
     launch: str | None = None
 
 
+class Stream(NamedTuple):
+    device: str
+    name: str
+
+
 class Doubt(NamedTuple):
     """The fields of a `Notice`."""
 
@@ -72,9 +77,9 @@ class Trace:
     place: list[Place] = field(default_factory=list)
     duration_us: "array[float]" = field(default_factory=lambda: array("d"))
     gap_us: "array[float]" = field(default_factory=lambda: array("d"))
-    # These two stay empty where ops follow each other on one track.
+    # These two stay empty where ops follow each other on one stream.
     start_us: "array[float]" = field(default_factory=lambda: array("d"))
-    track: list[str] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
     # Ops outside it count for nothing, but may lend their labels to a replay.
     selected: range = range(0)
 

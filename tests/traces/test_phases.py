@@ -102,6 +102,13 @@ def test_a_long_trace_is_stored_in_bounded_size_with_its_totals_intact(tmp_path,
     assert "400 ops" in notices(result)["grouped_ops"]
 
 
+def test_of_very_many_replays_evenly_spaced_ones_are_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr("kprof.traces.phases.MOST_SAMPLES", 3)
+    result = imported(tmp_path, csv_text(*(replay(n, op("A", 1000 * n, 1))[0] for n in range(1, 8))))
+    assert (samples_us(result), result.trace.device_us) == ({"replay": [1, 4, 7]}, 28)
+    assert "3 of its 7 runs" in notices(result)["sampled_runs"]
+
+
 def test_the_timeline_lays_ops_end_to_end_with_their_gaps(tmp_path):
     slices = imported(tmp_path, csv_text(*EAGER)).timeline
     placed = [(one.name, one.start_us, one.duration_us) for one in slices]

@@ -1,12 +1,14 @@
 """PyTorch profiler traces: labels through launches, copies, busy time and graph launches."""
 
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kprof.errors import KprofError
+from kprof.traces.intervals import sorted_indices
 from tests.traces.files import (
     annotation,
     event,
@@ -135,3 +137,10 @@ def test_a_trace_that_torch_wrote_without_a_gpu_is_refused_with_the_cause(tmp_pa
     run.export_chrome_trace(str(tmp_path / "cpu.json"))
     with pytest.raises(KprofError, match="holds no GPU kernel"):
         imported(tmp_path, (tmp_path / "cpu.json").read_bytes())
+
+
+@given(st.lists(st.integers(0, 5)))
+def test_sorting_in_batches_is_a_stable_sort(keys):
+    with mock.patch("kprof.traces.intervals._BATCH", 3):
+        order = sorted_indices(range(len(keys)), keys.__getitem__)
+    assert list(order) == sorted(range(len(keys)), key=keys.__getitem__)

@@ -97,6 +97,7 @@ def test_lost_and_invalid_times_are_empty_and_coverage_is_reported(tmp_path):
     assert [row.time_ms for row in result.ops] == [0.001, None, None, 0.002, None]
     assert (result.trace.device_us, result.trace.gap_us, result.trace.coverage) == (3, 0.005, 0.4)
     assert "2 of 5 device ops" in notices(result)["coverage"]
+    assert [notice.code for notice in result.timings[0].notices] == ["coverage"]
 
 
 def test_without_any_time_there_is_no_total_and_no_timing(tmp_path):
