@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 from kprof.errors import KprofError
 from kprof.plan.trace_file import LIMIT_BYTES, SMALLER
 
-HEAD_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 18
 # Once this much is unpacked, the ratio so far stands for the whole file's.
 _SAMPLE_BYTES = 1 << 26
 _OTHER_FILES = {
@@ -57,7 +57,11 @@ class _Unpacked(io.RawIOBase):
 def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
     """The start of the text, from which to tell its format, and then all of it."""
     with _open_bytes(path) as file:
-        head = file.read(HEAD_BYTES)
+        head = file.read(_HEAD_BYTES)
+        # Unpacking is far quicker than parsing, so the sample is taken before any of that.
+        if isinstance(getattr(file, "raw", None), _Unpacked):
+            for _ in range(_SAMPLE_BYTES // _HEAD_BYTES):
+                file.read(_HEAD_BYTES)
     encoding = _encoding(head)
     with _open_bytes(path) as file:
         yield head.decode(encoding, "replace"), io.TextIOWrapper(file, encoding, "replace")
@@ -67,7 +71,7 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
 def _open_bytes(path: Path) -> Iterator[BinaryIO]:
     with path.open("rb") as file:
         gzipped = file.peek(2).startswith(b"\x1f\x8b")
-        yield io.BufferedReader(_Unpacked(file, path.stat().st_size), HEAD_BYTES) if gzipped else file
+        yield io.BufferedReader(_Unpacked(file, path.stat().st_size), _HEAD_BYTES) if gzipped else file
 
 
 def _encoding(head: bytes) -> str:

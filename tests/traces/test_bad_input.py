@@ -101,7 +101,7 @@ def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
 
 
 def test_gzip_that_expands_beyond_the_limit_is_refused_from_its_start(tmp_path):
-    packed = gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * 10**7) * 2000
+    packed = gzip.compress(CSV.replace("2500", "never parsed").encode()) + gzip.compress(b"\n" * 10**7) * 2000
     with pytest.raises(KprofError, match=r"would unpack to about \d\d GB"):
         imported(tmp_path, packed)
 
