@@ -1,4 +1,4 @@
-"""`kprof trace`: the totals of one trace. It loads neither pydantic nor a numeric library."""
+"""`kprof trace`: the totals of one trace. It loads no numeric library."""
 
 import json
 import sys

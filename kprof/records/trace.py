@@ -1,6 +1,6 @@
 """What an imported trace stores beside its timings, spans and ops.
 
-These are dataclasses, which pydantic stores as well, so that `kprof trace` starts without loading it.
+These are dataclasses, which pydantic stores as well, so that `kprof trace` has no models to build.
 """
 
 from dataclasses import dataclass

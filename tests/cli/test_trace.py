@@ -44,8 +44,8 @@ def test_a_name_cannot_drive_the_terminal(tmp_path):
     assert "\nMat [2Jmul " in kprof_trace(path).stdout
 
 
-def test_it_loads_no_numeric_library_and_no_pydantic():
+def test_it_loads_no_numeric_library_and_no_stored_record():
     done = kprof_trace(SYNTHETIC, python=("-X", "importtime"))
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "kprof.traces.totals" in loaded
-    assert not loaded & {"numpy", "pandas", "scipy", "torch", "matplotlib", "pydantic"}
+    assert not loaded & {"numpy", "pandas", "scipy", "torch", "matplotlib", "kprof.records.store"}
