@@ -181,6 +181,7 @@ def _phase(
             parts.append(span)
         spans = with_remainder(parts, timing)
         found.spans += spans
+        found.timeline += breakdown.timeline(len(timing.samples_ms))
         notices += coverage_notices(spans)
     timing.notices += notices
     for case in (step, *beside):

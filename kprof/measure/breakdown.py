@@ -33,21 +33,20 @@ def with_remainder(parts: Sequence[Span], step: Timing) -> list[Span]:
     return [*short, remainder]
 
 
-def coverage(spans: Sequence[Span]) -> float:
-    """The share of the step that the layers account for."""
-    return sum(span.self_ms for span in spans if span.layer_kind != OTHER) / sum(
-        span.self_ms for span in spans
-    )
+def coverage(spans: Sequence[Span], stages: bool = False) -> float:
+    """The share of the step that the layers account for; with `stages`, the glue inside stages too."""
+    counted = (span for span in spans if (span.stage != REMAINDER if stages else span.layer_kind != OTHER))
+    return sum(span.self_ms for span in counted) / sum(span.self_ms for span in spans)
 
 
-def coverage_notices(spans: Sequence[Span]) -> list[Notice]:
-    share = coverage(spans)
+def coverage_notices(spans: Sequence[Span], stages: bool = False) -> list[Notice]:
+    share = coverage(spans, stages)
     if abs(share - 1) <= TOLERANCE:
         return []
     return [
         Notice(
             code="coverage",
-            message=f"the layers add up to {share:.0%} of the step timed by itself",
+            message=f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the plain step",
             next_step="The rest, under `other`, is work between the layers or noise: more samples tell which."
             if share < 1
             else "Timing the parts costs time, or noise hides the step: read the shares as approximate.",

@@ -39,6 +39,7 @@ class Case:
     around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     steps: int = 1  # How many steps one run makes.
     decides: bool = True  # Whether sampling goes on until this case's interval is tight.
+    rounds: int | None = None  # It drops out after this many samples.
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,9 @@ def sample(
     """Each round runs every case once, in a shuffled order, so that none always follows another."""
     order = random.Random(budget.seed)
 
-    def one_round() -> dict[str, float]:
-        times = {}
-        for case in order.sample(cases, len(cases)):
+    def one_round(done: int = 0) -> dict[str, float]:
+        times, taking_part = {}, [case for case in cases if done < (case.rounds or math.inf)]
+        for case in order.sample(taking_part, len(taking_part)):
             with case.around(), _collector_paused():
                 times[case.name] = timer(case.run) / case.steps
         return times
@@ -100,11 +101,12 @@ def sample(
     warmup = _warm_up(one_round, budget, clock)
     samples: dict[str, list[float]] = {case.name: [] for case in cases}
     deciding = [samples[case.name] for case in cases if case.decides]
-    neighbours, start, stopped_by = Neighbours(), clock(), None
+    neighbours, start, stopped_by, done = Neighbours(), clock(), None, 0
     while stopped_by is None:
-        for name, ms in one_round().items():
+        for name, ms in one_round(done).items():
             samples[name].append(ms)
-        stopped_by = _reason_to_stop(deciding, budget, clock() - start)
+        done += 1
+        stopped_by = _reason_to_stop(done, deciding, budget, clock() - start)
     busy = neighbours.notices()
     return {
         case.name: Timing(
@@ -143,9 +145,8 @@ def _stable(times: list[float]) -> bool:
 
 
 def _reason_to_stop(
-    samples: list[list[float]], budget: Budget, elapsed_s: float
+    count: int, samples: list[list[float]], budget: Budget, elapsed_s: float
 ) -> Literal["interval", "budget", "count"] | None:
-    count = len(samples[0])
     if count >= (budget.samples or MAX_SAMPLES):
         return "count"
     settled = budget.samples is None and count >= SETTLED_SAMPLES

@@ -2,59 +2,112 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from kprof.measure.breakdown import typical_ms
 from kprof.measure.device import EventDevice
+from kprof.measure.labels import Event, Label, Labeller, announce, listening
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
+from kprof.records.timeline import Slice
+from kprof.records.timing import Span
+
+
+class _Run(NamedTuple):
+    events: tuple[Event, ...]
+    times_ms: list[float]
 
 
 class Timeline:
-    """`case` is the step with signposts on. Sample it interleaved with the step itself."""
+    """`case` is the step with signposts on. Sample it interleaved with the step itself.
 
-    def __init__(self, step: Case, sites: Sequence[Site], device: EventDevice) -> None:
-        self._step, self._device = step, device
+    While the step runs it only takes marks. Labels are worked out afterwards, outside the timer.
+    """
+
+    def __init__(self, step: Case, sites: Sequence[Site], device: EventDevice, numbered: bool = True) -> None:
+        self._step, self._device, self._mark = step, device, device.mark
         self._marks: list[Any] = []
-        self._entered: list[Site | None] = []  # At each mark: the site entered, or None for leaving one.
-        self._runs: list[dict[Site, float]] = []
-        self._signposts = Signposts(sites, self._observe)
+        self._events: list[Event] = []
+        self._runs: list[_Run] = []
+        self._labels: dict[tuple[Event, ...], list[Label]] = {}
+        self._labeller, self._signposts = Labeller(sites, numbered), Signposts(sites, announce)
         self.case = replace(step, name=f"{step.name} with signposts", around=self._around)
 
-    def self_ms(self, samples: int) -> dict[Site, list[float]]:
-        """For each site that ran, in order of first entry: its self time in the last `samples` runs."""
-        runs = self._runs[-samples:]
-        return {
-            site: [run.get(site, 0.0) for run in runs] for site in dict.fromkeys(s for r in runs for s in r)
-        }
+    def enter(self, site: Site) -> None:
+        self._events.append(site)
+        self._marks.append(self._mark())
 
-    def _observe(
-        self, site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        self._entered.append(site)
-        self._marks.append(self._device.mark())
-        try:
-            return call(*args, **kwargs)
-        finally:
-            self._marks.append(self._device.mark())
-            self._entered.append(None)
+    def leave(self) -> None:
+        self._marks.append(self._mark())
+        self._events.append(None)
+
+    def section(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def spans(self, samples: int) -> list[tuple[Span, Site]]:
+        """Self times over the last `samples` runs, in order of first entry."""
+        times: dict[tuple[Label, Site], list[float]] = defaultdict(lambda: [0.0] * samples)
+        for index, run in enumerate(self._runs[-samples:]):
+            stack: list[list[float]] = []
+            previous_ms = 0.0
+            for event, label, time_ms in zip(run.events, self._labelled(run), run.times_ms, strict=True):
+                if stack:
+                    stack[-1][index] += time_ms - previous_ms
+                if event:
+                    stack.append(times[label, event])
+                else:
+                    stack.pop()
+                previous_ms = time_ms
+        rows = zip(times.items(), typical_ms(list(times.values())), strict=True)
+        return [
+            (
+                Span(
+                    phase=self._step.name,
+                    stage=label.stage,
+                    layer_kind=label.kind,
+                    self_ms=self_ms,
+                    samples_ms=ms,
+                    layer=site.layer,
+                    part=site.part,
+                ),
+                site,
+            )
+            for ((label, site), ms), self_ms in rows
+        ]
+
+    def slices(self, samples: int) -> list[Slice]:
+        """The median run, laid out in time."""
+        runs = sorted(self._runs[-samples:], key=lambda run: run.times_ms[-1:])
+        run, stack, found = runs[len(runs) // 2], [], []
+        for event, label, time_ms in zip(run.events, self._labelled(run), run.times_ms, strict=True):
+            if event:
+                stack.append((label, time_ms))
+                continue
+            (stage, kind), start_ms = stack.pop()
+            start_us, end_us = round(start_ms * 1e3, 3), round(time_ms * 1e3, 3)
+            found.append(
+                Slice(
+                    track=self._step.name,
+                    name=stage,
+                    layer_kind=kind,
+                    start_us=start_us,
+                    duration_us=round(end_us - start_us, 3),
+                )
+            )
+        return found
+
+    def _labelled(self, run: _Run) -> list[Label]:
+        if run.events not in self._labels:
+            self._labels[run.events] = self._labeller.label_run(run.events)
+        return self._labels[run.events]
 
     @contextlib.contextmanager
     def _around(self) -> Iterator[None]:
-        self._marks, self._entered = [], []
-        with self._step.around(), self._signposts.installed():
+        self._marks, self._events = [], []
+        with self._step.around(), self._signposts.installed(), listening(self):
             yield
-        run: dict[Site, float] = defaultdict(float)
-        stack: list[Site] = []
-        previous = 0.0
-        times = self._device.read_marks(self._marks) if self._marks else []
-        for site, time_ms in zip(self._entered, times, strict=True):
-            if stack:
-                run[stack[-1]] += time_ms - previous
-            if site:
-                stack.append(site)
-            else:
-                stack.pop()
-            previous = time_ms
-        self._runs.append(run)
+        self._runs.append(
+            _Run(tuple(self._events), self._device.read_marks(self._marks) if self._marks else [])
+        )

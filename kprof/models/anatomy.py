@@ -1,27 +1,15 @@
 """Finds the blocks of a language model in its module tree, the same way for every backend."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, Patterns, match, plain_kind
 from kprof.measure.signposts import Site
 from kprof.records.timing import OTHER
 
-# A block is known by its class name or its attribute name. The first match wins.
-_BLOCKS = (
-    ("norm", r"Norm", r""),
-    ("attention", r"Rotary", r""),  # MLX applies positions inside attention, so this keeps the two alike.
-    ("embedding", r"Embedding$", r""),
-    ("attention", r"Attention|Attn", r"self_attn|attn|attention|self_attention"),
-    ("ffn", r"MLP|Mlp|FeedForward|FFN|MoE|Moe|MOE", r"mlp|ffn|feed_forward|moe|block_sparse_moe"),
-    ("head", r"LMHead", r"lm_head|embed_out|output|output_layer"),
-)
-_MOE_PARTS = (
-    ("shared_expert", r"", r"shared_experts?(_gate)?|shared_mlp"),
-    ("experts", r"Experts$|Switch(GLU|MLP)$", r"experts|switch_mlp"),
-    ("router", r"Router|Gating$|Gate$", r"router|gate"),
-)
+# Names that, at the top of a language model, can only be its head.
+_BLOCKS = (*BLOCKS, ("head", r"", r"embed_out|output|output_layer"))
 _EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
 MOE = "moe"
 
@@ -54,10 +42,6 @@ class Node:
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
-    @property
-    def class_name(self) -> str:
-        return type(self.module).__name__
-
     def walk(self) -> Iterator["Node"]:
         yield self
         for child in self.children:
@@ -72,9 +56,6 @@ class Block(Site):
     """A site that gets a row in the breakdown."""
 
     node: Node
-    layer: int | None = None
-    part: str | None = None
-    parent: "Block | None" = None  # The enclosing block, within a MoE block.
 
 
 def find_blocks(root: Node) -> list[Block]:
@@ -84,7 +65,7 @@ def find_blocks(root: Node) -> list[Block]:
 def _block(
     node: Node, kind: str, layer: int | None, part: str | None = None, parent: Block | None = None
 ) -> Block:
-    return Block(node.module, node.path, kind, node=node, layer=layer, part=part, parent=parent)
+    return Block(node.module, node.path, kind, in_tree=True, node=node, layer=layer, part=part, parent=parent)
 
 
 def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
@@ -94,9 +75,9 @@ def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
     if is_layer:
         layer = int(node.name)
         yield _block(node, OTHER, layer)
-    if kind == "ffn" and any(_match(child, _MOE_PARTS) == "experts" for child in node.children):
+    if kind == "ffn" and any(_match(child, MOE_PARTS) == "experts" for child in node.children):
         yield from _moe_blocks(node, layer)
-    elif layer is not None and not is_layer and (part := _match(node, _MOE_PARTS)):
+    elif layer is not None and not is_layer and (part := _match(node, MOE_PARTS)):
         # Some models keep the router, the experts or the shared expert beside the FFN, not inside one.
         yield from _moe_part(node, part, layer, None)
     elif kind:
@@ -107,8 +88,7 @@ def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
         for child in node.children:
             yield from _blocks(child, layer)
     elif node.all_weights():
-        plain = "linear" if "Linear" in node.class_name else "conv" if "Conv" in node.class_name else None
-        yield _block(node, plain or node.class_name, layer)
+        yield _block(node, plain_kind(node.module), layer)
 
 
 def _holds_blocks(node: Node) -> bool:
@@ -120,7 +100,7 @@ def _moe_blocks(node: Node, layer: int | None) -> Iterator[Block]:
     whole = _block(node, "ffn", layer, MOE)
     yield whole
     for child in node.children:
-        if part := _match(child, _MOE_PARTS):
+        if part := _match(child, MOE_PARTS):
             yield from _moe_part(child, part, layer, whole)
 
 
@@ -134,8 +114,5 @@ def _moe_part(node: Node, part: str, layer: int | None, parent: Block | None) ->
                 yield _block(child, part, layer, _EXPERT_PARTS[child.name], block)
 
 
-def _match(node: Node, table: tuple[tuple[str, str, str], ...]) -> str | None:
-    for label, classes, names in table:
-        if (classes and re.search(classes, node.class_name)) or re.fullmatch(names, node.name):
-            return label
-    return None
+def _match(node: Node, table: Patterns) -> str | None:
+    return match(node.module, node.name, table)

@@ -61,8 +61,8 @@ class _Call:
 
 @dataclass
 class Census:
-    bytes: dict[Block, int] = field(default_factory=lambda: defaultdict(int))
-    flops: dict[Block, int] = field(default_factory=lambda: defaultdict(int))
+    bytes: dict[Site, int] = field(default_factory=lambda: defaultdict(int))
+    flops: dict[Site, int] = field(default_factory=lambda: defaultdict(int))
     dtypes: Counter[str] = field(default_factory=Counter)  # Activation type to the FLOPs done in it.
     used: set[int] = field(default_factory=set)  # Weights, by identity.
     experts_read: int = 0

@@ -19,7 +19,7 @@ from mlx.utils import tree_flatten
 
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
-from kprof.models.anatomy import Block
+from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Span, Timing
 
 _EMPTY = "an empty evaluation"
@@ -36,7 +36,7 @@ class Chainable(Protocol):
 
 @dataclass(frozen=True)
 class _Recorded:
-    block: Block
+    block: Site
     call: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -47,8 +47,9 @@ class _Recorded:
 class Chains:
     method: Literal["signposts", "chains"] = "chains"
 
-    def __init__(self, model: Chainable, step: Case, blocks: Sequence[Block], limit_bytes: int) -> None:
-        self._model, self._phase = model, step.name
+    def __init__(self, model: Chainable | None, step: Case, blocks: Sequence[Site], limit_bytes: int) -> None:
+        """`model` is one with a cache, which its blocks read and write."""
+        self._phase, self._cache_arrays = step.name, model.cache_arrays if model else list
         self._groups: dict[Group, list[_Recorded]] = {}
         for recorded in _record(model, step, [block for block in blocks if block.kind != OTHER], limit_bytes):
             self._groups.setdefault(_group(recorded.block), []).append(recorded)
@@ -58,10 +59,10 @@ class Chains:
             around = step.around if any(call.cached for call in calls) else nullcontext
             self.cases.append(Case(str(group), partial(self._chain, calls), around, decides=False))
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Block]]]:
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
         """Self time is a chain less the chains inside it, each less the cost of its one evaluation."""
         names = {group: str(group) for group in self._groups}
-        rows: list[tuple[Span, Sequence[Block]]] = []
+        rows: list[tuple[Span, Sequence[Site]]] = []
         for (kind, part), calls in self._groups.items():
             inner = [
                 names[g]
@@ -83,6 +84,9 @@ class Chains:
             rows.append((span, blocks))
         return rows
 
+    def timeline(self, samples: int) -> list[Slice]:
+        return []
+
     def _chain(self, calls: list[_Recorded]) -> list[Any]:
         previous: list[Any] = []
         for recorded in calls:
@@ -92,45 +96,46 @@ class Chains:
                 previous = []
             output = recorded.call(*args, **kwargs)
             # What could not be chained stays in the list, so that it is evaluated all the same.
-            previous = previous + (arrays_in(output) if recorded.computed else self._model.cache_arrays())
-        return previous + (self._model.cache_arrays() if any(call.cached for call in calls) else [])
+            previous = previous + (arrays_in(output) if recorded.computed else self._cache_arrays())
+        return previous + (self._cache_arrays() if any(call.cached for call in calls) else [])
 
 
 def arrays_in(tree: object) -> list[Any]:
     return [leaf for _, leaf in tree_flatten(tree) if isinstance(leaf, mx.array)]
 
 
-def _record(model: Chainable, step: Case, blocks: Sequence[Block], limit_bytes: int) -> list[_Recorded]:
+def _record(model: Chainable | None, step: Case, blocks: Sequence[Site], limit_bytes: int) -> list[_Recorded]:
     calls: list[_Recorded] = []
-    unevaluated, last, held_bytes = model.unevaluated(), True, 0
+    unevaluated, last, held_bytes = model.unevaluated() if model else frozenset(), True, 0
 
     def observe(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         nonlocal last, held_bytes
-        if not isinstance(site, Block):
+        if site.owner is model:
             last = kwargs.get("last", True)
             return call(*args, **kwargs)
-        computed, cached = (
-            last or site.stage not in unevaluated,
-            model.touches_cache([*args, *kwargs.values()]),
-        )
+        computed = last or site.stage not in unevaluated
+        cached = model is not None and model.touches_cache([*args, *kwargs.values()])
         if computed or cached:
-            calls.append(_Recorded(site, call, args, kwargs, computed, cached))
+            # New handles keep the inputs as they are now, even if they are later written in place.
+            kept = tuple(mx.array(value) if isinstance(value, mx.array) else value for value in args)
+            calls.append(_Recorded(site, call, kept, kwargs, computed, cached))
             held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])
             if held_bytes > limit_bytes:
                 raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")
         return call(*args, **kwargs)
 
-    with step.around(), Signposts([Site(model, "", OTHER, "forward"), *blocks], observe).installed():
+    passes = [Site(model, "", OTHER, "forward")] if model else []
+    with step.around(), Signposts([*passes, *blocks], observe).installed():
         mx.eval(step.run())
     mx.eval(arrays_in([(call.args, call.kwargs) for call in calls]))
     return calls
 
 
-def _group(block: Block | None) -> Group:
+def _group(block: Site | None) -> Group:
     return (block.kind, block.part) if block else (OTHER, None)
 
 
-def _stage(blocks: Sequence[Block], name: str) -> str:
+def _stage(blocks: Sequence[Site], name: str) -> str:
     """`model.layers.*.mlp`, or `model.*.norm` where the blocks have several names."""
     paths = sorted({re.sub(r"\.\d+(?=\.|$)", ".*", block.stage) for block in blocks})
     if len(paths) == 1:

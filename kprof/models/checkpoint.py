@@ -1,7 +1,7 @@
 """Which files of a model are needed, and whether they are whole."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
     "pytorch_model.bin",
 )
+DENOISERS = ("unet/config.json", "transformer/config.json", "config.json")
+SCHEDULERS = ("scheduler/scheduler_config.json", "scheduler_config.json")
 
 
 class Damaged(KprofError):
@@ -40,27 +42,46 @@ def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Pa
     """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
     if "config.json" not in names:
         raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
-    found = [name for name in _WEIGHTS if name in names]
-    if not found:
-        raise KprofError(
-            f"model {model} has no weights (none of {', '.join(_WEIGHTS)}): "
-            "finish downloading it and run again, or name a transformers or MLX checkpoint"
-        )
-    weights = [found[0]]
-    if found[0].endswith(".json"):
-        shards = sorted(set(read_json(path_of(found[0])).get("weight_map", {}).values()))
-        absent = [shard for shard in shards if shard not in names]
-        if (absent or not shards) and "model.safetensors" in names:
-            weights = ["model.safetensors"]  # Converters copy the source's index beside their one file.
-        elif absent or not shards:
-            raise Damaged(found[0], f"lists {absent[0]}, which is missing" if absent else "lists no weights")
-        else:
-            weights += shards
+    weights = _weight_files(model, _WEIGHTS, names, path_of)
     tokenizer = (
         ["tokenizer.json"] if "tokenizer.json" in names and not code else ["tokenizer.json", *_VOCABULARY]
     )
     extra = [name for name in names if code and "/" not in name and name.endswith((".py", ".tiktoken"))]
     return [name for name in (*_SMALL_FILES, *tokenizer, *extra, *weights) if name in names]
+
+
+def denoiser_files(model: str, names: Collection[str], path_of: Callable[[str], Path]) -> list[str]:
+    """Of a diffusers model or pipeline: the denoiser and the noise schedule, and no encoder or decoder."""
+    config = next((name for name in DENOISERS if name in names), None)
+    if not config:
+        raise KprofError(f"model {model} has none of {', '.join(DENOISERS)}: name a diffusers model")
+    stem = config.replace("config.json", "diffusion_pytorch_model")
+    choices = [stem + ending for ending in (".safetensors.index.json", ".safetensors", ".bin")]
+    schedule = [name for name in SCHEDULERS if name in names][:1]
+    return [config, *schedule, *_weight_files(model, choices, names, path_of)]
+
+
+def _weight_files(
+    model: str, choices: Sequence[str], names: Collection[str], path_of: Callable[[str], Path]
+) -> list[str]:
+    found = [name for name in choices if name in names]
+    if not found:
+        raise KprofError(
+            f"model {model} has no weights (none of {', '.join(choices)}): "
+            "finish downloading it and run again, or name another model"
+        )
+    weights = [found[0]]
+    if found[0].endswith(".json"):
+        listed = read_json(path_of(found[0])).get("weight_map", {})
+        shards = sorted({str(Path(found[0]).parent / name) for name in listed.values()})
+        absent = [shard for shard in shards if shard not in names]
+        if (absent or not shards) and choices[1] in names:
+            weights = [choices[1]]  # Converters copy the source's index beside their one file.
+        elif absent or not shards:
+            raise Damaged(found[0], f"lists {absent[0]}, which is missing" if absent else "lists no weights")
+        else:
+            weights += shards
+    return weights
 
 
 def check_whole(path: Path) -> None:

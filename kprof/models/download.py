@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.models.checkpoint import Damaged, check_whole, needed_files
+from kprof.models.checkpoint import DENOISERS, Damaged, check_whole, denoiser_files, needed_files
 from kprof.plan.sources import Source
 from kprof.records.manifest import Manifest
 
@@ -22,12 +22,15 @@ def model_folder(manifest: Manifest) -> Path:
         return Path(manifest.location)
     with _hub_errors(manifest.location, manifest.commit):
         paths = {name: _hub_file(manifest.location, manifest.commit, name) for name in manifest.files}
-    return paths["config.json"].parent
+    name, path = next(iter(paths.items()))
+    return path.parents[name.count("/")]
 
 
 def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Path]) -> list[str]:
     if source.config_only and "config.json" in names:
         return ["config.json"]
+    if source.diffusers:
+        return denoiser_files(source.location, names, path_of)
     return needed_files(source.location, names, path_of, source.remote_code)
 
 
@@ -64,7 +67,7 @@ def _fetch_hub(source: Source) -> Manifest:
         for number, name in enumerate(needed, 1):
             print(f"{repo} at {commit[:10]}: file {number} of {len(needed)}, {name}")
             files[name] = _hub_file(repo, commit, name).stat().st_size
-        _remember_revision(repo, source.revision)
+        _remember_revision(repo, source.revision, needed[0])
     return Manifest(location=repo, commit=commit, files=files)
 
 
@@ -77,12 +80,12 @@ def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     except Exception as error:  # The hub's client has changed its HTTP library, and so its errors, twice.
         if 400 <= _status(error) < 429:
             raise
-        cached = hub.try_to_load_from_cache(repo, "config.json", revision=revision)
-        if not isinstance(cached, str):
+        cached = ((name, hub.try_to_load_from_cache(repo, name, revision=revision)) for name in DENOISERS)
+        folder = next((Path(p).parents[n.count("/")] for n, p in cached if isinstance(p, str)), None)
+        if not folder:
             raise
-        folder = Path(cached).parent
         print(f"The hub cannot be reached ({type(error).__name__}): using the cached copy of {repo}")
-        return folder.name, [path.name for path in folder.iterdir() if path.exists()]
+        return folder.name, [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
     return str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
 
 
@@ -100,13 +103,13 @@ def _hub_file(repo: str, commit: str, name: str) -> Path:
     return path
 
 
-def _remember_revision(repo: str, revision: str | None) -> None:
+def _remember_revision(repo: str, revision: str | None, name: str) -> None:
     """Files fetched by commit leave no branch name in the cache, and offline use needs that name."""
     import huggingface_hub as hub
 
     if not re.fullmatch("[0-9a-f]{40}", revision or "") and not hub.constants.HF_HUB_OFFLINE:
         with contextlib.suppress(Exception):  # Everything needed is already here.
-            hub.hf_hub_download(repo, "config.json", revision=revision)
+            hub.hf_hub_download(repo, name, revision=revision)
 
 
 def _status(error: BaseException) -> int:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from kprof.measure.sampler import Case
+from kprof.measure.signposts import Site
 from kprof.models.anatomy import Block, Node
+from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 
 
@@ -26,8 +28,11 @@ class Breakdown(Protocol):
     method: Literal["signposts", "chains"]
     cases: list[Case]
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Block]]]:
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
         """Each row with its time, and the blocks that it stands for."""
+
+    def timeline(self, samples: int) -> list[Slice]:
+        """One of the last `samples` runs, if the blocks were timed where they ran."""
 
 
 class LanguageModel(Protocol):

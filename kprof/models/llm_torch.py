@@ -13,13 +13,14 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError, Skip
-from kprof.measure.breakdown import typical_ms
 from kprof.measure.sampler import Case
+from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.models.anatomy import Block, Node, Weight
 from kprof.models.checkpoint import read_json, remote_code_error
 from kprof.models.language import CacheShape
 from kprof.plan.kinds.llm import LlmSettings
+from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -143,25 +144,20 @@ class InStep:
     method: Literal["signposts", "chains"] = "signposts"
 
     def __init__(self, step: Case, blocks: Sequence[Block], device: TorchDevice) -> None:
-        self._phase, self._timeline = step.name, Timeline(step, blocks, device)
+        self._phase, self._timeline = step.name, Timeline(step, blocks, device, numbered=False)
         self.cases = [self._timeline.case]
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Block]]]:
-        times = self._timeline.self_ms(len(timings[self._phase].samples_ms))
-        rows: list[tuple[Span, Sequence[Block]]] = []
-        for (block, samples_ms), self_ms in zip(times.items(), typical_ms(list(times.values())), strict=True):
-            assert isinstance(block, Block)
-            span = Span(
-                phase=self._phase,
-                stage=block.stage,
-                layer_kind=block.kind,
-                self_ms=self_ms,
-                samples_ms=samples_ms,
-                layer=block.layer,
-                part=block.part,
-            )
-            rows.append((span, [block]))
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
+        rows: list[tuple[Span, Sequence[Site]]] = []
+        counted: set[Block] = set()  # A block that runs under two signposts has its bytes in the first row.
+        for span, site in self._timeline.spans(len(timings[self._phase].samples_ms)):
+            blocks = [site] if isinstance(site, Block) and site not in counted else []
+            counted.update(blocks)
+            rows.append((span, blocks))
         return rows
+
+    def timeline(self, samples: int) -> list[Slice]:
+        return self._timeline.slices(samples)
 
 
 def _tree(module: torch.nn.Module, path: str) -> Node:

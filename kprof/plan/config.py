@@ -11,12 +11,15 @@ from kprof.errors import ConfigError, nearest
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
 from kprof.plan.kinds.llm import LlmSettings
+from kprof.plan.kinds.replay import DiffusionSettings, ModuleSettings
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.kinds.trace import TraceSettings
 from kprof.plan.settings import Settings
 
 KINDS: dict[str, type[Settings]] = {
     "llm": LlmSettings,
+    "diffusion": DiffusionSettings,
+    "module": ModuleSettings,
     "sweep": SweepSettings,
     "trace": TraceSettings,
 }

@@ -4,11 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from kprof.errors import nearest
+from kprof.plan.backends import BACKENDS
 from kprof.plan.sources import Source
 
 _DEVICES = {
@@ -52,6 +53,12 @@ def _device(name: str) -> str:
     return _DEVICES[family] + colon + index
 
 
+def _backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"'{name}' is not a backend. {nearest(name, BACKENDS)}")
+    return name
+
+
 def _count(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
@@ -66,6 +73,8 @@ def _dtype(value: object) -> object:
 
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 DtypeSpelling = BeforeValidator(_dtype)
+Dtype = Annotated[Literal["auto", "float32", "float16", "bfloat16"], DtypeSpelling]
+BackendName = Annotated[str, AfterValidator(_backend)]
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Natural = Annotated[int, BeforeValidator(_count), Field(ge=0)]
 ExistingPath = Annotated[str, AfterValidator(_existing)]

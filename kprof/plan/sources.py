@@ -18,6 +18,7 @@ class Source:
     revision: str | None = None
     remote_code: bool = False  # Whether the repository's Python files are fetched too.
     config_only: bool = False  # Of a model: its sizes are wanted, and not its weights.
+    diffusers: bool = False  # Of a model: a denoiser, by itself or in a pipeline's subfolder.
 
     def local_files(self) -> dict[str, Path]:
         root = Path(self.location)
@@ -26,7 +27,12 @@ class Source:
         if self.config_only:
             paths = [root / "config.json"]
         elif self.model:
-            paths = [p for p in root.iterdir() if any(fnmatch(p.name, pattern) for pattern in _MODEL_FILES)]
+            below = root.glob("*/*") if self.diffusers else ()
+            paths = [
+                p
+                for p in (*root.iterdir(), *below)
+                if any(fnmatch(p.name, pattern) for pattern in _MODEL_FILES)
+            ]
         else:
             paths = [p for p in root.rglob("*") if "__pycache__" not in p.parts]
         return {str(path.relative_to(root)): path for path in sorted(paths) if path.is_file()}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from kprof.records.llm import LlmFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
+from kprof.records.replay import ReplayFacts
 from kprof.records.store import Record, Stored
 from kprof.records.sweep import SweepFacts
 from kprof.records.timeline import Slice
@@ -23,6 +24,7 @@ class Measurement(Record):
     ops: list[Op] = []
     timeline: list[Slice] = []
     llm: LlmFacts | None = None
+    replay: ReplayFacts | None = None
     sweep: SweepFacts | None = None
     trace: TraceFacts | None = None
 

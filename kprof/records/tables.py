@@ -9,6 +9,7 @@ from pathlib import Path
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import moe_rates, step_rate
+from kprof.records.replay import replay_ratio
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
 from kprof.records.stats import summarise
@@ -30,6 +31,11 @@ def _jobs(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterator[R
     if result:
         row |= {"finished_at": result.finished_at, "host": result.host.name, "dtype_run": result.dtype}
         row["device_name"] = result.device and result.device.name
+    if result and result.replay:
+        ratio, agreement = replay_ratio(result.timings), result.replay.agreement
+        row |= result.replay.model_dump(include={"capture_ms", "op_count"})
+        row |= {"dispatch_share": ratio and 1 - ratio.median, "finite": all(result.replay.finite.values())}
+        row |= {"replay_identical": agreement and agreement.identical}
     if result and result.llm:
         row |= result.llm.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"})
     yield row
@@ -82,7 +88,8 @@ def _ops(entry: Entry, result: Result | None, ceilings: Ceilings) -> list[Row]:
 
 TABLES = {
     "jobs": Table(
-        "kind status reason result finished_at host device_name dtype_run load_ms peak_bytes weight_bytes",
+        "kind status reason result finished_at host device_name dtype_run load_ms peak_bytes weight_bytes "
+        "capture_ms op_count dispatch_share finite replay_identical",
         _jobs,
     ),
     "timings": Table(

@@ -32,8 +32,8 @@ class Timing(Record):
     tokens: int | None = None  # Per step, over the whole batch; likewise bytes and flops.
     bytes: int | None = None
     flops: int | None = None
-    # How the spans were timed: inside the step, or by replaying all blocks of a kind as one chain.
-    method: Literal["signposts", "chains"] | None = None
+    # How the spans were timed: inside the step, all blocks of a kind as one chain, or op by op.
+    method: Literal["signposts", "chains", "ops"] | None = None
     instrumented_ms: list[float] = []  # The step with signposts on, paired with `samples_ms`.
 
 

@@ -23,6 +23,8 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 # Each takes a JobView, and returns a Section.
 SECTIONS = {
     "llm": "kprof.report.llm:section",
+    "diffusion": "kprof.report.replay:section",
+    "module": "kprof.report.replay:section",
     "sweep": "kprof.report.sweep:section",
     "trace": "kprof.report.trace:section",
 }

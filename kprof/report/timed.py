@@ -76,8 +76,11 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False) -> Table
     rows: list[list[str | Swatch]] = [
         [swatch(kind), *rate_cells(rate, whole.ms)] for kind, rate in by_kind(job, timing.phase).items()
     ]
-    covered = coverage([span for span in job.result.spans if span.phase == timing.phase])
-    note = f"The layers add up to {percent(covered)} of the step timed by itself; other is the signed rest. "
+    spans = [span for span in job.result.spans if span.phase == timing.phase]
+    note = f"The layers add up to {percent(coverage(spans))} of the step timed by itself"
+    if job.result.replay:
+        note += f", and all stages to {percent(coverage(spans, stages=True))}"
+    note += "; other is the signed rest. "
     if any(span.part == "moe" for span in job.result.spans):
         note += "In a MoE layer, ffn is what the block does beside its router and experts. "
     if timing.instrumented_ms:
@@ -85,11 +88,14 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False) -> Table
         note += f"Timing them changed the step by {change(cost)}. "
     if timing.method == "chains":
         note += "Each kind was timed as one chain over all layers, on inputs recorded from the step. "
+    if timing.bytes:
+        counted = "each op's inputs and outputs, even if cached" if job.result.replay else "the tensors"
+        note += f"Bytes and FLOPs are counted from {counted}, not read from hardware counters."
     return Table(
         f"Breakdown of {timing.phase}",
         ("Layer kind", *RATE_COLUMNS),
         [*rows, ["whole step", *rate_cells(whole, whole.ms)]],
-        note=note + "Bytes and FLOPs are counted from the tensors, not read from hardware counters.",
+        note=note,
         anchor=job.anchor(timing.phase),
         folded=folded,
     )

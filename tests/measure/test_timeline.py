@@ -24,11 +24,19 @@ def test_self_times_come_from_the_device_without_a_synchronise_per_block():
     device = QueueDevice(clock)
     twice, unobserved = Layer(device, 3), Layer(device, 0.5)
     outer = Layer(device, 10, twice, unobserved, twice)
-    sites = [Site(outer, "outer", "ffn"), Site(twice, "outer.twice", "experts")]
+    sites = [Site(outer, "outer", "ffn"), Site(twice, "twice", "experts")]
     timeline = Timeline(Case("step", outer), sites, device)
     sample([timeline.case], wall_timer(device, clock), Budget(samples=2, warmup=1), clock)
-    times = {site.stage: ms for site, ms in timeline.self_ms(2).items()}
-    assert times == {"outer": pytest.approx([10.51] * 2), "outer.twice": pytest.approx([6] * 2)}
+    times = {span.stage: span.samples_ms for span, _ in timeline.spans(2)}
+    assert times == {
+        "outer": pytest.approx([10.51] * 2),
+        **dict.fromkeys(("outer.twice0", "outer.twice1"), pytest.approx([3] * 2)),
+    }
+    assert [(one.name, one.start_us, one.duration_us) for one in timeline.slices(2)] == [
+        ("outer.twice0", 10_010, 3000),
+        ("outer.twice1", 13_510, 3000),
+        ("outer", 0, 16_510),
+    ]
     assert device.finishes == 2 * 3  # Before and after each of three runs.
 
 

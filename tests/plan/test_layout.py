@@ -56,7 +56,7 @@ def test_a_library_stales_only_the_jobs_that_use_it(monkeypatch):
 
 def test_a_missing_library_skips_with_the_fix_and_downloads_nothing(monkeypatch):
     installed = task(backend="mlx")
-    monkeypatch.setattr(llm, "installed_version", lambda name: name != "mlx-lm")
+    monkeypatch.setattr("kprof.plan.backends.installed_version", lambda name: name != "mlx-lm")
     missing = task(backend="mlx")
     assert "mlx-lm is not installed: run `pip install" in missing.skip
     assert missing.manifests == ()

@@ -1,0 +1,150 @@
+"""`kind: diffusion`: a diffusers denoiser sampled with DPM-Solver++(2M), eager against replay."""
+
+import copy
+import inspect
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+
+from kprof.backends import torch as torch_backend
+from kprof.errors import KprofError
+from kprof.experiments.replay import measure
+from kprof.measure.labels import signpost
+from kprof.measure.layer_kinds import module_sites
+from kprof.models.checkpoint import DENOISERS, SCHEDULERS, read_json
+from kprof.models.download import model_folder
+from kprof.plan.kinds.replay import DiffusionSettings
+from kprof.plan.task import Task
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice
+from kprof.replay.inputs import with_saved
+from kprof.replay.torch_program import TorchProgram, from_saved
+
+_TEXT_TOKENS = 77  # The length to which CLIP pads a prompt.
+# What describes the noise that the model was trained on. The rest of a scheduler's config is its method.
+_SCHEDULE = (
+    "num_train_timesteps",
+    "beta_start",
+    "beta_end",
+    "beta_schedule",
+    "trained_betas",
+    "prediction_type",
+)
+
+
+def profile(task: Task[DiffusionSettings]) -> Measurement:
+    settings, files = task.settings, task.manifests[0].files
+    assert task.device
+    device = torch_backend.open_device(task.device, task.threads)
+    folder = model_folder(task.manifests[0])
+    print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
+    config = next(folder / name for name in DENOISERS if name in files)
+    denoiser = load_denoiser(config.parent, settings).to(device.place)
+    schedule = next((read_json(folder / name) for name in SCHEDULERS if name in files), None)
+    sampler = Sampler(denoiser, schedule or {}, settings.steps)
+    inputs, notices = _inputs(denoiser, settings)
+    program = TorchProgram(sampler, (), inputs, module_sites(denoiser), device, denoiser.dtype)
+    found = measure(program, settings, device)
+    assert found.replay
+    found.replay.evaluations = len(sampler.timesteps)
+    found.notices += notices
+    if schedule is None:
+        message = "the model has no scheduler_config.json, so the default noise schedule was used"
+        found.notices.append(Notice(code="no_schedule", message=message, next_step="The times hold."))
+    return found
+
+
+def load_denoiser(folder: Path, settings: DiffusionSettings) -> Any:
+    name = str(read_json(folder / "config.json").get("_class_name"))
+    found = getattr(diffusers, name, None)
+    if not (isinstance(found, type) and issubclass(found, diffusers.ModelMixin)):
+        raise KprofError(f"model {settings.model} is a '{name}', which is no model class of diffusers")
+    model: Any = found
+    denoiser, report = model.from_pretrained(folder, output_loading_info=True, low_cpu_mem_usage=False)
+    if missing := sorted(report["missing_keys"]):
+        raise KprofError(f"model {settings.model} lacks {len(missing)} of its weights, such as {missing[0]}")
+    if "timestep" not in inspect.signature(denoiser.forward).parameters:
+        raise KprofError(f"model {settings.model} is a {name}, which takes no timestep: name a denoiser")
+    if settings.dtype != "auto":
+        torch.nn.Module.to(denoiser, getattr(torch, settings.dtype))
+    return denoiser.eval()
+
+
+class Sampler:
+    """The whole sampling loop, as one function of the noise and the conditions."""
+
+    def __init__(self, denoiser: Any, schedule: dict[str, Any], steps: int) -> None:
+        trained = {key: schedule[key] for key in _SCHEDULE if key in schedule}
+        solver: Any = diffusers.DPMSolverMultistepScheduler
+        self._solver = solver(**trained, algorithm_type="dpmsolver++", solver_order=2)
+        if steps > (levels := self._solver.config.num_train_timesteps):
+            raise KprofError(f"`steps` is {steps}, and the model knows {levels} noise levels")
+        self._solver.set_timesteps(steps)
+        # Without this, the solver finds its place by reading a tensor, which no capture allows.
+        self._solver.set_begin_index(0)
+        self._denoiser, self.timesteps = denoiser, list(self._solver.timesteps.to(denoiser.device)[:, None])
+
+    def __call__(self, **inputs: Any) -> torch.Tensor:
+        name = next(iter(inspect.signature(self._denoiser.forward).parameters))
+        solver, state = copy.copy(self._solver), inputs.pop(name)
+        solver.model_outputs = list(solver.model_outputs)
+        for timestep in self.timesteps:
+            with signpost("eval{i}"):
+                output = self._denoiser(
+                    state, timestep=timestep.expand(len(state)), **inputs, return_dict=False
+                )[0]
+            with signpost("solver{i}", "solver"):
+                # A model that also predicts a variance has twice the channels.
+                state = solver.step(output[:, : state.shape[1]], timestep, state, return_dict=False)[0]
+        return state  # type: ignore[no-any-return]
+
+
+def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[Notice]]:
+    """Seeded noise, and stand-ins for a text embedding and a class. `input` replaces any of them."""
+    config, batch, generator = denoiser.config, settings.batch, torch.Generator().manual_seed(settings.seed)
+    parameters = inspect.signature(denoiser.forward).parameters
+    first, inputs = next(iter(parameters)), {}
+    if (size := config.get("sample_size")) and config.get("in_channels"):
+        sides = (
+            size if isinstance(size, list | tuple) else [size] * (1 if "1D" in type(denoiser).__name__ else 2)
+        )
+        inputs[first] = torch.randn(batch, config.in_channels, *sides, generator=generator)
+    saved = with_saved(denoiser.forward, (), inputs, settings.input, from_saved)[1] if settings.input else {}
+    inputs |= saved
+    if first not in inputs:
+        raise KprofError(
+            f"the model's config gives no sample size: save '{first}' in an .npz, and name it as `input`"
+        )
+    if "timestep" in saved:
+        raise KprofError(f"input {settings.input}: 'timestep' comes from the solver: leave it out")
+    if "batch" in settings.model_fields_set and len(inputs[first]) != batch:
+        raise KprofError(
+            f"input {settings.input} has a batch of {len(inputs[first])}, and `batch` is {batch}"
+        )
+    batch, made_up = len(inputs[first]), {}
+    if isinstance(width := config.get("encoder_hid_dim") or config.get("cross_attention_dim"), int):
+        made_up["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
+    if config.get("num_class_embeds") or config.get("num_embeds_ada_norm"):
+        made_up["class_labels"] = torch.zeros(batch, dtype=torch.long)
+    made_up = {name: value for name, value in made_up.items() if name in parameters and name not in inputs}
+    given = {*inputs, *made_up, "timestep"}
+    if lacking := [
+        n
+        for n, p in parameters.items()
+        if p.default is p.empty and p.kind != p.VAR_KEYWORD and n not in given
+    ]:
+        raise KprofError(
+            f"the model also needs {', '.join(lacking)}: save them in an .npz, and name it as `input`"
+        )
+    next_step = "Name saved ones as `input` to time their real size."
+    notices = [
+        Notice(
+            code="made_up",
+            message=f"`{name}` is a stand-in of shape {list(value.shape)}",
+            next_step=next_step,
+        )
+        for name, value in made_up.items()
+    ]
+    return inputs | made_up, notices

@@ -1,0 +1,44 @@
+"""`kind: module`: a user's own torch or MLX callable, eager against replay."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from kprof.backends import open_device
+from kprof.errors import KprofError, Skip
+from kprof.experiments.replay import measure
+from kprof.plan.backends import BACKENDS
+from kprof.plan.kinds.replay import ModuleSettings
+from kprof.plan.task import Task
+from kprof.records.result import Measurement
+
+
+def profile(task: Task[ModuleSettings]) -> Measurement:
+    settings = task.settings
+    assert task.device
+    device = open_device(settings.backend, task.device, task.threads)
+    backend = importlib.import_module(BACKENDS[settings.backend].program)
+    backend.seed(settings.seed)
+    function, args, kwargs = _build(settings)
+    return measure(backend.program(function, args, kwargs, settings, device), settings, device)
+
+
+def _build(settings: ModuleSettings) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    build = settings.user_object().load()
+    built = build() if callable(build) else build
+    if not isinstance(built, tuple | list) or len(built) != 2 or not callable(built[0]):
+        raise KprofError(f"{settings.source} must return (module, arguments), not a {type(built).__name__}")
+    function, arguments = built
+    args, kwargs = (), {}
+    if isinstance(arguments, Mapping):
+        kwargs = dict(arguments)
+    else:
+        args = tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
+    homes = {
+        base.__module__.partition(".")[0]
+        for value in (function, *args, *kwargs.values())
+        for base in type(value).__mro__
+    }
+    if settings.backend not in homes and (others := homes & set(BACKENDS)):
+        raise Skip(f"{settings.source} builds for {min(others)}, not {settings.backend}: set `backend`")
+    return function, args, kwargs

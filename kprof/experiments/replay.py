@@ -1,0 +1,67 @@
+"""Times a program eagerly and as a replay, interleaved, and checks that the two agree."""
+
+import traceback
+from dataclasses import replace
+
+from kprof.errors import KprofError
+from kprof.measure.breakdown import coverage_notices, with_remainder
+from kprof.measure.device import Device
+from kprof.measure.sampler import Budget, sample, wall_timer
+from kprof.plan.kinds.replay import ReplaySettings
+from kprof.records.replay import EAGER, REPLAY, ReplayFacts
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice
+from kprof.replay.program import Phase, Program, Replay, all_finite, compare
+
+
+def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement:
+    facts = ReplayFacts(method=program.method, finite={})
+    found = Measurement(replay=facts)
+    with program.running():
+        phases: list[Phase] = [program.eager(settings.signposts)] if settings.eager else []
+        outputs = {EAGER: program.outputs(phases[0].step)} if phases else {}
+        print(f"Capturing: {program.method}")
+        replay: Replay | None = None
+        try:
+            captured = program.capture(settings.signposts)
+            outputs[REPLAY] = program.outputs(captured.step)
+            phases.append(replay := captured)
+        except Exception as error:  # Each backend refuses in its own way, and so may the user's code.
+            traceback.print_exc()
+            facts.failure = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            if not phases:
+                raise KprofError(f"it cannot be captured, and `eager` is off: {facts.failure}") from None
+
+        print(f"Timing {' and '.join(outputs)}")
+        counts = {EAGER: settings.samples or settings.replays, REPLAY: settings.replays or settings.samples}
+        budget = replace(Budget.of(settings), samples=max(counts[name] or 0 for name in outputs) or None)
+        cases = [
+            replace(c, rounds=counts[phase.step.name]) for phase in phases for c in (phase.step, *phase.cases)
+        ]
+        timings = sample(cases, wall_timer(device), budget)
+        for phase in phases:
+            timing, parts = timings[phase.step.name], phase.parts(timings)
+            spans = with_remainder(parts.spans, timing) if parts.spans else []
+            timing.notices += coverage_notices(spans, stages=True) if spans else []
+            found.timings.append(timing)
+            found.spans += spans
+            found.ops += parts.ops
+            found.timeline += parts.timeline
+
+    found.dtype, facts.finite = program.dtype, {name: all_finite(arrays) for name, arrays in outputs.items()}
+    if settings.eager:
+        facts.eager_op_count = phases[0].op_count
+    if replay:
+        facts.capture_ms, facts.op_count, facts.unlabelled = (
+            replay.capture_ms,
+            replay.op_count,
+            replay.unlabelled,
+        )
+    if len(outputs) == 2:
+        facts.agreement = compare(outputs[EAGER], outputs[REPLAY])
+    if not all(facts.finite.values()):
+        next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."
+        found.notices.append(
+            Notice(code="not_finite", message="the output is not finite", next_step=next_step)
+        )
+    return found

@@ -1,0 +1,93 @@
+"""Tells layer kinds from names, and labels a whole torch or MLX module without importing either."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from kprof.measure.labels import OUTSIDE
+from kprof.measure.signposts import Site
+
+# Each kind, with a pattern for the class name and one for the attribute name. The first match wins.
+Patterns = tuple[tuple[str, str, str], ...]
+BLOCKS: Patterns = (
+    ("norm", r"Norm", r""),
+    ("attention", r"Rotary", r""),  # MLX applies positions inside attention, so this keeps the two alike.
+    ("embedding", r"Embedding$", r""),
+    ("attention", r"Attention|Attn", r"self_attn|attn|attention|self_attention"),
+    ("ffn", r"MLP|Mlp|FeedForward|FFN|MoE|Moe|MOE", r"mlp|ffn|feed_forward|moe|block_sparse_moe"),
+    ("head", r"LMHead", r"lm_head|head"),
+)
+MOE_PARTS: Patterns = (
+    ("shared_expert", r"", r"shared_experts?(_gate)?|shared_mlp"),
+    ("experts", r"Experts$|Switch(GLU|MLP)$", r"experts|switch_mlp"),
+    ("router", r"Router|Gating$|Gate$", r"router|gate"),
+)
+
+
+def match(module: object, name: str, table: Patterns) -> str | None:
+    for kind, classes, names in table:
+        if (classes and re.search(classes, type(module).__name__)) or (names and re.fullmatch(names, name)):
+            return kind
+    return None
+
+
+def plain_kind(module: object) -> str:
+    """Of a module outside every known block."""
+    name = type(module).__name__
+    return "linear" if "Linear" in name else "conv" if "Conv" in name else name
+
+
+def is_module(value: object) -> bool:
+    return callable(getattr(type(value), "named_modules", None))
+
+
+def children(module: Any) -> Iterator[tuple[str, Any]]:
+    if hasattr(type(module), "named_children"):
+        yield from module.named_children()
+        return
+    # An MLX module is a dict, and keeps its children in plain lists and dicts.
+    for name, value in module.items() if isinstance(module, dict) else enumerate(module):
+        if is_module(value):
+            yield str(name), value
+        elif isinstance(value, dict | list):
+            yield from ((f"{name}.{below}", child) for below, child in children(value))
+
+
+def module_sites(root: object) -> list[Site]:
+    """Every module below the root as a stage. Inside a labelled block, they inherit its kind."""
+    if not is_module(root):
+        return []
+    sites = [site for name, child in children(root) for site in _sites(child, name, None)]
+    own = match(root, "", BLOCKS)
+    if not sites:
+        return [Site(root, "model", own or plain_kind(root))]
+    return sites
+
+
+def _sites(module: object, path: str, inside: str | None, moe: bool = False) -> Iterator[Site]:
+    name, below = path.rpartition(".")[2], list(children(module))
+    kind = match(module, name, MOE_PARTS) if moe else None if inside else _block_kind(module, name)
+    if below and kind is None and inside is None:
+        own = OUTSIDE
+    else:
+        own = kind or ("" if inside else plain_kind(module))
+    yield Site(module, path, own, in_tree=True)
+    holds_experts = kind == "ffn" and any(match(child, n, MOE_PARTS) == "experts" for n, child in below)
+    for child_name, child in below:
+        yield from _sites(child, f"{path}.{child_name}", kind or inside, holds_experts)
+
+
+def _block_kind(module: object, name: str) -> str | None:
+    """None for a container that is only named after a block within it, like `AttnDownBlock2D`."""
+    kind = match(module, name, BLOCKS)
+    if kind is None:
+        return None
+    inner = set(_inner_kinds(module)) & {"attention", "ffn"}
+    grouping = kind == "attention" and re.search("Block|Layer|Stack|Model|coder", type(module).__name__)
+    return None if inner - {kind} or (inner and grouping) else kind
+
+
+def _inner_kinds(module: object) -> Iterator[str | None]:
+    for name, child in children(module):
+        yield match(child, name.rpartition(".")[2], BLOCKS)
+        yield from _inner_kinds(child)

@@ -1,0 +1,93 @@
+"""Settings of `kind: diffusion` and `kind: module`: work that is timed eagerly, and as a replay."""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from kprof.plan.backends import BACKENDS, missing_library
+from kprof.plan.kinds.model import ModelChoice
+from kprof.plan.settings import BackendName, Count, Dtype, ExistingPath, Stage, Timed, from_config_folder
+from kprof.plan.sources import Source
+from kprof.plan.user_code import UserObject
+
+
+class ReplaySettings(Timed):
+    dtype: Dtype = "auto"
+    replays: Count | None = None
+    eager: bool = True
+    signposts: bool = True
+    input: ExistingPath | None = None
+
+    def sources(self) -> tuple[Source, ...]:
+        return (*super().sources(), *([Source(self.input)] if self.input else []))
+
+
+class DiffusionSettings(ModelChoice, ReplaySettings):
+    axes = ("backend", "batch", "dtype", "threads")
+
+    backend: BackendName = "torch"
+    steps: Count = 11
+    batch: Count = 1
+    trust_remote_code: Literal[False] = False  # Only diffusers' own classes are loaded.
+
+    def stages(self) -> tuple[Stage, ...]:
+        modules = (BACKENDS["torch"].module,)
+        return (Stage("profile", "kprof.experiments.diffusion:profile", ("torch", "diffusers"), modules),)
+
+    def sources(self) -> tuple[Source, ...]:
+        return (replace(self.model_source(), diffusers=True), *super().sources())
+
+    def backend_name(self) -> str:
+        return self.backend
+
+    def obstacle(self) -> str | None:
+        if self.backend != "torch":
+            return "diffusers models run only on torch"
+        return missing_library(("torch", "diffusers"), "diffusion")
+
+
+class ModuleSettings(ReplaySettings):
+    axes = ("backend", "dtype", "threads")
+
+    source: str
+    backend: Annotated[BackendName, Field(validate_default=True)] = "auto"
+
+    @field_validator("source")
+    @classmethod
+    def _file_and_function(cls, source: str, info: ValidationInfo) -> str:
+        found = from_config_folder(source, info)
+        UserObject.parse(found)
+        return found
+
+    @field_validator("backend", mode="before")
+    @classmethod
+    def _from_its_imports(cls, backend: Any, info: ValidationInfo) -> Any:
+        if backend != "auto":
+            return backend
+        files = UserObject.parse(info.data["source"]).files() if "source" in info.data else []
+        text = "\n".join(file.read_text(errors="replace") for file in files)
+        imported = (
+            name for name in BACKENDS if re.search(rf"^\s*(import|from)\s+{name}", text, re.MULTILINE)
+        )
+        return next(imported, "torch")
+
+    def user_object(self) -> UserObject:
+        return UserObject.parse(self.source)
+
+    def stages(self) -> tuple[Stage, ...]:
+        backend = BACKENDS[self.backend]
+        libraries = (*backend.libraries, *self.user_object().libraries())
+        # The user's code may call `kprof.instrument`.
+        modules = (backend.module, backend.program, "kprof.measure.instrument")
+        return (Stage("profile", "kprof.experiments.module:profile", libraries, modules),)
+
+    def sources(self) -> tuple[Source, ...]:
+        return (*super().sources(), *(Source(str(file)) for file in self.user_object().files()))
+
+    def backend_name(self) -> str:
+        return self.backend
+
+    def obstacle(self) -> str | None:
+        return missing_library(BACKENDS[self.backend].libraries[:1], self.backend)

@@ -1,0 +1,157 @@
+"""A function of MLX arrays. Its replay is `mx.compile`."""
+
+import contextlib
+import io
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import mlx.core as mx
+import mlx.nn as nn
+import numpy as np
+from mlx.utils import tree_map
+
+from kprof.backends.mlx import MlxDevice
+from kprof.errors import KprofError
+from kprof.measure.layer_kinds import module_sites
+from kprof.measure.sampler import Case
+from kprof.measure.signposts import Site
+from kprof.models.chains_mlx import Chains, arrays_in
+from kprof.plan.kinds.replay import ReplaySettings
+from kprof.records.ops import Op
+from kprof.records.replay import EAGER, REPLAY
+from kprof.records.timing import OTHER, Notice, Timing
+from kprof.replay.inputs import with_saved
+from kprof.replay.program import Arrays, Parts
+from kprof.traces.transfer import first_difference
+
+
+def seed(value: int) -> None:
+    mx.random.seed(value)
+
+
+def program(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], settings: ReplaySettings, device: MlxDevice
+) -> "MlxProgram":
+    module = function if isinstance(function, nn.Module) else getattr(function, "__self__", None)
+    if settings.input:
+        args, kwargs = with_saved(function, args, kwargs, settings.input, _from_saved)
+    if settings.dtype != "auto":
+        dtype = getattr(mx, settings.dtype)
+        args, kwargs = tree_map(lambda v: v.astype(dtype) if _is_float(v) else v, (args, kwargs))
+    if isinstance(module, nn.Module):
+        if settings.dtype != "auto":
+            module.set_dtype(dtype)
+        mx.eval(module.eval().parameters())
+    mx.eval(arrays_in((args, kwargs)))
+    return MlxProgram(function, args, kwargs, _outermost(module_sites(module)), device)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, mx.array) and bool(mx.issubdtype(value.dtype, mx.floating))
+
+
+def _from_saved(array: Any, replaced: Any) -> Any:
+    found = mx.array(array)  # It makes float32 of float64.
+    return found.astype(replaced.dtype) if _is_float(found) and _is_float(replaced) else found
+
+
+def _outermost(sites: Sequence[Site]) -> list[Site]:
+    """A chain holds whole blocks, so what is inside one gets no chain of its own."""
+    blocks = [site for site in sites if site.kind not in ("", OTHER)]
+    return [site for site in blocks if not any(site.stage.startswith(f"{outer.stage}.") for outer in blocks)]
+
+
+@dataclass
+class _Phase:
+    step: Case
+    ops: list[str]
+    chains: Chains | None = None
+    capture_ms: float = 0
+    unlabelled: str | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.cases = self.chains.cases if self.chains else []
+        self.op_count: int | None = len(self.ops)
+
+    def parts(self, timings: Mapping[str, Timing]) -> Parts:
+        timings[self.step.name].notices += self.notices
+        if self.chains:
+            timings[self.step.name].method = "chains"
+            return Parts([span for span, _ in self.chains.parts(timings)])
+        listed = enumerate(self.ops if self.step.name == REPLAY else [], 1)
+        return Parts(ops=[Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed])
+
+
+class MlxProgram:
+    method = "mx.compile"
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        sites: Sequence[Site],
+        device: MlxDevice,
+    ) -> None:
+        self._function, self._arguments, self._sites, self._device = function, (args, kwargs), sites, device
+        self._inputs = arrays_in(self._arguments)
+        self._eager: _Phase | None = None
+        self.dtype: str | None = None
+
+    def running(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def eager(self, signposts: bool) -> _Phase:
+        step = Case(EAGER, lambda: self._call(*self._inputs))
+        chains, notices = None, []
+        try:
+            chains = Chains(None, step, self._sites, self._device.free_bytes() // 2) if signposts else None
+        except MemoryError as error:
+            notices.append(
+                Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step="Use smaller inputs.")
+            )
+        self._eager = _Phase(step, _primitives(step.run()), chains, notices=notices)
+        return self._eager
+
+    def capture(self, signposts: bool) -> _Phase:
+        """MLX compiles in the first call, so the capture time includes one run."""
+        compiled = mx.compile(
+            lambda *arrays: self._call(*arrays), inputs=[mx.random.state], outputs=[mx.random.state]
+        )
+        step = Case(REPLAY, lambda: compiled(*self._inputs))
+        start = time.perf_counter()
+        mx.eval(step.run())
+        capture_ms = (time.perf_counter() - start) * 1e3
+        ops, unlabelled = _primitives(step.run()), None
+        if self._eager and signposts:
+            unlabelled = (
+                first_difference(self._eager.ops, ops) or "MLX cannot time the ops of a compiled function"
+            )
+        return _Phase(step, ops, capture_ms=capture_ms, unlabelled=unlabelled)
+
+    def outputs(self, step: Case) -> Arrays:
+        seed(0)
+        arrays: Any = step.run()
+        self.dtype = next((str(a.dtype).rpartition(".")[2] for a in arrays if _is_float(a)), None)
+        return [np.array(a.astype(mx.float32), np.float64) if _is_float(a) else np.array(a) for a in arrays]
+
+    def _call(self, *arrays: Any) -> list[Any]:
+        given = iter(arrays)
+        # New handles, so that a write in place changes nothing for the next run.
+        args, kwargs = tree_map(
+            lambda v: mx.array(next(given)) if isinstance(v, mx.array) else v, self._arguments
+        )
+        if not (found := arrays_in([self._function(*args, **kwargs)])):
+            raise KprofError("the model returned no MLX array: return what it computes, or set `backend`")
+        return found
+
+
+def _primitives(outputs: Any) -> list[str]:
+    """Of the graph behind outputs that have not been evaluated."""
+    graph = io.StringIO()
+    mx.export_to_dot(graph, *outputs)
+    return re.findall(r'label ="([^"]*)"', graph.getvalue())

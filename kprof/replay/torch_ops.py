@@ -1,0 +1,129 @@
+"""Lists the ops that a torch function dispatches, with their labels, bytes and FLOPs."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+from kprof.measure.device import Work
+from kprof.measure.labels import Event, Label, Labeller, announce, listening
+from kprof.measure.signposts import Signposts, Site
+
+# Bookkeeping that tracing adds or drops, and that does no work.
+_IDLE = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
+_LOOKUPS = {"embedding", "index_select", "index", "gather"}
+# Their schemas declare no view, but they touch no element.
+_UNTOUCHED = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_OP = Site(None, "", "")
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    name: str
+    shapes: str
+    dtype: str | None
+    bytes: int
+    flops: int
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name}({self.shapes})"
+
+
+class _Mode(TorchDispatchMode):
+    def __init__(self, handle: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._handle = handle
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.overloadpacket.__name__ in _IDLE or op.namespace in ("profiler", "prim"):
+            return op(*args, **(kwargs or {}))
+        return self._handle(op, args, kwargs or {})
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def enter(self, site: Site) -> None:
+        self.events.append(site)
+
+    def leave(self) -> None:
+        self.events.append(None)
+
+    def section(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+
+def list_ops(work: Work, sites: Sequence[Site], labeller: Labeller) -> tuple[list[Dispatched], list[Label]]:
+    """Runs the work once."""
+    ops, recorder = [], _Recorder()
+
+    def handle(op: Any, args: Any, kwargs: Any) -> Any:
+        output = op(*args, **kwargs)
+        recorder.events += [_OP, None]
+        ops.append(_describe(op, args, kwargs, output))
+        return output
+
+    with Signposts(sites, announce).installed(), listening(recorder), _Mode(handle):
+        work()
+    labels = labeller.label_run(recorder.events)
+    return ops, [label for event, label in zip(recorder.events, labels, strict=True) if event is _OP]
+
+
+@contextlib.contextmanager
+def ops_as_sites(sites: Sequence[Site]) -> Iterator[None]:
+    """Announces each op that is dispatched as the next of these sites."""
+    remaining = iter(sites)
+    with _Mode(lambda op, args, kwargs: announce(next(remaining), op, args, kwargs)):
+        yield
+
+
+def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> Dispatched:
+    name = op.overloadpacket.__name__
+    inputs, outputs = (
+        [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor)] for tree in ((args, kwargs), output)
+    )
+    if op.is_view or name in _UNTOUCHED or torch.Tag.inplace_view in op.tags:
+        moved = 0
+    elif name in _LOOKUPS:
+        moved = 2 * sum(map(_bytes, outputs))
+    else:
+        moved = sum(map(_bytes, [*inputs, *outputs]))
+    typed = next(
+        (t for t in [*inputs, *outputs] if t.is_floating_point() and t.ndim), next(iter(outputs), None)
+    )
+    return Dispatched(
+        f"{op.namespace}::{name}",
+        ", ".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in inputs),
+        None if typed is None else str(typed.dtype).removeprefix("torch."),
+        moved,
+        _flops(op, args, kwargs, output),
+    )
+
+
+def _bytes(tensor: torch.Tensor) -> int:
+    """A broadcast axis is read once."""
+    if tensor.layout != torch.strided:
+        return 0
+    return (
+        math.prod(n for n, step in zip(tensor.shape, tensor.stride(), strict=True) if step or not n)
+        * tensor.itemsize
+    )
+
+
+def _flops(op: Any, args: Any, kwargs: Any, output: Any) -> int:
+    name = op.overloadpacket.__name__
+    if (
+        name.startswith("_scaled_dot_product") and "backward" not in name
+    ):  # torch counts 0 for these on a CPU.
+        query, key, value = args[:3]
+        return 2 * math.prod(query.shape[:-1]) * int(key.shape[-2] * (query.shape[-1] + value.shape[-1]))
+    formula = flop_registry.get(op.overloadpacket)
+    return int(formula(*args, **kwargs, out_val=output)) if formula else 0

@@ -1,0 +1,184 @@
+"""The report's section for a diffusion model or a user's module: eager beside replay."""
+
+import re
+import statistics
+from collections.abc import Callable, Iterator
+
+from kprof.records.rates import grouped_rates
+from kprof.records.replay import EAGER, REPLAY, ReplayFacts, replay_ratio
+from kprof.records.timing import OTHER, REMAINDER, Span
+from kprof.report.canvas import swatch
+from kprof.report.figures import count, duration, percent
+from kprof.report.parts import Chart, Finding, JobView, Section, Swatch, Table, Tile
+from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
+
+_MOST_ROWS = 40
+_ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")
+
+
+def section(job: JobView) -> Section:
+    facts = job.result.replay
+    assert facts
+    medians = {timing.phase: statistics.median(timing.samples_ms) for timing in job.result.timings}
+    split = [timing for timing in job.result.timings if by_kind(job, timing.phase)]
+    blocks: list[Table | Chart | str] = [*standard_charts(job, list(medians))]
+    blocks += [breakdown_table(job, timing, folded=timing is not split[0]) for timing in split]
+    phases = [timing.phase for timing in split]
+    if phases and facts.evaluations:
+        blocks.append(_stage_table(job, phases, "Blocks, over all evaluations", _block, "stages"))
+        blocks.append(
+            _stage_table(
+                job, phases, "Evaluations and solver updates", _iteration, "iterations", ranked=False
+            )
+        )
+    elif phases:
+        blocks.append(_stage_table(job, phases, "Stages, by self time", lambda span: span.stage, "stages"))
+    blocks += [*_ops_table(job), _replay_table(job, facts), timings_table(job)]
+    return Section(list(_findings(job, facts, medians)), list(_tiles(job, facts, medians)), blocks)
+
+
+def _findings(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Finding]:
+    text = " and ".join(f"{phase} takes {duration(ms)}" for phase, ms in medians.items())
+    text = f"{text[0].upper()}{text[1:]}."
+    if ratio := replay_ratio(job.result.timings):
+        if ratio.low is None or ratio.high is None:
+            text += " One round cannot tell how much of eager is dispatch overhead."
+        else:
+            bounds = f"({percent(1 - ratio.high)} to {percent(1 - ratio.low)})"
+            saved = (
+                "dispatch overhead, or is fused away" if facts.method == "mx.compile" else "dispatch overhead"
+            )
+            if ratio.high < 1:
+                text += f" {percent(1 - ratio.median)} of eager {bounds} is {saved}."
+            elif ratio.low > 1:
+                text += (
+                    f" The replay is {percent(ratio.median - 1)} slower, so it shows no dispatch overhead."
+                )
+            else:
+                text += f" The dispatch overhead {bounds} cannot be told from none."
+    if facts.agreement:
+        text += f" The replay's output {_agreement(facts)}."
+    if not all(facts.finite.values()):
+        text += " The output is not finite."
+    yield Finding(text, job.anchor("capture"))
+    if facts.failure:
+        yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", job.anchor("capture"))
+    phase = next(iter(medians))
+    if layers := {kind: rate for kind, rate in by_kind(job, phase).items() if kind != OTHER}:
+        kind, rate = next(iter(layers.items()))
+        text = f"{phase.capitalize()} spends {percent(rate.ms / medians[phase])} in {kind}"
+        if rate.compute_bound:
+            text += f", at {percent(rate.matmul_share)} of the {job.result.dtype} matmul ceiling"
+        elif rate.bandwidth_share:
+            text += f", at {percent(rate.bandwidth_share)} of memory bandwidth"
+        yield Finding(f"{text}.", job.anchor(phase))
+    if facts.unlabelled:
+        yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", job.anchor("capture"))
+
+
+def _agreement(facts: ReplayFacts) -> str:
+    found = facts.agreement
+    assert found
+    if found.identical:
+        return "equals eager's bit for bit"
+    if found.max_abs_difference is None:
+        return "differs from eager's in its shape, or in which values are finite"
+    relative = found.max_relative_difference
+    share = "" if relative is None else f" ({relative:.2g} of the largest value)"
+    return f"differs from eager's by up to {found.max_abs_difference:.2g}{share}"
+
+
+def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Tile]:
+    for phase, ms in medians.items():
+        each = f"{duration(ms / facts.evaluations)} a step" if facts.evaluations else ""
+        yield Tile(phase.capitalize(), duration(ms), each)
+    if ratio := replay_ratio(job.result.timings):
+        bounds = f"{percent(1 - ratio.high)} to {percent(1 - ratio.low)}" if ratio.low and ratio.high else ""
+        yield Tile("Saved by replay", percent(1 - ratio.median), bounds)
+    if facts.capture_ms is not None:
+        yield Tile("Capture, once", duration(facts.capture_ms), facts.method)
+        yield Tile("Replayed ops", count(facts.op_count))
+
+
+def _replay_table(job: JobView, facts: ReplayFacts) -> Table:
+    rows = [["Replay", f"{facts.method}: failed with {facts.failure}" if facts.failure else facts.method]]
+    rows.append(["Ops", f"{count(facts.eager_op_count)} in eager, {count(facts.op_count)} in the replay"])
+    rows.append(
+        [
+            "Output",
+            ", ".join(f"{'' if ok else 'not '}finite in {phase}" for phase, ok in facts.finite.items()),
+        ]
+    )
+    if facts.agreement:
+        rows.append(["The replay's output", _agreement(facts)])
+    if facts.unlabelled or any(span.phase == REPLAY for span in job.result.spans):
+        rows.append(
+            ["Labels", facts.unlabelled or f"taken from {EAGER} by position: the two sequences match"]
+        )
+    return Table("Capture", (), rows, anchor=job.anchor("capture"), text_columns=2)
+
+
+def _iteration(span: Span) -> str | None:
+    found = _ITERATION.fullmatch(span.stage)
+    return found[1] + found[2] if found else None
+
+
+def _block(span: Span) -> str:
+    """`down_blocks.1` of `eval3.down_blocks.1.resnets.0.conv1`."""
+    found = _ITERATION.fullmatch(span.stage)
+    if not found or not found[3]:
+        return {"eval": "(between the blocks)", "solver": "solver"}[found[1]] if found else span.stage
+    first, *rest = found[3].split(".")
+    return f"{first}.{rest[0]}" if rest and rest[0].isdigit() else first
+
+
+def _stage_table(
+    job: JobView,
+    phases: list[str],
+    title: str,
+    key: Callable[[Span], str | None],
+    anchor: str,
+    ranked: bool = True,
+) -> Table:
+    times = [{name: rate.ms for name, rate in grouped_rates(job.result, p, key, {}).items()} for p in phases]
+    totals = [sum(span.self_ms for span in job.result.spans if span.phase == phase) for phase in phases]
+    names = list(dict.fromkeys(name for found in times for name in found))
+    shown = (
+        sorted(names, key=lambda n: (n == REMAINDER, -times[0].get(n, 0)))[:_MOST_ROWS] if ranked else names
+    )
+    rows = []
+    for name in shown:
+        cells = [
+            (duration(t.get(name)), percent(t[name] / total if name in t else None))
+            for t, total in zip(times, totals, strict=True)
+        ]
+        rows.append([name, *(cell for pair in cells for cell in pair)])
+    note = (
+        f"The {len(shown)} slowest of {len(names):,}; the `breakdown` table has all."
+        if len(shown) < len(names)
+        else ""
+    )
+    columns = ("Stage", *(column for phase in phases for column in (phase.capitalize(), "Share")))
+    return Table(title, columns, rows, note, job.anchor(anchor), folded=not ranked)
+
+
+def _ops_table(job: JobView) -> Iterator[Table]:
+    groups: dict[tuple[str, str], list[float]] = {}
+    for op in job.result.ops:
+        if op.time_ms is not None:
+            groups.setdefault((op.op, op.layer_kind or ""), []).append(op.time_ms)
+    total = sum(map(sum, groups.values()))
+    rows: list[list[str | Swatch]] = [
+        [name, swatch(kind) if kind else "", count(len(ms)), duration(sum(ms)), percent(sum(ms) / total)]
+        for (name, kind), ms in sorted(groups.items(), key=lambda item: -sum(item[1]))[: _MOST_ROWS // 2]
+    ]
+    if rows:
+        note = "The `ops` table lists every op with its stage and shapes."
+        yield Table(
+            "Slowest replayed ops",
+            ("Op", "Layer kind", "Count", "Time", "Share"),
+            rows,
+            note,
+            text_columns=2,
+            folded=True,
+        )
