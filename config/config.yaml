@@ -37,3 +37,17 @@ experiments:
     target: [h100, l40s]
     space: {BLOCK_M: [64, 128, 256], BLOCK_N: [64, 128], num_warps: 8, num_stages: [1, 2], PRE_LOAD_V: false}
     shortlist: 2 # Without the card: how many to compile in full and check in Triton's interpreter.
+
+  # A diffusion model, run eagerly and then as a captured graph. The download is 140 MB.
+  - name: ddpm
+    kind: diffusion
+    model: google/ddpm-cifar10-32
+    revision: 267b167dc01f0e4e61923ea244e8b988f84deb80
+    steps: 11
+    replays: 6
+    warmup: 0 # Listing and checking the ops has already run both phases twice.
+
+  # A small trace written for kprof: no device ran it. Name your own CSV or PyTorch trace instead.
+  - name: synthetic-trace
+    kind: trace
+    file: synthetic_trace.csv

@@ -52,3 +52,25 @@ def save_model(model_type, folder, seed=0):
     tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def save_denoiser(folder, conditional=False):
+    """As a pipeline lays it out, with a part beside the denoiser that sampling does not need."""
+    import diffusers
+    import torch
+
+    torch.manual_seed(0)
+    sizes = {"sample_size": 8, "block_out_channels": (8,), "layers_per_block": 1, "norm_num_groups": 4}
+    kind = "CrossAttn" if conditional else "Attn"
+    sizes |= {"down_block_types": (f"{kind}DownBlock2D",), "up_block_types": ("UpBlock2D",)}
+    if conditional:
+        model = diffusers.UNet2DConditionModel(
+            **sizes, cross_attention_dim=8, attention_head_dim=2, mid_block_type=None
+        )
+    else:
+        model = diffusers.UNet2DModel(**sizes, mid_block_type=None)
+    model.save_pretrained(folder / "unet")
+    diffusers.DDPMScheduler(beta_end=0.015).save_pretrained(folder / "scheduler")
+    (folder / "vae").mkdir()
+    (folder / "vae/config.json").write_text("{}")
+    return folder

@@ -94,12 +94,13 @@ class _Frame:
 class Labeller:
     """A stage that runs again within the same outer stage gets its count appended: `cell`, `cell1`.
 
-    The sites in `repeated` are known to do so, and are numbered from the start: `cell0`, `cell1`.
+    Those that did so in `label_run` are from then on numbered from the start: `cell0`, `cell1`.
     With `numbered` off, only `{i}` is filled in.
     """
 
     def __init__(self, sites: Collection[Site] = (), numbered: bool = True) -> None:
-        self.repeated: set[Site] = set()
+        self._seen_again: set[Site] = set()
+        self._repeated: set[Site] = set()
         self._numbered = numbered
         self._stack = [_Frame(Label("", OUTSIDE))]
         # Beside a real `conv1`, the second call of `conv` needs another name.
@@ -124,8 +125,8 @@ class Labeller:
         outer.counts[name] += 1
         if COUNTER in name:
             name = name.replace(COUNTER, str(count))
-        elif self._numbered and (count or site in self.repeated):
-            self.repeated.add(site)
+        elif self._numbered and (count or site in self._repeated):
+            self._seen_again.add(site)
             name += f"#{count}" if name[-1].isdigit() or site.stage in self._stems else str(count)
         stage = f"{outer.label.stage}.{name}" if outer.label.stage else name
         self._stack.append(_Frame(Label(stage, kind), site.stage if site.in_tree else outer.path))
@@ -143,5 +144,6 @@ class Labeller:
         for _ in range(2):
             self.restart()
             labels = [self.enter(event) if event else self.leave() for event in events]
+            self._repeated |= self._seen_again
         self.restart()
         return labels

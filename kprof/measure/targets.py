@@ -61,7 +61,8 @@ def _members(value: Any) -> dict[Any, Any]:
     """What it holds, without running any property."""
     if _is_container(value):
         return dict(value) if isinstance(value, Mapping) else dict(enumerate(value))
-    held = dict(getattr(value, "__dict__", {}))
+    slots = [n for c in type(value).__mro__ for n in vars(c).get("__slots__", ()) if not n.startswith("__")]
+    held = {name: getattr(value, name, None) for name in slots} | dict(getattr(value, "__dict__", {}))
     if is_module(value):
         held |= value if isinstance(value, dict) else dict(children(value))
     return held

@@ -1,0 +1,201 @@
+"""`kind: module`, on torch and MLX."""
+
+import json
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kprof.backends import find_devices
+from kprof.errors import KprofError, Skip
+from kprof.experiments import module
+from kprof.plan.kinds.replay import ModuleSettings
+from kprof.plan.task import Task
+from kprof.records.replay import replay_ratio
+from kprof.records.timeline import trace_events
+from kprof.replay.program import compare
+
+
+def profile(source, device="cpu", **settings):
+    written = {
+        "source": source if ":" in source else f"models.py:{source}",
+        "replays": 3,
+        "warmup": 1,
+        **settings,
+    }
+    valid = ModuleSettings.model_validate(written, context={"folder": Path(__file__).parent})
+    info = next(info for info in find_devices(valid.backend) if info.id == device)
+    return module.profile(Task("module", valid, "", "", Path(), {}, 1, info))
+
+
+def labels(found, phase):
+    return [(span.stage, span.layer_kind) for span in found.spans if span.phase == phase]
+
+
+def test_replayed_ops_get_the_labels_of_the_eager_ones():
+    found = profile("plain")
+    cells = [label for i in range(3) for label in ((f"cell{i}", "linear"), (f"drop{i}", "Dropout"))]
+    assert labels(found, "eager") == [("norm", "norm"), *cells, ("solver", "other"), ("(remainder)", "other")]
+    assert [(op.op, op.stage) for op in found.ops if op.op in ("aten::mm", "aten::mul")] == [
+        *(("aten::mm", f"cell{i}") for i in range(3)),
+        ("aten::mul", "solver"),
+    ]
+    facts = found.replay
+    assert (facts.op_count, facts.eager_op_count, facts.unlabelled) == (len(found.ops), len(found.ops), None)
+    assert (facts.agreement.identical, facts.finite) == (True, {"eager": True, "replay": True})
+    for timing in found.timings:
+        spans = {span.stage: span for span in found.spans if span.phase == timing.phase}
+        assert sum(span.self_ms for span in spans.values()) == pytest.approx(
+            statistics.median(timing.samples_ms)
+        )
+        assert (spans["cell1"].flops, spans["cell1"].bytes) == (2 * 2 * 8 * 8, 4 * (16 + 64 + 16))
+
+
+def test_time_spent_in_python_is_eagers_alone_and_capture_is_apart():
+    found = profile("slow_python", replays=6)
+    eager, replay = ({s.stage: s.self_ms for s in found.spans if s.phase == p} for p in ("eager", "replay"))
+    assert eager["norm"] >= 50 > 2 * replay["norm"]
+    assert replay_ratio(found.timings).median < 0.5
+    assert found.replay.capture_ms >= 50
+
+
+def test_samples_and_replays_are_each_kept():
+    found = profile("plain", samples=2, replays=5)
+    assert [(timing.phase, len(timing.samples_ms)) for timing in found.timings] == [
+        ("eager", 2),
+        ("replay", 5),
+    ]
+
+
+def test_the_timeline_nests_as_perfetto_needs():
+    events = [
+        e for e in json.loads(trace_events("job", profile("plain").timeline))["traceEvents"] if e["ph"] == "X"
+    ]
+    assert {"cell2", "aten::mm in cell2"} <= {event["name"] for event in events}
+    spans = [(e["tid"], round(e["ts"] * 1e3), round((e["ts"] + e["dur"]) * 1e3)) for e in events]
+    assert not [1 for t, a, b in spans for u, c, d in spans if t == u and a < c < b < d]
+
+
+def test_eager_and_signposts_can_be_turned_off():
+    found = profile("plain", eager=False)
+    assert ([timing.phase for timing in found.timings], found.spans, found.replay.agreement) == (
+        ["replay"],
+        [],
+        None,
+    )
+    found = profile("plain", signposts=False)
+    assert (len(found.timings), found.spans, found.timeline) == (2, [], [])
+    assert found.replay.agreement.identical
+    assert {(op.stage, op.time_ms) for op in found.ops} == {(None, None)}
+
+
+def test_inputs_written_in_place_are_put_back():
+    facts = profile("in_place", replays=9).replay
+    assert (facts.agreement.identical, all(facts.finite.values())) == (True, True)
+
+
+@pytest.mark.parametrize("source", ["data_dependent", "models_mlx.py:data_dependent"])
+def test_what_cannot_be_captured_keeps_its_eager_profile(source):
+    found = profile(source)
+    assert [timing.phase for timing in found.timings] == ["eager"]
+    assert "Error: " in found.replay.failure
+    assert found.replay.agreement is None
+    with pytest.raises(KprofError, match="cannot be captured, and `eager` is off"):
+        profile(source, eager=False)
+
+
+def test_a_replay_that_differs_says_by_how_much():
+    agreement = profile("counting").replay.agreement  # Eager's checked call returned 2, and the capture's 3.
+    assert (agreement.identical, agreement.max_abs_difference, agreement.max_relative_difference) == (
+        False,
+        1,
+        0.5,
+    )
+
+
+def test_sequences_that_differ_name_the_op_and_keep_the_unlabelled_totals():
+    found = profile("changing")
+    assert found.replay.unlabelled == "op 2 is aten::sin(4) in eager and aten::cos(4) in the replay"
+    assert labels(found, "replay") == []
+    assert [(op.op, op.stage, op.time_ms > 0) for op in found.ops] == [
+        ("aten::add", None, True),
+        ("aten::cos", None, True),
+    ]
+
+
+def test_an_output_that_is_not_finite_is_reported():
+    found = profile("infinite")
+    assert (found.replay.finite, found.notices[0].code) == ({"eager": False, "replay": False}, "not_finite")
+
+
+@pytest.mark.parametrize(
+    ("eager", "replayed", "expected"),
+    [
+        ([0.0, np.nan], [0.0, np.nan], (True, 0)),
+        ([0.0], [-0.0], (False, 0)),
+        ([1.0, np.inf], [1.5, np.inf], (False, 0.5)),
+        ([1.0, 2.0], [1.0, np.nan], (False, None)),
+        ([1.0], [1.0, 1.0], (False, None)),
+    ],
+)
+def test_agreement_is_by_bits(eager, replayed, expected):
+    found = compare([np.array(eager)], [np.array(replayed)])
+    assert (found.identical, found.max_abs_difference) == expected
+
+
+@pytest.mark.parametrize("name", ["x", "arr_0"])
+def test_saved_inputs_replace_the_built_ones(tmp_path, name):
+    np.savez(tmp_path / "in.npz", **{name: np.ones((5, 8))})
+    found = profile("plain", input=str(tmp_path / "in.npz"), dtype="bf16")
+    assert {(op.shapes, op.dtype) for op in found.ops if op.op == "aten::mm"} == {("5x8, 8x8", "bfloat16")}
+    assert found.dtype == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: np.savez(path, scael=np.ones(1)), "'scael' is not an argument.*Did you mean 'scale'"),
+        (lambda path: np.savez(path, x=np.array([{}])), "cannot be read"),
+        (lambda path: np.savez(path, x=np.array(["a"])), "not numbers"),
+        (lambda path: np.savez(path), "holds no array"),
+        (lambda path: path.write_bytes(b"PK cut off"), "not a whole .npz"),
+    ],
+)
+def test_bad_saved_inputs_name_the_cause(tmp_path, write, message):
+    write(tmp_path / "in.npz")
+    with pytest.raises(KprofError, match=message):
+        profile("plain", input=str(tmp_path / "in.npz"))
+
+
+def test_a_wrong_build_is_named():
+    with pytest.raises(KprofError, match=r"must return \(module, arguments\), not a Net"):
+        profile("not_a_pair")
+    with pytest.raises(Skip, match="builds for torch, not mlx"):
+        profile("plain", backend="mlx")
+
+
+def test_an_mlx_module_is_chained_by_kind_and_replayed_by_compile(tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.ones((5, 8)))
+    found = profile("models_mlx.py:plain", input=str(tmp_path / "in.npz"))
+    assert labels(found, "eager") == [("norm", "norm"), ("layers.*", "linear"), ("(remainder)", "other")]
+    facts = found.replay
+    assert (facts.method, facts.failure, found.dtype) == ("mx.compile", None, "float32")
+    assert 0 < facts.op_count < facts.eager_op_count
+    assert facts.agreement.max_relative_difference < 1e-5
+    assert "in the replay" in facts.unlabelled
+
+
+@pytest.mark.gpu
+def test_on_a_card_the_replay_is_a_cuda_graph_with_labelled_kernels():
+    found = profile("slow_python", "cuda:0")
+    assert (found.replay.method, found.replay.failure, found.replay.unlabelled) == ("CUDA graph", None, None)
+    assert found.replay.agreement.identical
+    assert {"norm", "cell0", "cell2", "solver"} <= {op.stage for op in found.ops}
+    assert replay_ratio(found.timings).median < 0.1
+
+
+@pytest.mark.gpu
+def test_on_a_card_a_failed_capture_leaves_eager_usable():
+    found = profile("data_dependent", "cuda:0")
+    assert [timing.phase for timing in found.timings] == ["eager"]
