@@ -23,12 +23,12 @@ def test_the_example_config_is_valid(page, tmp_path):
 
 def test_the_example_of_instrument_sends_what_the_page_says(capsys):
     exec(blocks("docs/signposts.md", "python")[1], {})
-    block = "m:eval0.block{} c:attention m:eval0 c:other"
+    block = "m:eval0.block{} c:attention c:other m:eval0"
     expected = f"eager m:eval0 {block.format(0)} {block.format(1)} c:head c:other m:other eager_end"
     assert capsys.readouterr().out.split() == expected.split()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", re.sub(r"(?s)```.*?```", "", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []

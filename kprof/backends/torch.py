@@ -106,7 +106,8 @@ class CudaDevice(TorchDevice):
         torch.cuda.synchronize()
 
     def mark(self) -> Any:
-        event = self._spare_events.pop() if self._spare_events else torch.cuda.Event(enable_timing=True)
+        spare = self._spare_events
+        event = spare.pop() if spare else torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         event.record()
         return event
 
@@ -135,7 +136,7 @@ class MpsDevice(TorchDevice):
         torch.mps.synchronize()
 
     def mark(self) -> Any:
-        event = torch.mps.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+        event = torch.mps.Event(enable_timing=True)
         event.record()
         return event
 
