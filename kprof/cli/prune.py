@@ -1,6 +1,7 @@
 """`kprof prune`: the dry run of a sweep."""
 
 import json
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,8 +29,6 @@ def prune(
     as_json: Annotated[bool, typer.Option("--json", help="Print a list of `sweeps` rows.")] = False,
 ) -> None:
     """Show which configs of a kernel can run on a GPU, which need not be present. Options may be repeated."""
-    import sys
-
     from kprof.plan.host import usable_threads
     from kprof.sweep import prune as pruning
     from kprof.sweep.problem import Request
@@ -43,6 +42,8 @@ def prune(
     }
     rows = []
     for settings in _sweeps(values, target):
+        if obstacle := settings.obstacle():
+            raise KprofError(obstacle)
         pruned = pruning.prune(Workshop(Request(settings), usable_threads()))
         assert pruned.sweep
         rows += pruned.sweep.table()

@@ -136,7 +136,8 @@ def route(tokens: int, experts: int, top_k: int) -> tuple[torch.Tensor, torch.Te
     generator = torch.Generator().manual_seed(torch.initial_seed())
     popularity = _POPULARITY * torch.randn(experts, generator=generator)
     scores, chosen = (popularity + torch.randn(tokens, experts, generator=generator)).topk(top_k)
-    return scores.softmax(1), chosen.to(torch.int32)
+    # Renumbered so that expert 0 is chosen: a GPU that holds only the first few always has work to time.
+    return scores.softmax(1), ((chosen - chosen[0, 0]) % experts).to(torch.int32)
 
 
 def inputs(

@@ -83,7 +83,7 @@ def is_device(target: Target, device: DeviceInfo) -> bool:
     if target.stand_in or target.architecture != device.architecture:
         return False
     if target.name not in _GPUS:
-        return True
+        return target.name == target.architecture or _letters(target.name) in _letters(device.name)
     words = re.sub(r"rtx\s+", "rtx", device.name.lower())
     return target.name in re.split("[^a-z0-9]+", words)
 

@@ -94,18 +94,18 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
 
     def slowdown(rows: list[SweepRow]) -> tuple[float | None, str]:
         best = min((row.median_ms for row in rows if row.median_ms), default=None)
-        # The darkest shade is four times the fastest config's time.
-        return (math.log(best / fastest, 4), times(best / fastest)) if best and fastest else (None, UNKNOWN)
+        # The palest shade is three times the fastest config's time.
+        return (math.log(best / fastest, 3), times(best / fastest)) if best and fastest else (None, UNKNOWN)
 
     def fit(rows: list[SweepRow]) -> tuple[float | None, str]:
         fitting = sum(row.outcome not in ("rejected", "failed") for row in rows)
         return 1 - fitting / len(rows) if fitting else None, f"{fitting} of {len(rows)}"
 
-    title, note = "Configs that fit", "Of those with these values. Lighter is more."
+    title, note = "Configs that fit", "Of those with these values. Darker is more."
     if fastest:
         title, note = (
             "Best time",
-            "The best config with these values, against the fastest of all. Lighter is faster.",
+            "The best config with these values, against the fastest of all. Darker is faster.",
         )
     varied: list[tuple[str, list[Any]]] = [item for item in facts.space.items() if len(item[1]) > 1]
     # An odd one out is paired with the first, or with nothing.
@@ -119,7 +119,7 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
         )
 
 
-_RESOURCES = ("Shared bytes", "Of limit", "Registers", "Spilled bytes", "Occupancy", "Limited by")
+_RESOURCES = ("Shared bytes", "Of limit", "Registers", "Spilled bytes", "Occupancy (limit)")
 
 
 def _resources(facts: SweepFacts, row: SweepRow) -> list[str]:
@@ -127,7 +127,16 @@ def _resources(facts: SweepFacts, row: SweepRow) -> list[str]:
         return []
     share = None if row.shared_bytes is None else row.shared_bytes / facts.shared_limits[-1]
     figures = [count(row.shared_bytes), percent(share), count(row.registers), count(row.spill_bytes)]
-    return [*figures, percent(row.occupancy), row.occupancy_limit or UNKNOWN]
+    limit = f" ({row.occupancy_limit})" if row.occupancy_limit else ""
+    return [*figures, (percent(row.occupancy) + limit).replace(" ", "\N{NO-BREAK SPACE}", 2)]
+
+
+def _varied(facts: SweepFacts, rows: Sequence[SweepRow]) -> dict[str, str]:
+    """The parameters worth a column, each with a heading that may break after an underscore."""
+    names = [
+        name for name, values in facts.space.items() if any([r.config.get(name)] != values for r in rows)
+    ]
+    return {name: name.replace("_", "_\N{ZERO WIDTH SPACE}") for name in names or facts.space}
 
 
 def _resource_columns(facts: SweepFacts) -> Sequence[str]:
@@ -139,10 +148,11 @@ def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
     ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
     if facts.default_row and facts.default_row.final_ms:
         ranked.append(("default", facts.default_row))
+    varied = _varied(facts, [row for _, row in ranked])
     rows = [
         [
             rank,
-            *(str(row.config.get(name, UNKNOWN)) for name in facts.space),
+            *(str(row.config.get(name, UNKNOWN)) for name in varied),
             duration(row.final_ms),
             times(row.speedup),
             *_resources(facts, row),
@@ -152,7 +162,7 @@ def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
     note = (
         "Timed again, interleaved, each after a cache flush. Configs that cannot be told apart share a rank."
     )
-    columns = ("Rank", *facts.space, "Time", "Over default", *_resource_columns(facts))
+    columns = ("Rank", *varied.values(), "Time", "Over default", *_resource_columns(facts))
     return Table("Fastest configs", columns, rows, note, job.anchor("top"))
 
 
@@ -177,18 +187,18 @@ def _configs_table(job: JobView, facts: SweepFacts) -> Table:
         # The first of every outcome, so that a long list of one does not hide the others.
         outcomes = [[row for row in ordered if row.outcome == outcome] for outcome in _ORDER]
         ordered = [row for rows in outcomes for row in rows[: _MOST_ROWS // sum(map(bool, outcomes))]]
-    timed = facts.target.present
+    timed, varied = facts.target.present, _varied(facts, ordered)
     rows = [
         [
             row.outcome,
-            f"same binary as {config_label(row.same_as)}" if row.same_as else row.reason or "",
-            *(str(row.config[name]) for name in facts.space),
+            *(str(row.config[name]) for name in varied),
             *[number(row.median_ms)] * timed,
             *_resources(facts, row),
+            _remark(row),
         ]
         for row in ordered
     ]
-    columns = ("Outcome", "Reason", *facts.space, *["Median, ms"] * timed, *_resource_columns(facts))
+    columns = ("Outcome", *varied.values(), *["Median, ms"] * timed, *_resource_columns(facts), "Reason")
     note = "Registers, spills and occupancy need a full compile. " if facts.screening != "none" else ""
     if facts.target.stand_in:
         note = f"The figures are modelled: they are {facts.target.architecture}'s. Occupancy is not known. "
@@ -196,7 +206,16 @@ def _configs_table(job: JobView, facts: SweepFacts) -> Table:
         "Every config" if len(rows) == len(facts.rows) else f"{len(rows)} of the {len(facts.rows):,} configs"
     )
     note += "`tables/sweeps.csv` has every row."
-    return Table(title, columns, rows, note, job.anchor("configs"), text_columns=2, folded=True)
+    return Table(title, columns, rows, note, job.anchor("configs"), len(columns), folded=True)
+
+
+def _remark(row: SweepRow) -> str:
+    """On one line, where it is short: a column that wraps at every word makes each row tall."""
+    text = row.reason or ""
+    if row.same_as:
+        other = {name: value for name, value in row.same_as.items() if row.config.get(name) != value}
+        text = f"same binary as with {config_label(other)}"
+    return text.replace(" ", "\N{NO-BREAK SPACE}", 6)
 
 
 def _about_table(facts: SweepFacts) -> Table:

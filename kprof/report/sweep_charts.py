@@ -5,14 +5,13 @@ from typing import Any
 
 from markupsafe import Markup
 from matplotlib import colormaps
-from matplotlib.colors import Normalize
 
 from kprof.records.sweep import SweepRow
 from kprof.report.canvas import ACCENT, GRID, INK, new_axes, to_svg
 
 _MOST_LABELLED = 100  # Cells. More leave no room for text.
 
-# The rows of one cell, to its shade from 0 (good) to 1, or None for grey, and its text.
+# The rows of one cell, to its shade from 0 (good, and dark) to 1, or None for grey, and its text.
 Cell = Callable[[list[SweepRow]], tuple[float | None, str]]
 
 
@@ -31,17 +30,17 @@ def heatmap(
     rows: Sequence[SweepRow], down: tuple[str, list[Any]], across: tuple[str, list[Any]], cell: Cell
 ) -> Markup:
     """A parameter is its name and its values. One with an empty name stands for no parameter."""
-    axes, colours = new_axes(), colormaps["cividis_r"]
+    axes, colours = new_axes(), colormaps["Blues"]
     groups: dict[tuple[int, int], list[SweepRow]] = {}
     for row in rows:
         y, x = (values.index(row.config.get(name)) for name, values in (down, across))
         groups.setdefault((y, x), []).append(row)
     for (y, x), members in groups.items():
         shade, text = cell(members)
-        colour = GRID if shade is None else colours(Normalize(0, 1, clip=True)(shade))
+        colour = GRID if shade is None else colours(0.85 - 0.7 * min(shade, 1))
         axes.bar(x, 0.94, 0.96, y - 0.47, color=colour, linewidth=0)
         if len(down[1]) * len(across[1]) <= _MOST_LABELLED:
-            ink = INK if shade is None else "#111111" if shade < 0.45 else "#ffffff"
+            ink = INK if shade is None else "#ffffff" if shade < 0.35 else "#111111"
             axes.text(x, y, text, ha="center", va="center", color=ink)
     for axis, (name, values) in ((axes.yaxis, down), (axes.xaxis, across)):
         places = range(0, len(values) if name else 0, -(-len(values) // 12))

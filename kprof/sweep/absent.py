@@ -8,8 +8,10 @@ from unittest import mock
 
 import torch
 
-from kprof.plan.targets import TARGETS
+from kprof.backends.torch import devices
+from kprof.plan.targets import TARGETS, is_device
 from kprof.records.sweep import Target
+from kprof.sweep.occupancy import REGISTERS_PER_SM
 
 
 def triton_target(target: Target) -> Any:
@@ -25,16 +27,14 @@ def pretend(target: Target, place: str) -> None:
     """For the rest of this process. `place` is where tensors really are."""
     import triton
 
-    # A persistent kernel sizes its grid by this, so a bare architecture borrows the count of one of its GPUs.
-    kin = [gpu.sms for gpu in TARGETS.values() if gpu.architecture == target.architecture and gpu.sms]
-    sms = target.sms or next(iter(kin), 64)
+    gpu = triton_target(target)
+    card = _real_card(target) or _imagined_card(target, gpu)
     limits = {
         "max_shared_mem": target.shared_bytes,
-        "multiprocessor_count": sms,
+        "multiprocessor_count": card.multi_processor_count,
         "warpSize": target.warp_size,
-        "max_num_regs": 65536,
+        "max_num_regs": REGISTERS_PER_SM,
     }
-    gpu = triton_target(target)
     driver = SimpleNamespace(
         get_current_target=lambda: gpu,
         get_current_device=lambda: 0,
@@ -43,28 +43,37 @@ def pretend(target: Target, place: str) -> None:
         utils=SimpleNamespace(get_device_properties=lambda device: limits),
     )
     triton.runtime.driver.set_active(driver)
+    answers = {
+        "device": contextlib.nullcontext,
+        "current_device": lambda: 0,
+        "set_device": lambda device: None,
+        "synchronize": lambda device=None: None,
+        "get_device_properties": lambda device=None: card,
+        "get_device_name": lambda device=None: card.name,
+        "get_device_capability": lambda device=None: (card.major, card.minor),
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, answer)
 
+
+def _real_card(target: Target) -> Any:
+    found = (info.id for info in (devices() if target.present else []) if is_device(target, info))
+    return next((torch.cuda.get_device_properties(name) for name in found), None)
+
+
+def _imagined_card(target: Target, gpu: Any) -> Any:
+    # A persistent kernel sizes its grid by this, so a bare architecture borrows the count of one of its GPUs.
+    kin = (other.sms for other in TARGETS.values() if other.architecture == target.architecture and other.sms)
     digits = gpu.arch if gpu.backend == "cuda" else int(gpu.arch[3:-1])
-    card = SimpleNamespace(
+    return SimpleNamespace(
         name=target.name.upper(),
         major=digits // 10,
         minor=digits % 10,
         gcnArchName=target.architecture,
-        multi_processor_count=sms,
+        multi_processor_count=target.sms or next(kin, 64),
         warp_size=target.warp_size,
         shared_memory_per_block_optin=target.shared_bytes,
     )
-    answers: dict[str, object] = {"device": contextlib.nullcontext, "synchronize": lambda device=None: None}
-    if not (target.present and torch.cuda.is_available()):
-        answers |= {
-            "current_device": lambda: 0,
-            "set_device": lambda device: None,
-            "get_device_properties": lambda device=None: card,
-            "get_device_name": lambda device=None: card.name,
-            "get_device_capability": lambda device=None: (card.major, card.minor),
-        }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, answer)
 
 
 @contextlib.contextmanager

@@ -100,7 +100,7 @@ class Bench:
         if device.info.id == "cpu":
             return cold_timer(device)
         flush_ms = min(cold_timer(device)(device.flush_cache) for _ in range(2))
-        host_ms = max(min(self._host_ms(case) for _ in range(2)) for case in cases if case.decides)
+        host_ms = max(min(self._host_ms(case) for _ in range(2)) for case in cases)
         flushes = min(_MAX_FLUSHES, math.ceil(2 * host_ms / flush_ms)) if flush_ms > 0 else 1
         return cold_timer(cast(EventDevice, _Flushing(device, max(1, flushes))))
 

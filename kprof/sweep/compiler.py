@@ -1,5 +1,6 @@
 """The worker that compiles configs for a target, which need not be present."""
 
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ class Compiler:
         self._problem = Problem(request)
         self._seen: dict[tuple[str, object], Resources] = {}
         self._dry_run = self._new_dry_run() if HAS_TRITON else None
+        gc.freeze()  # Triton's front end makes much garbage, and each collection would walk all of torch.
 
     def describe(self) -> Description:
         return self._problem.describe()

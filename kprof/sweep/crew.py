@@ -3,6 +3,7 @@
 import contextlib
 import pkgutil
 import re
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -83,8 +84,9 @@ class Crew:
         station = self._take()
         try:
             answer = station.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
-        except KprofError:
+        except KprofError as error:
             self._dismiss(station)
+            _log(error)
             raise
         # A kernel that gave a wrong answer may have written anywhere.
         if isinstance(answer, Attempt) and answer.status == "wrong":
@@ -93,6 +95,11 @@ class Crew:
             with self._lock:
                 self._idle.append(station)
         return answer
+
+    def warm(self, count: int) -> None:
+        """Starts spare workers now. If they cannot start, the next `ask` finds that out too."""
+        for _ in range(min(count, self.size - 1)):
+            self._threads.submit(lambda: self._idle.append(self._take()))
 
     def stored(self, step: Step, config: Config) -> Attempt | None:
         return self.journal.get(step, config, self._timeout_s)
@@ -119,7 +126,8 @@ class Crew:
             found = Attempt(status="failed", reason=f"{step} crashed: {error}")
         except Raised as error:
             found = Attempt(status="failed", reason=f"{step} raised {' '.join(str(error).split())[:300]}")
-        if not self._closed:
+        # Memory that was short now, because of another program, need not be next time.
+        if not self._closed and "OutOfMemoryError" not in (found.reason or ""):
             self.journal.put(step, config, found)
         return found
 
@@ -153,6 +161,7 @@ class Crew:
             station.call("_open", *self._recipe, timeout_s=max(_START_SECONDS, self._timeout_s))
         except (Raised, Died, TimedOut) as error:
             self._dismiss(station)
+            _log(error)
             raise CannotStart(f"a worker could not load the kernel: {error}") from error
         return station
 
@@ -161,6 +170,11 @@ class Crew:
         station.worker.close(kill=True)
         with self._lock:
             self._alive.discard(station)
+
+
+def _log(error: KprofError) -> None:
+    if isinstance(error, Raised):
+        print(error.details, file=sys.stderr)
 
 
 def _open(factory: str, arguments: tuple[object, ...]) -> None:

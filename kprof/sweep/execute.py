@@ -22,7 +22,7 @@ def execute(shop: Workshop, pruned: Measurement) -> Measurement:
         with shop.compilers(compiled_for, shop.threads - 1) as compilers:
             trials = Trials(facts, compilers, bench)
             trials.run(shop.settings.budget, shop.settings.seed)
-        refuse_if_all_failed(facts.rows)
+        refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, bench)
         done.timings, notices = hold_final(facts, bench)
     facts.checked = "on the device, at the shape that was timed"
     done.notices += trials.notices + notices

@@ -7,8 +7,11 @@ import threading
 from pathlib import Path
 
 from kprof.plan.fingerprint import digest
+from kprof.records.store import write_atomically
 from kprof.records.sweep import Config, config_key
 from kprof.sweep.attempt import Attempt, Step
+
+_FAILURES = ("failed", "unknown")
 
 
 class Journal:
@@ -30,7 +33,7 @@ class Journal:
         return None if found and found.timeout_s and found.timeout_s < timeout_s else found
 
     def put(self, step: Step, config: Config, attempt: Attempt) -> None:
-        line = json.dumps([step, config, attempt.model_dump(exclude_defaults=True)])
+        line = _line(step, config, attempt)
         with self._lock:
             self._attempts[step, config_key(config)] = attempt
             if self._path:
@@ -40,6 +43,18 @@ class Journal:
                     file.write(f"\n{line}".encode())
                     file.flush()
                     os.fsync(file.fileno())
+
+    def forget_failures(self) -> None:
+        with self._lock:
+            kept = {key: found for key, found in self._attempts.items() if found.status not in _FAILURES}
+            self._attempts = kept
+            if self._path:
+                lines = (_line(step, json.loads(config), found) for (step, config), found in kept.items())
+                write_atomically(self._path, "\n".join(lines))
+
+
+def _line(step: str, config: Config, attempt: Attempt) -> str:
+    return json.dumps([step, config, attempt.model_dump(exclude_defaults=True)])
 
 
 def code_digest(file: Path) -> str:

@@ -1,5 +1,6 @@
 """Finds the configs that cannot run on a target, from the compiler's own figures."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from concurrent.futures import as_completed
 from typing import Literal
 
 from kprof.errors import KprofError, Skip
-from kprof.plan.kernels import KERNELS
+from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.targets import TARGETS
 from kprof.records.result import Measurement
 from kprof.records.sweep import Config, SweepFacts, SweepRow, Target, config_key, config_label
@@ -19,7 +20,7 @@ from kprof.sweep.progress import Progress
 from kprof.sweep.verdict import after_compiling, unpruned
 from kprof.sweep.workshop import Workshop
 
-_CONFIGS_PER_WORKER = 8  # Starting one takes longer than screening fewer.
+_CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
 _PROBES = 3
 
 
@@ -27,6 +28,10 @@ def prune(shop: Workshop) -> Measurement:
     target = shop.target()
     # Any architecture shows whether a launch has Triton in it.
     with shop.compilers(target or TARGETS["sm_80"], shop.threads) as crew:
+        if target and shop.settings.kernel in KERNELS and not shop.settings.budget:
+            # Its size is known already, so the workers need not wait for the first to describe it.
+            space = builtin_literal(shop.settings.kernel, "SPACE") | shop.settings.space
+            crew.warm(math.prod(map(len, space.values())) // _CONFIGS_PER_WORKER - 1)
         described: Description = crew.ask("describe")
         target = target or _plain_device(shop, crew, described)
         limits, notices = _limits(shop.settings.shared_limit, target)
@@ -39,7 +44,7 @@ def prune(shop: Workshop) -> Measurement:
             notices += screener.notices + _idle_parameters(described.space, screener.attempts(configs))
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
-    refuse_if_all_failed(rows)
+    refuse_if_all_failed(rows, crew)
     facts = SweepFacts(
         kernel=shop.settings.kernel,
         target=target,
@@ -52,9 +57,11 @@ def prune(shop: Workshop) -> Measurement:
     return Measurement(dtype=_dtype(described), sweep=facts, notices=notices)
 
 
-def refuse_if_all_failed(rows: Sequence[SweepRow]) -> None:
+def refuse_if_all_failed(rows: Sequence[SweepRow], *crews: Crew) -> None:
     """Then the fault is not in the configs, and a sweep that looked finished would hide it."""
     if rows and all(row.outcome == "failed" for row in rows):
+        for crew in crews:
+            crew.journal.forget_failures()  # The cure, such as installing a C compiler, may change no key.
         ((reason, _),) = Counter(row.reason for row in rows).most_common(1)
         raise KprofError(f"all {len(rows)} configs failed: {reason}")
 

@@ -65,6 +65,8 @@ def _sharded(shape: dict[str, Any], settings: SweepSettings) -> dict[str, Any]:
             )
         for key in keys:
             split(key, "tensor_parallel")
+    if settings.expert_parallel > 1 and "experts" not in shape and settings.user_object():
+        raise ValueError(f"`expert_parallel` splits experts, and {settings.kernel} has no such shape key")
     if settings.expert_parallel > 1 and "experts" in shape:
         split("experts", "expert_parallel")
         if "expert_shards" in shape:

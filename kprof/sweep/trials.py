@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from itertools import islice
+from itertools import chain, islice
 
 from kprof.records.sweep import Config, SweepFacts, SweepRow, config_key
 from kprof.records.timing import Notice
@@ -36,10 +36,16 @@ class Trials:
         else:
             # The same times give the same proposals, so a resumed search finds its steps in the journal.
             searcher, self._rows = Searcher(described.configs, seed), {}
-            proposals = (searcher.ask()[0] for _ in range(budget))
+            # The default goes first if the space holds it, so that no search ends behind it.
+            first = [config for config in described.configs if config == described.default]
+            for config in first:
+                searcher.tell(
+                    config, None
+                )  # Until its time is known, this only keeps it from being proposed.
+            proposals = chain(first, (searcher.ask()[0] for _ in range(budget - len(first))))
             self._try(proposals, budget, min(self._compilers.size + 1, _SEARCH_AHEAD), searcher.tell)
         self._facts.rows = list(self._rows.values())
-        self._facts.default_row = self._rows.get(config_key(described.default))
+        self._facts.default_row = next((r for r in self._facts.rows if r.config == described.default), None)
         if self._facts.default_row is None and described.default_is_valid:
             self._facts.default_row = self._trial(described.default, self._prepare(described.default))
 

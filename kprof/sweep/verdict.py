@@ -15,7 +15,8 @@ def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int
         # What does not run without a GPU may still run on one.
         gets_a_try = attempt.status == "unknown" and target.present
         row.outcome, row.reason = "fits" if gets_a_try else "failed", attempt.reason
-        row.screened = attempt.status != "unknown"
+        if attempt.status == "unknown":
+            row.screened, row.evidence = False, None
         return row
     if not (kernels := attempt.kernels):
         return unpruned(config)

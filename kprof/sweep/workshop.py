@@ -76,4 +76,6 @@ class Workshop:
             versions(settings.libraries()),
         )
         journal = Journal(self.folder and self.folder / f"{key}.jsonl")
-        return Crew(factory, (self.request, *arguments), env, journal, settings.timeout_seconds, size)
+        sampling_s = 2 * (settings.max_seconds or 0) if factory.startswith(BENCH) else 0
+        timeout_s = settings.timeout_seconds + sampling_s
+        return Crew(factory, (self.request, *arguments), env, journal, timeout_s, size)

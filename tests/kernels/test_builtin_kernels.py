@@ -89,5 +89,6 @@ def test_routing_is_uneven_and_only_chosen_experts_are_counted():
     assert loads.max() > 3 * loads.mean()
     kernel = builtin("fused_moe")
     one_token = {**kernel.shape, "tokens": 1}
+    assert kernel.flops(**one_token | {"experts": 1, "expert_shards": 256}) > 0
     assert kernel.bytes_moved(**one_token) == (8 * 3 * 512 * 3584 + 2 * 3584) * 2
     assert kernel.flops(**one_token) == 2 * 8 * 3 * 512 * 3584

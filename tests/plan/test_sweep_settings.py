@@ -6,9 +6,10 @@ import pytest
 from kprof.errors import ConfigError, KprofError
 from kprof.isolate import Worker
 from kprof.plan.config import load_config
-from kprof.plan.targets import TARGETS, is_device, target_name
+from kprof.plan.targets import TARGETS, is_device, of_architecture, target_name
 from kprof.plan.user_code import UserObject
 from kprof.records.machine import DeviceInfo
+from tests.project import ROOT
 
 
 @pytest.fixture
@@ -92,6 +93,8 @@ def test_a_target_may_be_spelt_as_on_the_box(written, architecture):
 def test_one_gpus_times_are_never_anothers(name, architecture, targets):
     device = DeviceInfo(id="cuda:0", name=name, architecture=architecture)
     assert {key for key, target in TARGETS.items() if is_device(target, device)} == targets
+    assert not is_device(of_architecture(architecture, name="next-gpu"), device)
+    assert is_device(of_architecture(architecture, name=name), device)
 
 
 def test_a_users_file_depends_on_what_it_imports(tmp_path):
@@ -123,3 +126,8 @@ def test_a_file_that_does_not_load_says_why(tmp_path: Path, text, message):
     (tmp_path / "mine.py").write_text(text)
     with Worker() as worker, pytest.raises(KprofError, match=message):
         worker.call("kprof.plan.user_code:UserObject.load", UserObject(tmp_path / "mine.py", "kernel"))
+
+
+@pytest.mark.parametrize(("name", "count"), [("sweeps", 8), ("vllm_moe", 6)])
+def test_the_examples_are_valid(name, count):
+    assert len(load_config(ROOT / "config/examples" / f"{name}.yaml").jobs) == count

@@ -4,9 +4,13 @@ from collections import Counter
 
 import pytest
 
+from kprof.isolate import Died
 from kprof.records.machine import DeviceInfo
 from kprof.records.stats import estimate
-from kprof.sweep.final import ranks
+from kprof.records.sweep import SweepFacts, SweepRow, Target, config_label
+from kprof.records.timing import Timing
+from kprof.sweep.attempt import Attempt
+from kprof.sweep.final import hold_final, ranks
 from tests.sweep import stand_in
 from tests.sweep.sweeps import by, swept
 
@@ -86,14 +90,17 @@ def test_nothing_that_a_config_does_costs_another_its_result():
     expected = {
         "compile_hang": ("failed", "screen timed out: no answer within 8 s"),
         "compile_crash": ("failed", "screen crashed: the process ended on signal 11"),
+        "hang": ("failed", "time timed out"),
+        "refused": ("rejected", "threads: requires 2048, allowed 1024"),
         "illegal_access": ("failed", "illegal memory access"),
         "skips_the_last": ("wrong", "first at [99]: nan for 198"),
     }
-    space = {"BLOCK": 64, "fault": [*expected, "none"]}
+    space = {"BLOCK": 64, "fault": [*expected, "needs_a_gpu", "none"]}
     rows = by("fault", swept("planted.py:kernel", space=space, timeout_seconds=8, **ON_H100).sweep.rows)
     for fault, (outcome, reason) in expected.items():
         assert (rows[fault].outcome, rows[fault].median_ms) == (outcome, None)
         assert reason in rows[fault].reason
+    assert (rows["needs_a_gpu"].outcome, rows["needs_a_gpu"].shared_bytes) == ("measured", None)
     assert (rows["none"].outcome, rows["none"].rank) == ("measured", 1)
 
 
@@ -124,3 +131,26 @@ def test_noise_is_a_tie_and_a_steady_gap_is_not():
     base = [1.0, 1.2, 0.9, 1.1, 1.0, 1.3, 0.8, 1.0]
     noisy = [time * factor for time, factor in zip(base, [1.1, 0.9] * 4, strict=True)]
     assert ranks({"a": base, "b": noisy, "c": [time * 1.2 for time in base]}) == {"a": 1, "b": 1, "c": 3}
+
+
+def test_a_finalist_that_only_sometimes_crashes_does_not_cost_the_others_their_final():
+    class Bench:
+        def ask(self, method, configs, extra_s):
+            if {"B": 1} in configs:
+                raise Died("signal 11")
+            return [
+                Timing(phase=config_label(config), samples_ms=[config["B"]] * 6) for config in configs
+            ], []
+
+        def attempt_anew(self, step, config):
+            return Attempt(status="failed", reason="crashed") if config["B"] == 1 else Attempt(samples_ms=[1])
+
+    rows = [SweepRow(config={"B": ms}, outcome="measured", median_ms=ms) for ms in (1, 2, 3)]
+    about = {"kernel": "k", "shape": {}, "space": {}, "default": {}, "valid_configs": 3, "screening": "none"}
+    facts = SweepFacts(target=Target(name="t"), rows=rows, **about)
+    hold_final(facts, Bench())
+    assert [(row.outcome, row.rank) for row in facts.rows] == [
+        ("failed", None),
+        ("measured", 1),
+        ("measured", 2),
+    ]

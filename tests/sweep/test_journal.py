@@ -39,3 +39,12 @@ def test_progress_gives_count_best_and_time_left(capsys):
     assert capsys.readouterr().err.splitlines()[-1] == (
         "Tried 3/10: 3 measured; 1 from an earlier run; best so far 1.5 ms (B=2); about 70 s left"
     )
+
+
+def test_failures_can_be_forgotten_and_the_rest_kept(tmp_path):
+    journal = Journal(tmp_path / "journal.jsonl")
+    journal.put("time", {"a": 1}, Attempt(status="failed"))
+    journal.put("screen", {"a": 1}, Attempt())
+    journal.forget_failures()
+    again = Journal(tmp_path / "journal.jsonl")
+    assert (again.get("time", {"a": 1}, 1), again.get("screen", {"a": 1}, 1)) == (None, Attempt())

@@ -52,7 +52,6 @@ def test_after_a_kill_only_the_missing_configs_run(project):
     process.communicate()
 
     log.write_text("")
-    shutil.rmtree(project.folder / ".snakemake")
     project.configure(sweep | {"space": {"fault": "none", "BLOCK": blocks}})
     output = project.run(env=env)
     assert "Screened 2/2: 2 fits; 1 from an earlier run" in output

@@ -34,6 +34,10 @@ def launch(x, BLOCK, fault="none", UNUSED=0):
         time.sleep(600)
     if fault == ("compile_crash" if dry else "segfault"):
         ctypes.string_at(0)
+    if fault == "needs_a_gpu" and dry:
+        raise RuntimeError("no kernel image")
+    if fault == "refused" and not dry:
+        raise triton.OutOfResources(2048, 1024, "threads")
     if fault == "illegal_access":
         stand_in.fault("CUDA error: an illegal memory access was encountered")
     out = torch.empty_like(x)
