@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from kprof.errors import KprofError
@@ -91,14 +92,22 @@ def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
 
 def _hub_file(repo: str, commit: str, name: str) -> Path:
     import huggingface_hub as hub
+    from huggingface_hub.utils.tqdm import tqdm
 
+    class Progress(tqdm):
+        """The hub's bar hides itself from a pipe, and this process's output reaches the terminal by one."""
+
+        def __init__(self, **options: object) -> None:
+            super().__init__(**{**options, "disable": False, "mininterval": 1})  # type: ignore[no-untyped-call]
+
+    download = partial(hub.hf_hub_download, repo, name, revision=commit, tqdm_class=Progress)
     cached = hub.try_to_load_from_cache(repo, name, revision=commit)
-    path = Path(cached if isinstance(cached, str) else hub.hf_hub_download(repo, name, revision=commit))
+    path = Path(cached if isinstance(cached, str) else download())
     try:
         check_whole(path)
     except Damaged as error:
         print(f"{error}: fetching it again")
-        path = Path(hub.hf_hub_download(repo, name, revision=commit, force_download=True))
+        path = Path(download(force_download=True))
         check_whole(path)
     return path
 

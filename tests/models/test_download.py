@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import threading
 
@@ -37,7 +38,9 @@ def call(hub, tmp_path):
 
     def run(function, *arguments, offline=False):
         env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")}
-        with Worker({**env, "HF_HUB_OFFLINE": str(int(offline)), "HF_TOKEN": ""}) as worker:
+        with Worker(
+            {**env, "HF_HUB_OFFLINE": str(int(offline)), "HF_TOKEN": "", "HF_HUB_DISABLE_PROGRESS_BARS": "0"}
+        ) as worker:
             return worker.call(f"kprof.models.download:{function}", *arguments)
 
     return run
@@ -61,6 +64,11 @@ def test_only_needed_files_are_fetched_once_into_the_standard_cache(hub, downloa
         call("model_folder", manifest, offline=True)
         == tmp_path / "hub/models--owner--model/snapshots" / COMMIT
     )
+
+
+def test_progress_shows_although_the_output_is_a_pipe(download, capfd):
+    download()
+    assert re.search(r"model.safetensors: +100%", capfd.readouterr().err)
 
 
 def test_code_is_fetched_only_if_it_is_trusted(download):

@@ -51,6 +51,8 @@ def test_only_what_changed_is_measured_again(project, tiny):
     assert profiled(project.run()) == []
     assert "Findings" in project.page()
 
+    assert profiled(project.run("--forcerun", "profile")) == ["a"]
+
 
 def test_source_and_templates_stale_only_what_uses_them(project, tiny):
     set_up(project, tiny, A)
