@@ -17,7 +17,7 @@ from kprof.errors import ConfigError, KprofError
 from kprof.isolate import Raised, Worker
 from kprof.plan.backends import BACKENDS
 from kprof.plan.config import Config, load_config
-from kprof.plan.fingerprint import digest, source_digest, versions
+from kprof.plan.fingerprint import digest, edited_source, source_digest, versions
 from kprof.plan.host import this_host
 from kprof.plan.jobs import Job
 from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, job_tasks, manifest_path, probe_path
@@ -132,7 +132,17 @@ class Pipeline:
 
     def run_stage(self, key: str) -> None:
         job, task = self._stage(key)
-        _run(JOB_RUNNER, (task, self._command), task.log, job.label, _thread_environment(task.threads))
+
+        def refuse_if_edited() -> None:
+            """The job read its files later than they were hashed, so it may not be what its name says."""
+            modules = [name for stage in job.settings.stages() for name in (stage.runner, *stage.modules)]
+            edited = [source.location for source in job.settings.sources() if source.changed()]
+            if edited := edited + edited_source([JOB_RUNNER, *modules]):
+                task.output.unlink()
+                raise KprofError(f"{edited[0]} changed during the run, so the result is not kept: run again")
+
+        env = _thread_environment(task.threads)
+        _run(JOB_RUNNER, (task, self._command), task.log, job.label, env, refuse_if_edited)
 
     def aggregate(self) -> None:
         # An old stamp would vouch for files that are about to change.
@@ -224,7 +234,12 @@ def _thread_environment(threads: int) -> dict[str, str]:
 
 
 def _run(
-    function: str, arguments: tuple[object, ...], log: Path, what: str, env: Mapping[str, str] | None = None
+    function: str,
+    arguments: tuple[object, ...],
+    log: Path,
+    what: str,
+    env: Mapping[str, str] | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> None:
     """Calls the function in a new process. If it fails, the log's last line says why, for the report."""
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -232,6 +247,7 @@ def _run(
     try:
         with Worker(env, log) as worker:
             worker.call(function, *arguments)
+        check()
     except KprofError as error:
         details = error.details if isinstance(error, Raised) else ""
         with log.open("a", encoding="utf-8") as file:

@@ -23,6 +23,11 @@ MODELS = {
         "shared_expert_intermediate_size": 128,
     },
     "gemma3_text": {**SIZES, "head_dim": 32, "sliding_window": 4, "sliding_window_pattern": 3},
+    "deepseek_v3": {
+        **SIZES,
+        **{"num_key_value_heads": 4, "kv_lora_rank": 128, "q_lora_rank": 64, "first_k_dense_replace": 3},
+        **{"qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 16},
+    },
     "gpt2": {"n_embd": 64, "n_layer": 3, "n_head": 4, "vocab_size": 256, "n_positions": 32, "n_ctx": 32},
 }
 

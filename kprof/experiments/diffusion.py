@@ -12,7 +12,6 @@ from kprof.backends import torch as torch_backend
 from kprof.errors import KprofError
 from kprof.experiments.replay import measure
 from kprof.measure.labels import signpost
-from kprof.measure.layer_kinds import module_sites
 from kprof.models.checkpoint import DENOISERS, SCHEDULERS, read_json
 from kprof.models.download import model_folder
 from kprof.plan.kinds.replay import DiffusionSettings
@@ -45,7 +44,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     schedule = next((read_json(folder / name) for name in SCHEDULERS if name in files), None)
     sampler = Sampler(denoiser, schedule or {}, settings.steps)
     inputs, notices = _inputs(denoiser, settings)
-    program = TorchProgram(sampler, (), inputs, module_sites(denoiser), device, denoiser.dtype)
+    program = TorchProgram(sampler, (), inputs, {"denoiser": denoiser}, device, denoiser.dtype)
     found = measure(program, settings, device)
     assert found.replay
     found.replay.evaluations = len(sampler.timesteps)
@@ -76,6 +75,10 @@ class Sampler:
     """The whole sampling loop, as one function of the noise and the conditions."""
 
     def __init__(self, denoiser: Any, schedule: dict[str, Any], steps: int) -> None:
+        if "Flow" in str(schedule.get("_class_name")) or "joint_attention_dim" in denoiser.config:
+            raise KprofError(
+                "this is a flow-matching model, which DPM-Solver++ does not sample: use `kind: module`"
+            )
         trained = {key: schedule[key] for key in _SCHEDULE if key in schedule}
         solver: Any = diffusers.DPMSolverMultistepScheduler
         self._solver = solver(**trained, algorithm_type="dpmsolver++", solver_order=2)
@@ -90,20 +93,29 @@ class Sampler:
         name = next(iter(inspect.signature(self._denoiser.forward).parameters))
         solver, state = copy.copy(self._solver), inputs.pop(name)
         solver.model_outputs = list(solver.model_outputs)
+        # An inpainting model reads more channels than it predicts, and one that predicts a variance, fewer.
+        channels = min(state.shape[1], self._denoiser.config.get("out_channels") or state.shape[1])
+        state, fixed = (
+            (state[:, :channels], state[:, channels:]) if channels < state.shape[1] else (state, None)
+        )
         for timestep in self.timesteps:
             with signpost("eval{i}"):
+                whole = state if fixed is None else torch.cat([state, fixed], 1)
                 output = self._denoiser(
-                    state, timestep=timestep.expand(len(state)), **inputs, return_dict=False
-                )[0]
+                    whole, timestep=timestep.expand(len(state)), **inputs, return_dict=False
+                )
             with signpost("solver{i}", "solver"):
-                # A model that also predicts a variance has twice the channels.
-                state = solver.step(output[:, : state.shape[1]], timestep, state, return_dict=False)[0]
+                state = solver.step(output[0][:, :channels], timestep, state, return_dict=False)[0]
         return state  # type: ignore[no-any-return]
 
 
 def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[Notice]]:
     """Seeded noise, and stand-ins for a text embedding and a class. `input` replaces any of them."""
-    config, batch, generator = denoiser.config, settings.batch, torch.Generator().manual_seed(settings.seed)
+    config, batch, generator = (
+        denoiser.config,
+        settings.batch or 1,
+        torch.Generator().manual_seed(settings.seed),
+    )
     parameters = inspect.signature(denoiser.forward).parameters
     first, inputs = next(iter(parameters)), {}
     if (size := config.get("sample_size")) and config.get("in_channels"):
@@ -119,11 +131,17 @@ def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any],
         )
     if "timestep" in saved:
         raise KprofError(f"input {settings.input}: 'timestep' comes from the solver: leave it out")
-    if "batch" in settings.model_fields_set and len(inputs[first]) != batch:
+    if settings.batch and len(inputs[first]) != batch:
         raise KprofError(
             f"input {settings.input} has a batch of {len(inputs[first])}, and `batch` is {batch}"
         )
-    batch, made_up = len(inputs[first]), {}
+    batch, made_up = len(inputs[first]), dict[str, Any]()
+    if config.get("addition_embed_type") == "text_time":  # SDXL: a pooled text embedding, and six sizes.
+        pooled = config.projection_class_embeddings_input_dim - 6 * config.addition_time_embed_dim
+        made_up["added_cond_kwargs"] = {
+            "text_embeds": torch.zeros(batch, pooled),
+            "time_ids": torch.zeros(batch, 6),
+        }
     if isinstance(width := config.get("encoder_hid_dim") or config.get("cross_attention_dim"), int):
         made_up["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
     if config.get("num_class_embeds") or config.get("num_embeds_ada_norm"):
@@ -138,13 +156,9 @@ def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any],
         raise KprofError(
             f"the model also needs {', '.join(lacking)}: save them in an .npz, and name it as `input`"
         )
-    next_step = "Name saved ones as `input` to time their real size."
-    notices = [
-        Notice(
-            code="made_up",
-            message=f"`{name}` is a stand-in of shape {list(value.shape)}",
-            next_step=next_step,
-        )
-        for name, value in made_up.items()
-    ]
+    notices = []
+    if made_up:
+        message = f"stand-ins were used for {', '.join(made_up)}"
+        next_step = f"Text is taken to have {_TEXT_TOKENS} tokens. Saved arrays can be named as `input`."
+        notices.append(Notice(code="made_up", message=message, next_step=next_step))
     return inputs | made_up, notices

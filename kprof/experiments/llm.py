@@ -18,6 +18,7 @@ from kprof.models.anatomy import Block, find_blocks
 from kprof.models.architecture import read_architecture
 from kprof.models.census import Census, Watcher
 from kprof.models.checkpoint import read_json
+from kprof.models.count_notices import count_notices
 from kprof.models.download import model_folder
 from kprof.models.language import LanguageModel
 from kprof.models.prompt import token_rows
@@ -83,14 +84,14 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
     found = Measurement(notices=list(model.notices))
     with model.running():
         # Memory is read now, before kprof holds a copy of the cache or any recorded input.
-        watcher = Watcher(model, blocks, loaded.architecture.heads)
+        watcher = Watcher(model, blocks, loaded.architecture)
         device.reset_peak()
         _, prefill_census = watcher.run(model.prefill, 0, device.finish)
         start = time.perf_counter()
         output, decode_census = watcher.run(model.decode, settings.context, device.finish)
         rough_step_s = time.perf_counter() - start
         peak_bytes = device.peak_bytes()
-        found.notices += _count_notices(model, blocks, decode_census, model.finite(output[1]))
+        found.notices += count_notices(model, blocks, decode_census, model.finite(output[1]))
 
         prefill, decode = prefill_case(model), decode_case(model)
         phase = partial(_phase, loaded, settings, blocks, found)
@@ -187,34 +188,3 @@ def _phase(
     for case in (step, *beside):
         timings[case.name].tokens = tokens
         found.timings.append(timings[case.name])
-
-
-def _count_notices(
-    model: LanguageModel, blocks: Sequence[Block], census: Census, finite: bool
-) -> Iterator[Notice]:
-    if not finite:
-        yield Notice(
-            code="not_finite",
-            message="the model's output is not finite, so its routing is not that of real text",
-            next_step="Try `dtype: bfloat16` or `float32`.",
-        )
-    if not model.counts_flops:
-        yield Notice(
-            code="no_flops",
-            message="FLOPs and parameters are not counted: the weights are packed by a quantiser",
-            next_step="Times and bytes hold.",
-        )
-    experts = {
-        weight.identity for block in blocks if block.kind == "experts" for weight in block.node.all_weights()
-    }
-    weights = model.tree.all_weights()
-    unseen = sum(w.size_bytes for w in weights if w.identity not in census.used and w.identity not in experts)
-    headless = not any(block.kind == "head" and count for block, count in census.bytes.items())
-    if headless or unseen > 0.01 * sum(weight.size_bytes for weight in weights):
-        what = "the output head" if headless else f"{unseen / 1e6:,.1f} MB of weights"
-        yield Notice(
-            code="uncounted",
-            message=f"no module call accounts for {what}, which the bytes and FLOPs therefore leave out",
-            next_step="That is right for a part that text does not use, such as a vision tower; otherwise "
-            "the share of the ceiling is too low, and that time is under `other`.",
-        )

@@ -1,16 +1,22 @@
 """`kind: module`: a user's own torch or MLX callable, eager against replay."""
 
 import importlib
+import site
+import sys
+import sysconfig
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from kprof.backends import open_device
 from kprof.errors import KprofError, Skip
 from kprof.experiments.replay import measure
 from kprof.plan.backends import BACKENDS
+from kprof.plan.fingerprint import PACKAGE
 from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
+from kprof.records.timing import Notice
 
 
 def profile(task: Task[ModuleSettings]) -> Measurement:
@@ -19,8 +25,31 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
     device = open_device(settings.backend, task.device, task.threads)
     backend = importlib.import_module(BACKENDS[settings.backend].program)
     backend.seed(settings.seed)
+    imported_before = set(sys.modules)
     function, args, kwargs = _build(settings)
-    return measure(backend.program(function, args, kwargs, settings, device), settings, device)
+    found = measure(backend.program(function, args, kwargs, settings, device), settings, device)
+    if unwatched := _unwatched_files(set(sys.modules) - imported_before, settings):
+        message = f"editing {', '.join(unwatched[:3])} would not make this job stale, although it is imported"
+        found.notices.append(
+            Notice(code="unwatched", message=message, next_step="List it, or its folder, under `depends`.")
+        )
+    return found
+
+
+def _unwatched_files(modules: set[str], settings: ModuleSettings) -> list[str]:
+    """Imports that only running the code shows, such as those through `sys.path` or an editable install."""
+    installed = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        str(PACKAGE),
+    ]
+    known = [
+        Path(place).resolve() for place in (*installed, *(source.location for source in settings.sources()))
+    ]
+    names = (getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in modules)
+    files = {Path(name).resolve() for name in names if isinstance(name, str) and Path(name).is_file()}
+    return sorted(str(file) for file in files if not any(file.is_relative_to(place) for place in known))
 
 
 def _build(settings: ModuleSettings) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -59,6 +59,15 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         )
     if len(outputs) == 2:
         facts.agreement = compare(outputs[EAGER], outputs[REPLAY])
+    if (
+        settings.eager
+        and settings.signposts
+        and not found.spans
+        and not any(n.code == "no_breakdown" for n in found.timings[0].notices)
+    ):
+        message = "no breakdown: the callable ran no module that kprof can reach, and sent no signpost"
+        next_step = "Return the module itself, not scripted or compiled, or add `kprof.signpost`."
+        found.notices.append(Notice(code="no_breakdown", message=message, next_step=next_step))
     if not all(facts.finite.values()):
         next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."
         found.notices.append(

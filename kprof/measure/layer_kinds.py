@@ -1,5 +1,7 @@
 """Tells layer kinds from names, and labels a whole torch or MLX module without importing either."""
 
+import functools
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +16,12 @@ BLOCKS: Patterns = (
     ("attention", r"Rotary", r""),  # MLX applies positions inside attention, so this keeps the two alike.
     ("embedding", r"Embedding$", r""),
     ("attention", r"Attention|Attn", r"self_attn|attn|attention|self_attention"),
-    ("ffn", r"MLP|Mlp|FeedForward|FFN|MoE|Moe|MOE", r"mlp|ffn|feed_forward|moe|block_sparse_moe"),
+    # At the end of the name only: a family's prefix may hold "Moe" too.
+    (
+        "ffn",
+        r"(MLP|Mlp|FeedForward|FFN|MoE|Moe|MOE)(Block|Layer|Network)?$",
+        r"mlp|ffn|feed_forward|moe|block_sparse_moe",
+    ),
     ("head", r"LMHead", r"lm_head|head"),
 )
 MOE_PARTS: Patterns = (
@@ -58,9 +65,9 @@ def module_sites(root: object) -> list[Site]:
     if not is_module(root):
         return []
     sites = [site for name, child in children(root) for site in _sites(child, name, None)]
-    own = match(root, "", BLOCKS)
-    if not sites:
-        return [Site(root, "model", own or plain_kind(root))]
+    # torch's own attention uses its child's weights, and never calls it.
+    if not sites or type(root).__name__ == "MultiheadAttention":
+        return [Site(root, "model", match(root, "", BLOCKS) or plain_kind(root))]
     return sites
 
 
@@ -91,3 +98,27 @@ def _inner_kinds(module: object) -> Iterator[str | None]:
     for name, child in children(module):
         yield match(child, name.rpartition(".")[2], BLOCKS)
         yield from _inner_kinds(child)
+
+
+def modules_of(function: Any) -> dict[str, Any]:
+    """The modules that a callable is, or holds as a method, a partial, a closure or a plain object does."""
+    if is_module(function):
+        return {"model": function}
+    if isinstance(function, functools.partial):
+        return modules_of(function.func) | {
+            f"model{i}": a for i, a in enumerate(function.args) if is_module(a)
+        }
+    if inspect.ismethod(function):
+        return modules_of(function.__self__)
+    held = dict(getattr(function, "__dict__", {}))
+    if inspect.isfunction(function):
+        variables = inspect.getclosurevars(function)
+        held |= {**variables.globals, **variables.nonlocals}
+    return {name: value for name, value in held.items() if is_module(value)}
+
+
+def sites_of(modules: dict[str, Any]) -> list[Site]:
+    """Where there are several modules, each one's name starts its stages."""
+    if len(modules) == 1:
+        return module_sites(*modules.values())
+    return [site for name, module in modules.items() for site in _sites(module, name, None)]

@@ -6,9 +6,11 @@ import inspect
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 _ABSENT = object()
+Undo = Callable[[], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,33 +39,34 @@ Observer = Callable[[Site, Callable[..., Any], tuple[Any, ...], dict[str, Any]],
 class Signposts:
     """Can be installed again and again. Of two sites for the same call, the first counts.
 
-    Python finds `__call__` on the class, so an object whose method is observed is moved to a subclass of
-    its own class for the time being. Other instances, and the class itself, never change: a step timed
-    without signposts runs exactly the code that it would run without kprof.
+    Python finds `__call__` on the class, so a method is wrapped there, for the chosen objects alone.
+    Changing a class makes the interpreter drop what it has optimised, also for a step that is then timed
+    without signposts. So with `beside_timing`, objects are moved to a subclass for the time being instead.
     """
 
-    def __init__(self, sites: Iterable[Site], observer: Observer) -> None:
+    def __init__(self, sites: Iterable[Site], observer: Observer, beside_timing: bool = False) -> None:
         unique: dict[tuple[int, object], Site] = {}
         for site in sites:
             unique.setdefault((id(site.owner), site.method), site)
-        self._observer = observer
-        self._held = [site for site in unique.values() if _is_held(site)]
-        methods = [site for site in unique.values() if not _is_held(site)]
+        self._changes = [partial(_replace, site, observer) for site in unique.values() if _is_held(site)]
         tables: dict[type, dict[str, dict[int, Site]]] = {}
-        for site in methods:
+        for site in (site for site in unique.values() if not _is_held(site)):
             tables.setdefault(type(site.owner), {}).setdefault(site.method, {})[id(site.owner)] = site
-        observed = {base: _subclass(base, table, observer) for base, table in tables.items()}
-        owners = {id(site.owner): site.owner for site in methods}.values()
-        self._moves = [(owner, type(owner), observed[type(owner)]) for owner in owners]
+        for base, table in tables.items():
+            if beside_timing and type(base) is type and not _watches_subclasses(base):
+                subclass = type(base.__name__, (base,), {"__module__": base.__module__, "__slots__": ()})
+                for name, chosen in table.items():
+                    _wrap_method(subclass, name, chosen, observer)
+                owners = {key: site.owner for chosen in table.values() for key, site in chosen.items()}
+                self._changes += [partial(_move, owner, subclass) for owner in owners.values()]
+            else:
+                self._changes += [partial(_wrap_method, base, *item, observer) for item in table.items()]
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
-            for owner, base, observed in self._moves:
-                object.__setattr__(owner, "__class__", observed)
-                undo.callback(object.__setattr__, owner, "__class__", base)
-            for site in self._held:
-                undo.callback(_replace(site, self._observer))
+            for change in self._changes:
+                undo.callback(change())
             yield
 
 
@@ -72,26 +75,40 @@ def _is_held(site: Site) -> bool:
         site.entry
         or isinstance(site.owner, type | types.ModuleType)
         or site.method in getattr(site.owner, "__dict__", ())
-        or not inspect.isroutine(inspect.getattr_static(type(site.owner), site.method, None))
+        or not inspect.isfunction(inspect.getattr_static(type(site.owner), site.method, None))
     )
 
 
-def _subclass(base: type, methods: dict[str, dict[int, Site]], observer: Observer) -> type:
-    def observed(name: str, sites: dict[int, Site]) -> Callable[..., Any]:
-        @functools.wraps(getattr(base, name))  # Callers may inspect its signature.
-        def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            original, site = getattr(super(subclass, self), name), sites.get(id(self))
-            return observer(site, original, args, kwargs) if site else original(*args, **kwargs)
-
-        return method
-
-    members = {name: observed(name, sites) for name, sites in methods.items()}
-    subclass: Any = type(base.__name__, (base,), {**members, "__module__": base.__module__, "__slots__": ()})
-    return subclass  # type: ignore[no-any-return]
+def _watches_subclasses(base: type) -> bool:
+    return any("__init_subclass__" in vars(parent) for parent in base.__mro__[:-1])
 
 
-def _replace(site: Site, observer: Observer) -> Callable[[], object]:
-    """Puts a wrapper in a function's place. Returns what undoes that."""
+def _move(owner: object, subclass: type) -> Undo:
+    undo = partial(object.__setattr__, owner, "__class__", type(owner))
+    object.__setattr__(owner, "__class__", subclass)
+    return undo
+
+
+def _wrap_method(home: type, name: str, sites: dict[int, Site], observer: Observer) -> Undo:
+    own = vars(home).get(name)
+
+    @functools.wraps(getattr(home, name))  # Callers may inspect its signature.
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        original = own.__get__(self) if own else getattr(super(home, self), name)
+        site = sites.get(id(self))
+        return observer(site, original, args, kwargs) if site else original(*args, **kwargs)
+
+    return _set_on_class(home, name, method)
+
+
+def _set_on_class(home: type, name: str, value: object) -> Undo:
+    own = vars(home).get(name, _ABSENT)
+    setattr(home, name, value)
+    return partial(delattr, home, name) if own is _ABSENT else partial(setattr, home, name, own)
+
+
+def _replace(site: Site, observer: Observer) -> Undo:
+    """Puts a wrapper in a function's place. What the model itself puts there meanwhile is left alone."""
     owner, name = site.owner, site.method
 
     def wrap(original: Any) -> Callable[..., Any]:
@@ -102,17 +119,24 @@ def _replace(site: Site, observer: Observer) -> Callable[[], object]:
         return wrapper
 
     if isinstance(owner, type):
-        found, own = inspect.getattr_static(owner, name), vars(owner).get(name, _ABSENT)
-        bound = isinstance(found, staticmethod | classmethod)
-        setattr(owner, name, type(found)(wrap(found.__func__)) if bound else wrap(found))
-        return lambda: delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
+        found = inspect.getattr_static(owner, name)
+        if isinstance(found, staticmethod | classmethod):
+            return _set_on_class(owner, name, type(found)(wrap(found.__func__)))
+        wrapper = wrap(getattr(owner, name))
+        return _set_on_class(owner, name, wrapper if hasattr(found, "__get__") else staticmethod(wrapper))
     # Not by `setattr`, which a frozen dataclass refuses and a framework's module intercepts.
-    holder = owner if site.entry else getattr(owner, "__dict__", None)
-    if site.entry or (holder is not None and name in holder):
-        assert holder is not None
+    holder: Any = owner if site.entry else getattr(owner, "__dict__", {})
+    if site.entry or name in holder:
         original = holder[name]
-        holder[name] = wrap(original)
-        return lambda: holder.__setitem__(name, original)
+        holder[name] = wrapper = wrap(original)
+
+        def undo() -> None:
+            with contextlib.suppress(LookupError):
+                if holder[name] is wrapper:
+                    holder[name] = original
+
+        return undo
     original = getattr(owner, name)
-    object.__setattr__(owner, name, wrap(original))
-    return lambda: object.__setattr__(owner, name, original) if holder is None else holder.pop(name)
+    object.__setattr__(owner, name, wrapper := wrap(original))
+    back = partial(holder.pop, name) if name in holder else partial(object.__setattr__, owner, name, original)
+    return lambda: getattr(owner, name, None) is wrapper and back()

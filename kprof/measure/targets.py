@@ -21,10 +21,16 @@ class Call(NamedTuple):
 
 
 def find_calls(model: object, target: Any) -> list[Call]:
-    if isinstance(target, list):
+    if isinstance(target, list) or (isinstance(target, tuple) and isinstance(target[0], str)):
         return [call for one in target for call in find_calls(model, one)]
     if isinstance(target, str):
-        return _by_path(model, target.split(".") if target else [], "the model")
+        calls = _by_path(model, target.split(".") if target else [], "the model")
+        named = [
+            getattr(call.owner, call.method) for call in calls if not call.entry and call.method != "__call__"
+        ]
+        return calls + [
+            call for method in named if inspect.ismethod(method) for call in _holders(model, method)
+        ]
     if isinstance(target, tuple) and len(target) == 2:
         return _at(target[0], _member(target[0], str(target[1]), type(target[0]).__name__))
     if isinstance(target, type):
@@ -72,15 +78,19 @@ def _member(owner: Any, name: str, where: str) -> Any:
     """The key, index or attribute that `name` spells."""
     members = _members(owner)
     key = next((key for key in members if str(key) == name), name)
-    if key in members or (not _is_container(owner) and hasattr(owner, name)):
+    if key in members or hasattr(owner, name):
         return key
     names = [*members, *([] if _is_container(owner) else dir(owner))]
     public = dict.fromkeys(str(known) for known in names if not str(known).startswith("_"))
     raise KprofError(f"{where} has no '{name}'. {nearest(name, public)}"[:600])
 
 
+def _is_entry(owner: Any, key: Any) -> bool:
+    return key in owner if isinstance(owner, Mapping) else isinstance(key, int)
+
+
 def _value(owner: Any, key: Any) -> Any:
-    return owner[key] if _is_container(owner) else getattr(owner, key)
+    return owner[key] if _is_entry(owner, key) else getattr(owner, key)
 
 
 def _by_path(owner: Any, steps: list[str], where: str) -> list[Call]:
@@ -89,7 +99,8 @@ def _by_path(owner: Any, steps: list[str], where: str) -> list[Call]:
     if steps[0] == "*":
         keys = [key for key in _members(owner) if not str(key).startswith("_")]
         keys = [key for key in keys if len(steps) > 1 or callable(_value(owner, key))]
-        if not _is_container(owner) and is_module(owner):
+        keys = [key for key in keys if not isinstance(_value(owner, key), type)]
+        if is_module(owner):
             keys = [key for key in keys if is_module(_value(owner, key))]
         if not keys:
             raise KprofError(f"'*' matches nothing in {where}")
@@ -110,7 +121,7 @@ def _at(owner: Any, key: Any) -> list[Call]:
         return [Call(value, "__call__")]
     if isinstance(owner, tuple):
         raise KprofError(f"entry {key} of a tuple cannot be replaced: keep such functions in a list")
-    return [Call(owner, key, _is_container(owner) or (isinstance(owner, dict) and key in owner))]
+    return [Call(owner, key, _is_entry(owner, key))]
 
 
 def _holders(model: object, function: object) -> list[Call]:
@@ -126,6 +137,8 @@ def _holders(model: object, function: object) -> list[Call]:
             if v is function or (bound and inspect.ismethod(v) and v == function)
         ]
         calls += [call for key in keys for call in _at(owner, key)]
+    if bound:
+        return calls
     # A method that is named through its class, as in `Block.forward`.
     home = sys.modules.get(getattr(function, "__module__", None) or "")
     *path, name = getattr(function, "__qualname__", "").split(".")

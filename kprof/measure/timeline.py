@@ -32,7 +32,10 @@ class Timeline:
         self._events: list[Event] = []
         self._runs: list[_Run] = []
         self._labels: dict[tuple[Event, ...], list[Label]] = {}
-        self._labeller, self._signposts = Labeller(sites, numbered), Signposts(sites, announce)
+        self._labeller, self._signposts = (
+            Labeller(sites, numbered),
+            Signposts(sites, announce, beside_timing=True),
+        )
         self.case = replace(step, name=f"{step.name} with signposts", around=self._around)
 
     def enter(self, site: Site) -> None:

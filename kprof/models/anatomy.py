@@ -8,8 +8,8 @@ from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, Patterns, match, plain_
 from kprof.measure.signposts import Site
 from kprof.records.timing import OTHER
 
-# Names that, at the top of a language model, can only be its head.
-_BLOCKS = (*BLOCKS, ("head", r"", r"embed_out|output|output_layer"))
+# With names that, in a language model, can mean only one thing.
+_BLOCKS = (*BLOCKS, ("ffn", r"", r"fc1|fc2"), ("head", r"", r"embed_out|output|output_layer"))
 _EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
 MOE = "moe"
 

@@ -10,6 +10,7 @@ _NAMES = {
     "heads": ("num_attention_heads", "n_head", "n_heads", "num_heads"),
     "kv_heads": ("num_key_value_heads", "num_kv_heads"),
     "head_size": ("v_head_dim", "head_dim"),
+    "latent_rank": ("kv_lora_rank",),
     "ffn_size": ("intermediate_size", "n_inner", "ffn_dim"),
     "vocab_size": ("vocab_size",),
     "experts": ("num_local_experts", "num_experts", "n_routed_experts"),
@@ -31,6 +32,8 @@ def read_architecture(config: dict[str, Any]) -> Architecture:
     if found.heads and found.hidden_size:
         found.head_size = found.head_size or found.hidden_size // found.heads
         found.kv_heads = found.kv_heads or (1 if text.get("multi_query") else found.heads)
+    if found.latent_rank:
+        found.key_size = sum(text.get(name) or 0 for name in ("qk_nope_head_dim", "qk_rope_head_dim")) or None
     if found.experts and not found.expert_size:
         found.expert_size, found.ffn_size = found.ffn_size, None
     return found

@@ -14,7 +14,7 @@ from kprof.measure.device import Work
 from kprof.measure.signposts import Signposts, Site
 from kprof.models.anatomy import Block, Node, Weight
 from kprof.models.language import CacheShape, LanguageModel
-from kprof.records.llm import Routing
+from kprof.records.llm import Architecture, Routing
 from kprof.records.timing import OTHER
 
 _CACHELESS = (
@@ -66,6 +66,8 @@ class Census:
     dtypes: Counter[str] = field(default_factory=Counter)  # Activation type to the FLOPs done in it.
     used: set[int] = field(default_factory=set)  # Weights, by identity.
     experts_read: int = 0
+    unrouted: bool = False  # Whether every expert was run, chosen or not.
+    cacheless: set[int | None] = field(default_factory=set)  # Attention layers whose cache was not found.
 
     def routing(self) -> Routing | None:
         total = sum(count for block, count in self.bytes.items() if block.kind == "experts")
@@ -79,8 +81,8 @@ class Census:
 class Watcher:
     """Runs a step under signposts, and keeps shapes and expert indices but no activations."""
 
-    def __init__(self, model: LanguageModel, blocks: Sequence[Block], heads: int | None) -> None:
-        self._model, self._heads = model, heads
+    def __init__(self, model: LanguageModel, blocks: Sequence[Block], sizes: Architecture) -> None:
+        self._model, self._sizes = model, sizes
         self._block_nodes = {block.node for block in blocks}
         self._unevaluated = model.unevaluated()
         leaves = [
@@ -145,7 +147,10 @@ class Watcher:
     def _count(self, call: _Call, census: Census) -> None:
         block = call.block
         if call.cache:
-            moved, flops = _cache_cost(call.cache, call.within, block.kind, call.computed, self._heads)
+            width = (self._sizes.heads or 0) * self._pair_size(call.cache, call.within)
+            moved, flops = _cache_cost(call.cache, call.within, block.kind, call.computed, width)
+            if block.kind == "attention" and call.cache == CacheShape() and call.node.all_weights():
+                census.cacheless.add(block.layer)
             census.bytes[block] += moved
             census.flops[block] += flops
         if not call.computed:
@@ -159,6 +164,7 @@ class Watcher:
         if block.part == "experts" and call.node is block.node:
             stacked = [weight.shape[0] for weight in block.node.all_weights() if len(weight.shape) == 3]
             census.experts_read += (experts or stacked[0]) if stacked else 1
+            census.unrouted |= bool(stacked) and experts is None
         census.bytes[block] += 0  # It ran, so it has a count, if only of nothing.
         for weight in weights:
             moved, flops = _weight_cost(weight, call, experts)
@@ -167,6 +173,15 @@ class Watcher:
             census.used.add(weight.identity)
             if call.dtype:
                 census.dtypes[call.dtype] += flops
+
+    def _pair_size(self, cache: CacheShape, step: _Pass) -> int:
+        """The elements of a key and a value that one head multiplies for one query."""
+        sizes = self._sizes
+        if not (sizes.latent_rank and sizes.key_size and sizes.head_size):
+            return cache.head_size
+        if self._model.decodes_in_latent and step.length == 1 and cache.head_size < 2 * sizes.latent_rank:
+            return cache.head_size + sizes.latent_rank  # The latent is both key and value.
+        return sizes.key_size + sizes.head_size
 
     def _below(self, node: Node) -> list[Node]:
         """Its descendants, without those that are blocks of their own."""
@@ -192,9 +207,7 @@ def _weight_cost(weight: Weight, call: _Call, experts: int | None) -> tuple[int,
     return weight.size_bytes, 2 * rows * weight.elements if weight.multiplies and kind != "norm" else 0
 
 
-def _cache_cost(
-    cache: CacheShape, step: _Pass, kind: str, computed: bool, heads: int | None
-) -> tuple[int, int]:
+def _cache_cost(cache: CacheShape, step: _Pass, kind: str, computed: bool, width: int) -> tuple[int, int]:
     """Each visible old position is read once and each new one written once. A state is read and written."""
     if kind != "attention" or not cache.position_bytes:
         return 2 * cache.state_bytes, 0
@@ -203,4 +216,4 @@ def _cache_cost(
     window = cache.window or step.depth + step.length
     pairs = sum(min(position + 1, window) for position in range(step.depth, step.depth + step.length))
     positions = min(step.depth, window - 1) + step.length
-    return positions * cache.position_bytes, 2 * step.batch * pairs * (heads or 0) * cache.head_size
+    return positions * cache.position_bytes, 2 * step.batch * pairs * width

@@ -43,6 +43,7 @@ class LanguageModel(Protocol):
     implementation: dict[str, str]
     notices: list[Notice]
     counts_flops: bool  # False if its weights are packed in a way that kprof cannot see through.
+    decodes_in_latent: bool  # Whether one token attends to a latent cache as it is, without expanding it.
     pipelined: Callable[[int], object] | None  # Generates that many tokens, overlapping host and device.
 
     def running(self) -> AbstractContextManager[object]:

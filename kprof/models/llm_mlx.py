@@ -34,6 +34,7 @@ def load(folder: Path, settings: LlmSettings, device: MlxDevice) -> "MlxModel":
 
 class MlxModel:
     counts_flops = True
+    decodes_in_latent = True
 
     def __init__(self, module: Any, device: MlxDevice, load_ms: float, notices: list[Notice]) -> None:
         self._module, self._device, self.load_ms, self.notices = module, device, load_ms, notices

@@ -62,6 +62,7 @@ def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchMode
 
 class TorchModel:
     pipelined = None
+    decodes_in_latent = False
 
     def __init__(self, module: Any, device: TorchDevice, load_ms: float) -> None:
         self._module, self._device, self.load_ms = module, device, load_ms

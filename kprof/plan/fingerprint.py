@@ -26,6 +26,12 @@ def source_digest(modules: Iterable[str], data: Iterable[str] = ()) -> str:
     return digest({str(path.relative_to(PACKAGE)): _file_digest(path) for path in files})
 
 
+def edited_source(modules: Iterable[str]) -> list[str]:
+    """The files behind these modules that have changed since this process first took their digest."""
+    files = import_closure(modules)
+    return sorted(str(path) for path in files if _file_digest.__wrapped__(path) != _file_digest(path))
+
+
 def import_closure(modules: Iterable[str]) -> set[Path]:
     pending, found = list(modules), set()
     while pending:

@@ -42,6 +42,10 @@ class Source:
         """Names the manifest. A touched file gets a new one with the same content hash: no job reruns."""
         return _key(self)
 
+    def changed(self) -> bool:
+        """Since its key was first asked for."""
+        return _key.__wrapped__(self) != self.key
+
 
 @cache  # A file that changes in the middle of a run must not move that run's paths.
 def _key(source: Source) -> str:

@@ -12,6 +12,8 @@ class Architecture(Record):
     heads: int | None = None
     kv_heads: int | None = None
     head_size: int | None = None
+    key_size: int | None = None  # With latent attention, where `head_size` is that of a value.
+    latent_rank: int | None = None
     ffn_size: int | None = None
     vocab_size: int | None = None
     experts: int | None = None

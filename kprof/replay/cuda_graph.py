@@ -42,7 +42,8 @@ class CudaGraph:
         graph = torch.cuda.CUDAGraph()
         with step.around():
             start = time.perf_counter()
-            with torch.cuda.graph(graph, stream=stream):
+            # When a capture fails, `graph` does not switch the stream back. The outer context does.
+            with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
                 output = step.run()
             torch.cuda.synchronize()
             self.capture_ms = (time.perf_counter() - start) * 1e3

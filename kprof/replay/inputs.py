@@ -40,7 +40,10 @@ def with_saved(
 
     `convert` is given the array and the argument that it replaces, if there is one.
     """
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # A built-in function, whose arguments go only by position.
+        parameters = []
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
     positional, named = list(args), dict(kwargs)

@@ -1,21 +1,21 @@
 """A function of MLX arrays. Its replay is `mx.compile`."""
 
 import contextlib
+import copy
 import io
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
 import numpy as np
-from mlx.utils import tree_map
+from mlx.utils import tree_flatten, tree_map
 
 from kprof.backends.mlx import MlxDevice
 from kprof.errors import KprofError
-from kprof.measure.layer_kinds import module_sites
+from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
 from kprof.models.chains_mlx import Chains, arrays_in
@@ -35,18 +35,18 @@ def seed(value: int) -> None:
 def program(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], settings: ReplaySettings, device: MlxDevice
 ) -> "MlxProgram":
-    module = function if isinstance(function, nn.Module) else getattr(function, "__self__", None)
+    modules = modules_of(function)
     if settings.input:
         args, kwargs = with_saved(function, args, kwargs, settings.input, _from_saved)
     if settings.dtype != "auto":
         dtype = getattr(mx, settings.dtype)
         args, kwargs = tree_map(lambda v: v.astype(dtype) if _is_float(v) else v, (args, kwargs))
-    if isinstance(module, nn.Module):
+    for module in modules.values():
         if settings.dtype != "auto":
             module.set_dtype(dtype)
         mx.eval(module.eval().parameters())
     mx.eval(arrays_in((args, kwargs)))
-    return MlxProgram(function, args, kwargs, _outermost(module_sites(module)), device)
+    return MlxProgram(function, args, kwargs, modules, device)
 
 
 def _is_float(value: Any) -> bool:
@@ -55,7 +55,7 @@ def _is_float(value: Any) -> bool:
 
 def _from_saved(array: Any, replaced: Any) -> Any:
     found = mx.array(array)  # It makes float32 of float64.
-    return found.astype(replaced.dtype) if _is_float(found) and _is_float(replaced) else found
+    return found.astype(replaced.dtype) if _is_float(replaced) else found
 
 
 def _outermost(sites: Sequence[Site]) -> list[Site]:
@@ -94,10 +94,14 @@ class MlxProgram:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        sites: Sequence[Site],
+        modules: dict[str, Any],
         device: MlxDevice,
     ) -> None:
-        self._function, self._arguments, self._sites, self._device = function, (args, kwargs), sites, device
+        self._function, self._arguments, self._device = function, (args, kwargs), device
+        self._sites, self._working = _outermost(sites_of(modules)), self._arguments
+        self._saved = [
+            (m, _handles(dict(m)), dict(vars(m))) for top in modules.values() for m in top.modules()
+        ]
         self._inputs = arrays_in(self._arguments)
         self._eager: _Phase | None = None
         self.dtype: str | None = None
@@ -106,15 +110,18 @@ class MlxProgram:
         return contextlib.nullcontext()
 
     def eager(self, signposts: bool) -> _Phase:
-        step = Case(EAGER, lambda: self._call(*self._inputs))
+        step = Case(EAGER, lambda: self._call(*self._inputs), self._restored)
         chains, notices = None, []
         try:
+            if signposts and any(_holds_arrays(leaf) for _, leaf in tree_flatten(self._arguments)):
+                raise KprofError(
+                    "an argument holds arrays, such as a cache, that a chain would keep changing"
+                )
             chains = Chains(None, step, self._sites, self._device.free_bytes() // 2) if signposts else None
-        except MemoryError as error:
-            notices.append(
-                Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step="Use smaller inputs.")
-            )
-        self._eager = _Phase(step, _primitives(step.run()), chains, notices=notices)
+        except (MemoryError, KprofError) as error:
+            next_step = "Use smaller inputs, and plain arrays."
+            notices.append(Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step))
+        self._eager = _Phase(step, _primitives(_once(step)), chains, notices=notices)
         return self._eager
 
     def capture(self, signposts: bool) -> _Phase:
@@ -122,11 +129,11 @@ class MlxProgram:
         compiled = mx.compile(
             lambda *arrays: self._call(*arrays), inputs=[mx.random.state], outputs=[mx.random.state]
         )
-        step = Case(REPLAY, lambda: compiled(*self._inputs))
+        step = Case(REPLAY, lambda: compiled(*self._inputs), self._restored)
         start = time.perf_counter()
-        mx.eval(step.run())
+        mx.eval(_once(step))
         capture_ms = (time.perf_counter() - start) * 1e3
-        ops, unlabelled = _primitives(step.run()), None
+        ops, unlabelled = _primitives(_once(step)), None
         if self._eager and signposts:
             unlabelled = (
                 first_difference(self._eager.ops, ops) or "MLX cannot time the ops of a compiled function"
@@ -135,19 +142,51 @@ class MlxProgram:
 
     def outputs(self, step: Case) -> Arrays:
         seed(0)
-        arrays: Any = step.run()
+        arrays = _once(step)
         self.dtype = next((str(a.dtype).rpartition(".")[2] for a in arrays if _is_float(a)), None)
         return [np.array(a.astype(mx.float32), np.float64) if _is_float(a) else np.array(a) for a in arrays]
+
+    @contextlib.contextmanager
+    def _restored(self) -> Iterator[None]:
+        """Before and after: a run may change a module's state, and a capture leaves tracers in it."""
+        self._working = tree_map(lambda v: copy.deepcopy(v) if _holds_arrays(v) else v, self._arguments)
+        self._restore_modules()
+        try:
+            yield
+        finally:
+            self._restore_modules()
+
+    def _restore_modules(self) -> None:
+        for module, members, attributes in self._saved:
+            module.clear()
+            dict.update(module, _handles(members))
+            vars(module).update(attributes)
 
     def _call(self, *arrays: Any) -> list[Any]:
         given = iter(arrays)
         # New handles, so that a write in place changes nothing for the next run.
         args, kwargs = tree_map(
-            lambda v: mx.array(next(given)) if isinstance(v, mx.array) else v, self._arguments
+            lambda v: mx.array(next(given)) if isinstance(v, mx.array) else v, self._working
         )
         if not (found := arrays_in([self._function(*args, **kwargs)])):
             raise KprofError("the model returned no MLX array: return what it computes, or set `backend`")
         return found
+
+
+def _handles(members: dict[str, Any]) -> dict[str, Any]:
+    """A write in place changes only the handle that it goes through."""
+    return {
+        name: mx.array(value) if isinstance(value, mx.array) else value for name, value in members.items()
+    }
+
+
+def _holds_arrays(value: object) -> bool:
+    return bool(arrays_in(getattr(value, "__dict__", {})))
+
+
+def _once(step: Case) -> Any:
+    with step.around():
+        return step.run()
 
 
 def _primitives(outputs: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,9 @@ _IDLE = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
 # Their schemas declare no view, but they touch no element.
 _UNTOUCHED = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_ROW_WRITES = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
+_MATRIX_OPERAND = {"mv": 0, "addmv": 1, "dot": 0, "vdot": 0}
+_UNCOUNTED = re.compile("rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg")
 _OP = Site(None, "", "")
 
 
@@ -29,7 +33,7 @@ class Dispatched:
     shapes: str
     dtype: str | None
     bytes: int
-    flops: int
+    flops: int | None  # None for a fused or foreign op that may hold matmuls.
 
     @property
     def identity(self) -> str:
@@ -44,6 +48,10 @@ class _Mode(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.overloadpacket.__name__ in _IDLE or op.namespace in ("profiler", "prim"):
             return op(*args, **(kwargs or {}))
+        if torch.is_inference_mode_enabled():  # It hands over `linear` whole, where autograd gives its parts.
+            with self:
+                if (output := op.decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return output
         return self._handle(op, args, kwargs or {})
 
 
@@ -92,6 +100,8 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> Dispatched:
     )
     if op.is_view or name in _UNTOUCHED or torch.Tag.inplace_view in op.tags:
         moved = 0
+    elif name in _ROW_WRITES:
+        moved = sum(map(_bytes, [*inputs[1:], inputs[-1]]))
     elif name in _LOOKUPS:
         moved = 2 * sum(map(_bytes, outputs))
     else:
@@ -118,12 +128,15 @@ def _bytes(tensor: torch.Tensor) -> int:
     )
 
 
-def _flops(op: Any, args: Any, kwargs: Any, output: Any) -> int:
+def _flops(op: Any, args: Any, kwargs: Any, output: Any) -> int | None:
     name = op.overloadpacket.__name__
     if (
         name.startswith("_scaled_dot_product") and "backward" not in name
     ):  # torch counts 0 for these on a CPU.
         query, key, value = args[:3]
         return 2 * math.prod(query.shape[:-1]) * int(key.shape[-2] * (query.shape[-1] + value.shape[-1]))
-    formula = flop_registry.get(op.overloadpacket)
-    return int(formula(*args, **kwargs, out_val=output)) if formula else 0
+    if name in _MATRIX_OPERAND:
+        return 2 * int(args[_MATRIX_OPERAND[name]].numel())
+    if formula := flop_registry.get(op.overloadpacket):
+        return int(formula(*args, **kwargs, out_val=output))
+    return None if op.namespace != "aten" or _UNCOUNTED.search(name) else 0

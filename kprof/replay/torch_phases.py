@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
 from kprof.records.replay import REPLAY
-from kprof.records.timing import Span, Timing
+from kprof.records.timing import Notice, Span, Timing
 from kprof.replay.labelled import spans_by_label
 from kprof.replay.program import Parts
 from kprof.replay.torch_ops import Dispatched, list_ops, ops_as_sites
@@ -34,6 +33,14 @@ class Eager:
 
     def parts(self, timings: Mapping[str, Timing]) -> Parts:
         timing = counted(timings[self.step.name], self.ops)
+        with self.step.around():
+            again, _ = list_ops(self.step.run, (), Labeller())
+        if [op.identity for op in again] != [op.identity for op in self.ops]:
+            message = (
+                "the model ran other ops after sampling than before, so its samples differ in their work"
+            )
+            next_step = "Keep its state in arguments or buffers, which are put back before each run."
+            timing.notices.append(Notice(code="stateful", message=message, next_step=next_step))
         if not self._timeline:
             return Parts()
         timing.method, timing.instrumented_ms = "signposts", timings[self.cases[0].name].samples_ms
@@ -42,14 +49,11 @@ class Eager:
         return Parts(self.with_counts(spans), timeline=self._timeline.slices(rounds))
 
     def with_counts(self, spans: list[Span]) -> list[Span]:
-        moved: Counter[Label] = Counter()
-        flops: Counter[Label] = Counter()
+        groups: dict[Label, list[Dispatched]] = {}
         for op, label in zip(self.ops, self.labels, strict=True):
-            moved[label] += op.bytes
-            flops[label] += op.flops
+            groups.setdefault(label, []).append(op)
         for span in spans:
-            label = Label(span.stage, span.layer_kind)
-            span.bytes, span.flops = moved.pop(label, 0), flops.pop(label, 0)
+            span.bytes, span.flops = _totals(groups.pop(Label(span.stage, span.layer_kind), []))
         return spans
 
 
@@ -119,5 +123,13 @@ class OpGraph:
 
 
 def counted(timing: Timing, ops: Sequence[Dispatched]) -> Timing:
-    timing.bytes, timing.flops = sum(op.bytes for op in ops), sum(op.flops for op in ops)
+    timing.bytes, timing.flops = _totals(ops)
+    if unknown := sorted({op.name for op in ops if op.flops is None}):
+        message = f"FLOPs are not known for {', '.join(unknown[:3])}, nor therefore for the whole"
+        timing.notices.append(Notice(code="no_flops", message=message, next_step="Times and bytes hold."))
     return timing
+
+
+def _totals(ops: Sequence[Dispatched]) -> tuple[int, int | None]:
+    flops = None if any(op.flops is None for op in ops) else sum(op.flops or 0 for op in ops)
+    return sum(op.bytes for op in ops), flops

@@ -1,26 +1,24 @@
 """A function of torch tensors, with inputs that are put back before every run."""
 
-import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
-from kprof.measure.layer_kinds import module_sites
+from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Site
 from kprof.plan.kinds.replay import ReplaySettings
 from kprof.records.replay import EAGER
 from kprof.replay.cuda_graph import CudaGraph
 from kprof.replay.inputs import with_saved
 from kprof.replay.program import Arrays
 from kprof.replay.torch_phases import Eager, OpGraph
+from kprof.replay.torch_state import State
 
 
 def seed(value: int) -> None:
@@ -36,23 +34,22 @@ def program(
 ) -> "TorchProgram":
     """Of a user's callable. A module goes to the device, and into evaluation mode."""
     dtype = None if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    module = function if isinstance(function, torch.nn.Module) else getattr(function, "__self__", None)
-    if isinstance(module, torch.nn.Module):
+    modules = modules_of(function)
+    for module in modules.values():
         module.to(device.place, dtype).eval()
     if settings.input:
         args, kwargs = with_saved(
             getattr(function, "forward", function), args, kwargs, settings.input, from_saved
         )
-    return TorchProgram(function, args, kwargs, module_sites(module), device, dtype)
+    return TorchProgram(function, args, kwargs, modules, device, dtype)
 
 
 def from_saved(array: Any, replaced: object) -> torch.Tensor:
     """Floats take the type of what they replace: numpy saves float64 by default, and has no bfloat16."""
     tensor = torch.from_numpy(array.copy())
-    if not tensor.is_floating_point():
-        return tensor
-    like = isinstance(replaced, torch.Tensor) and replaced.is_floating_point()
-    return tensor.to(replaced.dtype if like and isinstance(replaced, torch.Tensor) else torch.float32)
+    if isinstance(replaced, torch.Tensor) and replaced.is_floating_point() and not tensor.is_complex():
+        return tensor.to(replaced.dtype)
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 class TorchProgram:
@@ -61,19 +58,14 @@ class TorchProgram:
         function: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        sites: Sequence[Site],
+        modules: dict[str, Any],
         device: TorchDevice,
         dtype: torch.dtype | None = None,
     ) -> None:
-        self._function, self._sites, self._device = function, sites, device
-        self._leaves, self._structure = tree_flatten((args, kwargs))
-        self._originals = [
-            leaf.detach().to(device.place, dtype if leaf.is_floating_point() else None)
-            for leaf in self._leaves
-            if isinstance(leaf, torch.Tensor)
-        ]
-        self._inputs = [tensor.clone() for tensor in self._originals]
-        self._step = Case(EAGER, lambda: self._call(*self._inputs), self._restored)
+        self._function, self._sites, self._device = function, sites_of(modules), device
+        self._state = State((args, kwargs), modules.values(), device.place, dtype)
+        self._inputs = self._state.inputs
+        self._step = Case(EAGER, lambda: self._call(*self._inputs), self._state.restored)
         self._eager: Eager | None = None
         self._on_cuda = device.place.type == "cuda"
         self.method = "CUDA graph" if self._on_cuda else "op graph"
@@ -84,7 +76,7 @@ class TorchProgram:
         work: Counter[str] = Counter()
         for op in self._eager.ops if self._eager else []:
             if op.dtype and "float" in op.dtype:
-                work[op.dtype] += op.flops + op.bytes
+                work[op.dtype] += (op.flops or 0) + op.bytes
         floats = [str(t.dtype).removeprefix("torch.") for t in self._inputs if t.is_floating_point()]
         return next(iter([*dict(work.most_common(1)), *floats]), None)
 
@@ -115,19 +107,10 @@ class TorchProgram:
         return [(t.double() if t.is_floating_point() else t).resolve_conj().numpy().copy() for t in on_host]
 
     def _call(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        given = iter(tensors)
-        leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
-        args, kwargs = tree_unflatten(leaves, self._structure)
+        args, kwargs = self._state.arguments(tensors)
         if not (found := list(_tensors(self._function(*args, **kwargs)))):
             raise KprofError("the model returned no torch tensor: return what it computes, or set `backend`")
         return found
-
-    @contextlib.contextmanager
-    def _restored(self) -> Iterator[None]:
-        """In place, because a CUDA graph reads the addresses that it captured."""
-        for working, original in zip(self._inputs, self._originals, strict=True):
-            working.copy_(original)
-        yield
 
 
 def _tensors(output: object) -> Iterator[torch.Tensor]:

@@ -102,7 +102,10 @@ def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Itera
 
 def _replay_table(job: JobView, facts: ReplayFacts) -> Table:
     rows = [["Replay", f"{facts.method}: failed with {facts.failure}" if facts.failure else facts.method]]
-    rows.append(["Ops", f"{count(facts.eager_op_count)} in eager, {count(facts.op_count)} in the replay"])
+    unit = "kernels" if facts.method == "CUDA graph" else "ops"
+    rows.append(
+        ["Count", f"{count(facts.eager_op_count)} ops in eager, {count(facts.op_count)} {unit} in the replay"]
+    )
     rows.append(
         [
             "Output",

@@ -140,6 +140,17 @@ def test_a_sliding_window_bounds_the_cache_that_is_read(tiny, backend):
     assert total(found, "bytes")["attention"] == LAYERS * weights + (4 + 4 + 11) * position
 
 
+@pytest.mark.parametrize(
+    ("backend", "per_position"), [("torch", 4 * (24 + 16) + 128 * 4 * 32), ("mlx", 4 * (2 * 128 + 8))]
+)
+def test_latent_attention_counts_what_the_backend_multiplies(tiny, backend, per_position):
+    # torch expands each cached latent into four heads' keys and values again. MLX attends to it as it is.
+    short, long = (
+        total(profile(tiny("deepseek_v3"), backend, context=n), "flops")["attention"] for n in (4, 5)
+    )
+    assert long - short == LAYERS * 2 * per_position
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_quantised_weights_count_with_their_scales(tiny, bits):
     found = profile(tiny("mixtral"), "mlx", quantize=bits, dtype="bf16")

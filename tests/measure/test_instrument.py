@@ -121,6 +121,24 @@ def test_every_sort_of_target_is_labelled_and_removed_whole_after_an_exception(t
     assert sent[-1] == "c:other"
 
 
+def test_objects_keep_their_class_and_what_the_model_reassigns_stays():
+    model, registry = Planner(), []
+
+    class Registered(Attention):
+        def __init_subclass__(cls):
+            registry.append(cls)
+
+    model.blocks[0].attn, model.steps = Registered(), [model.blocks[1].run]
+    sent = []
+    with kprof.instrument(
+        model, kinds={"k": ["blocks.0.attn", "ops.root", "blocks.1.run"]}, sink=sent.append
+    ):
+        assert type(model.blocks[0].attn) is Registered
+        model.ops["root"] = abs
+        model.steps[0](1)
+    assert (registry, model.ops, sent) == ([], {"root": abs}, ["c:k", "c:other"])
+
+
 def test_a_class_and_one_of_its_instances_can_both_be_labelled():
     model = Planner()
     sent = sent_by(

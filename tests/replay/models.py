@@ -59,3 +59,42 @@ def infinite():
 
 def not_a_pair():
     return Net()
+
+
+def self_attention():
+    x = torch.randn(3, 1, 8)
+    return nn.MultiheadAttention(8, 2), (x, x, x)
+
+
+class Cache:
+    def __init__(self):
+        self.keys = torch.ones(2, 4)
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total, self.rows = nn.Buffer(torch.ones(4)), nn.Buffer(torch.zeros(1000, 4))
+
+    def forward(self, x, cache):
+        cache.keys = torch.cat([cache.keys, x])
+        self.rows.index_copy_(0, torch.tensor([5]), x)
+        return cache.keys @ self.total.add_(1)
+
+
+def stateful():
+    return Stateful(), (torch.ones(1, 4), Cache())
+
+
+def wrapped():
+    net = Net()
+    return (lambda x: inferred(net, x)), torch.randn(2, 8)
+
+
+@torch.inference_mode()
+def inferred(net, x):
+    return net(x)
+
+
+def recurrent():
+    return nn.LSTM(8, 8), torch.randn(3, 1, 8)

@@ -22,3 +22,13 @@ def plain():
 def data_dependent():
     net = Net()
     return (lambda x: net(x) if x.sum().item() > 0 else x), mx.ones((2, 8))
+
+
+class Stateful(Net):
+    def __call__(self, x):
+        self._total = self.get("_total", 0) + x
+        return super().__call__(self._total) + self._total
+
+
+def stateful():
+    return Stateful(), mx.ones((2, 8))

@@ -126,7 +126,7 @@ def test_sequences_that_differ_name_the_op_and_keep_the_unlabelled_totals():
 
 def test_an_output_that_is_not_finite_is_reported():
     found = profile("infinite")
-    assert (found.replay.finite, found.notices[0].code) == ({"eager": False, "replay": False}, "not_finite")
+    assert (found.replay.finite, found.notices[-1].code) == ({"eager": False, "replay": False}, "not_finite")
 
 
 @pytest.mark.parametrize(
@@ -166,6 +166,49 @@ def test_bad_saved_inputs_name_the_cause(tmp_path, write, message):
     write(tmp_path / "in.npz")
     with pytest.raises(KprofError, match=message):
         profile("plain", input=str(tmp_path / "in.npz"))
+
+
+def test_buffers_and_caches_are_put_back_and_a_row_write_counts_one_row():
+    found = profile("stateful", replays=6)
+    assert found.replay.agreement.identical
+    assert "stateful" not in [notice.code for notice in found.timings[0].notices]
+    assert [op.shapes for op in found.ops if op.op == "aten::mv"] == ["3x4, 4"]
+    assert (found.timings[0].flops, found.timings[0].bytes < 1000) == (24, True)
+    assert profile("models_mlx.py:stateful").replay.agreement.max_relative_difference < 1e-5
+
+
+def test_state_that_cannot_be_put_back_and_a_missing_breakdown_are_warned_of():
+    found = profile("changing")
+    assert "stateful" in [notice.code for notice in found.timings[0].notices]
+    assert [notice.code for notice in found.notices] == ["no_breakdown"]
+
+
+def test_a_tensor_that_is_passed_twice_stays_one():
+    found = profile("self_attention")
+    assert "8x24" in " ".join(op.shapes for op in found.ops), "one projection for query, key and value"
+    assert labels(found, "eager")[0] == ("model", "attention")
+
+
+def test_a_module_inside_a_closure_and_inference_mode_is_labelled_and_counted():
+    found = profile("wrapped")
+    assert ("cell2", "linear") in labels(found, "eager")
+    assert (found.timings[0].flops, found.replay.agreement.identical) == (3 * 2 * 2 * 8 * 8, True)
+
+
+def test_flops_that_are_not_known_are_not_zero():
+    timing = profile("recurrent").timings[0]
+    assert timing.flops is None or timing.flops >= 3 * 2 * 2 * 8 * 32
+
+
+def test_an_import_that_is_not_watched_is_named(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/far_sizes.py").write_text("WIDTH = 4")
+    (tmp_path / "m.py").write_text(
+        "import torch, far_sizes\ndef build(): return torch.nn.ReLU(), torch.ones(4)"
+    )
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    [notice] = profile(f"{tmp_path}/m.py:build").notices
+    assert (notice.code, "far_sizes.py" in notice.message) == ("unwatched", True)
 
 
 def test_a_wrong_build_is_named():

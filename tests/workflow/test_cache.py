@@ -73,3 +73,12 @@ def test_source_and_templates_stale_only_what_uses_them(project, tiny):
     assert "an edited template" in project.page()
     assert "Nothing to be done" in edit("models/llm_torch.py")
     assert profiled(edit("measure/breakdown.py")) == ["a"]  # Imported by the runner.
+
+
+def test_a_result_is_not_kept_if_its_files_changed_meanwhile(project, tiny):
+    set_up(project, tiny, B)
+    with project.start() as run:
+        next(line for line in run.stdout if "Profiling" in line)
+        (project.folder / "notes.txt").write_text("two")
+        assert "notes.txt changed during the run" in run.stdout.read()
+    assert (run.returncode, list(project.folder.glob("results/profile/*.json"))) == (1, [])

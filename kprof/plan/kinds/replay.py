@@ -29,7 +29,7 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
 
     backend: BackendName = "torch"
     steps: Count = 11
-    batch: Count = 1
+    batch: Count | None = None  # That of `input`, or else 1.
     trust_remote_code: Literal[False] = False  # Only diffusers' own classes are loaded.
 
     def stages(self) -> tuple[Stage, ...]:

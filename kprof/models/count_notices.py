@@ -1,0 +1,52 @@
+"""Says where a language model's counts of bytes and FLOPs fall short."""
+
+from collections.abc import Iterator, Sequence
+
+from kprof.models.anatomy import Block
+from kprof.models.census import Census
+from kprof.models.language import LanguageModel
+from kprof.records.timing import Notice
+
+_NEGLIGIBLE = 0.01
+
+
+def count_notices(
+    model: LanguageModel, blocks: Sequence[Block], census: Census, finite: bool
+) -> Iterator[Notice]:
+    if not finite:
+        yield Notice(
+            code="not_finite",
+            message="the model's output is not finite, so its routing is not that of real text",
+            next_step="Try `dtype: bfloat16` or `float32`.",
+        )
+    if not model.counts_flops:
+        yield Notice(
+            code="no_flops",
+            message="FLOPs and parameters are not counted: the weights are packed by a quantiser",
+            next_step="Times and bytes hold.",
+        )
+    if census.unrouted:
+        yield Notice(
+            code="unrouted",
+            message="this implementation runs every expert, chosen or not, so all of them count as read",
+            next_step="A serving engine reads only the chosen ones.",
+        )
+    if census.cacheless:
+        yield Notice(
+            code="uncounted",
+            message=f"{len(census.cacheless)} attention layers have no cache of their own, "
+            "so the bytes and FLOPs of attending are left out for them",
+            next_step="At a long context, the share of the ceiling is too low.",
+        )
+    experts = {w.identity for block in blocks if block.kind == "experts" for w in block.node.all_weights()}
+    weights = model.tree.all_weights()
+    unseen = sum(w.size_bytes for w in weights if w.identity not in census.used and w.identity not in experts)
+    headless = not any(block.kind == "head" and count for block, count in census.bytes.items())
+    if headless or unseen > _NEGLIGIBLE * sum(weight.size_bytes for weight in weights):
+        what = "the output head" if headless else f"{unseen / 1e6:,.1f} MB of weights"
+        yield Notice(
+            code="uncounted",
+            message=f"no module call accounts for {what}, which the bytes and FLOPs therefore leave out",
+            next_step="That is right for a part that text does not use, such as a vision tower; otherwise "
+            "the share of the ceiling is too low, and that time is under `other`.",
+        )

@@ -1,0 +1,65 @@
+"""Puts a function's inputs and its modules' buffers back, so that every run does the same work."""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+class State:
+    def __init__(
+        self, arguments: Any, modules: Iterable[Any], place: torch.device, dtype: torch.dtype | None
+    ) -> None:
+        self._leaves, self._structure = tree_flatten(arguments)
+        # A tensor that is passed twice stays one tensor: attention takes another path if it does not.
+        tensors = {id(leaf): leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)}
+        self._positions = {key: position for position, key in enumerate(tensors)}
+        self._originals = [
+            t.detach().to(place, dtype if t.is_floating_point() else None) for t in tensors.values()
+        ]
+        self.inputs = [tensor.clone() for tensor in self._originals]
+        self._objects: list[Any] = []
+        self._buffers = [
+            (owner._buffers, name, buffer, buffer.clone())
+            for module in modules
+            for owner in module.modules()
+            for name, buffer in owner._buffers.items()
+            if buffer is not None
+        ]
+        self._first_run = True
+
+    def arguments(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """With these in the place of `inputs`."""
+        pairs = zip(self._leaves, self._objects, strict=True)
+        leaves = [
+            tensors[self._positions[id(leaf)]] if id(leaf) in self._positions else own for leaf, own in pairs
+        ]
+        return tree_unflatten(leaves, self._structure)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Tensors are written in place, because a CUDA graph reads the addresses that it captured."""
+        for working, original in zip(self.inputs, self._originals, strict=True):
+            working.copy_(original)
+        for holder, name, buffer, saved in self._buffers:
+            holder[name] = buffer.copy_(saved)
+        self._objects = [_fresh(leaf) for leaf in self._leaves]
+        versions = [buffer._version for _, _, buffer, _ in self._buffers]
+        yield
+        if self._first_run:  # Most buffers are constants, and some are as large as weights.
+            kept = zip(self._buffers, versions, strict=True)
+            self._buffers = [b for b, version in kept if b[2]._version != version or b[0][b[1]] is not b[2]]
+            self._first_run = False
+
+
+def _fresh(leaf: object) -> object:
+    """An argument such as a KV cache would otherwise grow with every sample."""
+    if isinstance(leaf, torch.Tensor) or callable(leaf):
+        return leaf
+    try:
+        return copy.deepcopy(leaf)
+    except (TypeError, RuntimeError):  # If it does change, the ops after sampling will show that.
+        return leaf
