@@ -39,9 +39,7 @@ class Trials:
             # The default goes first if the space holds it, so that no search ends behind it.
             first = [config for config in described.configs if config == described.default]
             for config in first:
-                searcher.tell(
-                    config, None
-                )  # Until its time is known, this only keeps it from being proposed.
+                searcher.tell(config, None)  # Keeps it from being proposed. Its time follows.
             proposals = chain(first, (searcher.ask()[0] for _ in range(budget - len(first))))
             self._try(proposals, budget, min(self._compilers.size + 1, _SEARCH_AHEAD), searcher.tell)
         self._facts.rows = list(self._rows.values())

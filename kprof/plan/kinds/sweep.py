@@ -168,7 +168,7 @@ class SweepSettings(ModelChoice, Timed):
             Stage(
                 "execute",
                 "kprof.experiments.sweep_execute:execute",
-                (*self.libraries(), *(["scikit-learn"] if self.budget else [])),
+                self.libraries(),
                 (*modules, INTERPRETER, BENCH, "kprof.backends.torch"),
             ),
         )
