@@ -59,13 +59,14 @@ def save_model(model_type, folder, seed=0):
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
-def save_denoiser(folder, conditional=False):
+def save_denoiser(folder, conditional=False, **changes):
     """As a pipeline lays it out, with a part beside the denoiser that sampling does not need."""
     import diffusers
     import torch
 
     torch.manual_seed(0)
     sizes = {"sample_size": 8, "block_out_channels": (8,), "layers_per_block": 1, "norm_num_groups": 4}
+    sizes |= changes
     kind = "CrossAttn" if conditional else "Attn"
     sizes |= {"down_block_types": (f"{kind}DownBlock2D",), "up_block_types": ("UpBlock2D",)}
     if conditional:

@@ -70,6 +70,14 @@ def test_a_conditional_model_runs_on_stand_ins_and_says_so_or_on_saved_inputs(tm
         profile(folder, input="in.npz", batch=3)
 
 
+def test_an_inpainting_model_with_sdxls_extra_conditions_runs(tmp_path):
+    extra = {"addition_time_embed_dim": 4, "projection_class_embeddings_input_dim": 32}
+    folder = save_denoiser(tmp_path, True, in_channels=9, addition_embed_type="text_time", **extra)
+    found = profile(folder, steps=2)
+    assert found.replay.agreement.identical
+    assert next(op.shapes for op in found.ops if op.stage == "eval1.conv_in").startswith("1x9x8x8")
+
+
 def test_a_language_model_is_refused(tiny):
     with pytest.raises(KprofError, match=r"has no weights \(none of diffusion_pytorch_model"):
         profile(tiny("llama"))
