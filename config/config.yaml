@@ -35,7 +35,7 @@ experiments:
     kind: sweep
     kernel: flash_attention
     target: [h100, l40s]
-    space: {BLOCK_M: [64, 128, 256], BLOCK_N: [64, 128], num_warps: 8, num_stages: [1, 2], PRE_LOAD_V: false}
+    space: {BLOCK_M: [64, 128], BLOCK_N: [64, 128], num_warps: 8, num_stages: [2, 4], PRE_LOAD_V: false}
     shortlist: 2 # Without the card: how many to compile in full and check in Triton's interpreter.
 
   # A diffusion model, run eagerly and then as a captured graph. The download is 140 MB.

@@ -30,6 +30,7 @@ _KINDS = {
     "head": "#56b4e9",
     "linear": "#999933",
     "conv": "#aa4499",
+    "solver": "#8c564b",
     "other": "#9aa0a6",
     "whole step": "#66707d",
 }

@@ -16,15 +16,18 @@ MARKERS = (("o", "●"), ("^", "▲"), ("s", "■"))
 _MOST_DOTS = 300
 
 
-def shares(phases: Mapping[str, Mapping[str, Rate]], kinds: Sequence[str]) -> Markup:
-    """For each layer kind, its share of each phase. A negative remainder points left."""
+def shares(phases: Mapping[str, Mapping[str, Rate]], kinds: Sequence[str], coloured: bool = True) -> Markup:
+    """For each layer kind, its share of each phase. A negative remainder points left.
+
+    Colours stand for layer kinds, so bars of anything else are not `coloured`.
+    """
     figure = new_figure(max(2.7, 0.7 + 0.22 * len(kinds)))
     row = figure.subplots(1, len(phases), sharey=True, sharex=True, squeeze=False)[0]
     for axes, (phase, rates) in zip(row, phases.items(), strict=True):
         total = sum(rate.ms for rate in rates.values())
         shown = [(index, kind) for index, kind in enumerate(kinds) if kind in rates]
         values = [rates[kind].ms / total for _, kind in shown]
-        axes.barh([i for i, _ in shown], values, color=[kind_colour(kind) for _, kind in shown], height=0.7)
+        axes.barh([i for i, _ in shown], values, color=[kind_colour(kind if coloured else "whole step") for _, kind in shown], height=0.7)
         for (index, _), value in zip(shown, values, strict=True):
             axes.annotate(
                 figures.percent(value),

@@ -33,6 +33,7 @@ def findings(job: JobView) -> Iterator[Finding]:
 
 
 def _decode(job: JobView, timing: Timing) -> Finding:
+    assert job.result.llm
     whole, largest = step_rate(job.result, timing, job.ceilings), _largest(job, timing)
     if largest:
         place, part = largest
@@ -46,7 +47,8 @@ def _decode(job: JobView, timing: Timing) -> Finding:
         text = f"Decode makes {_speed(timing)}"
     if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):
         text += f"; the bandwidth ceiling allows {number(allowed)} tokens/s"
-        if whole.compute_bound:
+        # A quantised matmul is not held to the rate of a float one.
+        if whole.compute_bound and not any("bit" in name for name in job.result.llm.weight_types):
             lower = whole.tokens_per_s_at(whole.matmul_ms, timing.tokens)
             text += f", and the {job.result.dtype} matmul ceiling {number(lower)}"
     return Finding(f"{text}.", job.anchor("decode" if largest else "timings"), _decode_advice(job, whole))

@@ -76,8 +76,8 @@ def provenance_table(result: Result) -> Table:
     rows = [
         ["Finished", f"{moment(result.finished_at)}, after {duration(result.duration_s * 1e3)}"],
         ["Command", result.command],
-        ["Machine", f"{result.host.name}: {result.host.chip}, {result.host.os}"],
-        ["Ran on", f"{device}up to {result.threads} threads"],
+        ["Machine" if device else "Read on", f"{result.host.name}: {result.host.chip}, {result.host.os}"],
+        *([["Ran on", f"{device}up to {result.threads} threads"]] if device else []),
         ["Versions", _versions(result.versions)],
         *([location, version] for location, version in result.inputs.items()),
         ["Fingerprint", result.fingerprint],

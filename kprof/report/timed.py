@@ -8,7 +8,7 @@ from kprof.records.stats import P99_SAMPLES, paired_ratio, summarise
 from kprof.records.timing import OTHER, Timing
 from kprof.report import charts
 from kprof.report.canvas import swatch
-from kprof.report.figures import change, count, duration, interval, number, percent, scaled, size
+from kprof.report.figures import UNKNOWN, change, count, duration, interval, number, percent, scaled, size
 from kprof.report.parts import Chart, JobView, Swatch, Table
 
 RATE_COLUMNS = ("Time", "Share", "Bytes", "GB/s", "Of bandwidth", "FLOPs", "Of matmul peak")
@@ -46,7 +46,7 @@ def timings_table(job: JobView) -> Table:
                 interval(s),
                 *figures,
                 count(s.samples),
-                _STOPPED[timing.stopped_by],
+                _STOPPED[timing.stopped_by] if timing.evidence == "measured" else UNKNOWN,
             ]
         )
     return Table(

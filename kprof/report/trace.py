@@ -81,7 +81,7 @@ def _bars(phase: PhaseFacts, totals: Sequence[Total], shorten: Callable[[str], s
     if (smaller_us := (phase.device_us or 0) - sum(shown.values())) > 1e-3:
         shown["(smaller)"] = smaller_us
     rates = {name: Rate(us / 1e3, None, None, None, None) for name, us in shown.items()}
-    return charts.shares({phase.phase: rates}, list(rates))
+    return charts.shares({phase.phase: rates}, list(rates), coloured=totals is phase.by_kind)
 
 
 def _last_part(stage: str) -> str:
