@@ -80,7 +80,7 @@ class Pipeline:
 
     def stage_inputs(self, wildcards: Any) -> list[str]:
         _, task = self._stage(wildcards.key)
-        return [str(task.previous)] if task.previous else []
+        return [str(path) for path in (task.previous, *task.upstream) if path]
 
     def stage_label(self, wildcards: Any) -> str:
         return self._stage(wildcards.key)[0].label
@@ -174,9 +174,10 @@ class Pipeline:
     def _furthest(self, job: Job) -> Path:
         """The job's result, or else the first file on the way to it that is missing."""
         try:
-            outputs = [task.output for task in self._tasks(job)]
+            tasks = self._tasks(job)
         except _NotYet as missing:
             return missing.path
+        outputs = [*(map(self._furthest, job.after) if tasks[0].upstream else ()), *(t.output for t in tasks)]
         return outputs[-1] if outputs[-1].exists() else next(path for path in outputs if not path.exists())
 
     def _job_files(self, job: Job, wildcards: Any) -> list[str]:

@@ -1,7 +1,7 @@
 """Checks a config file whole, and lists its jobs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -45,7 +45,21 @@ def load_config(path: Path) -> Config:
     jobs: list[Job] = []
     for index in range(len(data["experiments"])):
         jobs += _experiment_jobs(document, index, jobs)
-    return Config(path, document.text, jobs)
+    return Config(path, document.text, [_linked(job, jobs, document) for job in jobs])
+
+
+def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
+    key = job.settings.after_key
+    if not key or not (name := getattr(job.settings, key)):
+        return job
+    names = list(dict.fromkeys(other.experiment for other in jobs))
+    where = ("experiments", names.index(job.experiment), key)
+    if name not in names:
+        raise document.error(where, f"no experiment is named '{name}'. {nearest(name, names)}")
+    ours, theirs = ([j for j in jobs if j.experiment == each] for each in (job.experiment, name))
+    if not any(one.settings.builds_on(other.settings) for one in ours for other in theirs):
+        raise document.error(where, f"'{name}' has no job whose result '{job.experiment}' can use")
+    return replace(job, after=tuple(other for other in theirs if job.settings.builds_on(other.settings)))
 
 
 def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list[Job]:

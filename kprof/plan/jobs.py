@@ -15,6 +15,7 @@ class Job:
     label: str
     kind: str
     settings: Settings
+    after: tuple["Job", ...] = ()  # Those whose results it reads.
 
 
 def axis_lists(values: dict[str, Any], axes: tuple[str, ...]) -> dict[tuple[str, ...], list[Any]]:

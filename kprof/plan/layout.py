@@ -59,6 +59,8 @@ def job_tasks(
     # A job that will be skipped downloads nothing.
     manifests = () if skip else tuple(manifest(source) for source in settings.sources())
 
+    upstream = () if skip else tuple(job_tasks(other, probe, manifest)[-1].output for other in job.after)
+
     tasks: list[Task[Settings]] = []
     for stage in settings.stages()[-1:] if skip else settings.stages():
         libraries = versions(stage.libraries)
@@ -72,6 +74,7 @@ def job_tasks(
             _device_identity(device),
             threads,
             skip,
+            sorted(path.stem for path in upstream),
             tasks[-1].fingerprint if tasks else None,
         )
         output = RESULTS / stage.rule / f"{fingerprint}.json"
@@ -89,6 +92,7 @@ def job_tasks(
                 manifests,
                 previous,
                 skip,
+                upstream,
             )
         )
     return tasks

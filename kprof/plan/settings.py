@@ -100,6 +100,9 @@ class Settings(BaseModel):
     # Keys under which a list means one job per value. For a mapping, that holds for each of its keys.
     axes: ClassVar[tuple[str, ...]] = ()
 
+    # The key that may name another experiment, whose results this one reads.
+    after_key: ClassVar[str | None] = None
+
     depends: Annotated[list[ExistingPath], Listed] = []
 
     @classmethod
@@ -113,6 +116,10 @@ class Settings(BaseModel):
 
     def sources(self) -> tuple[Source, ...]:
         return tuple(Source(path) for path in self.depends)
+
+    def builds_on(self, other: "Settings") -> bool:
+        """Whether this job of the experiment that `after_key` names is one whose result it reads."""
+        return False
 
     def backend_name(self) -> str | None:
         """The backend whose devices the job needs, if any."""

@@ -24,6 +24,7 @@ class Task(Generic[S_co]):
     manifests: tuple[Manifest, ...] = ()  # In the order of `settings.sources()`.
     previous: Path | None = None  # The result of the stage before.
     skip: str | None = None
+    upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
 
     @property
     def log(self) -> Path:

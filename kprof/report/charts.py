@@ -27,7 +27,12 @@ def shares(phases: Mapping[str, Mapping[str, Rate]], kinds: Sequence[str], colou
         total = sum(rate.ms for rate in rates.values())
         shown = [(index, kind) for index, kind in enumerate(kinds) if kind in rates]
         values = [rates[kind].ms / total for _, kind in shown]
-        axes.barh([i for i, _ in shown], values, color=[kind_colour(kind if coloured else "whole step") for _, kind in shown], height=0.7)
+        axes.barh(
+            [i for i, _ in shown],
+            values,
+            color=[kind_colour(kind if coloured else "whole step") for _, kind in shown],
+            height=0.7,
+        )
         for (index, _), value in zip(shown, values, strict=True):
             axes.annotate(
                 figures.percent(value),

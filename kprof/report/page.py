@@ -72,11 +72,10 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
         shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
     if not result or result.status != "ok":
         return shown
-    finished = (other for other in run.entries if other.status == "ok")
-    siblings = [(other, results[other.job]) for other in finished if other.experiment == entry.experiment]
+    finished = [(other, results[other.job]) for other in run.entries if other.status == "ok"]
     try:
         section = pkgutil.resolve_name(SECTIONS[entry.kind])(
-            JobView(entry, result, run.ceilings(result), folder, siblings)
+            JobView(entry, result, run.ceilings(result), folder, finished)
         )
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True

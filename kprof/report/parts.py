@@ -20,7 +20,12 @@ class JobView:
     result: Result
     ceilings: Mapping[str, Ceiling]
     folder: Path
-    siblings: Sequence[tuple[Entry, Result]] = ()  # Every finished job of its experiment, itself included.
+    finished: Sequence[tuple[Entry, Result]] = ()  # Every such job of the run, itself included.
+
+    @property
+    def siblings(self) -> list[tuple[Entry, Result]]:
+        """Those of its own experiment."""
+        return [pair for pair in self.finished if pair[0].experiment == self.entry.experiment]
 
     def anchor(self, part: str = "") -> str:
         return slug(self.entry.job) + (f"-{part}" if part else "")

@@ -19,7 +19,9 @@ FOLDERS = [Path(__file__).with_name(f"format_{number}") for number in range(1, F
 
 def lost(stored, read, where=""):
     if isinstance(stored, dict) and isinstance(read, dict):
-        return [p for key, value in stored.items() for p in lost(value, read.get(key, "absent"), f"{where}.{key}")]
+        return [
+            p for key, value in stored.items() for p in lost(value, read.get(key, "absent"), f"{where}.{key}")
+        ]
     if isinstance(stored, list) and isinstance(read, list) and len(stored) == len(read):
         return [path for pair in zip(stored, read, strict=True) for path in lost(*pair, where)]
     return [] if stored == read else [where]
