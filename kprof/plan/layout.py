@@ -71,8 +71,8 @@ def job_tasks(
             source_digest([JOB_RUNNER, stage.runner, *stage.modules], stage.data),
             libraries,
             cpu_identity(),
-            _device_identity(device),
-            threads,
+            # A stage that only prepares weights is shared by the jobs that time them.
+            None if "threads" in stage.ignores else [_device_identity(device), threads],
             skip,
             sorted(path.stem for path in upstream),
             tasks[-1].fingerprint if tasks else None,

@@ -145,4 +145,5 @@ class Timed(Settings):
     samples: Count | None = None
     warmup: Natural | None = None
     max_seconds: Annotated[float, BeforeValidator(_count), Field(gt=0)] | None = None
+    repeats: Count = 1
     seed: Natural = 0
