@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from kprof.plan.fingerprint import digest
@@ -45,12 +46,24 @@ class Journal:
                     os.fsync(file.fileno())
 
     def forget_failures(self) -> None:
+        self.forget(lambda step, attempt: attempt.status in _FAILURES)
+
+    def forget(self, unwanted: Callable[[str, Attempt], bool]) -> None:
         with self._lock:
-            kept = {key: found for key, found in self._attempts.items() if found.status not in _FAILURES}
-            self._attempts = kept
-            if self._path:
+            kept = {key: found for key, found in self._attempts.items() if not unwanted(key[0], found)}
+            if self._path and len(kept) < len(self._attempts):
                 lines = (_line(step, json.loads(config), found) for (step, config), found in kept.items())
                 write_atomically(self._path, "\n".join(lines))
+            self._attempts = kept
+
+
+def forget_times(folder: Path) -> None:
+    """Makes every sweep with a journal in `folder` time its configs again. Call it while none is running.
+
+    A wrong answer is remembered: a config that is only sometimes wrong must not win on another try.
+    """
+    for path in folder.glob("*.jsonl"):
+        Journal(path).forget(lambda step, attempt: step == "time" and attempt.status != "wrong")
 
 
 def _line(step: str, config: Config, attempt: Attempt) -> str:

@@ -1,6 +1,9 @@
+import subprocess
+import sys
+
 from kprof.records.sweep import SweepRow
 from kprof.sweep.attempt import Attempt
-from kprof.sweep.journal import Journal, code_digest
+from kprof.sweep.journal import Journal, code_digest, forget_times
 from kprof.sweep.progress import Progress
 
 
@@ -48,3 +51,26 @@ def test_failures_can_be_forgotten_and_the_rest_kept(tmp_path):
     journal.forget_failures()
     again = Journal(tmp_path / "journal.jsonl")
     assert (again.get("time", {"a": 1}, 1), again.get("screen", {"a": 1}, 1)) == (None, Attempt())
+
+
+def test_times_can_be_forgotten_and_what_was_compiled_or_wrong_kept(tmp_path):
+    paths = [tmp_path / f"{name}.jsonl" for name in "ab"]
+    kept = [
+        ("screen", 1, Attempt()),
+        ("compile", 2, Attempt(status="failed")),
+        ("time", 3, Attempt(status="wrong")),
+    ]
+    dropped = [("time", 1, Attempt(samples_ms=[1])), ("time", 4, Attempt(status="failed"))]
+    for path in paths:
+        for step, size, attempt in kept + dropped:
+            Journal(path).put(step, {"a": size}, attempt)
+    forget_times(tmp_path)
+    forget_times(tmp_path / "no sweep has run")
+    for journal in map(Journal, paths):
+        found = [journal.get(step, {"a": size}, 1) for step, size, _ in kept + dropped]
+        assert found == [*(attempt for *_, attempt in kept), None, None]
+
+
+def test_the_journal_imports_no_numeric_library():
+    code = "import sys, kprof.sweep.journal; sys.exit(bool({'numpy', 'torch', 'triton'} & {*sys.modules}))"
+    subprocess.run([sys.executable, "-c", code], check=True)
