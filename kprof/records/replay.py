@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kprof.records.stats import Estimate, paired_ratio
+from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 
@@ -31,8 +31,5 @@ class ReplayFacts(Record):
 
 def replay_ratio(timings: Sequence[Timing]) -> Estimate | None:
     """Replay over eager, round by round. One less this is the share of eager that was dispatch overhead."""
-    samples = {timing.phase: timing.samples_ms for timing in timings if timing.group == EAGER}
-    if EAGER not in samples or REPLAY not in samples:
-        return None
-    rounds = min(len(samples[EAGER]), len(samples[REPLAY]))
-    return paired_ratio(samples[REPLAY][:rounds], samples[EAGER][:rounds])
+    phases = {timing.phase: timing for timing in timings if timing.group == EAGER}
+    return phases[REPLAY].over(phases[EAGER]) if EAGER in phases and REPLAY in phases else None

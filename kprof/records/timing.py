@@ -1,7 +1,10 @@
 """The one shape of every measurement: timings hold raw samples, and spans say where the time went."""
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Literal
 
+from kprof.records.stats import Estimate, Summary, estimate_across, summarise_across
 from kprof.records.store import Record
 
 Evidence = Literal["measured", "compiled", "modelled", "imported"]
@@ -35,6 +38,30 @@ class Timing(Record):
     # How the spans were timed: inside the step, all blocks of a kind as one chain, or op by op.
     method: Literal["signposts", "chains", "ops"] | None = None
     instrumented_ms: list[float] = []  # The step with signposts on, paired with `samples_ms`.
+    process_samples: list[int] = []  # With `repeats`: how many of the samples each process took, in turn.
+
+    @property
+    def processes(self) -> int:
+        return len(self.process_samples) or 1
+
+    def by_process(self) -> list[Sequence[float]]:
+        return self._split(self.samples_ms)
+
+    def summary(self) -> Summary:
+        """Its interval covers the spread between processes, if there were several."""
+        return summarise_across(self.by_process())
+
+    def over(self, other: "Timing") -> Estimate:
+        """The ratio to a timing of the same group, round by round, over the rounds that both took part in."""
+        return _paired(self.by_process(), other.by_process())
+
+    def instrumented_ratio(self) -> Estimate | None:
+        """The step with signposts on, over the plain step."""
+        return _paired(self._split(self.instrumented_ms), self.by_process()) if self.instrumented_ms else None
+
+    def _split(self, values: Sequence[float]) -> list[Sequence[float]]:
+        ends = accumulate(self.process_samples or [len(values)], initial=0)
+        return [values[start:end] for start, end in pairwise(ends)]
 
 
 class Span(Record):
@@ -50,3 +77,9 @@ class Span(Record):
     part: str | None = None  # Inside a MoE block: moe (its own glue), router, experts, gate, up, down...
     bytes: int | None = None
     flops: int | None = None
+    process_ms: list[float] = []  # With `repeats`: its self time in each process.
+
+
+def _paired(numerators: Sequence[Sequence[float]], denominators: Sequence[Sequence[float]]) -> Estimate:
+    processes = zip(numerators, denominators, strict=True)
+    return estimate_across([[a / b for a, b in zip(*pair, strict=False)] for pair in processes])

@@ -1,3 +1,4 @@
+import math
 import random
 
 import numpy as np
@@ -5,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import quantile_test
+from scipy.stats import t as student
 
-from kprof.records.stats import estimate, paired_ratio, summarise
+from kprof.records.stats import estimate, estimate_across, paired_ratio, student_t, summarise
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -39,3 +41,20 @@ def test_a_paired_ratio_cancels_common_drift():
     base = [10, 20, 40, 80, 160, 320]
     ratio = paired_ratio([ms * 1.02 for ms in base], base)
     assert (ratio.low, ratio.median, ratio.high) == pytest.approx((1.02,) * 3)
+
+
+@pytest.mark.parametrize("freedom", [1, 1.5, 2, 3.7, 9, 40, 900, 5e4, math.inf])
+@pytest.mark.parametrize("tail", [0.3, 0.025, 1e-3, 1e-6])
+def test_student_t_is_scipys(tail, freedom):
+    assert student_t(tail, freedom) == pytest.approx(student.isf(tail, freedom), rel=1e-6)
+
+
+def test_an_interval_across_processes_holds_the_true_median():
+    draw = random.Random(0)
+
+    def process():
+        luck = draw.lognormvariate(0, 0.1)
+        return [luck * draw.lognormvariate(0, 0.02) for _ in range(20)]
+
+    found = [estimate_across([process() for _ in range(4)]) for _ in range(500)]
+    assert 0.93 <= sum(one.low <= 1 <= one.high for one in found) / len(found) <= 0.98

@@ -1,0 +1,74 @@
+"""One measurement of those of several processes."""
+
+import statistics
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kprof.records.merge import merge
+from kprof.records.replay import Agreement, ReplayFacts, replay_ratio
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice, Span, Timing
+
+
+def process(samples, **more):
+    median = statistics.median(samples)
+    spans = [
+        Span(phase="eager", stage=stage, layer_kind="ffn", self_ms=ms)
+        for stage, ms in (("a", 0.25), ("a", median / 2), ("b", median / 2 - 0.25))
+    ]
+    return Measurement(
+        timings=[Timing(phase="eager", group="eager", samples_ms=samples)], spans=spans, **more
+    )
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.lists(st.floats(0.5, 100), min_size=1, max_size=6), min_size=2, max_size=5))
+def test_samples_keep_their_process_and_spans_add_up(processes):
+    merged = merge([process(samples) for samples in processes])
+    (timing,) = merged.timings
+    assert timing.by_process() == processes
+    assert sum(span.self_ms for span in merged.spans) == pytest.approx(timing.summary().median)
+    assert merged.spans[0].self_ms == pytest.approx(0.25)  # It is the same in all, so nothing was rescaled.
+    assert merged.spans[1].process_ms == [statistics.median(samples) / 2 for samples in processes]
+
+
+def test_the_interval_covers_the_spread_between_processes():
+    (timing,) = merge([process([ms] * 200) for ms in (10, 11, 11, 11, 12)]).timings
+    summary = timing.summary()
+    assert summary.low < 10.2 < summary.median == 11 < 11.8 < summary.high
+    assert [notice.code for notice in timing.notices] == ["spread"]
+
+
+def test_rounds_stay_paired_where_one_phase_has_more_of_them():
+    runs = [process([ms] * 3) for ms in (10, 20, 40)]
+    for run, ms in zip(runs, (5, 10, 20), strict=True):
+        run.timings.append(Timing(phase="replay", group="eager", samples_ms=[ms] * 7))
+        run.timings[0].instrumented_ms = [ms * 2.2] * 3
+    merged = merge(runs)
+    ratio, cost = replay_ratio(merged.timings), merged.timings[0].instrumented_ratio()
+    assert (ratio.low, ratio.high, cost.low, cost.high) == pytest.approx((0.5, 0.5, 1.1, 1.1))
+
+
+def test_a_fault_in_one_process_shows():
+    def facts(identical):
+        return ReplayFacts(method="m", finite={"eager": True}, agreement=Agreement(identical=identical))
+
+    runs = [process([ms], replay=facts(identical=ms != 30)) for ms in (10, 11, 30)]
+    assert not merge(runs).replay.agreement.identical
+
+
+def test_what_only_some_processes_timed_is_left_out_with_a_notice():
+    runs = [process([10]), process([10])]
+    runs[0].timings.append(Timing(phase="replay", samples_ms=[5]))
+    runs[1].spans = []
+    merged = merge(runs)
+    assert ([timing.phase for timing in merged.timings], merged.spans) == (["eager"], [])
+    assert "replay could not be timed in every process" in merged.notices[0].message
+
+
+def test_a_notice_is_given_once_and_says_how_often_it_came():
+    always, once = (Notice(code=code, message=code, next_step="") for code in ("always", "once"))
+    merged = merge([process([1], notices=[always]), process([1], notices=[once, always])])
+    assert [notice.message for notice in merged.notices] == ["always", "once (in one of 2 processes)"]
