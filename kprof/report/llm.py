@@ -7,6 +7,7 @@ from kprof.records.rates import moe_rates, part_rate, step_rate
 from kprof.records.timing import Timing
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, number, percent, size
+from kprof.report.llm_across import CHARTED_JOBS, across, is_charted
 from kprof.report.llm_findings import findings
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
 from kprof.report.timed import RATE_COLUMNS, breakdown_table, rate_cells, standard_charts, timings_table
@@ -26,7 +27,12 @@ def section(job: JobView) -> Section:
     facts = job.result.llm
     assert facts
     timings = {timing.phase: timing for timing in job.result.timings}
-    blocks: list[Table | Chart | str] = [*standard_charts(job, ["decode", "prefill"])]
+    together, charted = across(job), is_charted(job)
+    blocks: list[Table | Chart | str] = [*together.blocks]
+    if charted:
+        blocks += standard_charts(job, ["decode", "prefill"])
+    else:
+        blocks.append(f"Only {CHARTED_JOBS} jobs of a run get charts: the first of each experiment.")
     if any(timing.method == "chains" for timing in timings.values()):
         blocks.append("There is no per-layer view on MLX: all layers' blocks of one kind are timed together.")
     for phase in ("decode", "prefill"):
@@ -34,7 +40,7 @@ def section(job: JobView) -> Section:
             blocks.append(breakdown_table(job, timings[phase], folded=phase == "prefill"))
             blocks += _moe_table(job, timings[phase])
     blocks += [*_routing_table(job), timings_table(job), _model_table(job, facts)]
-    return Section(list(findings(job)), list(_tiles(job, facts, timings)), blocks)
+    return Section([*findings(job, charted), *together.findings], list(_tiles(job, facts, timings)), blocks)
 
 
 def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:

@@ -25,11 +25,11 @@ _SLOW_DTYPE = 2.0
 _NEAR_CEILING = 0.7
 
 
-def findings(job: JobView) -> Iterator[Finding]:
+def findings(job: JobView, charted: bool) -> Iterator[Finding]:
     timings = {timing.phase: timing for timing in job.result.timings}
     yield _decode(job, timings["decode"])
     yield _prefill(job, timings["prefill"])
-    yield from _slow_layer(job, timings["decode"])
+    yield from _slow_layer(job, timings["decode"], job.anchor("layers" if charted else "decode"))
 
 
 def _decode(job: JobView, timing: Timing) -> Finding:
@@ -93,7 +93,7 @@ def _prefill(job: JobView, timing: Timing) -> Finding:
     return Finding(f"{text}.", job.anchor("prefill" if largest else "timings"), advice)
 
 
-def _slow_layer(job: JobView, timing: Timing) -> Iterator[Finding]:
+def _slow_layer(job: JobView, timing: Timing, anchor: str) -> Iterator[Finding]:
     """A block that is surely slower than the same block, of the same bytes, in other layers."""
     peers: dict[tuple[str, int | None], list[float]] = {}
     spans = [
@@ -113,7 +113,7 @@ def _slow_layer(job: JobView, timing: Timing) -> Iterator[Finding]:
         span, usual_ms = max(slow, key=lambda pair: pair[0].self_ms - pair[1])
         if span.self_ms - usual_ms > 0.03 * statistics.median(timing.samples_ms):
             text = f"{span.stage} takes {duration(span.self_ms)} in decode"
-            yield Finding(f"{text}, against {duration(usual_ms)} in other layers.", job.anchor("layers"))
+            yield Finding(f"{text}, against {duration(usual_ms)} in other layers.", anchor)
 
 
 def _largest(job: JobView, timing: Timing) -> tuple[str, Rate] | None:
