@@ -1,0 +1,56 @@
+"""Follows launch code into backward passes and the bodies of custom ops, which a plain mode does not see."""
+
+import sys
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+_ANY_DEVICE = "CompositeExplicitAutograd"
+
+
+class Following(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Passes every op to `run`, except a custom op written in Python: there, the ops of its body."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        return op(*args, **kwargs)
+
+    def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
+        """The dispatch keys under which to look for a body, in order."""
+        devices = {tensor.device.type for tensor in tensors}
+        return [next(iter(devices - {"cpu"}), "cpu").upper(), _ANY_DEVICE] if devices else []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise code under `torch.compile` would run uncompiled.
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch would import Dynamo to do so, which adds seconds to every worker's start.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        follow = torch.compiler.disable(self._follow) if "torch._dynamo" in sys.modules else self._follow
+        return follow(func, types, args, kwargs or {})
+
+    def _follow(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
+        if not subclasses and op.namespace not in ("aten", "prims", "higher_order"):
+            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+            for key in self.bodies(tensors):
+                if f"{op.name().replace('::', '/')}/{key}" in torch.library._impls:
+                    with self:
+                        return op._op_dk(getattr(torch.DispatchKey, key), *args, **kwargs)
+        return self.run(op, args, kwargs)
+
+
+class AsOnAGpu(Following):
+    """Runs the body that a GPU would, wherever the tensors are, in place of a fake or a CPU fallback."""
+
+    def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
+        # Some libraries register their GPU code under whichever device they find.
+        return ["CUDA", _ANY_DEVICE, "CPU"]
