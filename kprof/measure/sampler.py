@@ -28,6 +28,7 @@ WARMUP_SHARE = 0.25  # Of the time budget, and on top of it.
 _WARMUP_WINDOW = 3
 _WARMUP_GAIN = 0.03
 _WARMUP_SECONDS = 0.05  # Clocks ramp up over time, however short the work is.
+_YARDSTICK = bytes(range(250)) * 2
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ def sample(
     samples: dict[str, list[float]] = {case.name: [] for case in cases}
     deciding = [samples[case.name] for case in cases if case.decides]
     neighbours, start, stopped_by, done = Neighbours(), clock(), None, 0
+    yardstick_us = []
     while stopped_by is None:
+        yardstick_us.append(_yardstick_us())
         for name, ms in one_round(done).items():
             samples[name].append(ms)
         done += 1
@@ -116,10 +119,24 @@ def sample(
             warmup=warmup,
             stopped_by=stopped_by,
             steps_per_sample=case.steps,
+            yardstick_us=[statistics.median(yardstick_us[: len(samples[case.name])])],
             notices=[*doubts(samples[case.name]), *busy],
         )
         for case in cases
     }
+
+
+def _yardstick_us() -> float:
+    """The time of a fixed loop, which shows how fast the processor is just now.
+
+    It allocates nothing, and its first pass is not counted, so what the work left behind does not matter.
+    Stored results are compared by it: a different loop needs a different field.
+    """
+    for _ in range(2):
+        start, total = time.perf_counter_ns(), 0
+        for number in _YARDSTICK:
+            total = (total ^ number) & 127
+    return (time.perf_counter_ns() - start) / 1e3
 
 
 def _warm_up(one_round: Callable[[], dict[str, float]], budget: Budget, clock: Clock) -> int:

@@ -39,6 +39,7 @@ class Timing(Record):
     method: Literal["signposts", "chains", "ops"] | None = None
     instrumented_ms: list[float] = []  # The step with signposts on, paired with `samples_ms`.
     process_samples: list[int] = []  # With `repeats`: how many of the samples each process took, in turn.
+    yardstick_us: list[float] = []  # For each process: the median time of a fixed loop, run between rounds.
 
     @property
     def processes(self) -> int:

@@ -1,0 +1,58 @@
+"""Which stages account for the change in a step's time."""
+
+import re
+import statistics
+from collections.abc import Sequence
+
+from kprof.records.comparison import StageChange
+from kprof.records.timing import Span
+
+Key = tuple[str, str]  # Stage and layer kind.
+MOST_STAGES = 5
+_LEAST_SHARE = 0.10
+# `layers.3`, and the counted runs of one stage: `eval3`. Further down, `norm1` and `norm2` are two stages.
+_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|^([^.\d]+)\d+(?=\.|$)")
+
+
+def attribute(old: Sequence[Span], new: Sequence[Span], old_ms: float, ratio: float) -> list[StageChange]:
+    """The stage that accounts for most of the change comes first.
+
+    It goes by shares of the step: a slow process is slow in every stage, which leaves those as they are.
+    """
+    before, after = _shares(old), _shares(new)
+    if not before or not after or ratio == 1:
+        return []
+
+    def change(name: Key, members: Sequence[Key]) -> StageChange:
+        was, now = (sum(shares.get(key, 0) for key in members) for shares in (before, after))
+        return StageChange(
+            stage=name[0],
+            layer_kind=name[1],
+            old_ms=was * old_ms,
+            new_ms=now * ratio * old_ms,
+            share=(now * ratio - was) / (ratio - 1),
+        )
+
+    groups: dict[Key, list[Key]] = {}
+    for stage, kind in before | after:
+        groups.setdefault((_NUMBER.sub(lambda m: f"{m[1] or ''}*", stage), kind), []).append((stage, kind))
+    changes = []
+    for name, members in groups.items():
+        whole, each = change(name, members), [change(key, [key]) for key in members]
+        largest = max(abs(one.share) for one in each)
+        changes += each if len(each) == 1 or largest > 2 / 3 * abs(whole.share) else [whole]
+    first, *others = sorted(changes, key=lambda one: -one.share)
+    large = sorted((one for one in others if abs(one.share) >= _LEAST_SHARE), key=lambda one: -abs(one.share))
+    return [first, *large[: MOST_STAGES - 1]]
+
+
+def _shares(spans: Sequence[Span]) -> dict[Key, float]:
+    """Each stage's share of the step, as the mean over processes. They add up to 1."""
+    times = [span.process_ms or [span.self_ms] for span in spans]
+    totals = [sum(process) for process in zip(*times, strict=False)]
+    shares: dict[Key, float] = {}
+    if totals and min(totals) > 0:
+        for span, own in zip(spans, times, strict=True):
+            share = statistics.fmean(ms / total for ms, total in zip(own, totals, strict=False))
+            shares[span.stage, span.layer_kind] = shares.get((span.stage, span.layer_kind), 0) + share
+    return shares

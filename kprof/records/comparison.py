@@ -1,0 +1,94 @@
+"""What is stored about two runs side by side, and the exit status that follows from it."""
+
+from typing import Any, Literal
+
+from kprof.records.store import Record, Stored
+
+Verdict = Literal["faster", "slower", "same", "inconclusive", "missing", "skipped", "failed", "wrong"]
+BROKEN = ("wrong", "failed", "skipped", "missing")
+
+COMPARISON_COLUMNS = (
+    "phase verdict ratio ci_low ci_high old_ms new_ms old_processes new_processes yardstick_ratio adjusted "
+    "stage evidence reason"
+)
+
+
+class StageChange(Record):
+    """Stages that differ only in a layer's number are one, with `*` for it, unless one layer stands out."""
+
+    stage: str
+    layer_kind: str
+    old_ms: float
+    new_ms: float  # Its share of the new step, of the old step's time times the row's ratio.
+    share: float  # Of the step's change. Negative if it went the other way.
+
+
+class Change(Record):
+    """One phase of a baseline's job, or with no phase the whole job. Ratios are new time over old."""
+
+    experiment: str
+    job: str
+    axes: dict[str, Any]
+    phase: str | None = None
+    verdict: Verdict
+    reason: str | None = None
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    old_ms: float | None = None
+    new_ms: float | None = None
+    old_processes: int | None = None
+    new_processes: int | None = None
+    assumed_spread: bool = False
+    yardstick_ratio: float | None = None
+    adjusted: bool = False  # The ratio is for an equal yardstick.
+    evidence: str | None = None
+    stages: list[StageChange] = []
+
+
+class Difference(Record):
+    group: Literal["hardware", "version", "setting", "input", "system"]
+    name: str
+    old: str | None
+    new: str | None
+    jobs: list[str]
+
+
+class Aside(Record):
+    """A job, or a phase of one, that has no row, and why."""
+
+    job: str
+    reason: str
+
+
+class Comparison(Stored):
+    old: str
+    new: str
+    threshold: float
+    matched: int  # Jobs that finished in the baseline, and that the new run lists too.
+    rows: list[Change]
+    differences: list[Difference] = []
+    asides: list[Aside] = []
+
+    def regressions(self) -> list[Change]:
+        return [row for row in self.rows if row.verdict in ("slower", *BROKEN)]
+
+    def obstacle(self) -> str | None:
+        """Why the two runs cannot show whether anything regressed."""
+        if not self.matched:
+            return "no job that finished in the baseline has the name and axes of one in the new run"
+        hardware = [f"{d.name} was {d.old} and is {d.new}" for d in self.differences if d.group == "hardware"]
+        return f"the hardware differs: {'; '.join(hardware)}" if hardware else None
+
+    def exit_status(self) -> int:
+        """That of `--fail-on-regression`."""
+        return 2 if self.obstacle() else 1 if self.regressions() else 0
+
+    def table(self) -> list[dict[str, object]]:
+        """Each row has its experiment, its job and the job's axes, then `COMPARISON_COLUMNS`."""
+        rows = []
+        for row in self.rows:
+            values = row.model_dump() | {"stage": row.stages[0].stage if row.stages else None}
+            own = {column: values[column] for column in COMPARISON_COLUMNS.split()}
+            rows.append({"experiment": row.experiment, "job": row.job, **row.axes, **own})
+        return rows

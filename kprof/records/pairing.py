@@ -1,0 +1,106 @@
+"""Reads the jobs of two `reports/` folders, pairs them by name and axes, and says how a pair differs."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kprof.errors import KprofError
+from kprof.records.comparison import Difference
+from kprof.records.result import Result
+from kprof.records.run import INDEX, Entry, Run
+
+_NOT_STORED = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One job of one run."""
+
+    entry: Entry
+    result: Result | None
+
+    def axis(self, name: str) -> Any:
+        """An entry may leave out an axis that its config does not set. Its result still knows the value."""
+        if name in self.entry.axes:
+            return self.entry.axes[name]
+        if not self.result:
+            return _NOT_STORED
+        setting, _, key = name.partition(".")
+        if not key:
+            return self.result.settings.get(setting, _NOT_STORED)
+        facts = getattr(self.result, self.entry.kind, None)
+        return getattr(facts, setting, {}).get(key)
+
+
+def read_sides(folder: Path) -> list[Side]:
+    """`folder` is a `reports/` folder, or the one that holds it."""
+    found = next((place for place in (folder, folder / "reports") if (place / INDEX).is_file()), None)
+    if not found:
+        problem = f"has no {INDEX}" if folder.is_dir() else "is not a folder"
+        raise KprofError(f"{folder} {problem}: name the `reports` folder of a run")
+    try:
+        run = Run.read(found / INDEX)
+        results = run.results(found)
+    except OSError as error:
+        raise KprofError(
+            f"{error.filename} cannot be read ({error.strerror}): copy the whole `reports` folder"
+        ) from None
+    return [Side(entry, results.get(entry.job)) for entry in run.entries]
+
+
+def pair(old: Sequence[Side], new: Sequence[Side]) -> dict[Side, Side]:
+    """Old to new. An axis that one run does not know at all is passed over, if that leaves one partner."""
+    listed = {_identity(side.entry): side for side in new}
+    pairs = {side: listed.pop(key) for side in old if (key := _identity(side.entry)) in listed}
+    fits = [(a, b) for a in old if a not in pairs for b in listed.values() if _alike(a, b)]
+    return pairs | {a: b for a, b in fits if sum(a is c or b is d for c, d in fits) == 1}
+
+
+def _identity(entry: Entry) -> str:
+    axes = {name: value for name, value in entry.axes.items() if value is not None}
+    return json.dumps([entry.experiment, entry.kind, axes], sort_keys=True)
+
+
+def _alike(old: Side, new: Side) -> bool:
+    if (old.entry.experiment, old.entry.kind) != (new.entry.experiment, new.entry.kind):
+        return False
+    values = ((old.axis(name), new.axis(name)) for name in old.entry.axes | new.entry.axes)
+    return all(a == b or _NOT_STORED in (a, b) for a, b in values)
+
+
+def differences(old: Result, new: Result, job: str) -> Iterator[Difference]:
+    before, after = _circumstances(old), _circumstances(new)
+    if not (old.timings and new.timings):  # What was only compiled or checked is the same on any machine.
+        before["hardware"] = after["hardware"] = {}
+    for group in before:
+        for name in before[group] | after[group]:
+            was, now = before[group].get(name), after[group].get(name)
+            # A setting that only one kprof has is no choice of the user's.
+            if was != now and (group != "setting" or (name in before[group] and name in after[group])):
+                values = {"group": group, "name": name, "old": _text(was), "new": _text(now), "jobs": [job]}
+                yield Difference.model_validate(values)
+
+
+def _circumstances(result: Result) -> dict[str, Mapping[str, object]]:
+    hardware: dict[str, object] = {
+        "chip": result.host.chip,
+        "device": result.device and result.device.name,
+        "thread count": result.threads,
+    }
+    system: dict[str, object] = {"host": result.host.name, "operating system": result.host.os}
+    if result.trace:  # The machine that read the file has no part in its times.
+        hardware, system = {"device": result.trace.device, "device count": result.trace.devices}, {}
+    ran = {"dtype as run": result.dtype, **(result.llm.implementation if result.llm else {})}
+    return {
+        "hardware": hardware,
+        "version": result.versions,
+        "setting": result.settings | ran,
+        "input": {location: version[:19] for location, version in result.inputs.items()},
+        "system": system,
+    }
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)

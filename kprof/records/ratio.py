@@ -1,0 +1,122 @@
+"""The ratio of two timings that were taken at different times, with an interval that counts processes."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kprof.records.stats import estimate, student_t
+from kprof.records.timing import Timing
+
+# With fewer processes than this, their spread is not known, and is taken to be at least `ASSUMED_SPREAD`.
+SPREAD_PROCESSES = 3
+# Standard deviations of log time. An imported time is the device's alone, with no host in it.
+ASSUMED_SPREAD = {"measured": 0.10, "imported": 0.03}
+SLOPE_PROCESSES = 4  # On each side, before it is learnt from them how the time follows the yardstick.
+_LEAST_SPREAD = 0.002  # A coarse clock can give several processes the very same median.
+_STEEPEST = 1.5  # A matmul on a shared core has slowed by the yardstick's ratio to this power.
+_LONGEST_ARM = 30  # In log time: it keeps a bound finite.
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """New over old."""
+
+    value: float
+    low: float
+    high: float
+    assumed: bool = False  # The spread between processes was assumed, on one side or both.
+    yardstick: float | None = None  # Its own ratio: above 1, the processor itself was slower.
+    adjusted: bool = False  # `value` is for an equal yardstick.
+
+    def verdict(self, threshold: float) -> Literal["faster", "slower", "same", "inconclusive"]:
+        limit = 1 + threshold
+        if self.low > 1 and self.value > limit:
+            return "slower"
+        if self.high < 1 and self.value < 1 / limit:
+            return "faster"
+        return "same" if 1 / limit <= self.low and self.high <= limit else "inconclusive"
+
+
+def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ratio:
+    """Welch's interval over the log median of each process. Every median must be above zero.
+
+    A shared machine changes speed for seconds on end, which moves whole processes and whole runs. Where the
+    two runs saw some of the same speeds, they are compared at equal speed. Otherwise the interval is widened
+    by what the yardstick's move could explain.
+    """
+    times = [[math.log(statistics.median(samples)) for samples in t.by_process()] for t in (old, new)]
+    speeds = [[math.log(us) for us in timing.yardstick_us if us > 0] for timing in (old, new)]
+    known = by_yardstick and [len(side) for side in speeds] == [old.processes, new.processes]
+    shift = _difference(speeds) if known else 0.0
+    fewest = min(old.processes, new.processes)
+    adjusted = known and fewest >= SLOPE_PROCESSES and max(map(min, speeds)) < min(map(max, speeds))
+    if adjusted:
+        change, variance, freedom = _at_equal_speed(times, speeds)
+    else:
+        change = _difference(times)
+        variance, freedom = _welch([_uncertainty(old, times[0]), _uncertainty(new, times[1])])
+    arm = min(student_t(error_rate / 2, freedom) * math.sqrt(variance), _LONGEST_ARM)
+    # An assumed spread already stands for a part of the machine's swings.
+    doubt = 0 if adjusted else shift if fewest < SPREAD_PROCESSES else _STEEPEST * shift
+    return Ratio(
+        math.exp(change),
+        math.exp(change - arm - max(doubt, 0)),
+        math.exp(change + arm - min(doubt, 0)),
+        assumed=fewest < SPREAD_PROCESSES,
+        yardstick=math.exp(shift) if known else None,
+        adjusted=adjusted,
+    )
+
+
+def _difference(sides: Sequence[Sequence[float]]) -> float:
+    return statistics.fmean(sides[1]) - statistics.fmean(sides[0])
+
+
+def _uncertainty(timing: Timing, logs: Sequence[float]) -> tuple[float, float]:
+    """The variance of the mean of `logs`, and its degrees of freedom."""
+    if len(logs) >= SPREAD_PROCESSES:
+        return _of_mean(logs)
+    assumed = ASSUMED_SPREAD.get(timing.evidence, ASSUMED_SPREAD["measured"]) ** 2
+    seen = statistics.variance(logs) if len(logs) > 1 else 0
+    within = statistics.fmean(map(_of_median, timing.by_process()))
+    return max(assumed + within, seen) / len(logs), math.inf
+
+
+def _of_mean(logs: Sequence[float]) -> tuple[float, float]:
+    return max(statistics.variance(logs), _LEAST_SPREAD**2) / len(logs), len(logs) - 1
+
+
+def _of_median(samples: Sequence[float]) -> float:
+    """The variance of the log median, as its 95% interval implies. One sample shows none."""
+    found = estimate(samples)
+    if found.low is None or found.high is None or found.low <= 0:
+        return 0
+    return (math.log(found.high / found.low) / 2 / 1.96) ** 2
+
+
+def _welch(sides: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    total = sum(variance for variance, _ in sides)
+    doubt = sum(variance**2 / freedom for variance, freedom in sides)
+    return total, total**2 / doubt if doubt else math.inf
+
+
+def _at_equal_speed(
+    times: Sequence[Sequence[float]], speeds: Sequence[Sequence[float]]
+) -> tuple[float, float, float]:
+    """Analysis of covariance: the change, its variance and the degrees of freedom.
+
+    The slope comes from the processes within each run, so the change itself has no say in it, and work that
+    does not follow the yardstick is not adjusted.
+    """
+    xs, ys = (
+        [value - statistics.fmean(side) for side in sides for value in side] for sides in (speeds, times)
+    )
+    slope = statistics.linear_regression(xs, ys, proportional=True).slope
+    rest = [[y - slope * x for x, y in zip(*side, strict=True)] for side in zip(speeds, times, strict=True)]
+    variance, freedom = _welch([_of_mean(side) for side in rest])
+    scatter = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / (len(xs) - 3)
+    of_slope = _difference(speeds) ** 2 * scatter / sum(x * x for x in xs)
+    kept = (len(xs) - 3) / (len(xs) - 2)  # The slope has used one degree of freedom.
+    return _difference(rest), variance / kept + of_slope, freedom * kept

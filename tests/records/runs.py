@@ -1,0 +1,51 @@
+"""`reports/` folders with chosen times, for tests of comparisons."""
+
+import random
+import statistics
+
+from kprof.records.aggregate import Expected, aggregate
+from kprof.records.merge import merge
+from kprof.records.result import Measurement
+from kprof.records.timing import Span, Timing
+from tests.records.samples import llm_result
+
+STAGES = {"layers.0.attn": 2, "layers.0.mlp": 3, "layers.1.attn": 2, "layers.1.mlp": 3}
+
+
+def timed(stages=STAGES, speeds=(1, 1.01, 0.99, 1.005, 0.995), phases=("decode",), seed=0, **changes):
+    """One process for each of `speeds`, by which all its times are multiplied."""
+    draw, runs = random.Random(str((stages, speeds, seed))), []
+    for speed in speeds:
+        runs.append(run := Measurement())
+        for phase in phases:
+            samples = [sum(stages.values()) * speed * draw.lognormvariate(0, 0.002) for _ in range(9)]
+            scale = statistics.median(samples) / sum(stages.values())
+            run.timings.append(Timing(phase=phase, samples_ms=samples))
+            run.spans += [
+                Span(phase=phase, stage=stage, layer_kind=stage.rpartition(".")[2], self_ms=ms * scale)
+                for stage, ms in stages.items()
+            ]
+    found = merge(runs) if len(runs) > 1 else runs[0]
+    return llm_result().model_copy(update={"timings": found.timings, "spans": found.spans, **changes})
+
+
+def scaled(factor, only=""):
+    return {stage: ms * factor if only in stage else ms for stage, ms in STAGES.items()}
+
+
+def write_run(folder, *jobs):
+    """A job is a result, or (name, axes, result). A string in a result's place is why it failed."""
+    folder.mkdir()
+    listed = []
+    for index, job in enumerate(jobs):
+        name, axes, result = job if isinstance(job, tuple) else ("job", {}, job)
+        path = folder / f"{index}.json"
+        if isinstance(result, str):
+            path.with_suffix(".log").write_text(f"kprof: failed: {result}")
+        else:
+            result.write(path)
+        shown = ",".join(f"{key}={value}" for key, value in axes.items())
+        label = f"{name}[{shown}]" if shown else name
+        listed.append(Expected(name, label, getattr(result, "kind", "llm"), axes, path))
+    aggregate(folder / "reports", listed, {}, "config.yaml", "", "kprof run")
+    return folder / "reports"
