@@ -25,4 +25,5 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kprof needs Python 3.11 or later: run make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -c constraints.txt -e '.[all,dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[gguf]' || echo "ggml could not be built, so ffn jobs will be skipped. It needs a C++ compiler."
 	touch $@

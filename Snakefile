@@ -8,9 +8,14 @@ min_version("9.20")
 
 # A checkout runs its own code, whichever kprof is installed.
 sys.path.insert(0, workflow.basedir)
-from kprof.pipeline import Pipeline
+from kprof.pipeline.resources import resources
+from kprof.pipeline.start import begin, read_graph
+from kprof.pipeline.work import Work
 
-pipeline = Pipeline.from_snakemake(workflow, checkpoints)
+graph = read_graph(workflow, checkpoints)
+work = Work(graph)
+# Here a job is alone because it takes every core that Snakemake has. On a cluster, the scheduler sees to that.
+ALONE = 1 if graph.cluster else workflow.cores
 
 
 wildcard_constraints:
@@ -26,13 +31,13 @@ rule report:
     default_target: True
     input:
         # Listing the results here, and not only the stamp, is what retries a job that failed.
-        pipeline.report_inputs(),
+        graph.report_inputs(),
         rules.render.output,
 
 
 onstart:
-    pipeline.lock()
+    begin(graph, workflow)
 
 
 onerror:
-    pipeline.report_despite_failures()
+    work.report_despite_failures()

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any, Self
 
 from kprof.errors import KprofError
+from kprof.redaction import redact, redact_stream
 
 # The child imports this very copy of kprof, and nothing from the working directory (-P).
 _BOOT = "import sys; sys.path.insert(0, sys.argv[1]); import kprof.isolate as i; del sys.path[0]; i._serve()"
@@ -43,13 +44,17 @@ class Worker:
     """
 
     def __init__(
-        self, env: Mapping[str, str] | None = None, log: Path | None = None, echo: bool = True
+        self,
+        env: Mapping[str, str] | None = None,
+        log: Path | None = None,
+        echo: bool = True,
+        python: Sequence[str] = (sys.executable,),
     ) -> None:
         self._connection, theirs = Pipe()
         root = Path(__file__).resolve().parent.parent
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", _BOOT, str(root), str(theirs.fileno())],
+                [*python, "-P", "-u", "-c", _BOOT, str(root), str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -94,7 +99,7 @@ class Worker:
 
 def _relay(output: IO[bytes], log: Path | None, echo: bool) -> None:
     with output, log.open("ab", buffering=0) if log else contextlib.nullcontext() as file:
-        while chunk := os.read(output.fileno(), 65536):
+        for chunk in redact_stream(iter(lambda: os.read(output.fileno(), 65536), b"")):
             # A full disk or a closed terminal must not leave the child blocked on its pipe.
             with contextlib.suppress(OSError):
                 if file:
@@ -134,7 +139,8 @@ def _serve() -> None:
         try:
             connection.send((True, pkgutil.resolve_name(function)(*arguments)))
         except KprofError as error:
+            error.args = tuple(redact(part) if isinstance(part, str) else part for part in error.args)
             connection.send((False, error))
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-            connection.send((False, Raised(summary, traceback.format_exc())))
+            connection.send((False, Raised(redact(summary), redact(traceback.format_exc()))))

@@ -26,20 +26,28 @@ class Project:
         shutil.copy(ROOT / "Snakefile", self._checkout)
         return self._checkout
 
-    def configure(self, *experiments):
+    def configure(self, *experiments, **more):
         (self.folder / "config.yaml").write_text(
-            json.dumps({"experiments": experiments}, indent=1, default=str)
+            json.dumps({"experiments": experiments, **more}, indent=1, default=str)
         )
 
-    def start(self, *options, cores=1, env=None, python=()):
-        command = [sys.executable, *python, "-m", "snakemake", "-s", self._checkout / "Snakefile"]
+    def start(self, *options, cores=1, env=None, python=(), prefix=(), **popen):
+        command = [*prefix, sys.executable, *python, "-m", "snakemake", "-s", self._checkout / "Snakefile"]
         return subprocess.Popen(
-            [*command, "--cores", str(cores), "report", *options, "--configfile", "config.yaml"],
+            [
+                *command,
+                "report",
+                *(["--cores", str(cores)] if cores else []),
+                *options,
+                "--configfile",
+                "config.yaml",
+            ],
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            **popen,
         )
 
     def run(self, *options, status=0, **settings):
@@ -52,6 +60,7 @@ class Project:
             and status == 0
             and self._checkout == ROOT
             and not settings.get("env")
+            and "machines" not in (self.folder / "config.yaml").read_text()
         ):
             for path in self.folder.glob("results/machine/*.json"):
                 shutil.copy(path, self._probes)

@@ -4,13 +4,16 @@ import sys
 
 import typer
 
+from kprof.cli.doctor import doctor
+from kprof.cli.init import init
 from kprof.cli.prune import prune
+from kprof.cli.run import run
 from kprof.cli.trace import trace
 from kprof.errors import KprofError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(prune)
-app.command()(trace)
+for command in (init, run, doctor, prune, trace):
+    app.command()(command)
 
 
 @app.callback()

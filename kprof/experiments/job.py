@@ -1,10 +1,11 @@
 """Runs one stage of a job, and stores its measurement with its provenance."""
 
-import pkgutil
 import time
 
-from kprof.errors import Skip
-from kprof.plan.host import this_host
+from kprof.errors import KprofError, Skip
+from kprof.experiments.repeats import measure
+from kprof.plan.fingerprint import versions
+from kprof.plan.host import node_hardware, this_host
 from kprof.plan.settings import Settings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result, now
@@ -13,10 +14,11 @@ from kprof.records.timing import Notice
 
 def run(task: Task[Settings], command: str) -> None:
     start, host = time.perf_counter(), this_host()
+    _check_node(task)
     measurement, reason = Measurement(), task.skip or _skipped_earlier(task)
     if not reason:
         try:
-            measurement = pkgutil.resolve_name(task.runner)(task)
+            measurement = measure(task)
         except Skip as skip:
             reason = str(skip)
     if reason:
@@ -25,12 +27,16 @@ def run(task: Task[Settings], command: str) -> None:
         message = f"{task.threads} threads ran on {host.threads} usable cores, which can be many times slower"
         next_step = f"Set `threads` to {host.threads} or less."
         measurement.notices.append(Notice(code="oversubscribed", message=message, next_step=next_step))
+    if task.shared_node and not reason:
+        message = "its machine has `exclusive: false`, so other jobs may have shared the node"
+        next_step = "Take a whole node for figures that you will compare."
+        measurement.notices.append(Notice(code="shared_node", message=message, next_step=next_step))
     Result(
         **dict(measurement),
         kind=task.kind,
         status="skipped" if reason else "ok",
         reason=reason,
-        settings=task.settings.model_dump(mode="json"),
+        settings=task.settings.model_dump(mode="json", exclude={"machine"}),
         fingerprint=task.fingerprint,
         inputs={manifest.location: manifest.version for manifest in task.manifests},
         command=command,
@@ -42,6 +48,24 @@ def run(task: Task[Settings], command: str) -> None:
         duration_s=time.perf_counter() - start,
         finished_at=now(),
     ).write(task.output)
+
+
+def _check_node(task: Task[Settings]) -> None:
+    """The fingerprint was made from a probe, which another node ran, or this one some time ago."""
+    if not task.hardware:
+        return
+    node = f"node {this_host().name} is not what its machine's probe found"
+    if list(task.hardware) != node_hardware():
+        raise KprofError(
+            f"{node}: it has {', '.join(node_hardware())}, not {', '.join(task.hardware)}. "
+            "Narrow the machine with `constraint`, or delete results/machine if its hardware changed"
+        )
+    here = versions(task.versions.keys() - {"python"})
+    for name in (name for name, version in task.versions.items() if here.get(name) != version):
+        raise KprofError(
+            f"{node}: it has {name} {here.get(name, 'not at all')}, not {task.versions[name]}. "
+            "Delete results/machine to probe it again"
+        )
 
 
 def _skipped_earlier(task: Task[Settings]) -> str | None:

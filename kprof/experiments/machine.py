@@ -1,18 +1,22 @@
 """Probes one backend: its devices and their ceilings."""
 
+import contextlib
 from pathlib import Path
 
 from kprof.backends import find_devices, open_device
+from kprof.errors import KprofError
 from kprof.measure.ceilings import measure_ceilings
 from kprof.measure.sampler import wall_timer
-from kprof.plan.backends import BACKENDS, install_hint
+from kprof.plan.backends import BACKENDS
+from kprof.plan.environment import install_hint, take_inventory
 from kprof.plan.fingerprint import versions
-from kprof.plan.host import this_host
-from kprof.records.machine import Probe
+from kprof.plan.host import gpu_identity, node_hardware, this_host
+from kprof.plan.machines import ANY_GPU, Site, keeps_promise
+from kprof.records.machine import DeviceInfo, Probe
 from kprof.records.result import now
 
 
-def probe(backend: str, output: Path) -> None:
+def probe(backend: str, output: Path, site: Site) -> None:
     host = this_host()
     found = Probe(
         backend=backend, host=host, versions=versions(BACKENDS[backend].libraries), finished_at=now()
@@ -26,10 +30,38 @@ def probe(backend: str, output: Path) -> None:
                 f"{backend} does not import ({error}): {install_hint(backend)}, "
                 "or repair it and delete results/machine"
             )
+    if site.key:
+        _check_promise(site, found.devices)
+        found.hardware, found.drivers = node_hardware(), gpu_identity()["drivers"]
+        found.inventory = take_inventory()
     for info in found.devices:
         print(f"Measuring the ceilings of {info.name} ({info.id}) with {backend}")
-        device = open_device(backend, info, host.threads)
+        device = open_device(backend, info, min(host.threads, site.machine.thread_limit or host.threads))
         ceilings, notices = measure_ceilings(device, backend, wall_timer(device))
         found.ceilings += ceilings
         found.notices += notices
     found.write(output)
+
+
+def _check_promise(site: Site, own: list[DeviceInfo]) -> None:
+    """A backend has to see the card: jobs on a card that only the driver sees would run on the CPU."""
+    promise = site.machine.promise
+
+    def kept(devices: list[DeviceInfo]) -> bool:
+        if promise == ANY_GPU:
+            return any(device.id != "cpu" for device in devices)
+        return not promise or keeps_promise(promise, [this_host().chip, *(device.name for device in devices)])
+
+    seen = list(own)
+    for backend in BACKENDS:
+        if kept(seen):
+            return
+        with contextlib.suppress(ImportError):
+            seen += find_devices(backend)
+    if not kept(seen):
+        names = ", ".join(dict.fromkeys([this_host().chip, *(device.name for device in seen)]))
+        raise KprofError(
+            f"machine '{site.name}' promises {'a GPU' if promise == ANY_GPU else promise}, but on node "
+            f"{this_host().name} the installed backends see only {names}: correct its `partition`, `gpu` or "
+            "`python`, or set `expect` to the device's name"
+        )

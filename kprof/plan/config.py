@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from kprof.errors import ConfigError, nearest
@@ -14,6 +15,7 @@ from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.kinds.replay import DiffusionSettings, ModuleSettings
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.kinds.trace import TraceSettings
+from kprof.plan.machines import DEFAULT, Machine, ReportsFolder
 from kprof.plan.settings import Settings
 
 KINDS: dict[str, type[Settings]] = {
@@ -24,6 +26,7 @@ KINDS: dict[str, type[Settings]] = {
     "trace": TraceSettings,
 }
 MAX_JOBS = 2000
+_KEYS = ("experiments", "machines", "baseline")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class Config:
     path: Path
     text: str
     jobs: list[Job]
+    machines: dict[str, Machine]
+    baseline: Path | None
+
+    def copied(self) -> dict[str, Path]:
+        """The `reports/` folders of other machines, by those machines' names."""
+        return {name: Path(machine.reports) for name, machine in self.machines.items() if machine.reports}
 
 
 def load_config(path: Path) -> Config:
@@ -38,14 +47,58 @@ def load_config(path: Path) -> Config:
     data = document.data
     if not isinstance(data, dict):
         raise document.error((), "expected a mapping with the key 'experiments'")
-    for key in data.keys() - {"experiments"}:
-        raise document.error((str(key),), f"unknown key. {nearest(key, ['experiments'])}")
-    if not isinstance(data.get("experiments"), list) or not data["experiments"]:
+    for key in data.keys() - set(_KEYS):
+        raise document.error((str(key),), f"unknown key. {nearest(key, _KEYS)}")
+    machines = _machines(document)
+    experiments = data.get("experiments") or []
+    if not isinstance(experiments, list) or not (experiments or any(m.reports for m in machines.values())):
         raise document.error(("experiments",), "expected a list of experiments, each starting with '- name:'")
     jobs: list[Job] = []
-    for index in range(len(data["experiments"])):
-        jobs += _experiment_jobs(document, index, jobs)
-    return Config(path, document.text, [_linked(job, jobs, document) for job in jobs])
+    for index in range(len(experiments)):
+        added = _experiment_jobs(document, index, jobs)
+        for job in added:
+            _check_machine(job.settings.machine_name(), machines, document, index)
+        jobs += added
+    baseline = data.get("baseline")
+    if baseline is not None:
+        baseline = Path(_validated(ReportsFolder, baseline, document, "baseline"))
+    return Config(path, document.text, [_linked(job, jobs, document) for job in jobs], machines, baseline)
+
+
+def _validated(kind: Any, value: object, document: Document, *keys: str) -> Any:
+    try:
+        return TypeAdapter(kind).validate_python(value, context={"folder": document.path.parent})
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise document.error((*keys, *first["loc"]), _explain(first)) from None
+
+
+def _machines(document: Document) -> dict[str, Machine]:
+    written = document.data.get("machines") or {}
+    if not isinstance(written, dict):
+        raise document.error(("machines",), "expected a mapping from each machine's name to its settings")
+    machines = {}
+    for name, values in ((str(name), values or {}) for name, values in written.items()):
+        if not isinstance(values, dict):
+            raise document.error(("machines", name), "expected a mapping, such as {partition: gpu}")
+        for key in values.keys() - Machine.model_fields.keys():
+            hint = nearest(key, Machine.model_fields)
+            raise document.error(("machines", name, str(key)), f"unknown key. {hint}")
+        machines[name] = _validated(Machine, values, document, "machines", name)
+    if DEFAULT in machines and machines[DEFAULT].reports:
+        raise document.error(("machines", DEFAULT), "is where jobs run that name no machine: rename this one")
+    return machines
+
+
+def _check_machine(name: str | None, machines: dict[str, Machine], document: Document, index: int) -> None:
+    where = ("experiments", index, "machine")
+    if name is not None and name not in machines:
+        hint = nearest(name, machines) if machines else "Describe it under the top-level key `machines`."
+        raise document.error(where, f"no machine is named '{name}'. {hint}")
+    if name and machines[name].reports:
+        raise document.error(
+            where, f"'{name}' is a copied report, whose jobs all join by themselves: remove it here"
+        )
 
 
 def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
@@ -57,9 +110,15 @@ def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
     if name not in names:
         raise document.error(where, f"no experiment is named '{name}'. {nearest(name, names)}")
     ours, theirs = ([j for j in jobs if j.experiment == each] for each in (job.experiment, name))
-    if not any(one.settings.builds_on(other.settings) for one in ours for other in theirs):
+    if not any(_builds_on(one, other) for one in ours for other in theirs):
         raise document.error(where, f"'{name}' has no job whose result '{job.experiment}' can use")
-    return replace(job, after=tuple(other for other in theirs if job.settings.builds_on(other.settings)))
+    return replace(job, after=tuple(other for other in theirs if _builds_on(job, other)))
+
+
+def _builds_on(job: Job, other: Job) -> bool:
+    return job.settings.machine_name() == other.settings.machine_name() and job.settings.builds_on(
+        other.settings
+    )
 
 
 def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list[Job]:
@@ -87,8 +146,9 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
     del values["kind"]
 
     jobs: dict[str, Job] = {}
+    taken = {job.label for job in earlier}
     for variant in KINDS[kind].variants(values):
-        lists = axis_lists(variant, KINDS[kind].axes)
+        lists = axis_lists(variant, KINDS[kind].all_axes())
         for path in (path for path, choices in lists.items() if not choices):
             raise error("an empty list leaves no job to run", *path)
         if (count := len(earlier) + len(jobs) + job_count(lists)) > MAX_JOBS:
@@ -98,15 +158,15 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
                 settings = KINDS[kind].model_validate(one, context={"folder": document.path.parent})
             except ValidationError as invalid:
                 first = invalid.errors()[0]
-                raise error(_explain(first, KINDS[kind]), *first["loc"]) from None
+                raise error(_explain(first, KINDS[kind].all_axes()), *first["loc"]) from None
             job = Job(name, label(name, settings, lists), kind, settings)
-            if job.label in jobs or any(job.label == other.label for other in earlier):
+            if job.label in jobs or job.label in taken:
                 raise error(f"lists the job {job.label} twice")
             jobs[job.label] = job
     return list(jobs.values())
 
 
-def _explain(error: ErrorDetails, settings: type[Settings]) -> str:
+def _explain(error: ErrorDetails, axes: tuple[str, ...] = ()) -> str:
     value = error["input"]
     if error["type"] == "missing":
         return "is required"
@@ -116,6 +176,6 @@ def _explain(error: ErrorDetails, settings: type[Settings]) -> str:
         valid = re.split(", | or ", error["ctx"]["expected"].replace("'", ""))
         return f"'{value}' is not valid here. {nearest(value, valid)}"
     if isinstance(value, list) and len(error["loc"]) == 1:
-        return f"takes one value. A list makes several jobs under: {', '.join(settings.axes)}"
+        return "takes one value" + (f". A list makes several jobs under: {', '.join(axes)}" if axes else "")
     quote = "; put it in quotes" if error["type"] == "string_type" and value is not None else ""
     return f"{error['msg'].removeprefix('Input ')}, not {value!r}{quote}"

@@ -3,11 +3,12 @@
 import ast
 import hashlib
 import json
-import platform
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
-from importlib import metadata
 from pathlib import Path
+
+from kprof.plan.editables import editable_digests
+from kprof.plan.environment import canonical, installed
 
 PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -22,6 +23,11 @@ def source_digest(modules: Iterable[str], data: Iterable[str] = ()) -> str:
     A module that is reached by name through a table is not followed, so that an edit to one backend or
     kernel leaves the others' results alone. Name it in `modules`.
     """
+    return _source_digest(tuple(modules), tuple(data))
+
+
+@cache
+def _source_digest(modules: tuple[str, ...], data: tuple[str, ...]) -> str:
     files = import_closure(modules) | {path for pattern in data for path in PACKAGE.glob(pattern)}
     return digest({str(path.relative_to(PACKAGE)): _file_digest(path) for path in files})
 
@@ -42,18 +48,16 @@ def import_closure(modules: Iterable[str]) -> set[Path]:
     return found
 
 
-def versions(distributions: Iterable[str]) -> dict[str, str]:
-    """The versions of those that are installed, and Python's. Imports none of them."""
+def versions(distributions: Collection[str], fresh: bool = False) -> dict[str, str]:
+    """The versions of those that are installed, and Python's. An editable install's includes its content."""
     found = {name: version for name in distributions if (version := installed_version(name))}
-    return {"python": platform.python_version(), **found}
+    edited = editable_digests(distributions, fresh)
+    found |= {name: f"{installed_version(name)} (editable, {content})" for name, content in edited.items()}
+    return {"python": installed().python, **found}
 
 
-@cache
 def installed_version(distribution: str) -> str | None:
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
+    return installed().versions.get(canonical(distribution))
 
 
 @cache

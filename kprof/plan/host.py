@@ -42,7 +42,7 @@ def cpu_identity() -> dict[str, object]:
     }
 
 
-def gpu_identity() -> dict[str, object]:
+def gpu_identity() -> dict[str, list[str]]:
     """Changes when a card, its driver or the choice of visible cards does. Opens no device."""
     cards = sorted(_ROOT.glob("proc/driver/nvidia/gpus/*/information"))
     others = sorted(_ROOT.glob("sys/class/drm/renderD*/device/device"))
@@ -55,8 +55,15 @@ def gpu_identity() -> dict[str, object]:
             path.name for name in ("nvidia[0-9]*", "kfd", "dxg") for path in _ROOT.glob(f"dev/{name}")
         ),
         "drivers": [_read(_ROOT / "sys/module" / name / "version") for name in ("nvidia", "amdgpu")],
-        "visible": [os.environ.get(name) for name in _VISIBLE_DEVICES],
+        "visible": [os.environ.get(name, "all") for name in _VISIBLE_DEVICES],
     }
+
+
+def node_hardware() -> list[str]:
+    """What the nodes of one machine have in common: the processor, and the models of their cards."""
+    cards = gpu_identity()
+    models = {line.partition(":")[2].strip() for line in cards["cards"] if line.startswith("Model")}
+    return [this_host().chip, *sorted(models | {f"PCI device {device}" for device in cards["others"]})]
 
 
 def usable_cpus() -> list[int]:

@@ -1,17 +1,20 @@
 """Where each stage's output lives. A path holds the fingerprint, so a file that exists is up to date."""
 
 import importlib.util
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from kprof.plan.backends import BACKENDS
+from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import cpu_identity, gpu_identity, this_host
 from kprof.plan.jobs import Job
+from kprof.plan.machines import Site, machine_identity
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.sources import Source
-from kprof.plan.task import Task
+from kprof.plan.task import TIMING_RULES, Task
 from kprof.records.machine import DeviceInfo, Probe
 from kprof.records.manifest import Manifest
 
@@ -26,76 +29,97 @@ def manifest_path(source: Source) -> Path:
 
 
 @cache
-def probe_path(backend: str) -> Path:
+def probe_path(backend: str, site_key: str | None = None) -> Path:
     entry = BACKENDS[backend]
-    spec = importlib.util.find_spec(entry.libraries[0])
-    key = digest(
-        cpu_identity(),
-        gpu_identity(),
-        this_host().threads,
-        versions(entry.libraries),
-        # Whether it would import from where it is installed, and not be shadowed or hidden.
-        spec and spec.origin and Path(spec.origin).parts[-3:],
-        source_digest([PROBE_RUNNER, entry.module]),
-    )
+    key = digest(site_key or _this_site(entry.libraries), source_digest([PROBE_RUNNER, entry.module]))
     return RESULTS / "machine" / f"{backend}-{key}.json"
 
 
+def _this_site(libraries: tuple[str, ...]) -> object:
+    spec = importlib.util.find_spec(libraries[0].replace("-", "_"))
+    # Whether it would import from where it is installed, and not be shadowed or hidden.
+    origin = spec and spec.origin and Path(spec.origin).parts[-3:]
+    return [cpu_identity(), gpu_identity(), this_host().threads, versions(libraries), origin]
+
+
 def job_tasks(
-    job: Job, probe: Callable[[str], Probe], manifest: Callable[[Source], Manifest]
+    job: Job, probe: Callable[[str], Probe], manifest: Callable[[Source], Manifest], site: Site | None = None
 ) -> list[Task[Settings]]:
     """The job's stages. `probe` and `manifest` supply what is only known once earlier rules have run."""
-    settings, usable = job.settings, this_host().threads
+    settings, site = job.settings, site or Site()
+    backend = settings.backend_name()
+    # All that is known of another site comes from its probe: nothing of this host describes it.
+    node = probe(backend) if backend and site.key else None
+    with installed_as(node.inventory if node else None):
+        skip, device = settings.obstacle(), None
+        stages = [(stage, versions(stage.libraries)) for stage in settings.stages()]
+    if not skip and backend:
+        device, skip = _device(settings, probe(backend))
+    usable = min((node.host if node else this_host()).threads, site.machine.thread_limit or sys.maxsize)
     threads = (settings.threads if isinstance(settings, Timed) else None) or usable
-    skip, device = settings.obstacle(), None
-    if not skip and (backend := settings.backend_name()):
-        found = probe(backend)
-        wanted = settings.device if isinstance(settings, Timed) else "auto"
-        device = choose_device(wanted, found.devices)
-        present = ", ".join(info.id for info in found.devices)
-        skip = found.unavailable or (
-            None if device else f"{backend} has no device '{wanted}' here, only {present}"
-        )
+    host, cards = _identities(site, node)
     # A job that will be skipped downloads nothing.
     manifests = () if skip else tuple(manifest(source) for source in settings.sources())
-
-    upstream = () if skip else tuple(job_tasks(other, probe, manifest)[-1].output for other in job.after)
+    upstream = (
+        () if skip else tuple(job_tasks(other, probe, manifest, site)[-1].output for other in job.after)
+    )
 
     tasks: list[Task[Settings]] = []
-    for stage in settings.stages()[-1:] if skip else settings.stages():
-        libraries = versions(stage.libraries)
+    for stage, libraries in stages[-1:] if skip else stages:
+        card = [device.model_dump(), cards] if device and device.id != "cpu" else None
         fingerprint = digest(
             job.kind,
-            settings.model_dump(mode="json", exclude=set(stage.ignores)),
+            settings.model_dump(mode="json", exclude={"machine", *stage.ignores}),
             [found.version for found in manifests],
             source_digest([JOB_RUNNER, stage.runner, *stage.modules], stage.data),
             libraries,
-            cpu_identity(),
+            host,
             # A stage that only prepares weights is shared by the jobs that time them.
-            None if "threads" in stage.ignores else [_device_identity(device), threads],
+            None if "threads" in stage.ignores else [card, threads],
             skip,
             sorted(path.stem for path in upstream),
             tasks[-1].fingerprint if tasks else None,
         )
-        output = RESULTS / stage.rule / f"{fingerprint}.json"
-        previous = tasks[-1].output if tasks else None
-        tasks.append(
-            Task(
-                job.kind,
-                settings,
-                stage.runner,
-                fingerprint,
-                output,
-                libraries,
-                threads,
-                device,
-                manifests,
-                previous,
-                skip,
-                upstream,
-            )
+        timed = not skip and stage.rule in TIMING_RULES
+        task = Task(
+            job.kind,
+            settings,
+            stage.runner,
+            fingerprint,
+            output=RESULTS / ("skip" if skip else stage.rule) / f"{fingerprint}.json",
+            versions=libraries,
+            threads=threads,
+            device=device,
+            manifests=manifests,
+            previous=tasks[-1].output if tasks else None,
+            skip=skip,
+            upstream=upstream,
+            hardware=tuple(node.hardware) if node and timed else (),
+            shared_node=timed and not site.machine.exclusive,
         )
+        tasks.append(task)
     return tasks
+
+
+def _device(settings: Settings, found: Probe) -> tuple[DeviceInfo | None, str | None]:
+    """The device that the job runs on, or the reason to skip it."""
+    wanted = settings.device if isinstance(settings, Timed) else "auto"
+    device = choose_device(wanted, found.devices)
+    absent = f"{found.backend} has no device '{wanted}' here, only {', '.join(d.id for d in found.devices)}"
+    return device, found.unavailable or (None if device else absent)
+
+
+def _identities(site: Site, node: Probe | None) -> tuple[object, object]:
+    """What every result of the site depends on, and what those of a GPU do besides."""
+    if not node:
+        return cpu_identity(), gpu_identity()
+    if not site.scheduled:
+        return [machine_identity(site.machine), cpu_identity()], gpu_identity()
+    # Not the host's name, nor the cards' serial numbers: the scheduler picks any node that is alike.
+    return [
+        machine_identity(site.machine),
+        node.host.model_dump(include={"chip", "os", "cpus"}),
+    ], node.drivers
 
 
 def choose_device(wanted: str, devices: Sequence[DeviceInfo]) -> DeviceInfo | None:
@@ -105,9 +129,3 @@ def choose_device(wanted: str, devices: Sequence[DeviceInfo]) -> DeviceInfo | No
         )
 
     return next(filter(matches, devices), None)
-
-
-def _device_identity(device: DeviceInfo | None) -> object:
-    if device is None or device.id == "cpu":
-        return None
-    return [device.model_dump(), gpu_identity()]

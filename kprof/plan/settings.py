@@ -12,7 +12,7 @@ from kprof.errors import nearest
 from kprof.plan.backends import BACKENDS
 from kprof.plan.sources import Source
 
-_DEVICES = {
+DEVICES = {
     "auto": "auto",
     "cpu": "cpu",
     "gpu": "gpu",
@@ -48,9 +48,9 @@ def _existing(path: str, info: ValidationInfo) -> str:
 
 def _device(name: str) -> str:
     family, colon, index = name.lower().partition(":")
-    if family not in _DEVICES or (colon and not (_DEVICES[family] == "cuda" and index.isdigit())):
-        raise ValueError(f"'{name}' is not a device. {nearest(name, [*_DEVICES, 'cuda:1'])}")
-    return _DEVICES[family] + colon + index
+    if family not in DEVICES or (colon and not (DEVICES[family] == "cuda" and index.isdigit())):
+        raise ValueError(f"'{name}' is not a device. {nearest(name, [*DEVICES, 'cuda:1'])}")
+    return DEVICES[family] + colon + index
 
 
 def _backend(name: str) -> str:
@@ -64,6 +64,8 @@ def _count(value: object) -> object:
         raise ValueError(f"expected a number, not {str(value).lower()}")
     if isinstance(value, str) and (match := re.fullmatch(r"(\d+)[kK]", value.strip())):
         return int(match[1]) * 1024
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][+-]?\d{1,2}", value):
+        return float(value)  # YAML 1.1 reads 1e3 as text.
     return value
 
 
@@ -84,7 +86,7 @@ ExistingPath = Annotated[str, AfterValidator(_existing)]
 class Stage:
     """One rule's share of a job, and what its result depends on beside the job's inputs."""
 
-    rule: str  # profile, prune, execute or import_trace.
+    rule: str  # Of workflow/rules/measure.smk.
     runner: str  # `module:function`. It takes a Task, and returns a Measurement.
     libraries: tuple[str, ...] = ()  # Distributions whose version it depends on.
     modules: tuple[str, ...] = ()  # kprof modules that the runner reaches by name, not by import.
@@ -129,9 +131,16 @@ class Settings(BaseModel):
         """Why the job must be skipped, as far as the settings and the installed libraries show."""
         return None
 
+    @classmethod
+    def all_axes(cls) -> tuple[str, ...]:
+        return cls.axes
+
+    def machine_name(self) -> str | None:
+        return None
+
     def axis_values(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        for axis in self.axes:
+        for axis in self.all_axes() if self.machine_name() else self.axes:
             value = getattr(self, axis)
             values |= (
                 {f"{axis}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {axis: value}
@@ -140,6 +149,7 @@ class Settings(BaseModel):
 
 
 class Timed(Settings):
+    machine: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     device: Annotated[str, AfterValidator(_device)] = "auto"
     threads: Count | None = None
     samples: Count | None = None
@@ -147,3 +157,10 @@ class Timed(Settings):
     max_seconds: Annotated[float, BeforeValidator(_count), Field(gt=0)] | None = None
     repeats: Count = 1
     seed: Natural = 0
+
+    @classmethod
+    def all_axes(cls) -> tuple[str, ...]:
+        return (*cls.axes, "machine")
+
+    def machine_name(self) -> str | None:
+        return self.machine

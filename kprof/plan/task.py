@@ -8,6 +8,8 @@ from kprof.plan.settings import Settings
 from kprof.records.machine import DeviceInfo
 from kprof.records.manifest import Manifest
 
+TIMING_RULES = ("profile", "execute")
+
 S_co = TypeVar("S_co", bound=Settings, covariant=True)
 
 
@@ -25,6 +27,17 @@ class Task(Generic[S_co]):
     previous: Path | None = None  # The result of the stage before.
     skip: str | None = None
     upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
+    hardware: tuple[str, ...] = ()  # What the node must have, if a scheduler picks it.
+    shared_node: bool = False
+
+    @property
+    def rule(self) -> str:
+        return self.output.parent.name
+
+    @property
+    def timed(self) -> bool:
+        """Whether it needs the job's device, and the machine to itself."""
+        return self.rule in TIMING_RULES
 
     @property
     def log(self) -> Path:

@@ -7,11 +7,11 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Self
 
 from kprof.errors import KprofError, nearest
+from kprof.plan.environment import canonical, installed
 from kprof.plan.fingerprint import installed_version
 
 
@@ -36,7 +36,7 @@ class UserObject:
 
     def libraries(self) -> list[str]:
         """The installed distributions that those files import."""
-        return _closure(self.file)[1]
+        return sorted({name for module in _closure(self.file)[1] for name in _distributions(module)})
 
     def load(self) -> object:
         """Runs the file as `python file.py` would find its imports, but not as `__main__`."""
@@ -86,7 +86,7 @@ def _closure(file: Path) -> tuple[list[Path], list[str]]:
             pending += [module for module in local if module.resolve() not in found]
             if not local and not level and parts[0] not in {*sys.stdlib_module_names, "kprof"}:
                 foreign.add(parts[0])
-    return sorted(found.values()), sorted({name for module in foreign for name in _distributions(module)})
+    return sorted(found.values()), sorted(foreign)
 
 
 def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -111,10 +111,6 @@ def _modules_along(base: Path, parts: list[str]) -> Iterator[Path]:
 
 
 def _distributions(module: str) -> list[str]:
-    return [module] if installed_version(module) else _providers().get(module, [])
-
-
-@cache
-def _providers() -> dict[str, list[str]]:
-    """Slow, so only asked about a module that is not named as its distribution is."""
-    return dict(metadata.packages_distributions())
+    # Listing the providers is slow, so it is left to a module that is not named as its distribution is.
+    names = [module] if installed_version(module) else installed().providers.get(module, [])
+    return [canonical(name) for name in names]

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,55 +34,122 @@ class Expected:
 def aggregate(
     folder: Path,
     jobs: Sequence[Expected],
-    probes: Mapping[str, Path],
+    probes: Mapping[str | None, Mapping[str, Path]],
     config: str,
     config_text: str,
     command: str,
+    copied: Mapping[str, Path] | None = None,
+    baseline: Path | None = None,
 ) -> list[str]:
-    """Returns a message for each result that could not be read."""
+    """`probes` go by machine and backend. Returns a message for each file that could not be read."""
     for name in ("results", "logs", "tuned", "timelines"):
         shutil.rmtree(folder / name, ignore_errors=True)
-    entries, results, unreadable = [], {}, []
+    run = Run(
+        config=config, config_text=config_text, command=command, entries=[], probes=[], finished_at=now()
+    )
+    gathered = _Gathered(folder, run)
     for job in jobs:
+        gathered.add_job(job)
+    for machine, paths in probes.items():
+        for backend, path in paths.items():
+            gathered.add_probe(machine, backend, path)
+    for machine, other in (copied or {}).items():
+        gathered.add_copy(machine, other)
+    order = list(dict.fromkeys(entry.experiment for entry in run.entries))
+    run.entries.sort(key=lambda entry: order.index(entry.experiment))
+    write_tables(folder, run, gathered.results)
+    run.write(folder / INDEX)
+    return gathered.unreadable
+
+
+@dataclass
+class _Gathered:
+    folder: Path
+    run: Run
+    results: dict[str, Result] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+
+    def add_job(self, job: Expected) -> None:
         entry = Entry(experiment=job.experiment, job=job.job, kind=job.kind, axes=job.axes, status="failed")
-        entries.append(entry)
+        self.run.entries.append(entry)
         try:
-            result = results[job.job] = Result.read(job.path)
+            self._take_result(entry, job.path)
         except FileNotFoundError:
             log = _log_text(job.path)
-            entry.reason, entry.log = _failure(log), f"logs/{slug(job.job)}.log"
-            write_atomically(folder / entry.log, log)
+            entry.reason = _failure(log)
+            self._take_log(entry, log)
         except KprofError as error:
             entry.reason = str(error)
             if isinstance(error, Corrupt):
                 entry.reason += "; it was set aside, and the next run measures this job again"
                 job.path.replace(job.path.with_suffix(".damaged"))
                 write_atomically(job.path.with_suffix(".log"), f"{FAILURE_MARK}{entry.reason}\n")
-            unreadable.append(entry.reason)
-        else:
-            entry.status, entry.reason, entry.result = (
-                result.status,
-                result.reason,
-                f"results/{slug(job.job)}.json",
+            self.unreadable.append(entry.reason)
+
+    def add_probe(self, machine: str | None, backend: str, path: Path) -> None:
+        if path.exists():
+            self.run.probes.append(
+                Probe.read(path).model_copy(update={"machine": machine, "inventory": None})
             )
-            write_atomically(folder / entry.result, job.path.read_text(encoding="utf-8"))
-            if result.timeline:
-                entry.timeline = f"timelines/{slug(job.job)}.json"
-                write_atomically(folder / entry.timeline, trace_events(job.job, result.timeline))
-    run = Run(
-        config=config,
-        config_text=config_text,
-        command=command,
-        entries=entries,
-        probes=[Probe.read(path) for path in probes.values() if path.exists()],
-        probe_failures={
-            name: _failure(_log_text(path)) for name, path in probes.items() if not path.exists()
-        },
-        finished_at=now(),
-    )
-    write_tables(folder, run, results)
-    run.write(folder / INDEX)
-    return unreadable
+        else:
+            self.run.probe_failures[f"{backend} on {machine}" if machine else backend] = _failure(
+                _log_text(path)
+            )
+
+    def add_copy(self, machine: str, source: Path) -> None:
+        """Every job of another `reports/` folder, with the ceilings that were measured beside it."""
+
+        def renamed(theirs: str | None) -> str:
+            return f"{machine}/{theirs}" if theirs else machine
+
+        try:
+            other = Run.read(source / INDEX)
+        except (KprofError, OSError) as error:
+            self.run.probe_failures[machine] = str(error)
+            self.unreadable.append(str(error))
+            return
+        self.run.probes += [
+            probe.model_copy(update={"machine": renamed(probe.machine)}) for probe in other.probes
+        ]
+        for theirs in other.entries:
+            name = renamed(theirs.machine)
+            self.run.copied[name] = other.finished_at
+            shown = (
+                theirs.job[len(theirs.experiment) + 1 : -1]
+                .removesuffix(f"machine={theirs.machine}")
+                .rstrip(",")
+            )
+            entry = Entry(
+                experiment=theirs.experiment,
+                job=f"{theirs.experiment}[{shown}{',' * bool(shown)}machine={name}]",
+                kind=theirs.kind,
+                axes={**theirs.axes, "machine": name},
+                status="failed",
+                reason=theirs.reason,
+            )
+            self.run.entries.append(entry)
+            try:
+                if theirs.result:
+                    self._take_result(entry, source / "results" / Path(theirs.result).name)
+                elif theirs.log:
+                    self._take_log(entry, _log_text(source / "logs" / Path(theirs.log).name))
+            except (Corrupt, FileNotFoundError) as error:
+                entry.reason = f"{error}: copy the whole `reports` folder again"
+                self.unreadable.append(entry.reason)
+
+    def _take_result(self, entry: Entry, path: Path) -> None:
+        result = Result.read(path)
+        stored = f"results/{slug(entry.job)}.json"
+        write_atomically(self.folder / stored, path.read_text(encoding="utf-8"))
+        self.results[entry.job] = result
+        entry.status, entry.reason, entry.result = result.status, result.reason, stored
+        if result.timeline:
+            entry.timeline = f"timelines/{slug(entry.job)}.json"
+            write_atomically(self.folder / entry.timeline, trace_events(entry.job, result.timeline))
+
+    def _take_log(self, entry: Entry, log: str) -> None:
+        entry.log = f"logs/{slug(entry.job)}.log"
+        write_atomically(self.folder / entry.log, log)
 
 
 def slug(label: str) -> str:

@@ -37,8 +37,18 @@ class Ceiling(Record):
     notices: list[Notice] = []
 
 
+class Inventory(Record):
+    """What is installed in one Python. Distributions go by their canonical names."""
+
+    python: str
+    versions: dict[str, str]
+    providers: dict[str, list[str]]  # A top-level module to its distributions.
+    requires: dict[str, list[str]]
+    editables: dict[str, list[str]]  # A distribution to the paths of its packages.
+
+
 class Probe(Stored):
-    """What one backend finds on this machine."""
+    """What one backend finds on one machine."""
 
     backend: str
     host: Host
@@ -47,6 +57,11 @@ class Probe(Stored):
     devices: list[DeviceInfo] = []  # The preferred one first.
     ceilings: list[Ceiling] = []
     notices: list[Notice] = []
+    machine: str | None = None  # Its name in the config. Set in `reports/` only, so that renaming is free.
+    # Of a machine that the planner cannot ask itself.
+    hardware: list[str] = []  # What every node of it must have.
+    drivers: list[str] = []
+    inventory: Inventory | None = None
     finished_at: str
 
 

@@ -8,6 +8,7 @@ from kprof.records.result import Result
 from kprof.records.store import Record, Stored
 
 INDEX = "run.json"
+SUMMARY = "summary.txt"
 
 
 class Entry(Record):
@@ -21,6 +22,10 @@ class Entry(Record):
     log: str | None = None
     timeline: str | None = None
 
+    @property
+    def machine(self) -> str | None:
+        return self.axes.get("machine")
+
 
 class Run(Stored):
     config: str
@@ -28,12 +33,19 @@ class Run(Stored):
     command: str
     entries: list[Entry]
     probes: list[Probe]
-    probe_failures: dict[str, str] = {}  # Backend to reason.
+    probe_failures: dict[str, str] = {}  # What was probed, to the reason.
+    copied: dict[str, str] = {}  # A machine whose results were copied in, to when its own run finished.
     finished_at: str
 
-    def ceilings(self, result: Result | None) -> dict[str, Ceiling]:
+    def machines(self) -> dict[str | None, list[Probe]]:
+        """The probes of each machine. The one of the jobs that name none is under None."""
+        names = dict.fromkeys(probe.machine for probe in self.probes)
+        return {name: [probe for probe in self.probes if probe.machine == name] for name in names}
+
+    def ceilings(self, result: Result | None, machine: str | None = None) -> dict[str, Ceiling]:
         """Those of the device that the result was measured on."""
-        return best_ceilings(self.probes, result.device.id) if result and result.device else {}
+        probes = self.machines().get(machine, [])
+        return best_ceilings(probes, result.device.id) if result and result.device else {}
 
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""

@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from kprof.errors import KprofError
+from kprof.redaction import redact
 
 FORMAT = 1
 
@@ -50,13 +51,15 @@ class Stored(Record):
 
 def write_atomically(path: Path, text: str) -> None:
     """Readers see the old file or the whole new one, whatever stops the writer."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
+            file.write(redact(text))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise KprofError(f"{path} could not be written: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)

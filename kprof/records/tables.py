@@ -117,7 +117,7 @@ def write_tables(folder: Path, run: Run, results: Mapping[str, Result]) -> None:
         writer.writerow(map(_cell, columns))
         for entry in run.entries:
             result = results.get(entry.job)
-            for row in table.rows(entry, result, run.ceilings(result)):
+            for row in table.rows(entry, result, run.ceilings(result, entry.machine)):
                 whole = {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
                 writer.writerow(_cell(whole.get(column)) for column in columns)
         write_atomically(path, text.getvalue())

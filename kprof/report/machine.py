@@ -11,10 +11,13 @@ from kprof.report.parts import Table
 
 
 def machine_tables(run: Run) -> Iterator[Table]:
-    if not run.probes:
-        return
-    host = run.probes[0].host
-    devices = {device.id: device for probe in run.probes for device in probe.devices}
+    for name, probes in run.machines().items():
+        yield from _tables(name, probes, run.copied.get(name or ""))
+
+
+def _tables(machine: str | None, probes: list[Probe], copied_at: str | None) -> Iterator[Table]:
+    host = probes[0].host
+    devices = {device.id: device for probe in probes for device in probe.devices}
     rows = [
         ["Host", f"{host.name}, {host.os}"],
         ["Processor", f"{host.chip}: {host.cpus} CPUs, {host.threads} usable threads"],
@@ -28,41 +31,50 @@ def machine_tables(run: Run) -> Iterator[Table]:
             for device in devices.values()
             if device.id != "cpu"
         ),
-        *([probe.backend, probe.unavailable or _versions(probe.versions)] for probe in run.probes),
+        *([probe.backend, probe.unavailable or _versions(probe.versions)] for probe in probes),
     ]
-    yield Table("This machine", (), rows, text_columns=2)
+    note = f"Nothing ran here: its results are copied from a run of {moment(copied_at)}." if copied_at else ""
+    yield Table(machine or "Host and devices", (), rows, note, text_columns=2)
     rows = []
     for device in devices:
-        for name, best in sorted(best_ceilings(run.probes, device).items()):
+        for name, best in sorted(best_ceilings(probes, device).items()):
             unit = "FLOP/s" if best.dtype else "B/s"
-            each = [scaled(_reached(probe, device, name), unit) for probe in run.probes if probe.devices]
+            each = [scaled(_reached(probe, device, name), unit) for probe in probes if probe.devices]
             label = f"{name} matmul" if best.dtype else "memory bandwidth"
             rows.append(
                 [device, label, f"{best.backend}: {best.method}", scaled(best.per_second, unit), *each]
             )
     if rows:
         yield Table(
-            "Measured ceilings",
+            f"Measured ceilings of {machine}" if machine else "Measured ceilings",
             (
                 "Device",
                 "Resource",
                 "Reached by",
                 "Ceiling",
-                *(probe.backend for probe in run.probes if probe.devices),
+                *(probe.backend for probe in probes if probe.devices),
             ),
             rows,
             note="A ceiling is the fastest sample that any installed backend reached on the device, "
-            f"measured at {moment(min(probe.finished_at for probe in run.probes))}. "
-            "Delete results/machine to measure it again.",
-            anchor="ceilings",
+            f"measured at {moment(min(probe.finished_at for probe in probes))}. "
+            + ("" if copied_at else "Delete results/machine to measure it again."),
             text_columns=3,
         )
 
 
-def machine_notices(run: Run) -> list[Notice]:
-    notices = [notice for probe in run.probes for notice in probe.notices]
-    for device in dict.fromkeys(device.id for probe in run.probes for device in probe.devices):
-        if busy := [name for name, best in best_ceilings(run.probes, device).items() if best.notices]:
+def machine_notices(run: Run) -> list[tuple[str, Notice]]:
+    """Each with what it is about."""
+    return [
+        (f"ceilings of {name}" if name else "ceilings", notice)
+        for name, probes in run.machines().items()
+        for notice in _notices(probes)
+    ]
+
+
+def _notices(probes: list[Probe]) -> list[Notice]:
+    notices = [notice for probe in probes for notice in probe.notices]
+    for device in dict.fromkeys(device.id for probe in probes for device in probe.devices):
+        if busy := [name for name, best in best_ceilings(probes, device).items() if best.notices]:
             message = (
                 f"these ceilings of {device} were measured while the machine was busy: {', '.join(busy)}"
             )

@@ -3,6 +3,7 @@
 import pkgutil
 import shlex
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +14,7 @@ from markupsafe import Markup
 from kprof.errors import KprofError
 from kprof.records.aggregate import slug
 from kprof.records.result import Result
-from kprof.records.run import INDEX, Entry, Run
+from kprof.records.run import INDEX, SUMMARY, Entry, Run
 from kprof.records.store import write_atomically
 from kprof.records.tables import TABLES
 from kprof.records.timing import Notice
@@ -56,11 +57,11 @@ def render(folder: Path) -> None:
         machine=list(machine_tables(run)),
         machine_notices=machine_notices(run),
         written=moment(run.finished_at),
-        rerun=shlex.join(["snakemake", "--cores", "1", "report", "--configfile", run.config]),
+        rerun=shlex.join(["kprof", "run", run.config]),
         tables=list(TABLES),
     )
     write_atomically(folder / "report.html", html)
-    _print_summary(jobs, folder / "report.html")
+    write_atomically(folder / SUMMARY, "".join(f"{line}\n" for line in _summary(jobs)))
     if broken := [job.entry.job for job in jobs if job.broken]:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 
@@ -75,7 +76,7 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
     finished = [(other, results[other.job]) for other in run.entries if other.status == "ok"]
     try:
         section = pkgutil.resolve_name(SECTIONS[entry.kind])(
-            JobView(entry, result, run.ceilings(result), folder, finished)
+            JobView(entry, result, run.ceilings(result, entry.machine), folder, finished)
         )
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True
@@ -115,11 +116,10 @@ def _prose(text: str) -> Markup:
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
 
 
-def _print_summary(jobs: list[Shown], page: Path) -> None:
+def _summary(jobs: list[Shown]) -> Iterator[str]:
     for job in jobs:
         if job.section and job.section.findings:
             doubts = f" Warnings: {len(job.notices)}." if job.notices else ""
-            print(f"{job.entry.job}: {job.section.findings[0].text}{doubts}")
+            yield f"{job.entry.job}: {job.section.findings[0].text}{doubts}"
         elif job.entry.reason:
-            print(f"{job.entry.job}: {job.entry.status}: {job.entry.reason}")
-    print(f"Report: {page.resolve()}")
+            yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"

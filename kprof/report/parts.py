@@ -25,7 +25,8 @@ class JobView:
     @property
     def siblings(self) -> list[tuple[Entry, Result]]:
         """Those of its own experiment."""
-        return [pair for pair in self.finished if pair[0].experiment == self.entry.experiment]
+        own = (self.entry.experiment, self.entry.kind)
+        return [(entry, result) for entry, result in self.finished if (entry.experiment, entry.kind) == own]
 
     def anchor(self, part: str = "") -> str:
         return slug(self.entry.job) + (f"-{part}" if part else "")

@@ -9,3 +9,5 @@ nolock: true
 rerun-triggers: [mtime]
 # Each rule starts a process of its own, so a second Snakemake around it would only cost time.
 force-use-threads: true
+# Why a job runs is always the same: its file is not there.
+quiet: [reason]

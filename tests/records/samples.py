@@ -101,5 +101,5 @@ def write_reports(folder, results, probes=None):
         jobs.append(Expected(label, label, "llm", {"backend": "torch"}, path))
     for found in [probe()] if probes is None else probes:
         found.write(paths.setdefault(found.backend, folder / f"{found.backend}.json"))
-    aggregate(folder / "reports", jobs, paths, "config.yaml", "\n".join(results), "snakemake report")
+    aggregate(folder / "reports", jobs, {None: paths}, "config.yaml", "\n".join(results), "snakemake report")
     return folder / "reports"

@@ -1,68 +1,107 @@
 # The stages of a job.
 #
-# Each takes every core that Snakemake has, so that nothing else runs beside it. How many threads it starts
-# is its own setting. Inputs are ancient: the fingerprint in the output's name says whether it is stale.
+# How many threads one starts is its own setting. Inputs are ancient: the fingerprint in the output's name says
+# whether it is stale.
 
 
 rule profile:
     input:
-        ancient(pipeline.stage_inputs),
+        ancient(graph.stage_inputs),
     output:
         result="results/profile/{key}.json",
     log:
         "results/profile/{key}.log",
-    threads: workflow.cores
+    threads: ALONE
+    resources:
+        **resources(graph),
     params:
-        job=pipeline.stage_label,
+        job=graph.stage_label,
     message:
         "Profiling {params.job}"
     run:
-        pipeline.run_stage(wildcards.key)
+        work.run_stage(wildcards.key)
+
+
+rule quantise:
+    input:
+        ancient(graph.stage_inputs),
+    output:
+        result="results/quantise/{key}.json",
+    log:
+        "results/quantise/{key}.log",
+    threads: ALONE
+    resources:
+        **resources(graph),
+    params:
+        job=graph.stage_label,
+    message:
+        "Quantising {params.job}"
+    run:
+        work.run_stage(wildcards.key)
 
 
 rule prune:
     input:
-        ancient(pipeline.stage_inputs),
+        ancient(graph.stage_inputs),
     output:
         result="results/prune/{key}.json",
     log:
         "results/prune/{key}.log",
-    threads: workflow.cores
+    threads: ALONE
+    resources:
+        **resources(graph),
     params:
-        job=pipeline.stage_label,
+        job=graph.stage_label,
     message:
         "Pruning {params.job}"
     run:
-        pipeline.run_stage(wildcards.key)
+        work.run_stage(wildcards.key)
 
 
 rule execute:
     input:
-        ancient(pipeline.stage_inputs),
+        ancient(graph.stage_inputs),
     output:
         result="results/execute/{key}.json",
     log:
         "results/execute/{key}.log",
-    threads: workflow.cores
+    threads: ALONE
+    resources:
+        **resources(graph),
     params:
-        job=pipeline.stage_label,
+        job=graph.stage_label,
     message:
         "Executing {params.job}"
     run:
-        pipeline.run_stage(wildcards.key)
+        work.run_stage(wildcards.key)
 
 
-# This one times nothing, so it may share the machine with other such work.
+# These two time nothing, so they may share the machine, and are not worth a place in a cluster's queue.
 rule import_trace:
     input:
-        ancient(pipeline.stage_inputs),
+        ancient(graph.stage_inputs),
     output:
         result="results/import_trace/{key}.json",
     log:
         "results/import_trace/{key}.log",
+    localrule: True
     params:
-        job=pipeline.stage_label,
+        job=graph.stage_label,
     message:
         "Importing {params.job}"
     run:
-        pipeline.run_stage(wildcards.key)
+        work.run_stage(wildcards.key)
+
+
+rule skip:
+    output:
+        result="results/skip/{key}.json",
+    log:
+        "results/skip/{key}.log",
+    localrule: True
+    params:
+        job=graph.stage_label,
+    message:
+        "Skipping {params.job}"
+    run:
+        work.run_stage(wildcards.key)

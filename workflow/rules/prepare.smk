@@ -6,12 +6,13 @@ checkpoint download:
         manifest="results/sources/{key}.json",
     log:
         "results/sources/{key}.log",
+    localrule: True
     params:
-        source=lambda wildcards: pipeline.sources[wildcards.key].location,
+        source=lambda wildcards: graph.sources[wildcards.key].location,
     message:
         "Fetching or checking {params.source}"
     run:
-        pipeline.download(wildcards.key)
+        work.download(wildcards.key)
 
 
 checkpoint machine:
@@ -19,8 +20,12 @@ checkpoint machine:
         probe="results/machine/{backend}-{key}.json",
     log:
         "results/machine/{backend}-{key}.log",
-    threads: workflow.cores
+    threads: ALONE
+    resources:
+        **resources(graph),
+    params:
+        machine=graph.probe_label,
     message:
-        "Probing this machine with {wildcards.backend}"
+        "Probing {params.machine} with {wildcards.backend}"
     run:
-        pipeline.probe(wildcards.backend)
+        work.probe(wildcards)

@@ -3,17 +3,18 @@
 
 rule aggregate:
     input:
-        pipeline.report_inputs(),
+        graph.report_inputs(),
     output:
         index="reports/run.json",
-        tables=pipeline.tables(),
-        stamp=touch(pipeline.stamp("aggregate")),
+        tables=graph.tables(),
+        stamp=touch(graph.stamp("aggregate")),
     log:
         "results/aggregate.log",
+    localrule: True
     message:
         "Writing the tables"
     run:
-        pipeline.aggregate()
+        work.aggregate()
 
 
 rule render:
@@ -21,10 +22,11 @@ rule render:
         rules.aggregate.output,
     output:
         page="reports/report.html",
-        stamp=touch(pipeline.stamp("render")),
+        stamp=touch(graph.stamp("render")),
     log:
         "results/render.log",
+    localrule: True
     message:
         "Rendering the report"
     run:
-        pipeline.render()
+        work.render()

@@ -1,0 +1,199 @@
+"""The files that a config needs, and which of them each rule reads."""
+
+import contextlib
+import json
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from kprof.errors import KprofError
+from kprof.plan.backends import BACKENDS
+from kprof.plan.config import Config
+from kprof.plan.editables import editable_digests
+from kprof.plan.environment import installed_as
+from kprof.plan.fingerprint import digest, source_digest, versions
+from kprof.plan.host import this_host
+from kprof.plan.jobs import Job
+from kprof.plan.layout import JOB_RUNNER, REPORTS, RESULTS, job_tasks, manifest_path, probe_path
+from kprof.plan.machines import DEFAULT, Site, site_of
+from kprof.plan.settings import Settings
+from kprof.plan.sources import Source
+from kprof.plan.task import Task
+from kprof.records.machine import Probe
+from kprof.records.manifest import Manifest
+from kprof.records.run import INDEX
+from kprof.records.store import Corrupt, write_atomically
+from kprof.records.tables import table_paths
+
+STAMPS = REPORTS / ".stamps"
+_FOR_NODES = RESULTS / "for-nodes.json"
+
+
+class _NotYet(Exception):
+    """The file that an earlier rule writes is not there."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
+class Graph:
+    def __init__(self, config: Config, checkpoints: Any, cluster: bool, on_node: bool) -> None:
+        self.config, self.cluster, self._checkpoints = config, cluster, checkpoints
+        self.sources = {source.key: source for job in config.jobs for source in job.settings.sources()}
+        names = dict.fromkeys(
+            job.settings.machine_name() for job in config.jobs if job.settings.backend_name()
+        )
+        self._sites = {
+            name: site_of(name or DEFAULT, config.machines.get(name or DEFAULT), cluster) for name in names
+        }
+        typed = [Path(sys.argv[0]).name.replace("__main__.py", "snakemake"), *sys.argv[1:]]
+        self.command = os.environ.get("KPROF_COMMAND") or shlex.join(typed)
+        if on_node:
+            # A key covers what the login node sees of the machine's Python, and this node may see another.
+            self.command, pairs = json.loads(_FOR_NODES.read_bytes())
+            keys = dict(pairs)
+            self._sites = {name: replace(site, key=keys.get(name)) for name, site in self._sites.items()}
+        # A ceiling is the best that any backend reaches, so all are probed if one is needed.
+        self.probes = {
+            name: {backend: probe_path(backend, site.key) for backend in BACKENDS}
+            for name, site in self._sites.items()
+        }
+        self._stages: dict[str, tuple[Job, Task[Settings]]] = {}
+        self.read_probe, self._read_manifest = cache(Probe.read), cache(Manifest.read)
+        self._drop_damaged_checkpoints()
+
+    def publish_sites(self) -> None:
+        """For the compute nodes, which plan again."""
+        keys = [[name, site.key] for name, site in self._sites.items()]
+        write_atomically(_FOR_NODES, json.dumps([self.command, keys]))
+
+    def report_inputs(self) -> list[str | Callable[[Any], list[str]]]:
+        """One function per job, so that a checkpoint that fails holds up only the jobs that need it."""
+        return [*map(str, self._probe_paths()), *(partial(self._job_files, job) for job in self.config.jobs)]
+
+    def stage_inputs(self, wildcards: Any) -> list[str]:
+        _, task = self.stage(wildcards.key)
+        return [str(path) for path in (task.previous, *task.upstream) if path]
+
+    def stage_label(self, wildcards: Any) -> str:
+        return self.stage(wildcards.key)[0].label
+
+    def probe_label(self, wildcards: Any) -> str:
+        site = self.probed_site(wildcards)
+        return f"machine '{site.name}'" if site.key else "this machine"
+
+    def tables(self) -> list[str]:
+        return [str(path) for path in table_paths(REPORTS)]
+
+    def stamp(self, rule: str) -> str:
+        """Known before any checkpoint has run, so it covers what decides each fingerprint."""
+        config = self.config
+        stages = {stage for job in config.jobs for stage in job.settings.stages()}
+        libraries = {name for stage in stages for name in stage.libraries}
+        others = [*config.copied().values(), *filter(None, [config.baseline])]
+        parts: list[object] = [
+            [str(config.path), config.text],
+            [(job.settings.model_dump(mode="json"), job.settings.obstacle()) for job in config.jobs],
+            sorted(self.sources),
+            list(map(str, self._probe_paths())),
+            sorted(source_digest([stage.runner, *stage.modules], stage.data) for stage in stages),
+            [versions(libraries), self._editables_elsewhere()],
+            [Source(str(folder / INDEX)).key for folder in others],
+            source_digest(["kprof.pipeline.work", JOB_RUNNER]),
+            this_host().model_dump(exclude={"memory_bytes"}),
+        ]
+        if rule == "render":
+            parts.append(source_digest(["kprof.report.page"], ["report/**/*.py", "report/templates/*"]))
+        return str(STAMPS / f"{rule}-{digest(*parts)}")
+
+    def site(self, job: Job) -> Site:
+        return self._sites[job.settings.machine_name()] if job.settings.backend_name() else Site()
+
+    def probed_site(self, wildcards: Any) -> Site:
+        stem = f"{wildcards.backend}-{wildcards.key}"
+        for name, paths in self.probes.items():
+            if paths[wildcards.backend].stem == stem:
+                return self._sites[name]
+        raise _changed()
+
+    def stage(self, key: str) -> tuple[Job, Task[Settings]]:
+        for job in self.config.jobs:
+            if key in self._stages:
+                break
+            with contextlib.suppress(_NotYet):
+                self._tasks(job)
+        if key not in self._stages:
+            raise _changed()
+        return self._stages[key]
+
+    def furthest(self, job: Job) -> Path:
+        """The job's result, or else the first file on the way to it that is missing."""
+        try:
+            tasks = self._tasks(job)
+        except _NotYet as missing:
+            return missing.path
+        outputs = [*(map(self.furthest, job.after) if tasks[0].upstream else ()), *(t.output for t in tasks)]
+        return outputs[-1] if outputs[-1].exists() else next(path for path in outputs if not path.exists())
+
+    def _probe_paths(self) -> list[Path]:
+        return list(dict.fromkeys(path for paths in self.probes.values() for path in paths.values()))
+
+    def _editables_elsewhere(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for path in filter(Path.exists, self._probe_paths()):
+            if inventory := self.read_probe(path).inventory:
+                with installed_as(inventory):
+                    edited = editable_digests(inventory.editables)
+                found |= {f"{path} {name}": content for name, content in edited.items()}
+        return found
+
+    def _job_files(self, job: Job, wildcards: Any) -> list[str]:
+        tasks = self._tasks(job, wait=True)
+        manifests = [] if tasks[-1].skip else [manifest_path(source) for source in job.settings.sources()]
+        return [str(path) for path in (*manifests, tasks[-1].output)]
+
+    def _tasks(self, job: Job, wait: bool = False) -> list[Task[Settings]]:
+        """With `wait`, asks Snakemake for the checkpoints that are needed. Without, takes what is on disk."""
+        site = self.site(job)
+
+        def probe(backend: str) -> Probe:
+            path = probe_path(backend, site.key)
+            if wait:
+                self._checkpoints.machine.get(backend=backend, key=path.stem.rpartition("-")[2])
+            return self.read_probe(_present(path))
+
+        def manifest(source: Source) -> Manifest:
+            if wait:
+                self._checkpoints.download.get(key=source.key)
+            return self._read_manifest(_present(manifest_path(source)))
+
+        tasks = job_tasks(job, probe, manifest, site)
+        self._stages |= {task.fingerprint: (job, task) for task in tasks}
+        return tasks
+
+    def _drop_damaged_checkpoints(self) -> None:
+        """They hold nothing that cannot be found out again, and would otherwise stop every run."""
+        probes = [(self.read_probe, path) for path in self._probe_paths()]
+        manifests = [(self._read_manifest, manifest_path(source)) for source in self.sources.values()]
+        for read, path in (*probes, *manifests):
+            try:
+                read(path)
+            except FileNotFoundError:
+                pass
+            except Corrupt:
+                path.unlink()
+
+
+def _present(path: Path) -> Path:
+    if not path.exists():
+        raise _NotYet(path)
+    return path
+
+
+def _changed() -> KprofError:
+    return KprofError("the config, an input or kprof changed since this job was queued: run again")

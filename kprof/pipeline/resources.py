@@ -1,0 +1,84 @@
+"""What each job asks a cluster's scheduler for."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kprof.pipeline.graph import Graph
+from kprof.plan.layout import probe_path
+from kprof.plan.machines import ANY_GPU, CPUS, Machine
+from kprof.plan.settings import Settings, Timed
+from kprof.plan.task import Task
+
+_NAMES = (
+    *("slurm_partition", "slurm_account", "qos", "constraint", "gres", "slurm_extra"),
+    *("cpus_per_task", "mem_mb", "runtime"),
+)
+_BASE_MB = 4000  # Python, a framework and a device's runtime.
+_PROBE_MB = 8000  # Its buffers are several times the last-level cache.
+_WEIGHT_COPIES = 3.5  # Seen while loading a 16-bit checkpoint as float32.
+_COMPILER_MB = 700
+_COMPILERS = 32
+_TIMED_PHASES = 8  # No kind samples more often than this for `max_seconds`.
+_SWEEP_MINUTES = 60  # One that runs out of time resumes from its journal.
+_NODE_SHARE = 0.9  # A scheduler keeps some of a node's memory back, and refuses a job that asks for it.
+
+
+@dataclass(frozen=True)
+class Need:
+    memory_mb: float
+    minutes: float
+
+
+def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
+    """For the `resources:` of a rule that may be submitted. Off a cluster there are none."""
+
+    def one(name: str) -> Callable[[Any, int], object]:
+        return lambda wildcards, attempt: _of_job(graph, wildcards, attempt).get(name)
+
+    return {name: one(name) for name in _NAMES} if graph.cluster else {}
+
+
+def estimate(task: Task[Settings], workers: int) -> Need:
+    weights_mb = sum(sum(manifest.files.values()) for manifest in task.manifests) / 1e6
+    if task.rule in ("prune", "execute"):
+        return Need(_BASE_MB + min(workers, _COMPILERS) * _COMPILER_MB, _SWEEP_MINUTES)
+    timed = task.settings if isinstance(task.settings, Timed) else Timed()
+    once = 5 + weights_mb / 1000 + _TIMED_PHASES * (timed.max_seconds or 10) / 60
+    return Need(_BASE_MB + _WEIGHT_COPIES * weights_mb, 5 + once * timed.repeats)
+
+
+def request(
+    machine: Machine, timed: bool, need: Need, attempt: int, node_mb: float = math.inf
+) -> dict[str, object]:
+    """Memory and time double with each attempt."""
+    memory_mb = (machine.memory_gb or 0) * 1000 or need.memory_mb
+    asked: dict[str, object] = {
+        "slurm_account": machine.account,
+        "qos": machine.qos,
+        "mem_mb": int(min(memory_mb * 2 ** (attempt - 1), _NODE_SHARE * node_mb)),
+        "runtime": math.ceil((machine.minutes or need.minutes) * 2 ** (attempt - 1)),
+    }
+    if not timed:
+        return asked | {"slurm_partition": machine.cpu_partition, "cpus_per_task": machine.cpus or CPUS}
+    gpu = machine.gpu and ("gpu:1" if machine.gpu == ANY_GPU else f"gpu:{machine.gpu}:1")
+    return asked | {
+        "slurm_partition": machine.partition,
+        "constraint": machine.constraint,
+        "gres": gpu,
+        "slurm_extra": "--exclusive" if machine.exclusive else None,
+        "cpus_per_task": machine.thread_limit or -1,  # The Slurm plugin then names none, and gets them all.
+    }
+
+
+def _of_job(graph: Graph, wildcards: Any, attempt: int) -> dict[str, object]:
+    if wildcards.get("backend"):
+        return request(graph.probed_site(wildcards).machine, True, Need(_PROBE_MB, 10), attempt)
+    job, task = graph.stage(wildcards.key)
+    site = graph.site(job)
+    node = graph.read_probe(probe_path(str(job.settings.backend_name()), site.key)).host
+    need = estimate(task, task.threads if task.timed else site.helper_threads)
+    return request(
+        site.machine, task.timed, need, attempt, node.memory_bytes / 2**20 if task.timed else math.inf
+    )

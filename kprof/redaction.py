@@ -1,0 +1,54 @@
+"""Keeps access tokens out of everything that kprof stores or prints."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+_MASK = "[redacted]"
+_SECRET_NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)"
+_SHAPES = [re.compile(r"hf_[A-Za-z0-9]{30,}"), re.compile(r"(?<=://)[\w.%~-]+:[^\s/@\"\\]+(?=@)")]
+_SHORTEST = 12  # Masking a shorter value would also hit ordinary words and numbers.
+_LONGEST = 4096
+
+
+def redact(text: str) -> str:
+    """Masks this user's tokens, anything shaped like a Hugging Face token, and passwords in URLs."""
+    for secret in _secrets():
+        text = text.replace(secret, _MASK)
+    for shape, mark in zip(_SHAPES, ("hf_", "://"), strict=True):
+        text = shape.sub(_MASK, text) if mark in text else text
+    return text
+
+
+def redact_config(text: str) -> str:
+    """A machine's `setup` may export a token that is nowhere in this process's environment."""
+    return re.sub(rf"\b({_SECRET_NAME}=)(\"[^\"]*\"|'[^']*'|[^\s,\]\"']+)", rf"\1{_MASK}", redact(text))
+
+
+def redact_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """A chunk's last word waits for the next chunk, since it may be the first half of a token."""
+    held = b""
+    for chunk in chunks:
+        text = held + chunk
+        cut = max(*(text.rfind(end) + 1 for end in b" \t\r\n]"), len(text) - _LONGEST)
+        text, held = text[:cut], text[cut:]
+        yield _redact_bytes(text)
+    yield _redact_bytes(held)
+
+
+def _redact_bytes(text: bytes) -> bytes:
+    return redact(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+@cache
+def _secrets() -> list[str]:
+    values = [value for name, value in os.environ.items() if re.fullmatch(_SECRET_NAME, name.upper())]
+    with contextlib.suppress(OSError, ValueError, RuntimeError):
+        caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
+        home = os.environ.get("HF_HOME", f"{caches}/huggingface")
+        values.append(Path(os.environ.get("HF_TOKEN_PATH", f"{home}/token")).expanduser().read_text())
+    found = {value.strip() for value in values}
+    return sorted((v for v in found if len(v) >= _SHORTEST and not v.isdigit()), key=len, reverse=True)
