@@ -1,4 +1,4 @@
-"""A real Slurm of one node, in a network namespace of its own. It needs root, and Debian's packages."""
+"""A real Slurm of one node, with a network and process ids of its own. It needs root, and Debian's packages."""
 
 import contextlib
 import os
@@ -7,14 +7,18 @@ import shutil
 import subprocess
 import time
 
+import psutil
+
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip", "unshare", "nsenter")
 CARDS = 2
+# Slurm signals processes by id. In here it can reach only its own, and all of them end with the first.
+ISOLATED = ("unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
 
 
 def available():
     if not all(map(shutil.which, PROGRAMS)) or os.geteuid():
         return False
-    return subprocess.run(["unshare", "--net", "true"], check=False).returncode == 0
+    return subprocess.run([*ISOLATED, "true"], check=False).returncode == 0
 
 
 class Slurm:
@@ -50,10 +54,12 @@ class Slurm:
     def _start(self):
         folder = self._folder
         self._configure()
-        holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1)
+        holder = subprocess.Popen([*ISOLATED, "bash", "-c", "echo; cat; true"], stdin=-1, stdout=-1)
         self._daemons.append(holder)
         holder.stdout.readline()
-        self.prefix = ["nsenter", f"--target={holder.pid}", "--net"]
+        [first] = psutil.Process(holder.pid).children()
+        self.prefix = ["nsenter", f"--target={first.pid}", "--net"]
+        self._inside = [*self.prefix, "--pid", "--mount"]
         self.ask("ip", "link", "set", "lo", "up")
         # The resolver gives no IPv4 address on a host whose only one is 127.0.0.1.
         self.ask("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
@@ -75,13 +81,16 @@ class Slurm:
             **{name: folder / name for name in ("StateSaveLocation", "SlurmdSpoolDir")},
             **{name: folder / name for name in ("SlurmctldPidFile", "SlurmdPidFile")},
             "ProctrackType": "proctrack/linuxproc",
+            "TaskPlugin": "task/none",
+            "MpiDefault": "none",
+            "ReturnToService": 2,
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_Core_Memory",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
             "GresTypes": "gpu",
             "MinJobAge": 3600,
-            "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=8 RealMemory=200000 Gres=gpu:fake:{CARDS}",
+            "NodeName": f"{node} NodeAddr=127.0.0.1 CPUs=8 RealMemory=20000 Gres=gpu:fake:{CARDS}",
         }
         lines = [f"{key}={value}" for key, value in settings.items()]
         lines += [f"PartitionName=cpu Nodes={node} Default=YES", f"PartitionName=gpu Nodes={node}"]
@@ -101,7 +110,7 @@ class Slurm:
     def _daemon(self, *command):
         with (self._folder / "daemons.log").open("a") as log:
             process = subprocess.Popen(
-                [*self.prefix, *command], env=os.environ | self.env, stdout=log, stderr=log
+                [*self._inside, *command], env=os.environ | self.env, stdout=log, stderr=log
             )
         self._daemons.append(process)
 
@@ -114,6 +123,6 @@ class Slurm:
             time.sleep(0.2)
 
     def _stop(self):
-        for process in reversed(self._daemons):
+        for process in self._daemons:
             process.kill()
             process.communicate()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 
 
@@ -31,10 +32,6 @@ BACKENDS = {
         ("mlx-lm", "transformers"),
     ),
 }
-
-
-def install_hint(extra: str) -> str:
-    return f"run `pip install -c constraints.txt -e '.[{extra}]'` in kprof's folder"
 
 
 def missing_library(distributions: Iterable[str], extra: str) -> str | None:

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from kprof.errors import KprofError
+from kprof.records.compare import compare
+from kprof.records.comparison import COMPARISON_COLUMNS
 from kprof.records.machine import Probe
 from kprof.records.result import Result, now
-from kprof.records.run import INDEX, Entry, Run
+from kprof.records.run import COMPARISON, INDEX, Entry, Run
 from kprof.records.store import Corrupt, write_atomically
-from kprof.records.tables import write_tables
+from kprof.records.tables import write_table, write_tables
 from kprof.records.timeline import trace_events
 
 FAILURE_MARK = "kprof: failed: "
+_COMPARISON_TABLE = "tables/comparison.csv"
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -44,6 +47,8 @@ def aggregate(
     """`probes` go by machine and backend. Returns a message for each file that could not be read."""
     for name in ("results", "logs", "tuned", "timelines"):
         shutil.rmtree(folder / name, ignore_errors=True)
+    for path in (folder / COMPARISON, folder / _COMPARISON_TABLE):
+        path.unlink(missing_ok=True)
     run = Run(
         config=config, config_text=config_text, command=command, entries=[], probes=[], finished_at=now()
     )
@@ -59,6 +64,8 @@ def aggregate(
     run.entries.sort(key=lambda entry: order.index(entry.experiment))
     write_tables(folder, run, gathered.results)
     run.write(folder / INDEX)
+    if baseline:
+        gathered.add_comparison(baseline)
     return gathered.unreadable
 
 
@@ -136,6 +143,18 @@ class _Gathered:
             except (Corrupt, FileNotFoundError) as error:
                 entry.reason = f"{error}: copy the whole `reports` folder again"
                 self.unreadable.append(entry.reason)
+
+    def add_comparison(self, baseline: Path) -> None:
+        """Last, since it reads the folder as `kprof compare` would."""
+        try:
+            comparison = compare(baseline, self.folder)
+        except (KprofError, OSError) as error:
+            self.run.baseline_failure = str(error)
+            self.run.write(self.folder / INDEX)
+            self.unreadable.append(f"baseline: {error}")
+        else:
+            comparison.write(self.folder / COMPARISON)
+            write_table(self.folder / _COMPARISON_TABLE, self.run, COMPARISON_COLUMNS, comparison.table())
 
     def _take_result(self, entry: Entry, path: Path) -> None:
         result = Result.read(path)

@@ -8,6 +8,7 @@ from kprof.records.result import Result
 from kprof.records.store import Record, Stored
 
 INDEX = "run.json"
+COMPARISON = "comparison.json"
 SUMMARY = "summary.txt"
 
 
@@ -35,6 +36,7 @@ class Run(Stored):
     probes: list[Probe]
     probe_failures: dict[str, str] = {}  # What was probed, to the reason.
     copied: dict[str, str] = {}  # A machine whose results were copied in, to when its own run finished.
+    baseline_failure: str | None = None  # Why the baseline could not be read.
     finished_at: str
 
     def machines(self) -> dict[str | None, list[Probe]]:

@@ -109,18 +109,24 @@ def table_paths(folder: Path) -> list[Path]:
 
 
 def write_tables(folder: Path, run: Run, results: Mapping[str, Result]) -> None:
-    axes = [axis for entry in run.entries for axis in entry.axes]
-    for path, table in zip(table_paths(folder), TABLES.values(), strict=True):
-        text = io.StringIO()
-        columns = list(dict.fromkeys(["experiment", "job", *axes, *table.columns.split()]))
-        writer = csv.writer(text)
-        writer.writerow(map(_cell, columns))
+    def rows(table: Table) -> Iterator[Row]:
         for entry in run.entries:
             result = results.get(entry.job)
             for row in table.rows(entry, result, run.ceilings(result, entry.machine)):
-                whole = {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
-                writer.writerow(_cell(whole.get(column)) for column in columns)
-        write_atomically(path, text.getvalue())
+                yield {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
+
+    for path, table in zip(table_paths(folder), TABLES.values(), strict=True):
+        write_table(path, run, table.columns, rows(table))
+
+
+def write_table(path: Path, run: Run, own_columns: str, rows: Iterable[Row]) -> None:
+    axes = [axis for entry in run.entries for axis in entry.axes]
+    columns = list(dict.fromkeys(["experiment", "job", *axes, *own_columns.split()]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue())
 
 
 def _cell(value: object) -> object:

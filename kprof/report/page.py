@@ -13,11 +13,13 @@ from markupsafe import Markup
 
 from kprof.errors import KprofError
 from kprof.records.aggregate import slug
+from kprof.records.comparison import Comparison
 from kprof.records.result import Result
-from kprof.records.run import INDEX, SUMMARY, Entry, Run
+from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, Run
 from kprof.records.store import write_atomically
 from kprof.records.tables import TABLES
 from kprof.records.timing import Notice
+from kprof.report import compare
 from kprof.report.machine import machine_notices, machine_tables, moment, provenance_table
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 
@@ -49,6 +51,7 @@ def render(folder: Path) -> None:
     run = Run.read(folder / INDEX)
     results = run.results(folder)
     jobs = [_show(entry, results, run, folder) for entry in run.entries]
+    baseline = compare.section(Comparison.read(path)) if (path := folder / COMPARISON).exists() else None
     page = _environment().get_template("report.html")
     html = page.render(
         run=run,
@@ -58,10 +61,11 @@ def render(folder: Path) -> None:
         machine_notices=machine_notices(run),
         written=moment(run.finished_at),
         rerun=shlex.join(["kprof", "run", run.config]),
-        tables=list(TABLES),
+        baseline=baseline,
+        tables=[*TABLES, *(["comparison"] if baseline else [])],
     )
     write_atomically(folder / "report.html", html)
-    write_atomically(folder / SUMMARY, "".join(f"{line}\n" for line in _summary(jobs)))
+    write_atomically(folder / SUMMARY, "".join(f"{line}\n" for line in _summary(jobs, baseline)))
     if broken := [job.entry.job for job in jobs if job.broken]:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 
@@ -116,7 +120,8 @@ def _prose(text: str) -> Markup:
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
 
 
-def _summary(jobs: list[Shown]) -> Iterator[str]:
+def _summary(jobs: list[Shown], baseline: Section | None) -> Iterator[str]:
+    yield from (finding.text for finding in (baseline.findings if baseline else []))
     for job in jobs:
         if job.section and job.section.findings:
             doubts = f" Warnings: {len(job.notices)}." if job.notices else ""
