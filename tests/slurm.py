@@ -1,4 +1,4 @@
-"""A real Slurm of one node, with a network and process ids of its own. It needs root, and Debian's packages."""
+"""A real Slurm of one node, with a network and process ids of its own. It needs root."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ def available():
 
 
 class Slurm:
-    """Has the partitions `cpu` (the default) and `gpu`, and cards of the type `fake` that nothing can open."""
+    """Has the partitions `cpu` (the default) and `gpu`, and cards of the type `fake` that do nothing."""
 
     def __init__(self, folder):
         self._folder, self._daemons = folder, []
@@ -100,7 +100,7 @@ class Slurm:
         for card in range(CARDS):
             os.mknod(folder / f"card{card}", 0o20600, os.stat("/dev/null").st_rdev)  # noqa: PTH116
         (folder / "gres.conf").write_text(f"Name=gpu Type=fake File={folder}/card[0-{CARDS - 1}]\n")
-        # The executor clears Slurm's variables before it calls srun, which then needs the config's path again.
+        # The executor clears Slurm's variables before it calls srun, which must still find the config.
         srun = folder / "bin/srun"
         srun.write_text(
             f'#!/bin/sh\nexport SLURM_CONF={folder}/slurm.conf\nexec {shutil.which("srun")} "$@"\n'

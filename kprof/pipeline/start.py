@@ -65,9 +65,8 @@ def _announce_downloads(graph: Graph) -> None:
 def _print_summary(started: float) -> None:
     with contextlib.suppress(OSError):
         if (REPORTS / SUMMARY).stat().st_mtime >= started:
-            print(
-                f"\n{(REPORTS / SUMMARY).read_text(encoding='utf-8')}\nReport: {(REPORTS / 'report.html').resolve()}"
-            )
+            print(f"\n{(REPORTS / SUMMARY).read_text(encoding='utf-8')}")
+            print(f"Report: {(REPORTS / 'report.html').resolve()}")
 
 
 def _lock() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kprof.plan.environment import install_hint
+from kprof.plan.environment import install_hint as install_hint
 from kprof.plan.fingerprint import installed_version
 
 

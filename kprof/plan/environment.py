@@ -115,5 +115,5 @@ def _source_paths(info: Path, name: str) -> list[str]:
     specs = (
         importlib.util.find_spec(m) for m in modules - {"setup", "conftest", "tests"} if m.isidentifier()
     )
-    places = (spec.submodule_search_locations or [spec.origin] for spec in specs if spec)
+    places = (spec.submodule_search_locations or [spec.origin or ""] for spec in specs if spec)
     return sorted(place for some in places for place in some if place and Path(place).exists())

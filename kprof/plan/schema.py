@@ -57,7 +57,7 @@ def schema_text() -> str:
 def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
     schema = settings.model_json_schema(ref_template="#/definitions/{model}")
     definitions |= {model: _as_typed(part) for model, part in schema.pop("$defs", {}).items()}
-    schema = _as_typed(schema)
+    schema = dict(_as_typed(schema))
     keys = schema["properties"]
     for key in keys.keys() & _SUGGESTIONS.keys():
         keys[key] = {"anyOf": [{"enum": _SUGGESTIONS[key]}, keys[key]]}
