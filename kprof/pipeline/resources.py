@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof.pipeline.graph import Graph
+from kprof.plan.kernels import KERNELS, builtin_literal
+from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.layout import probe_path
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
 from kprof.plan.settings import Settings, Timed
@@ -21,7 +23,9 @@ _WEIGHT_COPIES = 3.5  # Seen while loading a 16-bit checkpoint as float32.
 _COMPILER_MB = 700
 _COMPILERS = 32
 _TIMED_PHASES = 8  # No kind samples more often than this for `max_seconds`.
-_SWEEP_MINUTES = 60  # One that runs out of time resumes from its journal.
+# Rough, and generous: a sweep that runs out of time resumes from its journal.
+_COMPILE_S, _TRIAL_S = 10, 2
+_USER_CONFIGS = 1000  # A user's space is known only once their file has been imported.
 _NODE_SHARE = 0.9  # A scheduler keeps some of a node's memory back, and refuses a job that asks for it.
 
 
@@ -42,8 +46,10 @@ def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
 
 def estimate(task: Task[Settings], workers: int) -> Need:
     weights_mb = sum(sum(manifest.files.values()) for manifest in task.manifests) / 1e6
-    if task.rule in ("prune", "execute"):
-        return Need(_BASE_MB + min(workers, _COMPILERS) * _COMPILER_MB, _SWEEP_MINUTES)
+    if isinstance(task.settings, SweepSettings):
+        compilers = min(workers, _COMPILERS)
+        seconds = _config_count(task.settings) * (_COMPILE_S / compilers + task.timed * _TRIAL_S)
+        return Need(_BASE_MB + compilers * _COMPILER_MB, 10 + seconds / 60)
     timed = task.settings if isinstance(task.settings, Timed) else Timed()
     once = 5 + weights_mb / 1000 + _TIMED_PHASES * (timed.max_seconds or 10) / 60
     return Need(_BASE_MB + _WEIGHT_COPIES * weights_mb, 5 + once * timed.repeats)
@@ -70,6 +76,12 @@ def request(
         "slurm_extra": "--exclusive" if machine.exclusive else None,
         "cpus_per_task": machine.thread_limit or -1,  # The Slurm plugin then names none, and gets them all.
     }
+
+
+def _config_count(sweep: SweepSettings) -> int:
+    if sweep.kernel not in KERNELS:
+        return _USER_CONFIGS
+    return math.prod(map(len, (builtin_literal(sweep.kernel, "SPACE") | sweep.space).values()))
 
 
 def _of_job(graph: Graph, wildcards: Any, attempt: int) -> dict[str, object]:

@@ -110,7 +110,7 @@ def test_a_users_file_depends_on_what_it_imports(tmp_path):
         (tmp_path / name).write_text(text)
     user = UserObject.parse(f"{tmp_path}/mine.py:size")
     assert {str(path.relative_to(tmp_path)) for path in user.files()} == files.keys() - {"ops/unused.py"}
-    assert user.libraries() == ["PyYAML", "pydantic"]
+    assert user.libraries() == ["pydantic", "pyyaml"]
     with Worker() as worker:
         assert worker.call("kprof.plan.user_code:UserObject.load", user) == 3
         assert (

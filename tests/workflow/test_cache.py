@@ -82,3 +82,24 @@ def test_a_result_is_not_kept_if_its_files_changed_meanwhile(project, tiny):
         (project.folder / "notes.txt").write_text("two")
         assert "notes.txt changed during the run" in run.stdout.read()
     assert (run.returncode, list(project.folder.glob("results/profile/*.json"))) == (1, [])
+
+
+def test_an_edit_in_an_editable_install_stales_the_jobs_that_import_it(project, tiny):
+    site, package = project.folder / "site", project.folder / "elsewhere/layers/__init__.py"
+    for path, text in {
+        package: "WIDTH = 4",
+        site / "layers.pth": str(package.parent.parent),
+        site / "my_layers-1.0.dist-info/METADATA": "Name: my-layers\nVersion: 1.0",
+        site / "my_layers-1.0.dist-info/RECORD": "layers.pth,,",
+        site / "my_layers-1.0.dist-info/direct_url.json": '{"url": "", "dir_info": {"editable": true}}',
+        project.folder / "mine.py": "import layers, mlx.core as mx, mlx.nn as nn\n"
+        "def build():\n    return nn.Linear(layers.WIDTH, 4), mx.ones((1, layers.WIDTH))",
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    mine = {"name": "mine", "kind": "module", "source": "mine.py:build", "samples": 1, "replays": 1}
+    set_up(project, tiny, A, mine)
+    env = {"PYTHONPATH": f"{site}:{package.parent.parent}"}
+    assert profiled(project.run(env=env)) == ["a", "mine"]
+    package.write_text("WIDTH = 16")
+    assert profiled(project.run(env=env)) == ["mine"]

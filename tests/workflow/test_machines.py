@@ -1,0 +1,89 @@
+"""Named machines without a cluster, results copied from elsewhere, and a baseline."""
+
+import shutil
+import sys
+
+import pytest
+
+from kprof.plan.host import this_host
+from tests.project import profiled
+from tests.records.runs import scaled, timed, write_run
+from tests.report.pages import open_page
+
+QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}
+TOKEN = "s3cr3t-of-the-set-up"
+
+
+@pytest.fixture(scope="module")
+def run(new_project, tiny):
+    project = new_project()
+    python = project.folder / "its 'own' python"
+    python.write_text(f'#!/bin/sh\necho "own python, $GREETING"\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    setup = ["GREETING='after set-up'", "export GREETING", f"export HUB_TOKEN={TOKEN}"]
+    shared = {"python": python, "setup": setup, "exclusive": False, "cpus": 1, "expect": this_host().chip}
+    project.configure(
+        {**QUICK, "name": "a", "model": tiny("llama"), "machine": ["shared", "other"]},
+        machines={"shared": shared, "other": {"expect": "H100"}},
+    )
+    project.run(status=1)
+    return project
+
+
+def test_a_machine_has_its_own_python_and_set_up_and_says_that_it_was_shared(run):
+    result = run.result("a[backend=mlx,context=2,machine=shared]")
+    assert "own python, after set-up" in next(run.folder.glob("results/profile/*.log")).read_text()
+    assert (result["threads"], result["notices"][-1]["code"]) == (1, "shared_node")
+    assert "exclusive: false" in run.page()
+
+
+def test_a_node_that_is_not_what_was_promised_is_an_error(run):
+    job = run.jobs()["a[backend=mlx,context=2,machine=other]"]
+    assert job["status"] == "failed"
+    assert "machine 'other' promises H100" in job["reason"]
+    assert this_host().chip in job["reason"]
+
+
+def test_a_token_in_the_set_up_is_stored_nowhere(run):
+    files = [path for folder in ("results", "reports") for path in (run.folder / folder).rglob("*.*")]
+    assert "HUB_TOKEN=[redacted]" in run.page()
+    assert [path for path in files if path.is_file() and TOKEN.encode() in path.read_bytes()] == []
+
+
+def test_copied_results_join_a_report_with_their_own_ceilings_and_nothing_runs(run, new_project, browser):
+    project = new_project()
+    shutil.copytree(run.reports, project.folder / "from the mac")
+    project.configure(machines={"mac": {"reports": "from the mac"}})
+    output = project.run()
+    assert "Probing" not in output
+    assert profiled(output) == []
+    assert {row["machine"]: row["status"] for row in project.table("jobs")} == {
+        "mac/shared": "ok",
+        "mac/other": "failed",
+    }
+    shares = [[row["bandwidth_share"] for row in one.table("timings")] for one in (run, project)]
+    assert shares[0] == shares[1] != []
+    assert "mac/shared" in open_page(browser, project.reports).locator("#machine").inner_text()
+
+
+def test_a_baseline_is_compared_in_the_report_and_measures_nothing_again(project, browser):
+    theirs = write_run(project.folder / "theirs", timed(scaled(2, "mlp")))
+    copied = {"machines": {"mac": {"reports": theirs}}}
+    project.configure(**copied)
+    project.run()
+    shutil.copytree(project.reports, project.folder / "before")
+
+    shutil.rmtree(theirs.parent)
+    write_run(theirs.parent, timed(scaled(3, "mlp")))
+    project.configure(**copied, baseline="before")
+    assert "is slower: it takes 1.38 times as long" in project.run()
+    [row] = project.table("comparison")
+    assert (row["verdict"], row["stage"]) == ("slower", "layers.*.mlp")
+    page = open_page(browser, project.reports)
+    assert "is slower" in page.locator("#findings").inner_text()
+    assert "layers.*.mlp" in page.locator("#baseline").inner_text()
+
+    (project.folder / "before/run.json").write_text("{")
+    assert "run.json is damaged" in project.run(status=1)
+    assert "run.json is damaged" in project.page()
+    assert not (project.reports / "tables/comparison.csv").exists()
