@@ -10,7 +10,9 @@ from kprof.records.manifest import Manifest
 def need(weight_bytes, **settings):
     settings = LlmSettings.model_validate({"model": "a/b", **settings}, context={"folder": Path()})
     manifest = Manifest(location="a/b", commit="1", files={"model.safetensors": weight_bytes})
-    return estimate(Task("llm", settings, "", "", Path("results/profile/0.json"), {}, 1, None, (manifest,)), 1)
+    return estimate(
+        Task("llm", settings, "", "", Path("results/profile/0.json"), {}, 1, None, (manifest,)), 1
+    )
 
 
 def test_memory_follows_the_weights_and_time_the_sampling():
@@ -26,7 +28,10 @@ def test_a_retry_doubles_both_but_asks_for_no_more_than_the_node_has():
 def test_the_machine_decides_where_and_for_whom():
     machine = Machine(partition="gpu", gpu="h100", cpu_partition="cpu", qos="high", memory_gb=3, minutes=9)
     timed, untimed = (request(machine, timed, Need(1, 1), 1) for timed in (True, False))
-    assert timed.items() >= {"slurm_partition": "gpu", "gres": "gpu:h100:1", "slurm_extra": "--exclusive"}.items()
+    assert (
+        timed.items()
+        >= {"slurm_partition": "gpu", "gres": "gpu:h100:1", "slurm_extra": "--exclusive"}.items()
+    )
     assert untimed.items() >= {"slurm_partition": "cpu", "qos": "high", "mem_mb": 3000, "runtime": 9}.items()
     assert not {"gres", "slurm_extra"} & untimed.keys()
     assert request(Machine(exclusive=False), True, Need(1, 1), 1)["slurm_extra"] is None

@@ -51,7 +51,9 @@ def test_the_schema_takes_every_example_and_refuses_a_typo(tmp_path):
     for path in (tmp_path / "kprof.yaml", *ROOT.glob("config/**/*.yaml")):
         schema.validate(yaml.safe_load(path.read_text()))
     llm = {"name": "a", "kind": "llm", "model": "m"}
-    assert schema.is_valid({"experiments": [llm | {"context": ["4k", 8], "dtype": "FP16", "breakdown": "decode"}]})
+    assert schema.is_valid(
+        {"experiments": [llm | {"context": ["4k", 8], "dtype": "FP16", "breakdown": "decode"}]}
+    )
     for typo in ({"contxt": 8}, {"kind": "lm"}, {"context": "many"}):
         assert not schema.is_valid({"experiments": [llm | typo]})
 
@@ -72,7 +74,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton runs only on Linux")
 def test_remeasure_takes_fresh_samples_and_neither_fetches_nor_prunes(new_project, tiny):
-    project = new_project("it's a \"folder\" $HOME")
+    project = new_project('it\'s a "folder" $HOME')
     project.configure({**QUICK, "name": "a", "model": tiny("llama")}, SWEEP)
     output = kprof(project.folder, "run")
     assert f"Report: {project.reports / 'report.html'}" in output
@@ -82,7 +84,9 @@ def test_remeasure_takes_fresh_samples_and_neither_fetches_nor_prunes(new_projec
     assert (profiled(output), len(started(output, "Executing"))) == (["a"], 1)
     assert [started(output, verb) for verb in ("Fetching", "Probing", "Pruning")] == [[], [], []]
     assert project.table("timings")[0]["median_ms"] != before[0]["median_ms"]
-    assert project.result("a[backend=mlx,context=2]")["command"].startswith("kprof run config.yaml --remeasure")
+    assert project.result("a[backend=mlx,context=2]")["command"].startswith(
+        "kprof run config.yaml --remeasure"
+    )
 
 
 def test_a_token_reaches_no_log_result_or_page(project):
