@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from markupsafe import Markup
+from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from kprof.records.rates import Rate
@@ -60,7 +61,13 @@ def layers(times: Mapping[tuple[int, str], Rate]) -> Markup:
     bottom = [0.0] * len(indices)
     for kind in dict.fromkeys(kind for _, kind in times):
         heights = [times[layer, kind].ms if (layer, kind) in times else 0 for layer in indices]
-        axes.bar(indices, heights, bottom=bottom, color=kind_colour(kind), width=0.8)
+        # One artist for all layers: one for each bar is several times slower to draw.
+        boxes = [
+            [(x - 0.4, y), (x + 0.4, y), (x + 0.4, y + height), (x - 0.4, y + height)]
+            for x, y, height in zip(indices, bottom, heights, strict=True)
+            if height
+        ]
+        axes.add_collection(PolyCollection(boxes, facecolors=kind_colour(kind), linewidths=0))
         bottom = [below + height for below, height in zip(bottom, heights, strict=True)]
     axes.set(
         xlabel="layer", ylabel="ms", xlim=(indices[0] - 0.7, indices[-1] + 0.7), ylim=(0, max(bottom) * 1.05)
@@ -131,7 +138,12 @@ def samples(timings: Sequence[Timing]) -> Markup:
         series.yaxis.set_major_locator(MaxNLocator(3))
         spread = (min(times), max(times)) if min(times) < max(times) else (times[0] * 0.99, times[0] * 1.01)
         histogram.hist(
-            times, min(20, 4 + len(times) // 5), range=spread, orientation="horizontal", color=ACCENT
+            times,
+            min(20, 4 + len(times) // 5),
+            range=spread,
+            histtype="stepfilled",
+            orientation="horizontal",
+            color=ACCENT,
         )
         histogram.axis("off")
     grid[-1][0].set_xlabel("sample")
