@@ -13,25 +13,30 @@ from kprof.backends import open_device
 from kprof.errors import Skip
 from kprof.measure.breakdown import coverage_notices, with_remainder
 from kprof.measure.device import Device
+from kprof.measure.memory import PagingWatch
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.anatomy import Block, find_blocks
 from kprof.models.architecture import read_architecture
-from kprof.models.census import Census, Watcher
+from kprof.models.census import HALF_TYPES, Census, Watcher
 from kprof.models.checkpoint import read_json
 from kprof.models.count_notices import count_notices
 from kprof.models.download import model_folder
+from kprof.models.host_time import ThreadClock, idle_time
 from kprof.models.language import LanguageModel
 from kprof.models.prompt import token_rows
+from kprof.models.random_weights import random_notices, random_rows
+from kprof.models.stored import commonest, stored_types
 from kprof.plan.backends import BACKENDS
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.task import Task
-from kprof.records.llm import Architecture, LlmFacts
+from kprof.records.llm import Architecture, HostTime, LlmFacts, Paging, Promotion
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice, Span, Timing
 
 _POSITION_TABLES = ("wpe", "embed_positions", "position_embeddings")
 _PIPELINED_SECONDS = 0.5
 _PIPELINED_STEPS = 32
+_PROFILED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Loaded:
     device: Device
     architecture: Architecture
     load_peak_bytes: int | None
+    stored_type: str | None = None  # Of most of the checkpoint's bytes.
 
 
 def profile(task: Task[LlmSettings]) -> Measurement:
@@ -51,12 +57,13 @@ def profile(task: Task[LlmSettings]) -> Measurement:
 
 
 def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
-    architecture = read_architecture(read_json(folder / "config.json"))
+    config = read_json(folder / "config.json")
     backend = importlib.import_module(BACKENDS[settings.backend].llm)
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
     device.reset_peak()
     model: LanguageModel = backend.load(folder, settings, device)
     load_peak_bytes = device.peak_bytes()
+    architecture = read_architecture(config, model.config)
     if architecture.max_context and settings.context >= architecture.max_context:
         reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
         if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
@@ -64,6 +71,11 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
         model.notices.append(
             Notice(code="context", message=reason, next_step="The time holds; the output may not.")
         )
+    if settings.weights == "random":
+        routed = any(block.kind == "experts" for block in find_blocks(model.tree))
+        model.notices[:0] = random_notices(config, routed)
+        model.set_tokens(random_rows(settings, architecture.vocab_size))
+        return Loaded(model, device, architecture, load_peak_bytes)
     rows, notices = token_rows(
         folder,
         settings.prompt,
@@ -75,13 +87,13 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
     )
     model.notices += notices
     model.set_tokens(rows)
-    return Loaded(model, device, architecture, load_peak_bytes)
+    return Loaded(model, device, architecture, load_peak_bytes, commonest(stored_types(folder)))
 
 
 def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
     model, device = loaded.model, loaded.device
     blocks = find_blocks(model.tree)
-    found = Measurement(notices=list(model.notices))
+    found = Measurement()
     with model.running():
         # Memory is read now, before kprof holds a copy of the cache or any recorded input.
         watcher = Watcher(model, blocks, loaded.architecture)
@@ -93,24 +105,33 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         peak_bytes = device.peak_bytes()
         found.notices += count_notices(model, blocks, decode_census, model.finite(output[1]))
 
-        prefill, decode = prefill_case(model), decode_case(model)
         phase = partial(_phase, loaded, settings, blocks, found)
-        phase(prefill, prefill_census, settings.batch * settings.context, [])
+        tokens = settings.batch * settings.context
+        paging = {"prefill": phase([prefill_case(model)], prefill_census, tokens)}
         fill_cache(model, device)
-        steps = min(_PIPELINED_STEPS, max(2, int(_PIPELINED_SECONDS / rough_step_s)))
-        beside = (
-            [Case("decode_pipelined", partial(model.pipelined, steps), decode.around, steps)]
-            if model.pipelined
-            else []
-        )
-        phase(decode, decode_census, settings.batch, beside)
+        cases = [decode_case(model)]
+        if model.pipelined:
+            steps = min(_PIPELINED_STEPS, max(2, int(_PIPELINED_SECONDS / rough_step_s)))
+            cases.append(Case("decode_pipelined", partial(model.pipelined, steps), cases[0].around, steps))
+        clock = ThreadClock(cases[-1])
+        if not model.profiled:
+            cases[-1] = clock.case
+        paging["decode"] = phase(cases, decode_census, settings.batch)
+        host_time: HostTime | None
+        if model.profiled:  # Last of all, because a profiler can leave a card's launches slower.
+            host_time = idle_time(
+                found.timings[-1], [model.profiled(cases[0]) for _ in range(_PROFILED_STEPS)]
+            )
+        else:
+            host_time = clock.host_time(found.timings[-1])
 
+    found.notices[:0] = model.notices
     weights = model.tree.all_weights()
     types: Counter[str] = Counter()
     for weight in weights:
         types[weight.type] += weight.size_bytes
     censuses = {"prefill": prefill_census, "decode": decode_census}
-    found.dtype = next((dtype for dtype, _ in decode_census.dtypes.most_common(1)), None)
+    found.dtype = commonest(decode_census.dtypes)
     found.llm = LlmFacts(
         architecture=loaded.architecture,
         parameters=sum(weight.elements for weight in weights) if model.counts_flops else None,
@@ -122,8 +143,19 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         peak_bytes=peak_bytes,
         peak_method=device.peak_method,
         routing={name: routing for name, census in censuses.items() if (routing := census.routing())},
+        paging=paging,
+        promotion=decode_census.promotion() or _widened_in_loading(loaded, settings, types),
+        host_time=host_time,
     )
     return found
+
+
+def _widened_in_loading(loaded: Loaded, settings: LlmSettings, types: Counter[str]) -> Promotion | None:
+    """transformers follows the type that config.json names, whatever the files hold."""
+    announced = settings.dtype != "auto" or any(notice.code == "dtype" for notice in loaded.model.notices)
+    if announced or loaded.stored_type not in HALF_TYPES or commonest(types) != "float32":
+        return None
+    return Promotion(stored=loaded.stored_type, share=1, stage=None)
 
 
 def prefill_case(model: LanguageModel) -> Case:
@@ -152,12 +184,12 @@ def _phase(
     settings: LlmSettings,
     blocks: Sequence[Block],
     found: Measurement,
-    step: Case,
+    timed: list[Case],
     census: Census,
     tokens: int,
-    beside: list[Case],
-) -> None:
-    """Samples one phase with its breakdown, and adds both to `found`."""
+) -> Paging:
+    """Samples these cases with the breakdown of the first, and adds it all to `found`."""
+    step = timed[0]
     print(f"Timing {step.name}")
     model, breakdown, notices = loaded.model, None, []
     if step.name in settings.breakdown:
@@ -166,8 +198,10 @@ def _phase(
         except MemoryError as error:
             next_step = "Lower `context` or `batch` to get one."
             notices.append(Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step))
-    cases = [step, *beside, *(breakdown.cases if breakdown else [])]
+    cases = [*timed, *(breakdown.cases if breakdown else [])]
+    watch = PagingWatch()
     timings = sample(cases, wall_timer(loaded.device), Budget.of(settings))
+    paging = watch.read()
     timing: Timing = timings[step.name]
     timing.bytes = sum(census.bytes.values())
     timing.flops = sum(census.flops.values()) if model.counts_flops else None
@@ -185,6 +219,7 @@ def _phase(
         found.timeline += breakdown.timeline(len(timing.samples_ms))
         notices += coverage_notices(spans)
     timing.notices += notices
-    for case in (step, *beside):
+    for case in timed:
         timings[case.name].tokens = tokens
         found.timings.append(timings[case.name])
+    return paging

@@ -1,6 +1,7 @@
 """Finds the blocks of a language model in its module tree, the same way for every backend."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from kprof.records.timing import OTHER
 # With names that, in a language model, can mean only one thing.
 _BLOCKS = (*BLOCKS, ("ffn", r"", r"fc1|fc2"), ("head", r"", r"embed_out|output|output_layer"))
 _EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
+_IDLE = re.compile("Dropout|DropPath|Identity")
 MOE = "moe"
 
 
@@ -21,6 +23,7 @@ class Weight:
     size_bytes: int  # With its quantisation scales.
     type: str
     identity: int  # Equal for tied weights.
+    scale_type: str | None = None  # If it is quantised.
 
     @property
     def elements(self) -> int:
@@ -87,7 +90,7 @@ def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
     elif holds_layers or not callable(node.module) or _holds_blocks(node):
         for child in node.children:
             yield from _blocks(child, layer)
-    elif node.all_weights():
+    elif node.all_weights() or (layer is not None and not _IDLE.search(type(node.module).__name__)):
         yield _block(node, plain_kind(node.module), layer)
 
 

@@ -18,10 +18,13 @@ _NAMES = {
     "expert_size": ("moe_intermediate_size",),
     "max_context": ("max_position_embeddings", "n_positions"),
 }
+_ALWAYS = ("layers", "hidden_size", "heads", "kv_heads", "head_size", "vocab_size")
 
 
-def read_architecture(config: dict[str, Any]) -> Architecture:
-    text = {**config, **(config.get("text_config") or {})}
+def read_architecture(config: dict[str, Any], completed: dict[str, Any] | None = None) -> Architecture:
+    """A config.json may leave out a size that is its family's default. The `completed` one has it."""
+    defaults = {k: v for k, v in (completed or {}).items() if any(k in _NAMES[size] for size in _ALWAYS)}
+    text = {**defaults, **config, **(config.get("text_config") or {})}
     sizes = {
         field: next(
             (text[name] for name in names if isinstance(text.get(name), int) and text[name] > 0), None

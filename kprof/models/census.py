@@ -14,9 +14,10 @@ from kprof.measure.device import Work
 from kprof.measure.signposts import Signposts, Site
 from kprof.models.anatomy import Block, Node, Weight
 from kprof.models.language import CacheShape, LanguageModel
-from kprof.records.llm import Architecture, Routing
+from kprof.records.llm import Architecture, Promotion, Routing
 from kprof.records.timing import OTHER
 
+HALF_TYPES = ("float16", "bfloat16")
 _CACHELESS = (
     "embedding",
     "norm",
@@ -56,6 +57,7 @@ class _Call:
     dtype: str | None
     chosen: Any  # Expert indices, as the backend holds them.
     cache: CacheShape | None = None
+    widened_at: str | None = None  # If its output is float32: where that started.
     inner: set[Node] = field(default_factory=set)
 
 
@@ -68,6 +70,15 @@ class Census:
     experts_read: int = 0
     unrouted: bool = False  # Whether every expert was run, chosen or not.
     cacheless: set[int | None] = field(default_factory=set)  # Attention layers whose cache was not found.
+    promoted: Counter[tuple[str, str]] = field(default_factory=Counter)  # FLOPs, by weight type and origin.
+
+    def promotion(self) -> Promotion | None:
+        if not self.promoted.total():
+            return None
+        (stored, stage), _ = self.promoted.most_common(1)[0]
+        return Promotion(
+            stored=stored, share=min(1, self.promoted.total() / self.dtypes.total()), stage=stage
+        )
 
     def routing(self) -> Routing | None:
         total = sum(count for block, count in self.bytes.items() if block.kind == "experts")
@@ -94,9 +105,10 @@ class Watcher:
         self._calls: list[_Call] = []
         self._open: list[_Call] = []
         self._pass = _Pass(0, 0, 0, True)
+        self._widened_at: str | None = None
 
     def run(self, step: Work, depth: int, finish: Callable[[object], None]) -> tuple[Any, Census]:
-        self._calls, self._pass = [], _Pass(0, 0, depth, True)
+        self._calls, self._pass, self._widened_at = [], _Pass(0, 0, depth, True), None
         with self._signposts.installed():
             output = step()
         finish(output)
@@ -140,6 +152,15 @@ class Watcher:
             output = run(*args, **kwargs)
         finally:
             self._open.pop()
+        first = output[0] if isinstance(output, tuple | list) and output else output
+        # Routers and rotary tables are kept in float32 on purpose, and are beside the activations' path.
+        if (
+            block.kind != "router"
+            and site.node.all_weights()
+            and "float" in (made := str(getattr(first, "dtype", "")))
+        ):
+            self._widened_at = (self._widened_at or site.stage) if made.endswith("float32") else None
+            call.widened_at = self._widened_at
         if site is block and block.layer is not None and block.kind not in _CACHELESS:
             call.cache = self._model.cache_shape(block, values)
         return output
@@ -173,6 +194,8 @@ class Watcher:
             census.used.add(weight.identity)
             if call.dtype:
                 census.dtypes[call.dtype] += flops
+                if call.widened_at and (stored := weight.scale_type or weight.type) in HALF_TYPES:
+                    census.promoted[stored, call.widened_at] += flops
 
     def _pair_size(self, cache: CacheShape, step: _Pass) -> int:
         """The elements of a key and a value that one head multiplies for one query."""

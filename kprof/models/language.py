@@ -39,12 +39,15 @@ class LanguageModel(Protocol):
     """A loaded model with its cache. `prefill` and `decode` return the next tokens first, then the logits."""
 
     tree: Node
+    config: dict[str, Any]  # With the defaults that the backend filled in.
     load_ms: float
     implementation: dict[str, str]
     notices: list[Notice]
     counts_flops: bool  # False if its weights are packed in a way that kprof cannot see through.
     decodes_in_latent: bool  # Whether one token attends to a latent cache as it is, without expanding it.
     pipelined: Callable[[int], object] | None  # Generates that many tokens, overlapping host and device.
+    # Runs a step under a profiler, and gives its milliseconds in kernels (0 if none was seen) and in all.
+    profiled: Callable[[Case], tuple[float, float]] | None
 
     def running(self) -> AbstractContextManager[object]:
         """The settings under which the backend's own generation runs."""

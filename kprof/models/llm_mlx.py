@@ -14,12 +14,13 @@ from mlx_lm.generate import wired_limit
 from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
+from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
 from kprof.models.anatomy import Block, find_blocks
 from kprof.models.chains_mlx import Chains, arrays_in
 from kprof.models.language import CacheShape
-from kprof.models.load_mlx import load_module, module_tree
+from kprof.models.load_mlx import load_module, module_tree, stated_sizes
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timing import OTHER, Notice
 
@@ -28,17 +29,18 @@ PREFILL_CHUNK = 2048  # mlx-lm's `prefill_step_size`.
 
 def load(folder: Path, settings: LlmSettings, device: MlxDevice) -> "MlxModel":
     start = time.perf_counter()
-    module, notices = load_module(folder, settings, on_cpu=device.info.id == "cpu")
+    module, notices = load_module(folder, settings, device)
     return MlxModel(module, device, (time.perf_counter() - start) * 1e3, notices)
 
 
 class MlxModel:
     counts_flops = True
     decodes_in_latent = True
+    profiled = None
 
     def __init__(self, module: Any, device: MlxDevice, load_ms: float, notices: list[Notice]) -> None:
         self._module, self._device, self.load_ms, self.notices = module, device, load_ms, notices
-        self.tree = module_tree(module)
+        self.tree, self.config = module_tree(module), stated_sizes(module)
         self.implementation = {"prefill chunk": str(PREFILL_CHUNK)}
         self.pipelined: Callable[[int], object] | None = self._pipelined
         # The same cache objects serve every run, because recorded calls refer to them.
@@ -148,7 +150,8 @@ class MlxModel:
         return bool(mx.isfinite(logits.max()).item()) and not mx.isnan(logits).any().item()
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Chains:
-        return Chains(self, step, blocks, self._device.free_bytes() // 2)
+        free_bytes = min([self._device.free_bytes(), *(cgroup_room() or ())])
+        return Chains(self, step, blocks, free_bytes // 2)
 
     def _caches_in(self, arguments: Sequence[object]) -> list[Any]:
         ours = {id(part) for part in self._cache_objects}

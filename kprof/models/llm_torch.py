@@ -1,10 +1,10 @@
 """A transformers causal language model on a torch device."""
 
+import contextlib
 import copy
 import inspect
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,52 +12,25 @@ import torch
 import transformers
 
 from kprof.backends.torch import TorchDevice
-from kprof.errors import KprofError, Skip
-from kprof.measure.sampler import Case
+from kprof.errors import KprofError
+from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.models.anatomy import Block, Node, Weight
-from kprof.models.checkpoint import read_json, remote_code_error
+from kprof.models.fallbacks import noting_fallbacks
+from kprof.models.host_time import union
 from kprof.models.language import CacheShape
+from kprof.models.load_torch import load_module
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
-_PAGE_BYTES = 4096
 
 
 def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchModel":
-    written = read_json(folder / "config.json")
-    if "quantization" in written:
-        raise Skip(f"{settings.model} is quantised for MLX, and torch cannot load it")
-    transformers.logging.disable_progress_bar()
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
-        # Looking the class up imports its module, which is no part of loading weights.
-        transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-        start = time.perf_counter()
-        module, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=settings.dtype,
-            trust_remote_code=settings.trust_remote_code,
-            output_loading_info=True,
-        )
-    except ValueError as error:
-        if "trust_remote_code" in str(error):
-            raise remote_code_error(settings.model) from None
-        raise KprofError(f"transformers cannot load {settings.model}: {str(error).splitlines()[0]}") from None
-    if missing := sorted(report["missing_keys"]):
-        raise KprofError(
-            f"model {settings.model} lacks {len(missing)} of its weights, such as {missing[0]}: "
-            "name a whole causal language model"
-        )
-    module.to(device.place).eval()
-    if device.info.id == "cpu":
-        for weight in module.parameters():  # They are memory-mapped, and not loaded until they are read.
-            weight.detach().reshape(-1)[:: _PAGE_BYTES // weight.element_size()].clone()
-    device.finish()
-    return TorchModel(module, device, (time.perf_counter() - start) * 1e3)
+    module, load_ms = load_module(folder, settings, device)
+    return TorchModel(module, device, load_ms)
 
 
 class TorchModel:
@@ -66,10 +39,14 @@ class TorchModel:
 
     def __init__(self, module: Any, device: TorchDevice, load_ms: float) -> None:
         self._module, self._device, self.load_ms = module, device, load_ms
-        self.tree = _tree(module, "")
+        self.tree, self.config = _tree(module, ""), module.config.get_text_config(decoder=True).to_dict()
         self.implementation = {"attention": str(module.config._attn_implementation)}
         self.notices: list[Notice] = []
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
+        # torch's profiler does not see the kernels of Apple's GPU.
+        self.profiled: Callable[[Case], tuple[float, float]] | None = (
+            None if device.info.id == "metal" else self._profiled
+        )
         accepted = inspect.signature(module.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in accepted), _CACHE_NAMES[0])
         # As in `generate`, the head runs on the last position only.
@@ -77,8 +54,20 @@ class TorchModel:
         self._cache: Any = None
         self._kept: Any = None
 
-    def running(self) -> AbstractContextManager[object]:
-        return torch.inference_mode()
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with torch.inference_mode(), noting_fallbacks(self._note_fallback):
+            yield
+
+    def _note_fallback(self, kernel: str, package: str) -> None:
+        self.implementation[f"kernel {kernel}"] = f"plain torch, without {package}"
+        notice = Notice(
+            code="fallback",
+            message=f"some layers ran as plain torch ops, because the kernels of {package} were not usable",
+            next_step=f"Install {package} to time what a deployment would run.",
+        )
+        if self._device.place.type == "cuda" and notice not in self.notices:  # They exist only for cards.
+            self.notices.append(notice)
 
     def set_tokens(self, rows: list[list[int]]) -> None:
         tokens = torch.tensor(rows, device=self._device.place)
@@ -137,6 +126,20 @@ class TorchModel:
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> "InStep":
         return InStep(step, blocks, self._device)
+
+    def _profiled(self, step: Case) -> tuple[float, float]:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
+        card = self._device.place.type == "cuda"
+        profiler = torch.autograd.profiler.profile(use_device="cuda" if card else None, use_kineto=True)
+        with step.around(), profiler:
+            whole_ms = wall_timer(self._device)(step.run)
+        events = profiler.kineto_results.events() if profiler.kineto_results else []
+        kernels = [
+            (event.start_ns() - events[0].start_ns(), event.end_ns() - events[0].start_ns())
+            for event in events
+            if event.device_type().name == ("CUDA" if card else "CPU") and not event.is_user_annotation()
+        ]
+        return union(kernels) / 1e6, whole_ms
 
 
 class InStep:

@@ -1,18 +1,31 @@
-"""Loads a checkpoint with mlx-lm, casts and quantises it, and describes its modules."""
+"""Loads a checkpoint with mlx-lm or makes random weights, casts and quantises, and describes the modules.
 
+MLX is lazy, so the finished model's exact size is known before any weight is read.
+"""
+
+import contextlib
 import json
+import random
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
-from mlx.utils import tree_flatten, tree_map_with_path
+from mlx.utils import tree_flatten, tree_map, tree_map_with_path
+from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.models.switch_layers import SwitchLinear
-from mlx_lm.utils import load_model, quantize_model
+from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 
 from kprof.errors import KprofError, Skip
+from kprof.measure.device import Device
 from kprof.models.anatomy import Node, Weight
+from kprof.models.architecture import read_architecture
 from kprof.models.checkpoint import read_json, remote_code_error
+from kprof.models.config_mlx import restated
+from kprof.models.fit import Demand, cache_bytes, require_fit
+from kprof.models.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timing import Notice
 
@@ -20,9 +33,15 @@ _SCALES = ("scales", "biases", "global_scale")
 _GROUP_SIZES = (64, 32)  # mlx-lm's default, then one for a model too narrow for that.
 
 
-def load_module(folder: Path, settings: LlmSettings, on_cpu: bool) -> tuple[Any, list[Notice]]:
+def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[Any, list[Notice]]:
     module, config = _read(folder, settings)
-    notices = []
+    notices, made = [], settings.weights == "random"
+    if made:
+        _cast(module, random_dtype(config, settings))
+        _randomise(module, settings.seed)
+    sources = _arrays(module)
+    largest_bytes, source_bytes = max(a.nbytes for a in sources), sum(a.nbytes for a in sources)
+    del sources  # Or each would stay in memory beside what is made from it.
     if settings.dtype != "auto":
         _cast(module, settings.dtype)
     if stored := config.get("quantization"):
@@ -30,16 +49,28 @@ def load_module(folder: Path, settings: LlmSettings, on_cpu: bool) -> tuple[Any,
             raise Skip(
                 f"{settings.model} is already quantised to {stored['bits']} bits: leave `quantize` out"
             )
+        if made:
+            _quantise_as(module, stored)
     elif settings.quantize:
         notices += _quantise(module, config, settings.quantize)
+    on_cpu = device.info.id == "cpu"
     if on_cpu and any(isinstance(m, SwitchLinear) and m.weight.dtype != mx.float32 for m in module.modules()):
         reason = "MLX's CPU backend runs unquantised experts only in float32"
         if settings.dtype != "auto":
-            raise Skip(f"{reason}: use `dtype: float32`, or `quantize`")
+            other = ", since `quantize` cannot pack these" if settings.quantize else ", or `quantize`"
+            raise Skip(f"{reason}: use `dtype: float32`{other}")
         _cast(module, "float32")
-        next_step = "Set `quantize` for smaller weights."
+        next_step = "Run it on Metal." if settings.quantize else "Set `quantize` for smaller weights."
         notices.append(Notice(code="dtype", message=f"{reason}, so the model was cast", next_step=next_step))
+    weight_bytes = sum(array.nbytes for array in _arrays(module))
+    converted = weight_bytes != source_bytes
+    cache = _cache_bytes(module, config, settings)
+    require_fit(Demand(weight_bytes, cache, largest_bytes if converted else 0), settings, device)
+    if converted:  # One matrix at a time: in one evaluation, MLX would read far ahead of converting.
+        for part in module.modules():
+            mx.eval([value for value in part.values() if isinstance(value, mx.array)])
     mx.eval(module.parameters())
+    mx.clear_cache()
     return module, notices
 
 
@@ -49,8 +80,11 @@ def module_tree(module: Any, path: str = "") -> Node:
     if "scales" in own and "weight" in own:
         packed = own.pop("weight")
         shape = (*packed.shape[:-1], packed.shape[-1] * packed.itemsize * 8 // getattr(module, "bits", 32))
+        scales = str(own["scales"].dtype).rpartition(".")[2]
         size_bytes = packed.nbytes + sum(own.pop(name).nbytes for name in _SCALES if name in own)
-        weights.append(Weight("weight", shape, size_bytes, f"{getattr(module, 'bits', '?')}-bit", id(packed)))
+        weights.append(
+            Weight("weight", shape, size_bytes, f"{getattr(module, 'bits', '?')}-bit", id(packed), scales)
+        )
     for name, array in own.items():
         if not name.startswith("_"):  # MLX's mark of a constant that is not a parameter.
             weights.append(
@@ -71,34 +105,102 @@ def module_tree(module: Any, path: str = "") -> Node:
 
 
 def _read(folder: Path, settings: LlmSettings) -> tuple[Any, dict[str, Any]]:
-    written = read_json(folder / "config.json")
-    if written.get("model_file") and not settings.trust_remote_code:
-        raise remote_code_error(settings.model)
-    if not any(folder.glob("model*.safetensors")):
+    written, made = read_json(folder / "config.json"), settings.weights == "random"
+    if written.get("model_file") and not settings.runs_own_code:
+        raise (own_code_error if made else remote_code_error)(settings.model)
+    if not made and not any(folder.glob("model*.safetensors")):
         raise Skip(f"MLX loads only safetensors, and {settings.model} has none")
     try:
+        config, changes = load_config(folder), {}
+        if not config.get("model_file"):
+            model, arguments = _get_classes(config)
+            changes = restated(config, arguments, every_size=made)
+        if made:
+            return _unloaded(model, arguments, config | changes), config | changes
         module, config = load_model(
-            folder,
-            lazy=True,
-            model_config=_older_rope_names(written),
-            trust_remote_code=settings.trust_remote_code,
+            folder, lazy=True, model_config=changes, trust_remote_code=settings.runs_own_code
         )
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, LookupError, AssertionError, ArithmeticError) as error:
         if str(getattr(error.__cause__, "name", "")).startswith("mlx_lm.models."):
             raise Skip(f"mlx-lm has no model of type {json.dumps(written.get('model_type'))}") from None
-        raise KprofError(
-            f"mlx-lm cannot load {settings.model}: {' '.join(str(error).split())[:300]}"
-        ) from None
+        raise KprofError(f"mlx-lm cannot load {settings.model}: {_cause(error)}") from None
     return module, config
 
 
-def _older_rope_names(config: dict[str, Any]) -> dict[str, Any]:
-    """transformers 5 saves `rope_parameters`, and many of mlx-lm's models still ask for `rope_theta`."""
-    rope = config.get("rope_parameters") or {}
-    if "rope_theta" in config or "rope_theta" not in rope:
-        return {}
-    scaled = rope.get("rope_type", "default") != "default" and not config.get("rope_scaling")
-    return {"rope_theta": rope["rope_theta"]} | ({"rope_scaling": rope} if scaled else {})
+def _unloaded(model: Any, arguments: Any, config: dict[str, Any]) -> Any:
+    module = model(arguments.from_dict(config))
+    if config.get("tie_word_embeddings") and hasattr(module, "sanitize"):
+        with contextlib.suppress(LookupError):
+            module.sanitize({})  # Gemma ties its head here, on finding no weight for it.
+    module.eval()
+    return module
+
+
+def stated_sizes(module: Any) -> dict[str, Any]:
+    """The config as the model's class completed it."""
+    text = getattr(module, "language_model", module)
+    return dict(getattr(getattr(text, "args", None), "__dict__", {}))
+
+
+def _cause(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    if unknown := re.match(r"Received (\d+) parameters not in model: (\S+?)[,.]?(?: |$)", text):
+        return (
+            f"its model has no place for {unknown[1]} of the weights, such as {unknown[2]}. transformers "
+            "saves some families in another layout than they were published in, and mlx-lm reads only the "
+            "published one. Name that checkpoint or an MLX conversion, or set `weights: random`"
+        )
+    if required := re.search(r"missing \d+ required positional arguments?: (.*)", text):
+        return f"its config.json lacks {required[1]}"
+    return f"it lacks {text}" if isinstance(error, KeyError) else text[:300] or type(error).__name__
+
+
+def _arrays(module: Any) -> list[Any]:
+    return list({id(array): array for _, array in tree_flatten(module.parameters())}.values())
+
+
+def _cache_bytes(module: Any, config: dict[str, Any], settings: LlmSettings) -> int:
+    layers = [getattr(cache, "caches", [cache]) for cache in make_prompt_cache(module)]
+    keeping = [[part for part in parts if hasattr(part, "keys")] for parts in layers]
+    windows = [getattr(parts[0], "max_size", None) for parts in keeping if parts]
+    widths: Counter[int] = Counter()
+    for array in _arrays(module):
+        widths[array.itemsize] += array.size * mx.issubdtype(array.dtype, mx.floating)
+    return cache_bytes(
+        read_architecture(config, stated_sizes(module)), windows, settings, widths.most_common(1)[0][0]
+    )
+
+
+def _randomise(module: Any, seed: int) -> None:
+    def is_matrix(array: Any) -> bool:
+        return bool(array.ndim > 1 and array.size and mx.issubdtype(array.dtype, mx.floating))
+
+    matrices = [array for array in _arrays(module) if is_matrix(array)]
+    size, places = pool_size([matrix.shape for matrix in matrices]), random.Random(seed)
+    pool = mx.random.normal((size,), scale=DEVIATION, key=mx.random.key(seed))
+    pools = {dtype: pool.astype(dtype) for dtype in {matrix.dtype for matrix in matrices}}
+
+    def drawn(array: Any) -> Any:
+        if not is_matrix(array):
+            return array
+        stretches = pieces(array.shape, size, places)
+        parts = [pools[array.dtype][piece].reshape(-1, array.shape[-1]) for piece in stretches]
+        # A lone slice would share the pool's memory, and be read from the processor's cache.
+        return (mx.concatenate(parts) if len(parts) > 1 else parts[0] * 1).reshape(array.shape)
+
+    module.update(tree_map(drawn, module.parameters()))
+
+
+def _quantise_as(module: Any, recipe: dict[str, Any]) -> None:
+    """As the config of a quantised checkpoint states it, with the widths that it gives single matrices."""
+    quantize_model(
+        module,
+        {},
+        recipe["group_size"],
+        recipe["bits"],
+        recipe.get("mode", "affine"),
+        quant_predicate=lambda path, _: recipe.get(path, True),
+    )
 
 
 def _cast(module: Any, dtype: str) -> None:

@@ -8,7 +8,8 @@ from kprof.records.timing import Timing
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, number, percent, size
 from kprof.report.llm_across import CHARTED_JOBS, across, is_charted
-from kprof.report.llm_findings import findings
+from kprof.report.llm_causes import causes, evidence_rows
+from kprof.report.llm_findings import findings, is_random
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
 from kprof.report.timed import RATE_COLUMNS, breakdown_table, rate_cells, standard_charts, timings_table
 
@@ -40,7 +41,8 @@ def section(job: JobView) -> Section:
             blocks.append(breakdown_table(job, timings[phase], folded=phase == "prefill"))
             blocks += _moe_table(job, timings[phase])
     blocks += [*_routing_table(job), timings_table(job), _model_table(job, facts)]
-    return Section([*findings(job, charted), *together.findings], list(_tiles(job, facts, timings)), blocks)
+    said = [*findings(job, charted), *causes(job, facts), *together.findings]
+    return Section(said, list(_tiles(job, facts, timings)), blocks)
 
 
 def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:
@@ -60,9 +62,8 @@ def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterato
             f"{percent(decode.bandwidth_share)} of the ceiling",
         )
     yield Tile("Peak memory", size(facts.peak_bytes), f"weights {size(facts.weight_bytes)}")
-    yield Tile(
-        "Load time", duration(facts.load_ms), "with quantising" if job.result.settings["quantize"] else ""
-    )
+    note = "with quantising" if job.result.settings["quantize"] else ""
+    yield Tile("Load time", duration(facts.load_ms), "making random weights" if is_random(job) else note)
 
 
 def _moe_table(job: JobView, timing: Timing) -> Iterator[Table]:
@@ -98,7 +99,7 @@ def _routing_table(job: JobView) -> Iterator[Table]:
     ]
     if rows:
         yield Table(
-            "Experts really chosen",
+            "Experts chosen by random weights" if is_random(job) else "Experts really chosen",
             (
                 "Phase",
                 "Experts read",
@@ -109,13 +110,14 @@ def _routing_table(job: JobView) -> Iterator[Table]:
             ),
             rows,
             note="Summed over all layers. An expert that several tokens chose is read once.",
+            anchor=job.anchor("routing"),
         )
 
 
 def _model_table(job: JobView, facts: LlmFacts) -> Table:
     settings, sizes = job.result.settings, facts.architecture.model_dump(exclude_none=True)
     rows = [
-        ["Model", settings["model"]],
+        ["Model", settings["model"] + ", with random weights" * is_random(job)],
         ["Context and batch", f"{settings['context']:,} tokens, batch {settings['batch']}"],
         ["Architecture", ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in sizes.items())],
         ["Parameters", count(facts.parameters)],
@@ -127,5 +129,6 @@ def _model_table(job: JobView, facts: LlmFacts) -> Table:
             f"{size(facts.peak_bytes)} in prefill and decode, {size(facts.load_peak_bytes)} in loading "
             f"({facts.peak_method})",
         ],
+        *evidence_rows(job, facts),
     ]
-    return Table("Model", (), rows, text_columns=2, folded=True)
+    return Table("Model", (), rows, anchor=job.anchor("model"), text_columns=2, folded=True)

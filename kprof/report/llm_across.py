@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 Job = tuple[Entry, Result]
 
 # A chart takes a few tenths of a second and tens of kB, so their number must not grow with a run's size.
-CHARTED_JOBS = 16
+CHARTED_JOBS = 12
 _MOST_BARS = 12
 _LABEL_CHARACTERS = 44
 _PHASES = ("decode", "prefill")

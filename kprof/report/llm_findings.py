@@ -30,6 +30,12 @@ def findings(job: JobView, charted: bool) -> Iterator[Finding]:
     yield _decode(job, timings["decode"])
     yield _prefill(job, timings["prefill"])
     yield from _slow_layer(job, timings["decode"], job.anchor("layers" if charted else "decode"))
+    if is_random(job) and job.result.llm and job.result.llm.routing:
+        yield Finding("The weights are random, so routing is not real.", job.anchor("routing"))
+
+
+def is_random(job: JobView) -> bool:
+    return job.result.settings.get("weights") == "random"
 
 
 def _decode(job: JobView, timing: Timing) -> Finding:

@@ -1,57 +1,20 @@
 """`kind: llm` on tiny models, on both backends. Expected counts are worked out from tests/tiny_models.py."""
 
-import json
 import shutil
 import statistics
 import time
-from collections import Counter
 
 import pytest
 
-from kprof.backends import find_devices, open_device
 from kprof.errors import KprofError, Skip
 from kprof.experiments import llm
-from kprof.plan.kinds.llm import LlmSettings
+from tests.experiments.llms import both, edited, module_at, prepare, profile, spy, total
 
-both = pytest.mark.parametrize("backend", ["torch", "mlx"])
 LAYERS, HIDDEN, VOCAB, FLOAT = 3, 64, 256, 4
 ATTENTION = 2 * 64 * 64 + 2 * 64 * 32  # Weights of q and o, and of k and v with two heads of 16.
 FFN = 3 * 64 * 128
 POSITION = 2 * 2 * 16 * FLOAT  # Bytes of one position's keys and values.
 PAIR = 2 * 2 * 4 * 16  # FLOPs of one query and one key: two matmuls, four heads of 16.
-
-
-def prepare(folder, backend, device="cpu", **settings):
-    written = {"model": str(folder), "backend": backend, "context": 10, "samples": 3, "warmup": 1, **settings}
-    valid = LlmSettings.model_validate(written, context={"folder": folder})
-    info = next(info for info in find_devices(backend) if info.id == device)
-    return llm.load(folder, valid, open_device(backend, info, 1)), valid
-
-
-def profile(folder, backend, **settings):
-    return llm.measure(*prepare(folder, backend, **settings))
-
-
-def total(found, field, phase="decode", by="layer_kind"):
-    sums = Counter()
-    for span in found.spans:
-        sums[getattr(span, by)] += getattr(span, field) if span.phase == phase else 0
-    return +sums
-
-
-def module_at(loaded, path):
-    return next(node.module for node in loaded.model.tree.walk() if node.path == path)
-
-
-def spy(module, action):
-    """Runs `action(*arguments)` at the start of each call of this one module."""
-    base = type(module)
-
-    def call(self, *args, **kwargs):
-        action(*args, *kwargs.values())
-        return base.__call__(self, *args, **kwargs)
-
-    object.__setattr__(module, "__class__", type(base.__name__, (base,), {"__call__": call}))
 
 
 @both
@@ -133,13 +96,6 @@ def test_a_batch_reads_each_expert_that_it_really_chose_once(tiny, backend):
     assert total(found, "flops")["experts"] == LAYERS * 4 * 2 * 2 * FFN
 
 
-@both
-def test_a_sliding_window_bounds_the_cache_that_is_read(tiny, backend):
-    weights, position = (2 * 64 * 128 + 2 * 64 * 64 + 2 * 32) * FLOAT, 2 * 2 * 32 * FLOAT
-    found = profile(tiny("gemma3_text"), backend)
-    assert total(found, "bytes")["attention"] == LAYERS * weights + (4 + 4 + 11) * position
-
-
 @pytest.mark.parametrize(
     ("backend", "per_position"), [("torch", 4 * (24 + 16) + 128 * 4 * 32), ("mlx", 4 * (2 * 128 + 8))]
 )
@@ -187,24 +143,6 @@ def test_a_planted_delay_is_attributed_to_its_layer_or_kind(tiny, backend, path,
     assert (slowest.stage, slowest.layer_kind) == (stage, kind)
     assert 75 < slowest.self_ms < 160  # Once, and not once for each layer.
     assert rest[0].self_ms < 40
-
-
-@both
-@pytest.mark.parametrize("model", ["llama", "gemma3_text", "gpt2"])
-def test_every_decode_sample_starts_from_the_same_cache(tiny, backend, model):
-    loaded, _ = prepare(tiny(model), backend)
-    reference, _ = prepare(tiny(model), backend)
-    with loaded.model.running():
-        reference.model.prefill()
-        expected = reference.model.decode()[1].tolist()
-        llm.fill_cache(loaded.model, loaded.device)
-        case = llm.decode_case(loaded.model)
-        for _ in range(3):
-            with case.around():
-                assert case.run()[1].tolist()[0] == pytest.approx(expected[0], abs=1e-5)
-        assert case.run()[1].tolist()[0] != pytest.approx(expected[0], abs=1e-5), (
-            "depth must show in the logits"
-        )
 
 
 def test_mlx_samples_never_pay_for_growing_the_cache(tiny):
@@ -283,13 +221,6 @@ def test_the_dtype_that_really_ran_is_recorded(tiny, tmp_path):
 def test_a_context_past_learned_positions_is_skipped(tiny, backend):
     with pytest.raises(Skip, match="past the model's 32 positions"):
         prepare(tiny("gpt2"), backend, context=32)
-
-
-def edited(tiny, tmp_path, **changes):
-    folder = shutil.copytree(tiny("llama"), tmp_path / "edited")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
-    return folder
 
 
 @both

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from kprof.plan.backends import BACKENDS, missing_library
 from kprof.plan.kinds.model import ModelChoice
@@ -18,8 +18,21 @@ class LlmSettings(ModelChoice, Timed):
     batch: Count = 1
     dtype: Dtype = "auto"
     quantize: Literal[4, 8] | None = None
+    weights: Literal["checkpoint", "random"] = "checkpoint"
     prompt: Annotated[str, Field(min_length=1)] | None = None
     breakdown: Annotated[list[Literal["prefill", "decode"]], Listed] = Field(["prefill", "decode"])
+
+    @field_validator("prompt")
+    @classmethod
+    def _needs_a_tokenizer(cls, prompt: str | None, info: ValidationInfo) -> str | None:
+        if prompt and info.data.get("weights") == "random":
+            raise ValueError("`weights: random` reads no tokenizer, and draws its tokens: leave `prompt` out")
+        return prompt
+
+    @property
+    def runs_own_code(self) -> bool:
+        """With random weights, only config.json is fetched and fingerprinted."""
+        return self.trust_remote_code and self.weights != "random"
 
     def stages(self) -> tuple[Stage, ...]:
         backend = BACKENDS[self.backend]
@@ -33,7 +46,7 @@ class LlmSettings(ModelChoice, Timed):
         return (stage,)
 
     def sources(self) -> tuple[Source, ...]:
-        return (self.model_source(), *super().sources())
+        return (self.model_source(config_only=self.weights == "random"), *super().sources())
 
     def backend_name(self) -> str:
         return self.backend

@@ -1,0 +1,80 @@
+"""Refuses a model that cannot fit in memory, before any of its weights is read.
+
+Only what is sure to be needed counts, so that nothing is refused that could run. What exceeds the hardware
+is skipped. What exceeds a limit that may be gone by the next run fails, because a failure is tried again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kprof.errors import KprofError, Skip
+from kprof.measure.device import Device
+from kprof.measure.memory import cgroup_room, free_with_swap_bytes
+from kprof.plan.host import this_host
+from kprof.plan.kinds.llm import LlmSettings
+from kprof.records.llm import Architecture
+
+_CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
+
+
+@dataclass(frozen=True)
+class Demand:
+    weight_bytes: int  # As they will be held: cast, quantised, and tied ones once.
+    cache_bytes: int
+    loading_bytes: int = 0  # Beside the weights, and gone before there is a cache.
+    staged_bytes: int = 0  # In the host's memory, on their way to a card.
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes + max(self.loading_bytes, _CACHE_COPIES * self.cache_bytes)
+
+
+def cache_bytes(
+    sizes: Architecture, windows: Sequence[int | None], settings: LlmSettings, element_bytes: int
+) -> int:
+    """`windows` has an entry for each layer that keeps keys and values. Recurrent states are left out."""
+    width = sizes.latent_rank or 2 * (sizes.kv_heads or 0) * (sizes.head_size or 0)
+    positions = sum(min(settings.context, window or settings.context) for window in windows)
+    return settings.batch * positions * width * element_bytes
+
+
+def require_fit(demand: Demand, settings: LlmSettings, device: Device) -> None:
+    info, needed = device.info, demand.total_bytes
+    card = info.id not in ("cpu", "metal")
+    # Metal states a recommended size, and a model may go beyond it. A finding says so if it does.
+    capacity = this_host().memory_bytes if info.id == "metal" else info.memory_bytes
+    if _CACHE_COPIES * demand.cache_bytes >= demand.loading_bytes:
+        rest = f"{_CACHE_COPIES} copies of a {_size(demand.cache_bytes)} cache"
+    else:
+        rest = f"{_size(demand.loading_bytes)} while they are made"
+    needs = f"{settings.model} needs {_size(needed)} ({_size(demand.weight_bytes)} of weights, and {rest})"
+    if _CACHE_COPIES * demand.cache_bytes > demand.weight_bytes:
+        smaller = "lower `context` or `batch`"
+    else:
+        smaller = "choose a smaller model or `dtype`" + ", or `quantize`" * (settings.backend == "mlx")
+    if capacity and needed > capacity:
+        raise Skip(f"{needs}, and {info.name} ({info.id}) has {_size(capacity)} of memory: {smaller}")
+    if card:
+        if needed > (free := device.free_bytes()):
+            raise KprofError(
+                f"{needs}, and {info.name} ({info.id}) has {_size(free)} of memory free: "
+                f"stop what else uses it, or {smaller}"
+            )
+        needed, smaller = demand.staged_bytes, "run it in the checkpoint's own `dtype`"
+        needs = f"{settings.model} needs {_size(needed)} on the host while it is converted"
+    if (room := cgroup_room()) and needed > room[0]:
+        raise KprofError(
+            f"{needs}, and {_size(room[0])} is left under this job's memory limit of {_size(room[1])}: "
+            f"ask the container or the scheduler for more, or {smaller}"
+        )
+    if (left := free_with_swap_bytes()) is not None and needed > left:
+        raise KprofError(
+            f"{needs}, and the host has {_size(left)} of memory free: close other programs, or {smaller}"
+        )
+
+
+def _size(size_bytes: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:,.1f} {unit}"
+    return f"{size_bytes / 1e3:.1f} kB"

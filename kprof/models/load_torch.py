@@ -1,0 +1,132 @@
+"""Loads a checkpoint with transformers, or makes random weights for its config, if they fit the device."""
+
+import copy
+import random
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.cache_utils import DynamicLayer
+from transformers.initialization import no_init_weights
+
+from kprof.backends.torch import TorchDevice
+from kprof.errors import KprofError, Skip
+from kprof.models.architecture import read_architecture
+from kprof.models.checkpoint import read_json, remote_code_error
+from kprof.models.fit import Demand, cache_bytes, require_fit
+from kprof.models.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
+from kprof.models.stored import commonest, stored_types
+from kprof.plan.kinds.llm import LlmSettings
+
+_PAGE_BYTES = 4096
+_FLOATS = ("float32", "float16", "bfloat16")
+
+
+def load_module(folder: Path, settings: LlmSettings, device: TorchDevice) -> tuple[Any, float]:
+    """With the milliseconds that it took."""
+    written = read_json(folder / "config.json")
+    if "quantization" in written:
+        raise Skip(f"{settings.model} is quantised for MLX, and torch cannot load it")
+    transformers.logging.disable_progress_bar()
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=settings.runs_own_code)
+        # This also imports the model's module, which is no part of loading weights.
+        demand = _demand(folder, written, config, settings)
+    except Exception as error:  # transformers checks a config with errors of many types.
+        raise _refusal(error, settings) from None
+    require_fit(demand, settings, device)
+    start = time.perf_counter()
+    if settings.weights == "random":
+        module = _empty(config, random_dtype(written, settings), device.place, settings)
+        _randomise(module, settings.seed)
+    else:
+        module = _read(folder, settings, device)
+    module.eval()
+    device.finish()
+    return module, (time.perf_counter() - start) * 1e3
+
+
+def _demand(folder: Path, written: dict[str, Any], config: Any, settings: LlmSettings) -> Demand:
+    made = settings.weights == "random"
+    stored = Counter[str]() if made else stored_types(folder)
+    dtype, stored_dtype = random_dtype(written, settings), commonest(stored)
+    if settings.dtype == "auto" and not made and not config.dtype:
+        dtype = stored_dtype if stored_dtype in _FLOATS else "bfloat16"  # The least that it can be.
+    outline = _empty(config, dtype, torch.device("meta"), settings)
+    text = config.get_text_config(decoder=True)
+    windows = [
+        getattr(layer, "sliding_window", None)
+        for layer in transformers.DynamicCache(config=config).layers
+        if isinstance(layer, DynamicLayer) and "Compressed" not in type(layer).__name__
+    ]
+    sizes = read_architecture(written, text.to_dict())
+    cache = cache_bytes(sizes, windows, settings, getattr(torch, dtype).itemsize)
+    if not made and any(getattr(part, "quantization_config", None) for part in (config, text)):
+        return Demand(stored.total(), cache)  # A quantiser decides what it unpacks.
+    weight_bytes = sum(weight.nbytes for weight in outline.parameters())
+    # Weights in their stored type are mapped from the file, and take none of the host's own memory.
+    return Demand(weight_bytes, cache, staged_bytes=weight_bytes if stored_dtype not in (None, dtype) else 0)
+
+
+def _empty(config: Any, dtype: str, place: torch.device, settings: LlmSettings) -> Any:
+    """Its weights are allocated where they will stay, and hold nothing yet."""
+    with place, no_init_weights():
+        module = transformers.AutoModelForCausalLM.from_config(
+            copy.deepcopy(config), dtype=getattr(torch, dtype), trust_remote_code=settings.runs_own_code
+        )
+    module.tie_weights()
+    return module
+
+
+@torch.no_grad()
+def _randomise(module: Any, seed: int) -> None:
+    torch.manual_seed(seed)
+    matrices = [w for w in module.parameters() if w.ndim > 1 and w.is_floating_point()]
+    pool = torch.randn(pool_size([matrix.shape for matrix in matrices])) * DEVIATION
+    pool, places = pool.to(module.device), random.Random(seed)
+    for matrix in matrices:
+        matrix._is_hf_initialized = True  # transformers then passes over it.
+    module.initialize_weights()
+    for matrix in matrices:
+        flat, done = matrix.view(-1), 0
+        for piece in pieces(matrix.shape, len(pool), places):
+            flat[done : (done := done + piece.stop - piece.start)].copy_(pool[piece])
+
+
+def _read(folder: Path, settings: LlmSettings, device: TorchDevice) -> Any:
+    try:
+        module, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=settings.dtype,
+            trust_remote_code=settings.runs_own_code,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # To name one below.
+        )
+    except ValueError as error:
+        raise _refusal(error, settings) from None
+    if missing := sorted(report["missing_keys"]):
+        raise KprofError(
+            f"model {settings.model} lacks {len(missing)} of its weights, such as {missing[0]}: "
+            "name a whole causal language model"
+        )
+    if mismatched := sorted(report["mismatched_keys"]):
+        name, found, expected = mismatched[0]
+        raise KprofError(
+            f"the weights of {settings.model} are not those of its config.json: {name} is {tuple(found)}, "
+            f"and should be {tuple(expected)}. To time an edited config, set `weights: random`"
+        )
+    module.to(device.place)
+    if device.info.id == "cpu":
+        for weight in module.parameters():  # They are memory-mapped, and not loaded until they are read.
+            weight.detach().reshape(-1)[:: _PAGE_BYTES // weight.element_size()].clone()
+    return module
+
+
+def _refusal(error: Exception, settings: LlmSettings) -> KprofError:
+    if "trust_remote_code" in str(error):
+        return (own_code_error if settings.weights == "random" else remote_code_error)(settings.model)
+    cause = " ".join(str(error).partition("Model type should be")[0].split("\n\n")[0].split())[:400]
+    return KprofError(f"transformers cannot load {settings.model}: {cause or type(error).__name__}")

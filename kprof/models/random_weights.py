@@ -1,0 +1,75 @@
+"""What `weights: random` means on every backend.
+
+Drawing billions of numbers takes minutes on a CPU, and most generators want a float32 copy to draw into. So
+each matrix is pieced together, in its final type, from random places in one small pool. Vectors, such as a
+norm's scale, get the values that the model's own class gives them.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kprof.errors import KprofError
+from kprof.plan.kinds.llm import LlmSettings
+from kprof.records.timing import Notice
+
+DEVIATION = 0.02
+_PIECE = 2**20
+
+
+def pool_size(shapes: Sequence[Sequence[int]]) -> int:
+    return 2 * max((max(min(math.prod(shape), _PIECE), shape[-1]) for shape in shapes), default=1)
+
+
+def pieces(shape: Sequence[int], pool: int, places: random.Random) -> Iterator[slice]:
+    """The stretches of the pool that fill a matrix, one after another. Each is whole rows."""
+    total, step = math.prod(shape), max(1, _PIECE // max(1, shape[-1])) * max(1, shape[-1])
+    for done in range(0, total, step):
+        length = min(step, total - done)
+        start = places.randrange(pool - length + 1)
+        yield slice(start, start + length)
+
+
+def random_dtype(config: dict[str, Any], settings: LlmSettings) -> str:
+    if settings.dtype != "auto":
+        return settings.dtype
+    stated = (
+        part.get(key)
+        for part in (config, config.get("text_config") or {})
+        for key in ("dtype", "torch_dtype")
+    )
+    return next((name for name in stated if name in ("float16", "bfloat16", "float32")), "float32")
+
+
+def random_rows(settings: LlmSettings, vocab_size: int | None) -> list[list[int]]:
+    """There is no tokenizer, and random weights would make nothing of real text."""
+    draw = random.Random(settings.seed)
+    return [draw.choices(range(vocab_size or 256), k=settings.context + 1) for _ in range(settings.batch)]
+
+
+def random_notices(config: dict[str, Any], routed: bool) -> Iterator[Notice]:
+    yield Notice(
+        code="random_weights",
+        message="the weights and tokens are random, so "
+        + ("routing is not real" if routed else "no output is real"),
+        next_step="One token's bytes hold. A batch or a prompt may reach other experts, and more or fewer of "
+        "them, than with the checkpoint."
+        if routed
+        else "Times and bytes hold: this model has no routing.",
+    )
+    packed = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
+    if packed and not config.get("quantization"):
+        yield Notice(
+            code="unquantised",
+            message=f"the checkpoint is packed by {packed.get('quant_method', 'a quantiser')}, "
+            "and the random weights are not",
+            next_step="See the weight types for what ran. On MLX, `quantize` packs them.",
+        )
+
+
+def own_code_error(model: str) -> KprofError:
+    return KprofError(
+        f"model {model} needs Python code of its own, and `weights: random` reads only its config.json: "
+        "leave `weights` out"
+    )
