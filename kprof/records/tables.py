@@ -12,7 +12,6 @@ from kprof.records.rates import moe_rates, step_rate
 from kprof.records.replay import replay_ratio
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
-from kprof.records.stats import summarise
 from kprof.records.store import write_atomically
 from kprof.records.sweep import SWEEP_COLUMNS
 
@@ -46,7 +45,7 @@ def _timings(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterato
         return
     for timing in result.timings:
         summary, whole, moe = (
-            summarise(timing.samples_ms),
+            timing.summary(),
             step_rate(result, timing, ceilings),
             moe_rates(result, timing, ceilings),
         )
@@ -57,6 +56,7 @@ def _timings(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterato
             "ci_low_ms": summary.low,
             "ci_high_ms": summary.high,
             "samples": summary.samples,
+            "processes": timing.processes,
             "mean_ms": summary.mean,
             "std_ms": summary.std,
             "p10_ms": summary.p10,
@@ -95,7 +95,8 @@ TABLES = {
     "timings": Table(
         "backend phase median_ms ci_low_ms ci_high_ms samples evidence "
         "mean_ms std_ms p10_ms p90_ms p99_ms tokens_per_s bytes flops gb_per_s bandwidth_share "
-        "ceiling_tokens_per_s bytes_per_expert expert_bytes_per_token moe_gb_per_s warnings",
+        "ceiling_tokens_per_s bytes_per_expert expert_bytes_per_token moe_gb_per_s warnings "
+        "processes",
         _timings,
     ),
     "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),

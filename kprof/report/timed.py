@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from kprof.measure.breakdown import coverage
 from kprof.records.rates import Rate, grouped_rates, step_rate
-from kprof.records.stats import P99_SAMPLES, paired_ratio, summarise
+from kprof.records.stats import P99_SAMPLES
 from kprof.records.timing import OTHER, Timing
 from kprof.report import charts
 from kprof.report.canvas import swatch
@@ -34,9 +34,11 @@ def rate_cells(rate: Rate, step_ms: float) -> list[str]:
 
 
 def timings_table(job: JobView) -> Table:
-    rows = []
+    rows, note = [], f"p99 needs {P99_SAMPLES} samples."
+    if (processes := max((timing.processes for timing in job.result.timings), default=1)) > 1:
+        note += f" The samples are of {processes} processes, and the interval covers the spread between them."
     for timing in job.result.timings:
-        s = summarise(timing.samples_ms)
+        s = timing.summary()
         figures = [number(value) for value in (s.mean, s.std, s.p10, s.p90, s.p99)]
         rows.append(
             [
@@ -65,7 +67,7 @@ def timings_table(job: JobView) -> Table:
             "Stopped by",
         ),
         rows,
-        note=f"p99 needs {P99_SAMPLES} samples.",
+        note=note,
         anchor=job.anchor("timings"),
         text_columns=2,
     )
@@ -83,8 +85,7 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False) -> Table
     note += "; other is the signed rest. "
     if any(span.part == "moe" for span in job.result.spans):
         note += "In a MoE layer, ffn is what the block does beside its router and experts. "
-    if timing.instrumented_ms:
-        cost = paired_ratio(timing.instrumented_ms, timing.samples_ms)
+    if cost := timing.instrumented_ratio():
         note += f"Timing them changed the step by {change(cost)}. "
     if timing.method == "chains":
         note += "Each kind was timed as one chain over all layers, on inputs recorded from the step. "

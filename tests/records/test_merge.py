@@ -1,5 +1,6 @@
 """One measurement of those of several processes."""
 
+import csv
 import statistics
 
 import pytest
@@ -9,7 +10,12 @@ from hypothesis import strategies as st
 from kprof.records.merge import merge
 from kprof.records.replay import Agreement, ReplayFacts, replay_ratio
 from kprof.records.result import Measurement
+from kprof.records.run import Run
 from kprof.records.timing import Notice, Span, Timing
+from kprof.report.figures import interval
+from kprof.report.parts import JobView
+from kprof.report.timed import timings_table
+from tests.records.runs import timed, write_run
 
 
 def process(samples, **more):
@@ -39,6 +45,21 @@ def test_the_interval_covers_the_spread_between_processes():
     summary = timing.summary()
     assert summary.low < 10.2 < summary.median == 11 < 11.8 < summary.high
     assert [notice.code for notice in timing.notices] == ["spread"]
+
+
+def test_the_table_and_the_report_show_that_interval(tmp_path):
+    result = timed(speeds=(0.9, 1, 1, 1, 1.1))  # The middle of the pooled samples is within 1%.
+    reports = write_run(tmp_path / "run", result)
+    (row,) = csv.DictReader((reports / "tables/timings.csv").read_text().splitlines())
+    assert (float(row["ci_low_ms"]) < 9.3, float(row["ci_high_ms"]) > 10.7, row["processes"]) == (
+        True,
+        True,
+        "5",
+    )
+    (entry,) = Run.read(reports / "run.json").entries
+    table = timings_table(JobView(entry, result, {}, reports, []))
+    assert interval(result.timings[0].summary()) in table.rows[0]
+    assert "5 processes" in table.note
 
 
 def test_rounds_stay_paired_where_one_phase_has_more_of_them():
