@@ -56,6 +56,9 @@ def compare(
         print(text.encode(encoding, "replace").decode(encoding))
     if (obstacle := comparison.obstacle()) and (as_json or fail_on_regression):
         print(f"kprof: {_plain(obstacle)}", file=sys.stderr)
+    elif fail_on_regression and (undecided := comparison.undecided()):
+        share = f"{len(undecided)} of {len(comparison.rows)}"
+        print(f"kprof: {share} verdicts are inconclusive, which does not fail the check", file=sys.stderr)
     raise typer.Exit(comparison.exit_status() if fail_on_regression else 0)
 
 

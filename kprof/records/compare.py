@@ -22,6 +22,7 @@ __all__ = ["COMPARISON_COLUMNS", "Comparison", "compare"]
 ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.
 WINNER = "winner"  # The one phase of a sweep: the fastest config of each run, whichever that is.
 _RAN = ("fits", "verified", "measured")
+_DISTURBED = ("busy", "drift", "oversubscribed", "shared_node")
 _MOST_NAMED = 3
 
 
@@ -46,7 +47,7 @@ def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
             verdict: Verdict = "skipped" if partner.entry.status == "skipped" else "failed"
             rows.append(_row(partner.entry, None, verdict, partner.entry.reason))
         else:
-            differing += (own := list(differences(*both[side], partner.entry.job)))
+            differing += (own := list(differences(side, partner)))
             alike = not any(difference.group == "hardware" for difference in own)
             rows += _job(partner.entry, *both[side], threshold, ERROR_RATE / max(tests, 1), alike)
     return Comparison(
@@ -122,7 +123,11 @@ def _timed(
     same_python = old.versions.get("python") == new.versions.get("python")
     found = ratio(was, now, error_rate, by_yardstick=same_hardware and on_cpu and same_python)
     row.ratio, row.ci_low, row.ci_high = found.value, found.low, found.high
-    row.assumed_spread, row.yardstick_ratio, row.adjusted = found.assumed, found.yardstick, found.adjusted
+    row.assumed_spread, row.yardstick_ratio = found.assumed, found.yardstick
+    if found.measured:
+        row.unadjusted_ratio, row.unadjusted_verdict = found.measured.value, found.measured.verdict(threshold)
+    codes = {notice.code for one in (old, was, new, now) for notice in one.notices}
+    row.warnings = [code for code in _DISTURBED if code in codes]
     if not same_hardware:
         row.reason = "the hardware differs"
     elif now.evidence == "imported" and any(n.code == "coverage" for n in (*was.notices, *now.notices)):

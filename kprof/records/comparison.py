@@ -8,8 +8,8 @@ Verdict = Literal["faster", "slower", "same", "inconclusive", "missing", "skippe
 BROKEN = ("wrong", "failed", "skipped", "missing")
 
 COMPARISON_COLUMNS = (
-    "phase verdict ratio ci_low ci_high old_ms new_ms old_processes new_processes yardstick_ratio adjusted "
-    "stage evidence reason"
+    "phase verdict ratio ci_low ci_high old_ms new_ms old_processes new_processes yardstick_ratio "
+    "unadjusted_ratio unadjusted_verdict stage evidence warnings reason"
 )
 
 
@@ -41,7 +41,9 @@ class Change(Record):
     new_processes: int | None = None
     assumed_spread: bool = False
     yardstick_ratio: float | None = None
-    adjusted: bool = False  # The ratio is for an equal yardstick.
+    unadjusted_ratio: float | None = None  # Where the yardstick was used: what follows without it.
+    unadjusted_verdict: Verdict | None = None
+    warnings: list[str] = []  # The codes, in either run, that tell of a disturbed machine.
     evidence: str | None = None
     stages: list[StageChange] = []
 
@@ -73,6 +75,10 @@ class Comparison(Stored):
     def regressions(self) -> list[Change]:
         return [row for row in self.rows if row.verdict in ("slower", *BROKEN)]
 
+    def undecided(self) -> list[Change]:
+        """They do not fail a check, and may hide a regression."""
+        return [row for row in self.rows if row.verdict == "inconclusive"]
+
     def obstacle(self) -> str | None:
         """Why the two runs cannot show whether anything regressed."""
         if not self.matched:
@@ -89,6 +95,7 @@ class Comparison(Stored):
         rows = []
         for row in self.rows:
             values = row.model_dump() | {"stage": row.stages[0].stage if row.stages else None}
+            values["warnings"] = " ".join(row.warnings)
             own = {column: values[column] for column in COMPARISON_COLUMNS.split()}
             rows.append({"experiment": row.experiment, "job": row.job, **row.axes, **own})
         return rows

@@ -1,7 +1,8 @@
 """Reads the jobs of two `reports/` folders, pairs them by name and axes, and says how a pair differs."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ class Side:
 
     entry: Entry
     result: Result | None
+    home: str  # The folder of its config, on the machine that ran it.
 
     def axis(self, name: str) -> Any:
         """An entry may leave out an axis that its config does not set. Its result still knows the value."""
@@ -47,7 +49,7 @@ def read_sides(folder: Path) -> list[Side]:
         raise KprofError(
             f"{error.filename} cannot be read ({error.strerror}): copy the whole `reports` folder"
         ) from None
-    return [Side(entry, results.get(entry.job)) for entry in run.entries]
+    return [Side(entry, results.get(entry.job), str(Path(run.config).parent)) for entry in run.entries]
 
 
 def pair(old: Sequence[Side], new: Sequence[Side]) -> dict[Side, Side]:
@@ -70,9 +72,16 @@ def _alike(old: Side, new: Side) -> bool:
     return all(a == b or _NOT_STORED in (a, b) for a, b in values)
 
 
-def differences(old: Result, new: Result, job: str) -> Iterator[Difference]:
-    before, after = _circumstances(old), _circumstances(new)
-    if not (old.timings and new.timings):  # What was only compiled or checked is the same on any machine.
+def differences(old: Side, new: Side) -> Iterator[Difference]:
+    if not old.result or not new.result:
+        return
+    job, unmoved = new.entry.job, tuple(old.result.inputs.keys() & new.result.inputs.keys())
+    before, after = (
+        _circumstances(old.result, old.home, unmoved),
+        _circumstances(new.result, new.home, unmoved),
+    )
+    # What was only compiled or checked is the same on any machine.
+    if not (old.result.timings and new.result.timings):
         before["hardware"] = after["hardware"] = {}
     for group in before:
         for name in before[group] | after[group]:
@@ -83,7 +92,14 @@ def differences(old: Result, new: Result, job: str) -> Iterator[Difference]:
                 yield Difference.model_validate(values)
 
 
-def _circumstances(result: Result) -> dict[str, Mapping[str, object]]:
+def _circumstances(result: Result, home: str, unmoved: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+    def local(value: Any) -> Any:
+        """A path as the config has it, so that two checkouts do not differ in every one."""
+        if isinstance(value, list):
+            return list(map(local, value))
+        moved = isinstance(value, str) and value.startswith("/") and not value.startswith(unmoved)
+        return os.path.relpath(value, home) if moved and home.startswith("/") else value
+
     hardware: dict[str, object] = {
         "chip": result.host.chip,
         "device": result.device and result.device.name,
@@ -96,8 +112,8 @@ def _circumstances(result: Result) -> dict[str, Mapping[str, object]]:
     return {
         "hardware": hardware,
         "version": result.versions,
-        "setting": result.settings | ran,
-        "input": {location: version[:19] for location, version in result.inputs.items()},
+        "setting": {name: local(value) for name, value in result.settings.items()} | ran,
+        "input": {local(place): version[:19] for place, version in result.inputs.items()},
         "system": system,
     }
 

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kprof.records.stats import estimate, student_t
@@ -28,46 +28,68 @@ class Ratio:
     high: float
     assumed: bool = False  # The spread between processes was assumed, on one side or both.
     yardstick: float | None = None  # Its own ratio: above 1, the processor itself was slower.
-    adjusted: bool = False  # `value` is for an equal yardstick.
+    measured: "Ratio | None" = None  # The same without the yardstick, where that was used.
+    fastest: float = 1  # Of each run's fastest process, which a slow spell is least likely to have met.
 
     def verdict(self, threshold: float) -> Literal["faster", "slower", "same", "inconclusive"]:
-        limit = 1 + threshold
-        if self.low > 1 and self.value > limit:
+        """The code under test can move the yardstick too, so the measured times must bear a verdict out."""
+        limit, plain = 1 + threshold, self.measured or self
+        if self._above(limit) and (plain._above(limit) or self.fastest > limit):
             return "slower"
-        if self.high < 1 and self.value < 1 / limit:
+        if self._below(limit) and (plain._below(limit) or self.fastest < 1 / limit):
             return "faster"
-        return "same" if 1 / limit <= self.low and self.high <= limit else "inconclusive"
+        close = any(1 / limit <= one <= limit for one in (plain.value, self.fastest))
+        return "same" if close and 1 / limit <= self.low and self.high <= limit else "inconclusive"
+
+    def _above(self, limit: float) -> bool:
+        return self.low > 1 and self.value > limit
+
+    def _below(self, limit: float) -> bool:
+        return self.high < 1 and self.value < 1 / limit
 
 
 def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ratio:
     """Welch's interval over the log median of each process. Every median must be above zero.
 
-    A shared machine changes speed for seconds on end, which moves whole processes and whole runs. Where the
-    two runs saw some of the same speeds, they are compared at equal speed. Otherwise the interval is widened
-    by what the yardstick's move could explain.
+    A shared machine changes speed for seconds on end, which moves whole processes and whole runs. As far as
+    the two runs saw the same speeds, they are compared at equal speed. The rest of the yardstick's move is
+    not corrected for: the interval is widened by what it could explain.
     """
     times = [[math.log(statistics.median(samples)) for samples in t.by_process()] for t in (old, new)]
     speeds = [[math.log(us) for us in timing.yardstick_us if us > 0] for timing in (old, new)]
-    known = by_yardstick and [len(side) for side in speeds] == [old.processes, new.processes]
-    shift = _difference(speeds) if known else 0.0
     fewest = min(old.processes, new.processes)
-    adjusted = known and fewest >= SLOPE_PROCESSES and max(map(min, speeds)) < min(map(max, speeds))
-    if adjusted:
-        change, variance, freedom = _at_equal_speed(times, speeds)
+
+    def bounded(change: float, variance: float, freedom: float, doubts: Sequence[float] = ()) -> Ratio:
+        """Each doubt is a part of the change that may be the machine's."""
+        arm = min(student_t(error_rate / 2, freedom) * math.sqrt(variance), _LONGEST_ARM)
+        return Ratio(
+            math.exp(change),
+            math.exp(change - arm - sum(doubt for doubt in doubts if doubt > 0)),
+            math.exp(change + arm - sum(doubt for doubt in doubts if doubt < 0)),
+            assumed=fewest < SPREAD_PROCESSES,
+            fastest=math.exp(min(times[1]) - min(times[0])),
+        )
+
+    plain = (_difference(times), *_welch([_uncertainty(old, times[0]), _uncertainty(new, times[1])]))
+    if not by_yardstick or [len(side) for side in speeds] != [old.processes, new.processes]:
+        return bounded(*plain)
+    shift = _difference(speeds)
+    if fewest >= SLOPE_PROCESSES and any(min(side) < max(side) for side in speeds):
+        gap = _gap(*speeds)
+        change, variance, freedom, doubt = _at_equal_speed(
+            times, [speeds[0], [speed - gap for speed in speeds[1]]]
+        )
+        found = bounded(change, variance, freedom, [doubt, _STEEPEST * gap])
     else:
-        change = _difference(times)
-        variance, freedom = _welch([_uncertainty(old, times[0]), _uncertainty(new, times[1])])
-    arm = min(student_t(error_rate / 2, freedom) * math.sqrt(variance), _LONGEST_ARM)
-    # An assumed spread already stands for a part of the machine's swings.
-    doubt = 0 if adjusted else shift if fewest < SPREAD_PROCESSES else _STEEPEST * shift
-    return Ratio(
-        math.exp(change),
-        math.exp(change - arm - max(doubt, 0)),
-        math.exp(change + arm - min(doubt, 0)),
-        assumed=fewest < SPREAD_PROCESSES,
-        yardstick=math.exp(shift) if known else None,
-        adjusted=adjusted,
-    )
+        # An assumed spread already stands for a part of the machine's swings.
+        found = bounded(*plain, [shift if fewest < SPREAD_PROCESSES else _STEEPEST * shift])
+    return replace(found, yardstick=math.exp(shift), measured=bounded(*plain))
+
+
+def _gap(old: Sequence[float], new: Sequence[float]) -> float:
+    """From the old speeds to the new, or 0 if they overlap. One stray process does not bridge it."""
+    before, after = sorted(old)[1:-1], sorted(new)[1:-1]
+    return max(after[0] - before[-1], 0) + min(after[-1] - before[0], 0)
 
 
 def _difference(sides: Sequence[Sequence[float]]) -> float:
@@ -104,8 +126,8 @@ def _welch(sides: Sequence[tuple[float, float]]) -> tuple[float, float]:
 
 def _at_equal_speed(
     times: Sequence[Sequence[float]], speeds: Sequence[Sequence[float]]
-) -> tuple[float, float, float]:
-    """Analysis of covariance: the change, its variance and the degrees of freedom.
+) -> tuple[float, float, float, float]:
+    """Analysis of covariance: the change, its variance, the degrees of freedom, and what may be unadjusted.
 
     The slope comes from the processes within each run, so the change itself has no say in it, and work that
     does not follow the yardstick is not adjusted.
@@ -113,10 +135,14 @@ def _at_equal_speed(
     xs, ys = (
         [value - statistics.fmean(side) for side in sides for value in side] for sides in (speeds, times)
     )
-    slope = statistics.linear_regression(xs, ys, proportional=True).slope
+    # No work gains from a slower processor: a slope below zero is noise.
+    slope = max(statistics.linear_regression(xs, ys, proportional=True).slope, 0)
     rest = [[y - slope * x for x, y in zip(*side, strict=True)] for side in zip(speeds, times, strict=True)]
     variance, freedom = _welch([_of_mean(side) for side in rest])
     scatter = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / (len(xs) - 3)
     of_slope = _difference(speeds) ** 2 * scatter / sum(x * x for x in xs)
     kept = (len(xs) - 3) / (len(xs) - 2)  # The slope has used one degree of freedom.
-    return _difference(rest), variance / kept + of_slope, freedom * kept
+    # Noise in the yardstick flattens the slope. The true one is at most that of the fit with x and y swapped.
+    steepest = sum(y * y for y in ys) / sum(x * x for x in xs) / slope if slope else math.inf
+    doubt = max(min(steepest, _STEEPEST) - slope, 0) * _difference(speeds)
+    return _difference(rest), variance / kept + of_slope, freedom * kept, doubt

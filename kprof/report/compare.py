@@ -15,11 +15,12 @@ _ORDER = (*BROKEN, "slower", "faster", "inconclusive", "same")
 _MOST_FINDINGS = 8
 _MOST_JOBS = 3
 _MOST_CHARACTERS = 200
-_NOTABLE = 1.05  # The yardstick's ratio from which it is mentioned.
+_NOTABLE = 1.05  # The yardstick's ratio from which it is mentioned, even if it changed nothing.
+_VISIBLE = 0.01  # The smallest adjustment that is mentioned.
 
 
 def section(comparison: Comparison) -> Section:
-    rows = sorted(comparison.rows, key=lambda row: _ORDER.index(row.verdict))
+    rows = sorted(comparison.rows, key=lambda row: (_ORDER.index(row.verdict), -(row.ratio or 0)))
     tables = (_verdicts(comparison, rows), _stages(rows), _differences(comparison), _asides(comparison))
     return Section(list(_findings(comparison, rows)), blocks=[table for table in tables if table.rows])
 
@@ -33,15 +34,8 @@ def _findings(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
     notable = [row for row in rows if row.verdict not in ("same", "inconclusive")]
     for row in notable[:_MOST_FINDINGS] if comparison.matched else []:
         yield Finding(_sentence(row), ANCHOR)
-    if open_rows := [row for row in rows if row.verdict == "inconclusive" and row.ratio and not obstacle]:
-        if any(row.assumed_spread and row.evidence == "measured" for row in open_rows):
-            text = f"With fewer than {SPREAD_PROCESSES} processes in a run, only a large change shows."
-            yield Finding(
-                text, ANCHOR, f"Set `repeats` to {2 * SLOPE_PROCESSES} in both; a sweep has no repeats."
-            )
-        elif any(not row.assumed_spread for row in open_rows):
-            text = f"Inconclusive means that noise hides whether the change is within {_limit(comparison)}."
-            yield Finding(text, ANCHOR, "Raise `repeats`, or use a quieter machine.")
+    if not obstacle:
+        yield from _doubts(comparison, rows)
     if reused := sum(row.ci_low == row.ci_high == 1 and row.evidence == "measured" for row in rows):
         text = (
             f"For {reused} of the times, both runs hold the same stored result: nothing was measured again."
@@ -49,12 +43,51 @@ def _findings(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
         yield Finding(text, ANCHOR, "If what they time has changed, list its files under `depends`.")
 
 
+def _doubts(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
+    """What a reader who stops at the verdicts would miss."""
+    if excused := [row for row in rows if row.unadjusted_verdict == "slower" != row.verdict]:
+        row = max(excused, key=lambda row: row.unadjusted_ratio or 0)
+        others = f" The same holds for {len(excused) - 1} more." if len(excused) > 1 else ""
+        yield Finding(
+            f"{_name(row)} took {row.unadjusted_ratio:.2f} times as long as measured, but is not called "
+            f"slower: {_yardstick(row)}. The machine can cause that, and so can new code, say with threads "
+            f"that keep spinning.{others}",
+            ANCHOR,
+            "Measure both again. If it recurs, it is a regression.",
+        )
+    if open_rows := [row for row in comparison.undecided() if row.ci_high]:
+        row = max(open_rows, key=lambda row: row.ci_high or 0)
+        text = f"Inconclusive does not mean unchanged: {_name(row)} may take {_interval(row)} times as long."
+        if any(row.assumed_spread and row.evidence == "measured" for row in open_rows):
+            text += f" With fewer than {SPREAD_PROCESSES} processes in a run, only a large change shows."
+            next_step = f"Set `repeats` to {2 * SLOPE_PROCESSES} in both; a sweep has no repeats."
+            yield Finding(text, ANCHOR, next_step)
+        elif any(not row.assumed_spread for row in open_rows):
+            yield Finding(text, ANCHOR, "Raise `repeats`, or use a quieter machine.")
+    moved = {job for one in comparison.differences if one.name == "host" for job in one.jobs}
+    if any(row.job in moved and row.verdict in ("slower", "faster") for row in rows):
+        text = "The runs were on different hosts. No interval covers how two machines of one kind differ."
+        yield Finding(text, ANCHOR, "To confirm a small change, measure both on one host.")
+
+
+def _name(row: Change) -> str:
+    return row.job + (f" {row.phase}" if row.phase else "")
+
+
+def _yardstick(row: Change) -> str:
+    moved = row.yardstick_ratio or 1
+    return f"the yardstick loop took {moved:.2f} times as long"
+
+
 def _sentence(row: Change) -> str:
-    what = row.job + (f" {row.phase}" if row.phase else "")
+    what = _name(row)
     if row.ratio is None:
         state = "now fails" if row.verdict == "failed" else f"is now {row.verdict}"
         return f"{what} {state}" + (f": {_short(row.reason).rstrip('.')}." if row.reason else ".")
     text = f"{what} is {row.verdict}: it takes {row.ratio:.2f} times as long ({_interval(row)})."
+    if _adjusted(row):
+        text += f" That is at equal processor speed: as measured it took {row.unadjusted_ratio:.2f} times as "
+        text += f"long, and {_yardstick(row)}."
     if row.stages:
         top = row.stages[0]
         text += (
@@ -64,15 +97,25 @@ def _sentence(row: Change) -> str:
     return text
 
 
+def _adjusted(row: Change) -> bool:
+    return bool(row.ratio and row.unadjusted_ratio and abs(row.ratio / row.unadjusted_ratio - 1) >= _VISIBLE)
+
+
 def _verdicts(comparison: Comparison, rows: list[Change]) -> Table:
     note = (
-        "The ratio is new time over old, with each process counted once. All intervals hold together at 95%. "
+        "The ratio is new time over old with each process counted once, so it can differ from that of the "
+        "medians. All intervals hold together at 95%, for the noise seen within each run. "
         f"Slower or faster: the interval excludes 1, and the ratio is beyond {_limit(comparison)}. "
         "Same: the whole interval is within that."
     )
     if assumed := sorted({row.evidence or "" for row in rows if row.assumed_spread} & set(ASSUMED_SPREAD)):
         spreads = " and ".join(f"{ASSUMED_SPREAD[evidence]:.0%} where {evidence}" for evidence in assumed)
         note += f" With fewer than {SPREAD_PROCESSES} processes, their spread is assumed: {spreads}."
+    if any(map(_mentions_yardstick, rows)):
+        note += (
+            " The yardstick is a fixed loop, timed between rounds: above 1, the processor was slower. "
+            "The ratio is adjusted as far as both runs saw the same speeds, and the interval is widened."
+        )
     cells = [
         [
             row.job,
@@ -95,10 +138,20 @@ def _remark(row: Change) -> str:
     remarks = [_short(row.reason)] if row.reason else []
     if row.evidence not in (None, "measured"):
         remarks.append(str(row.evidence))
-    if (moved := row.yardstick_ratio) and max(moved, 1 / moved) > _NOTABLE:
-        how = f"{max(moved, 1 / moved) - 1:.0%} {'slower' if moved > 1 else 'faster'}"
-        remarks.append(f"processor {how}: {'ratio adjusted' if row.adjusted else 'interval widened'}")
+    if _mentions_yardstick(row):
+        remarks.append(
+            f"yardstick {row.yardstick_ratio:.2f}, without it {row.unadjusted_ratio:.2f} "
+            f"and {row.unadjusted_verdict}"
+        )
+    if row.warnings:
+        remarks.append(f"warned of {', '.join(row.warnings)}")
     return "; ".join(remarks)
+
+
+def _mentions_yardstick(row: Change) -> bool:
+    if not (moved := row.yardstick_ratio):
+        return False
+    return max(moved, 1 / moved) > _NOTABLE or _adjusted(row) or row.unadjusted_verdict != row.verdict
 
 
 def _stages(rows: list[Change]) -> Table:

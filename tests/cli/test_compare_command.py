@@ -12,8 +12,11 @@ from typer.testing import CliRunner
 
 from kprof.cli.compare import compare
 from kprof.errors import KprofError
+from kprof.records.machine import DeviceInfo
+from kprof.records.timing import Notice
 from tests.project import ROOT
 from tests.records.runs import scaled, timed, write_run
+from tests.records.samples import HOST
 
 app = typer.Typer()
 app.command()(compare)
@@ -42,6 +45,36 @@ def test_json_is_a_list_of_rows_whatever_the_exit_status(runs):
     (row,) = json.loads(done.stdout)
     assert (row["job"], row["phase"], row["verdict"], done.exit_code) == ("job", "decode", "slower", 1)
     assert row["ratio"] == pytest.approx(1.3, rel=0.005)
+
+
+CPU = DeviceInfo(id="cpu", name="Chip")
+
+
+def test_a_slowdown_that_the_yardstick_excuses_is_named(tmp_path):
+    old = write_run(tmp_path / "old", timed(pace=1, device=CPU))
+    new = write_run(tmp_path / "new", timed(scaled(1.3), pace=1.3, device=CPU))
+    done = kprof_compare(old, new, "--fail-on-regression")
+    assert (done.exit_code, "1 of 1 verdicts are inconclusive" in done.stderr) == (0, True)
+    assert "job decode took 1.30 times as long as measured, but is not called slower" in done.stdout
+    assert "yardstick 1.30, without it 1.30 and slower" in done.stdout
+
+
+def test_an_adjusted_ratio_stands_beside_the_measured_one(tmp_path):
+    old = write_run(tmp_path / "old", timed(speeds=(1, 1.01, 1.02, 1.5, 1.5, 1.5), pace=1, device=CPU))
+    speeds = (1, 1.01, 1.02, 1, 1.01, 1.5)
+    new = write_run(tmp_path / "new", timed(scaled(1.25), speeds=speeds, pace=1, device=CPU))
+    shown = kprof_compare(old, new).stdout
+    assert "is slower: it takes 1.25 times as long" in shown
+    assert "as measured it took 1.09 times as long" in shown
+
+
+def test_a_busy_machine_and_another_host_are_mentioned(runs, tmp_path):
+    new = timed(scaled(1.1), host=HOST.model_copy(update={"name": "ci-7"}))
+    new.timings[0].notices.append(Notice(code="busy", message="", next_step=""))
+    shown = kprof_compare(runs[0], write_run(tmp_path / "elsewhere", new)).stdout
+    assert "warned of busy" in shown
+    assert "The runs were on different hosts" in shown
+    assert "different hosts" not in kprof_compare(*runs).stdout
 
 
 def test_exit_statuses(runs, tmp_path):

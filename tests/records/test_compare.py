@@ -226,6 +226,17 @@ def test_what_differs_is_listed_once_and_a_host_name_is_not_hardware(between):
     assert found.exit_status() == 0
 
 
+def test_two_checkouts_differ_only_in_the_files_that_changed(tmp_path):
+    def run(name, digest):
+        settings = {"source": f"/ci/{name}/bench/a.py:build", "depends": [f"/ci/{name}/src"]}
+        inputs = {f"/ci/{name}/bench/a.py": "1", f"/ci/{name}/src": digest, "/models/m": "1"}
+        result = timed(settings=settings, inputs=inputs)
+        return write_run(tmp_path / name, result, config=f"/ci/{name}/bench/kprof.yaml")
+
+    found = compare(run("base", "2"), run("head", "3"))
+    assert [(d.group, d.name, d.old, d.new) for d in found.differences] == [("input", "../src", "2", "3")]
+
+
 @pytest.mark.parametrize("kind", ["llm", "diffusion", "trace"])
 def test_real_results_of_each_kind(between, kind):
     found = between(stored(kind), slowed(stored(kind), 4))

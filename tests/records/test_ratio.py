@@ -26,6 +26,12 @@ def swinging(draw, processes, work, follows=1.5):
     return timing(times, [20 * speed * draw.lognormvariate(0, 0.02) for speed in speeds])
 
 
+def steady(draw, work, speed):
+    """Eight processes at one speed, which the yardstick reads with noise of its own."""
+    times = [work * draw.lognormvariate(0, 0.03) for _ in range(8)]
+    return timing(times, [20 * speed * draw.lognormvariate(0, 0.02) for _ in range(8)])
+
+
 def test_it_is_welchs_interval():
     old, new = [10, 11, 10.4, 9.7], [12, 15, 13.1, 12.2, 14, 13]
     expected = stats.ttest_ind(np.log(new), np.log(old), equal_var=False).confidence_interval(0.99)
@@ -42,9 +48,9 @@ def test_the_adjustment_is_a_least_squares_fit():
     freedom = stats.ttest_ind(*np.split(residuals, 2), equal_var=False).df * 21 / 22
     arm = stats.t.isf(0.025, freedom) * math.sqrt(rest / 21 * np.linalg.inv(design.T @ design)[1, 1])
     found = ratio(old, new, 0.05, by_yardstick=True)
-    assert found.adjusted
     assert found.value == pytest.approx(math.exp(fit[1]))
-    assert math.log(found.high / found.value) == pytest.approx(arm)
+    # The other arm also allows for a slope that noise has flattened.
+    assert min(found.high / found.value, found.value / found.low) == pytest.approx(math.exp(arm))
 
 
 @pytest.mark.parametrize("follows", [0, 1.5])
@@ -66,6 +72,29 @@ def test_a_run_that_was_slow_throughout_is_inconclusive():
     old = timing([10, 10.1, 9.9, 10], [20, 20.1, 19.9, 20.2])
     new = timing([13, 13.1, 12.9, 13], [26, 26.1, 25.9, 26.2])
     assert [ratio(old, new, 0.05, on).verdict(0.05) for on in (True, False)] == ["inconclusive", "slower"]
+
+
+def test_one_stray_reading_does_not_bridge_two_speeds():
+    draw = random.Random(0)
+    old, new = steady(draw, 1, 1), steady(draw, 1.4, 1.4)
+    old.yardstick_us[0] = max(new.yardstick_us)
+    assert ratio(old, new, 0.05, True).verdict(0.05) == "inconclusive"
+
+
+def test_a_drift_within_the_yardsticks_own_noise_is_seldom_taken_for_a_regression():
+    draw = random.Random(0)
+    runs = [(steady(draw, 1, 1), steady(draw, 1.05**1.5, 1.05)) for _ in range(300)]
+    assert sum(ratio(*pair, 0.05, True).verdict(0.05) == "slower" for pair in runs) <= 0.05 * len(runs)
+
+
+@pytest.mark.parametrize(("work", "yardstick"), [(1.25, 1.25), (1, 0.8)])
+def test_code_that_moves_the_yardstick_gets_no_verdict_from_it(work, yardstick):
+    speeds = [1 + 0.1 * step for step in range(8)]
+    old = timing(speeds, [20 * speed for speed in speeds])
+    new = timing([work * speed for speed in speeds], [20 * yardstick * speed for speed in speeds])
+    found = ratio(old, new, 0.05, True)
+    assert (found.value, found.measured.value) == pytest.approx((work / yardstick, work))
+    assert found.verdict(0.05) == "inconclusive"
 
 
 @pytest.mark.parametrize(
