@@ -53,7 +53,7 @@ def _doubts(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
             f"slower: {_yardstick(row)}. The machine can cause that, and so can new code, say with threads "
             f"that keep spinning.{others}",
             ANCHOR,
-            "Measure both again. If it recurs, it is a regression.",
+            "Measure both again. If it recurs, suspect the code.",
         )
     if open_rows := [row for row in comparison.undecided() if row.ci_high]:
         row = max(open_rows, key=lambda row: row.ci_high or 0)
