@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kprof.errors import KprofError
+from kprof.plan.config import load_config
 from kprof.records.compare import COMPARISON_COLUMNS, Comparison, compare
 from kprof.records.machine import DeviceInfo
 from kprof.records.replay import Agreement, ReplayFacts
@@ -270,6 +271,12 @@ def test_a_run_is_the_same_as_itself_and_the_comparison_is_stored(tmp_path):
     found.write(tmp_path / "comparison.json")
     assert Comparison.read(tmp_path / "comparison.json") == found
     assert list(found.table()[-1]) == ["experiment", "job", *COMPARISON_COLUMNS.split()]
+
+
+@pytest.mark.parametrize(("name", "repeats"), [("regression", [8]), ("my_module", [1, 1])])
+def test_the_examples_are_valid(name, repeats):
+    jobs = load_config(ROOT / "config/examples" / f"{name}.yaml").jobs
+    assert [job.settings.repeats for job in jobs] == repeats
 
 
 def test_bad_input_names_its_cause(tmp_path):
