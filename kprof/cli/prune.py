@@ -37,8 +37,8 @@ def prune(
     values = {
         "kernel": kernel,
         "shared_limit": shared_limit or [],
-        "shape": {key: _value(text) for key, text in _pairs("--shape", shape)},
-        "space": {key: [*map(_value, text.split(","))] for key, text in _pairs("--space", space)},
+        "shape": _shape(shape),
+        "space": _space(space),
     }
     rows = []
     for settings in _sweeps(values, target):
@@ -75,6 +75,22 @@ def _sweeps(values: dict[str, Any], targets: list[str]) -> list["SweepSettings"]
         raise KprofError(f"{where}: {problem}{ending}") from None
 
 
+def _shape(written: list[str] | None) -> dict[str, object]:
+    shape: dict[str, object] = {}
+    for key, text in _pairs("--shape", written):
+        if key in shape:
+            raise KprofError(f"--shape: '{key}' is given twice. Run the command once for each shape")
+        shape[key] = _value(text)
+    return shape
+
+
+def _space(written: list[str] | None) -> dict[str, list[object]]:
+    space: dict[str, list[object]] = {}
+    for key, text in _pairs("--space", written):
+        space.setdefault(key, []).extend(map(_value, text.split(",")))
+    return space
+
+
 def _pairs(option: str, written: list[str] | None) -> list[tuple[str, str]]:
     pairs = [text.partition("=") for text in written or []]
     for key, equals, value in pairs:
@@ -102,16 +118,18 @@ def _show(facts: "SweepFacts") -> None:
         table = Table(*facts.space, "shared", "of limit", "outcome", "reason", box=None, pad_edge=False)
         for column in table.columns[:-2]:
             column.justify = "right"
-        for row in rows:
+        outcomes = [row.outcome if row.screened else "unknown" for row in rows]
+        for row, outcome in zip(rows, outcomes, strict=True):
             known = row.shared_bytes is not None
             sizes = [str(row.shared_bytes), f"{(row.shared_bytes or 0) / limit:.0%}"] if known else ["", ""]
-            table.add_row(*map(str, row.config.values()), *sizes, row.outcome, row.reason)
+            table.add_row(*map(str, row.config.values()), *sizes, outcome, row.reason)
         with console.capture() as text:
             console.print(table)
         print("\n".join(line.rstrip() for line in text.get().splitlines()))
-        counts = Counter(row.outcome for row in rows)
+        counts = Counter(outcomes)
+        unknown = f", {counts['unknown']} unknown" if counts["unknown"] else ""
         print(
             f"\n{facts.kernel} on {target.name} ({built_for}), {limit} bytes of shared memory a block: "
             f"{counts['fits']} of {len(rows)} configs fit, {counts['rejected']} rejected, "
-            f"{counts['failed']} failed\n"
+            f"{counts['failed']} failed{unknown}\n"
         )

@@ -6,7 +6,7 @@ import pytest
 
 from tests.project import ROOT
 
-SPACE = ["--space", "BLOCK_M=16,128", "--space", "num_warps=8"]
+SPACE = ["--space", "BLOCK_M=16", "--space", "num_warps=8", "--space", "BLOCK_M=128,16"]
 
 
 def kprof(*arguments):
@@ -25,12 +25,22 @@ def test_json_is_a_list_of_sweeps_rows():
     assert large["reason"] == f"shared memory: requires {large['shared_bytes']} bytes, allowed 32768"
 
 
+def test_a_config_that_was_not_screened_is_not_counted_as_fitting():
+    pytest.importorskip("triton")
+    done = kprof("tests/sweep/kernels/vendor.py:matmul", "--target", "h100")
+    assert "0 of 2 configs fit, 0 rejected, 0 failed, 2 unknown" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["fused_mo", "--target", "h100"], "KERNEL: 'fused_mo' is not a kernel. Did you mean 'fused_moe'?"),
         (["fused_moe", "--target", "h10"], "--target: 'h10' is not a target"),
         (["fused_moe", "--target", "h100", "--shape", "tokens"], "--shape: expected KEY=VALUE"),
+        (
+            ["fused_moe", "--target", "h100", "--shape", "tokens=1", "--shape", "tokens=2"],
+            "--shape: 'tokens' is given twice",
+        ),
         (
             ["fused_moe", "--target", "h100", "--shared-limit", "-1"],
             "--shared-limit: should be greater than 0",
