@@ -8,7 +8,7 @@ from kprof.plan.fingerprint import digest
 from kprof.records.sweep import Config, Target
 from kprof.sweep.absent import pretend
 from kprof.sweep.attempt import Attempt, Resources
-from kprof.sweep.pinning import HAS_TRITON
+from kprof.sweep.pinning import HAS_TRITON, fixed_grid_doubt
 from kprof.sweep.problem import Description, Problem, Request, summary
 
 if TYPE_CHECKING:
@@ -58,9 +58,13 @@ class Compiler:
         return DryRun(self._problem)
 
     def _attempt(self, config: Config, read: Callable[["Unit"], Resources]) -> Attempt:
+        from kprof.sweep.unwritten import UnknownValue
+
         assert self._dry_run
         try:
             launches = self._dry_run.launches(config)
+        except UnknownValue as error:
+            return Attempt(status="unknown", reason=f"not pruned: {error}")
         except Exception as error:
             return Attempt(status="unknown", reason=f"without a GPU, the launch raised {summary(error)}")
         for unit in (launch.unit for launch in launches if (launch.unit.key, read) not in self._seen):
@@ -74,6 +78,7 @@ class Compiler:
         found = Attempt(
             kernels=kernels, asked=digest([(launch.unit.key, launch.call) for launch in launches])
         )
+        found.reason = fixed_grid_doubt(self._dry_run.under_fixed_grids)
         if kernels and all(kernel.binary for kernel in kernels):
             # What a parameter does outside Triton cannot be seen, so any that is not handed over counts.
             kept = {k: v for k, v in config.items() if not any(k in launch.named for launch in launches)}

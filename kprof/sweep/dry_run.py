@@ -16,6 +16,7 @@ from kprof.records.sweep import Config
 from kprof.sweep.absent import tensors_on_a_gpu
 from kprof.sweep.pinning import Pinned
 from kprof.sweep.problem import Problem
+from kprof.sweep.unwritten import Unwritten
 
 _SMALL_BYTES = 2**22
 
@@ -44,12 +45,13 @@ class DryRun:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._launches: list[Launch] = []
+        self.under_fixed_grids: set[tuple[str, str]] = set()  # See `Pinned`. Of the latest run.
         self._meta_arguments: tuple[Any, ...] | None = None
         with contextlib.suppress(Exception):
             self._meta_arguments = problem.arguments(torch.device("meta"), problem.shape)
 
     def launches(self, config: Config) -> list[Launch]:
-        """Raises whatever the launch code raises."""
+        """Raises whatever the launch code raises, or UnknownValue."""
         if self._meta_arguments is not None:
             with contextlib.suppress(Exception):
                 return self._record(self._meta_arguments, config)
@@ -63,17 +65,19 @@ class DryRun:
         return bool(self._launches)
 
     def _record(self, arguments: tuple[Any, ...], config: Config) -> list[Launch]:
-        self._launches = []
+        self._launches, unwritten = [], Unwritten()
         with (
-            self._caught(),
+            self._caught(unwritten),
+            unwritten.watching(),
             tensors_on_a_gpu(),
             Pinned(self._problem.kernel.launch, arguments, config) as launch,
         ):
             launch()
+        self.under_fixed_grids = launch.under_fixed_grids
         return self._launches
 
     @contextlib.contextmanager
-    def _caught(self) -> Iterator[None]:
+    def _caught(self, unwritten: Unwritten) -> Iterator[None]:
         bind = triton.JITFunction.run
 
         def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Unit:
@@ -88,6 +92,7 @@ class DryRun:
             call = tree_map_only(torch.Tensor, lambda tensor: (tensor.shape, tensor.stride()), call)
             named = {name: value for name, value in bound.items() if name not in run_time}
             self._launches.append(Launch(unit, repr(call), named))
+            unwritten.skipped(kernel, {name: bound[name] for name in run_time})
             return unit
 
         with mock.patch.object(triton.JITFunction, "run", run):

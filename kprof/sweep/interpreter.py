@@ -1,20 +1,23 @@
 """The worker that checks answers without a GPU, in Triton's interpreter. It takes no times."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import triton
-from torch.utils._pytree import tree_map_only
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 
+from kprof.errors import KprofError
 from kprof.records.sweep import Config, Target
 from kprof.sweep.absent import pretend, tensors_on_a_gpu
-from kprof.sweep.answers import Examiner
+from kprof.sweep.answers import Examiner, tensors_in
 from kprof.sweep.attempt import Attempt
-from kprof.sweep.pinning import Pinned
+from kprof.sweep.custom_ops import AsOnAGpu
+from kprof.sweep.pinning import Pinned, fixed_grid_doubt
 from kprof.sweep.problem import Problem, Request, summary
 
 
@@ -29,10 +32,15 @@ class Interpreter:
             setattr(builder, name, _refusing_bfloat16(getattr(builder, name)))
         interpreter._implicit_cvt = _floats_as_tensors(interpreter._implicit_cvt)
         self._problem, self._widened = Problem(request), False
-        self._examiner = None
+        self._examiner: Examiner | None = None
+        self._obstacle = "the kernel has no `check_shape`"
         if self._problem.check_shape is not None:
-            kernel = self._problem.kernel
-            self._examiner = Examiner(self._arguments, kernel.reference, kernel.tolerance)
+            try:
+                self._examiner = self._new_examiner(widen=True)
+            except KprofError as error:
+                if error.__cause__ is None:
+                    raise
+                self._obstacle = f"{self._circumstances()}, {error}"  # It may well run on a GPU.
 
     def check_shape(self) -> dict[str, Any] | None:
         shape = self._problem.check_shape
@@ -40,24 +48,66 @@ class Interpreter:
 
     def interpret(self, config: Config) -> Attempt:
         if self._examiner is None or self._problem.check_shape is None:
-            return Attempt(status="unknown", reason="not checked: the kernel has no `check_shape`")
+            return _unchecked(self._obstacle)
         if not self._problem.allows(config, self._problem.check_shape):
-            return Attempt(status="unknown", reason="not checked: `valid` excludes it at `check_shape`")
+            return _unchecked("`valid` excludes it at `check_shape`")
+        found = self._examine(self._examiner, config)
+        if found.status == "wrong" and self._widened:
+            # Widening may be to blame: the kernel may round to bfloat16 by name, or read its bits.
+            with contextlib.suppress(KprofError):
+                if (as_made := self._examine(self._new_examiner(widen=False), config)).status == "ok":
+                    return as_made
+        found.widened = self._widened and found.status != "unknown"
+        return found
+
+    def _examine(self, examiner: Examiner, config: Config) -> Attempt:
+        builder, programs = interpreter.interpreter_builder, 0
+        start_program = builder.set_grid_idx
+
+        def counted(*place: int) -> None:
+            nonlocal programs
+            programs += 1
+            start_program(*place)
+
         try:
-            with Pinned(self._problem.kernel.launch, self._examiner.arguments, config) as launch:
-                fault, _ = self._examiner.examine(tensors_on_a_gpu()(launch))
+            with (
+                mock.patch.object(builder, "set_grid_idx", counted),
+                Pinned(self._problem.kernel.launch, examiner.arguments, config) as launch,
+            ):
+                fault, _ = examiner.examine(lambda: _as_on_a_gpu(launch))
         except InterpreterError as error:
             # It compiled, so this is something that the interpreter lacks: inline assembly, libdevice...
-            return Attempt(status="unknown", reason=f"not checked: the interpreter raised {summary(error)}")
-        return Attempt(status="wrong" if fault else "ok", reason=fault, widened=self._widened)
+            return _unchecked(f"the interpreter raised {summary(error)}")
+        except Exception as error:
+            # Its dry run went through, so it objects to this device, these dtypes or this shape.
+            return _unchecked(f"{self._circumstances()}, the launch raised {summary(error)}")
+        if not programs:
+            return _unchecked(f"{self._circumstances()}, the launch ran no Triton kernel")
+        if fault and (doubt := fixed_grid_doubt(launch.under_fixed_grids)):
+            fault += f"; {doubt}"
+        return Attempt(status="wrong" if fault else "ok", reason=fault)
 
-    def _arguments(self) -> tuple[Any, ...]:
-        def widen(tensor: torch.Tensor) -> torch.Tensor:
-            self._widened |= tensor.dtype == torch.bfloat16
-            return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    def _circumstances(self) -> str:
+        return "on the CPU at `check_shape`" + " with bfloat16 widened to float32" * self._widened
 
-        made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
-        return tuple(tree_map_only(torch.Tensor, widen, made))
+    def _new_examiner(self, widen: bool) -> Examiner:
+        def make() -> tuple[Any, ...]:
+            made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
+            for tensor in tensors_in(made):
+                if widen and tensor.dtype == torch.bfloat16:
+                    tensor.data, self._widened = tensor.data.float(), True
+            return made
+
+        return Examiner(make, self._problem.kernel.reference, self._problem.kernel.tolerance)
+
+
+def _as_on_a_gpu(launch: Pinned) -> object:
+    with tensors_on_a_gpu(), AsOnAGpu():
+        return launch()
+
+
+def _unchecked(why: str) -> Attempt:
+    return Attempt(status="unknown", reason=f"not checked: {why}")
 
 
 def _refusing_bfloat16(operation: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,13 +3,15 @@
 import contextlib
 import copy
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from unittest import mock
 
 from kprof.plan.kernels import COMPILE_OPTIONS
 from kprof.records.sweep import Config
+from kprof.records.timing import Notice
+from kprof.sweep.attempt import Attempt
 from kprof.sweep.problem import launch_parameters
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
@@ -29,6 +31,8 @@ class Pinned:
         self._config = config
         self._imposed = {name: value for name, value in config.items() if name not in taken}
         self._patches = contextlib.ExitStack()
+        # (parameter, kernel): an argument that was changed at a launch whose grid cannot follow it.
+        self.under_fixed_grids: set[tuple[str, str]] = set()
 
     def __call__(self) -> Any:
         return self._launch()
@@ -58,24 +62,51 @@ class Pinned:
             swept = {name: config[name] for name in kernel.values if name in config}
             kernel = copy.copy(kernel)
             kernel.values = {name: rule for name, rule in kernel.values.items() if name not in swept}
-            return _imposing(derive, imposed)(kernel, *args, **{**swept, **kwargs})
+            return self._imposing(derive)(kernel, *args, **{**swept, **kwargs})
 
         yield Autotuner, autotuned
         yield Heuristics, derived
         if imposed and triton.knobs.runtime.interpret:
             from triton.runtime.interpreter import InterpretedFunction
 
-            yield InterpretedFunction, _imposing(InterpretedFunction.run, imposed)
+            yield InterpretedFunction, self._imposing(InterpretedFunction.run)
         elif imposed:
-            yield triton.JITFunction, _imposing(triton.JITFunction.run, imposed)
+            yield triton.JITFunction, self._imposing(triton.JITFunction.run)
+
+    def _imposing(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        imposed = self._imposed
+
+        def replacement(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            positional = dict(zip(kernel.arg_names, args, strict=False))
+            if not callable(kwargs.get("grid")):
+                self._note_changes(kernel, positional | kwargs)
+            values = [imposed.get(name, value) for name, value in positional.items()]
+            return run(kernel, *values, **{**kwargs, **_known(kernel, imposed, len(args))})
+
+        return replacement
+
+    def _note_changes(self, kernel: Any, given: dict[str, Any]) -> None:
+        function = kernel
+        while hasattr(function, "fn"):
+            function = function.fn
+        for name in self._imposed.keys() & set(kernel.arg_names) - set(COMPILE_OPTIONS):
+            if name not in given or given[name] != self._imposed[name]:
+                self.under_fixed_grids.add((name, function.__name__))
 
 
-def _imposing(run: Callable[..., Any], imposed: Config) -> Callable[..., Any]:
-    def replacement(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        values = [imposed.get(name, value) for name, value in zip(kernel.arg_names, args, strict=False)]
-        return run(kernel, *values, **{**kwargs, **_known(kernel, imposed, len(args))})
+def fixed_grid_doubt(changes: Iterable[tuple[str, str]]) -> str | None:
+    where = ", ".join(f"{name} of {kernel}" for name, kernel in sorted(changes))
+    return f"kprof sets {where}, but the grid is a plain tuple and stays as it was" if where else None
 
-    return replacement
+
+def fixed_grid_notices(attempts: Iterable[Attempt]) -> list[Notice]:
+    """From screening or compiling, where an attempt that went well has no other reason."""
+    next_step = (
+        "If the grid depends on that value, configs will skip or repeat work: "
+        "make the grid a function of the arguments, or have `launch` take the parameter."
+    )
+    doubts = {attempt.reason for attempt in attempts if attempt.status == "ok" and attempt.reason}
+    return [Notice(code="fixed_grid", message=doubt, next_step=next_step) for doubt in sorted(doubts)]
 
 
 def _known(kernel: Any, config: Config, positional: int) -> Config:
