@@ -28,7 +28,7 @@ _UNINITIALISED = {
 }
 
 
-class Poisoned(Following):
+class Poisoned(Following):  # type: ignore[no-untyped-call]
     """Fills new, uninitialised tensors. The allocator would hand back the last config's right answer."""
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:

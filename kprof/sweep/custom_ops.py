@@ -35,7 +35,9 @@ class Following(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return False  # torch would import Dynamo to do so, which adds seconds to every worker's start.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        follow = torch.compiler.disable(self._follow) if "torch._dynamo" in sys.modules else self._follow
+        follow = self._follow
+        if "torch._dynamo" in sys.modules:
+            follow = torch.compiler.disable(follow)  # type: ignore[no-untyped-call]
         return follow(func, types, args, kwargs or {})
 
     def _follow(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
@@ -48,7 +50,7 @@ class Following(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return self.run(op, args, kwargs)
 
 
-class AsOnAGpu(Following):
+class AsOnAGpu(Following):  # type: ignore[no-untyped-call]
     """Runs the body that a GPU would, wherever the tensors are, in place of a fake or a CPU fallback."""
 
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:

@@ -20,7 +20,7 @@ class UnknownValue(Exception):
     """What the launch would do next cannot be told without a GPU."""
 
 
-class Unwritten(AsOnAGpu):
+class Unwritten(AsOnAGpu):  # type: ignore[no-untyped-call]
     """Tracks the memory that skipped kernels may write, and whatever is computed from it."""
 
     def __init__(self) -> None:
