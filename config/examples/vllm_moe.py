@@ -35,6 +35,11 @@ def launch(x, gate_up, down, routing, chosen, expert_map, **config):
         )
 
 
+def untuned(*arguments):
+    """With no override, vLLM takes the config from a tuned file that it has, or else from its own rule."""
+    return launch(*arguments)
+
+
 @contextlib.contextmanager
 def without_cuda_ops():
     """Pruning runs the launch on meta tensors, which vLLM's C++ ops refuse. They only fill their outputs."""
@@ -47,4 +52,10 @@ def without_cuda_ops():
 
 
 # The built-in kernel's space, shape and reference. Those C++ ops rule out the CPU interpreter.
-kernel = dataclasses.replace(builtin.KERNEL, inputs=inputs, launch=launch, check_shape=None)
+kernel = dataclasses.replace(
+    builtin.KERNEL,
+    inputs=inputs,
+    launch=launch,
+    check_shape=None,
+    alternatives={"vLLM as installed": untuned},
+)

@@ -1,6 +1,6 @@
 """The second stage of `kind: sweep`: checks the configs that are left, and times them on the target."""
 
-from kprof.experiments.sweep_prune import workshop
+from kprof.experiments.sweep_prune import model_notices, workshop
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
@@ -9,4 +9,6 @@ from kprof.sweep import execute as executing
 
 def execute(task: Task[SweepSettings]) -> Measurement:
     assert task.previous
-    return executing.execute(workshop(task), Result.read(task.previous))
+    measurement = executing.execute(workshop(task), Result.read(task.previous))
+    measurement.notices += model_notices(task)
+    return measurement

@@ -15,13 +15,16 @@ from kprof.sweep.workshop import Workshop
 
 
 def prune(task: Task[SweepSettings]) -> Measurement:
-    measurement = pruning.prune(workshop(task))
+    return pruning.prune(workshop(task))
+
+
+def model_notices(task: Task[SweepSettings]) -> list[Notice]:
     config = _model_config(task)
-    if config and (config.get("quantization_config") or config.get("quantization")):
-        message = f"{task.settings.model} is quantised, and only its sizes were taken: the kernel is not"
-        next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
-        measurement.notices.append(Notice(code="quantised", message=message, next_step=next_step))
-    return measurement
+    if not (config and (config.get("quantization_config") or config.get("quantization"))):
+        return []
+    message = f"{task.settings.model} is quantised, and only its sizes were taken: the kernel is not"
+    next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
+    return [Notice(code="quantised", message=message, next_step=next_step)]
 
 
 def workshop(task: Task[SweepSettings]) -> Workshop:

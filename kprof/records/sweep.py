@@ -72,6 +72,13 @@ class SweepRow(Record):
         )
 
 
+class Autotuned(Record):
+    """The first config of a kernel's own `@triton.autotune`, which supplies whatever is not swept."""
+
+    values: dict[str, str]  # As Python source.
+    pre_hook: bool = False
+
+
 class SweepFacts(Record):
     kernel: str
     target: Target
@@ -84,7 +91,8 @@ class SweepFacts(Record):
     shared_limits: list[int] = []  # Ascending. `rows` hold for the last.
     screening: Literal["early", "full", "none"]  # How far each config was compiled, to be pruned.
     rows: list[SweepRow]
-    default_row: SweepRow | None = None  # Timed for comparison, whether or not the space holds it.
+    default_row: SweepRow | None = None  # Timed and ranked, whether or not the space holds it.
+    autotuned: list[Autotuned] = []
     checked: str | None = None  # Where and how answers were checked, in words.
 
     def finalists(self, limit: int | None = None) -> list[SweepRow]:

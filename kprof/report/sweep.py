@@ -13,7 +13,7 @@ from kprof.report.sweep_across import across
 from kprof.report.sweep_findings import findings, limit_cost, times
 from kprof.report.timed import timings_table
 from kprof.sweep.export import triton_configs
-from kprof.sweep.final import FINALISTS
+from kprof.sweep.final import DEFAULT, FINALISTS, rivals
 
 _MOST_ROWS = 300
 _MOST_HEATMAPS = 3
@@ -147,7 +147,9 @@ def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
     shared = Counter(row.rank for row in facts.finalists())
     ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
     if facts.default_row and facts.default_row.final_ms:
-        ranked.append(("default", facts.default_row))
+        standing = rivals(facts, job.result.timings).get(DEFAULT, "")
+        remark = {"faster than": " (faster)", "as fast as": " (tie)"}.get(standing, "")
+        ranked.append((f"default{remark}", facts.default_row))
     varied = _varied(facts, [row for _, row in ranked])
     rows = [
         [
@@ -240,8 +242,8 @@ def _lists(facts: SweepFacts, top: list[SweepRow], winners: list[SweepRow]) -> I
         return
     fitting = [row for row in facts.rows if row.outcome in ("fits", "verified")]
     if winners:
-        yield "Each shape's fastest, for triton.autotune", triton_configs(winners)
+        yield "Each shape's fastest, for triton.autotune", triton_configs(winners, facts.autotuned)
     if top:
-        yield "The fastest, for triton.autotune", triton_configs(top)
+        yield "The fastest, for triton.autotune", triton_configs(top, facts.autotuned)
     elif 0 < len(fitting) <= _MOST_ROWS:
-        yield "Those that fit, unranked, for triton.autotune", triton_configs(fitting)
+        yield "Those that fit, unranked, for triton.autotune", triton_configs(fitting, facts.autotuned)

@@ -10,7 +10,7 @@ from kprof.report.figures import UNKNOWN, duration, percent
 from kprof.report.parts import Finding, JobView, Table
 from kprof.report.sweep_findings import times
 from kprof.sweep.across import compromise
-from kprof.sweep.export import is_tuned_moe, write_tuned_moe
+from kprof.sweep.export import is_tuned_moe, tuned_warnings, why_unnamed, write_tuned_moe
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Across:
     findings: list[Finding] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     winners: list[SweepRow] = field(default_factory=list)
-    tuned: dict[str, str] | None = None
+    tuned: dict[str, object] | None = None
 
 
 def across(job: JobView) -> Across:
@@ -28,7 +28,10 @@ def across(job: JobView) -> Across:
         _shapes(job, sweeps, found)
     same_model = _led_by(job, lambda facts: {**facts.shape, "tokens": None})
     if same_model and job.result.sweep and is_tuned_moe(job.result.sweep):
-        _tuned(job, same_model, found)
+        if why := why_unnamed(job.result.sweep):
+            found.findings.append(Finding(f"No tuned file was written: {why}.", job.anchor("top")))
+        else:
+            _tuned(job, same_model, found)
     return found
 
 
@@ -71,13 +74,17 @@ def _shapes(job: JobView, sweeps: list[SweepFacts], found: Across) -> None:
 
 def _tuned(job: JobView, results: list[Result], found: Across) -> None:
     folder = job.folder / "tuned" / job.anchor()
-    path = write_tuned_moe(folder, results)
+    paths, warnings = write_tuned_moe(folder, results), tuned_warnings(results)
     counts = sorted(result.sweep.shape["tokens"] for result in results if result.sweep)
     found.tuned = {
-        "name": path.name,
-        "path": str(path.relative_to(job.folder)),
+        "files": {path.name: str(path.relative_to(job.folder)) for path in paths},
+        "warnings": warnings,
         "tokens": ", ".join(map(str, counts)),
-        "vllm": shlex.quote(str(path.parent.resolve())),
+        "vllm": shlex.quote(str(paths[0].parent.resolve())),
         "sglang": shlex.quote(str(folder.resolve())),
     }
-    found.findings.append(Finding(f"`{path.name}` is ready for vLLM and SGLang.", job.anchor("tuned")))
+    text = f"`{paths[0].name}` is ready for vLLM and SGLang."
+    if len(paths) > 1:
+        text = f"`{paths[0].name}` is ready for vLLM, and `{paths[1].name}` for SGLang."
+    next_step = "It gains nothing there: widen `space` or raise `budget` first." if warnings else None
+    found.findings.append(Finding(" ".join([text, *warnings]), job.anchor("tuned"), next_step))

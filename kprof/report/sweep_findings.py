@@ -7,6 +7,7 @@ from kprof.records.stats import paired_ratio
 from kprof.records.sweep import REFERENCE, Outcome, SweepFacts, SweepRow, config_label
 from kprof.report.figures import duration, percent
 from kprof.report.parts import Finding, JobView
+from kprof.sweep.final import DEFAULT, rivals
 
 
 def times(ratio: float | None) -> str:
@@ -42,13 +43,19 @@ def _winner(job: JobView, facts: SweepFacts, finalists: list[SweepRow]) -> Findi
         text += f"{len(tied)} tie for fastest, among them `{label}` at {duration(best.final_ms)}"
     else:
         text += f"`{label}` is the fastest, at {duration(best.final_ms)}"
+    others, next_step = rivals(facts, job.result.timings), None
+    standing = others.pop(DEFAULT, None)
     if default is None or default.final_ms is None:
         text += ". The default config cannot run here"
-    elif default.rank == 1:
+    elif standing == "faster than":
+        text += f". The default config, which the space lacks, is faster, at {duration(default.final_ms)}"
+        next_step = "Keep the default, or add its values to `space`."
+    elif standing:
         text += ". The default config is as fast"
     else:
         text += f": {times(best.speedup)} the speed of the default config"
-    return Finding(f"{text}.", job.anchor("top"))
+    text += "".join(f". The alternative {name} is {how} the fastest config" for name, how in others.items())
+    return Finding(f"{text}.", job.anchor("top"), next_step)
 
 
 def _against_reference(job: JobView, best: SweepRow) -> Iterator[Finding]:

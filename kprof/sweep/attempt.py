@@ -1,10 +1,27 @@
 """What a worker finds out about one config in one step."""
 
+import re
 from typing import Literal
 
+from kprof.errors import KprofError
 from kprof.records.store import Record
 
-Step = Literal["screen", "compile", "interpret", "time"]
+Step = Literal["screen", "compile", "interpret", "time", "propose"]
+
+_SHORTAGE = re.compile(
+    r"MemoryError|out of memory|(cannot|can't) allocate memory|bad_alloc|ALLOC_FAILED|SIGKILL"
+    r"|no space left|disk quota|too many open files|busy or unavailable",
+    re.IGNORECASE,
+)
+
+
+def is_transient(reason: str | None) -> bool:
+    """Whether the machine was short of something. Another program may have been the cause."""
+    return bool(_SHORTAGE.search(reason or ""))
+
+
+class WrongInFinal(KprofError):
+    """A config that was right before is now wrong. Its arguments are the config and the fault."""
 
 
 class Resources(Record):
@@ -27,7 +44,7 @@ class Attempt(Record):
     reason: str | None = None
     timeout_s: float | None = None  # The limit that it ran into.
     kernels: list[Resources] = []
-    asked: str | None = None  # A digest of what was asked of Triton.
+    asked: str | None = None  # A digest of what was asked of Triton; for `propose`, of the space searched.
     identity: str | None = None  # Equal for configs that put the same work on the GPU.
     samples_ms: list[float] = []
     widened: bool = False  # bfloat16 inputs were checked as float32.

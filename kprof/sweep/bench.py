@@ -16,7 +16,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import REFERENCE, Config, config_label
 from kprof.records.timing import Notice, Timing
 from kprof.sweep.answers import Examiner
-from kprof.sweep.attempt import Attempt
+from kprof.sweep.attempt import Attempt, WrongInFinal
 from kprof.sweep.pinning import Pinned
 from kprof.sweep.problem import Problem, Request, summary
 
@@ -56,7 +56,7 @@ class Bench:
         for config in configs:
             case, fault = self._config_case(config)
             if fault:
-                raise ArithmeticError(f"{case.name} was right before, but now {fault}")
+                raise WrongInFinal(config, fault)
             cases.append(case)
         kernel = self._problem.kernel
         for name, function in {**kernel.alternatives, REFERENCE: kernel.reference}.items():

@@ -14,7 +14,7 @@ import psutil
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
 from kprof.records.sweep import Config
-from kprof.sweep.attempt import Attempt, Step
+from kprof.sweep.attempt import Attempt, Step, is_transient
 from kprof.sweep.journal import Journal
 
 _START_SECONDS = 900  # Imports, inputs and the reference's answer.
@@ -79,8 +79,11 @@ class Crew:
         self._alive: set[_Station] = set()
         self._lock, self._closed = threading.Lock(), False
 
-    def ask(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
-        """Raises Raised, Died or TimedOut if the call goes wrong. That worker is never used again."""
+    def ask(self, method: str | Callable[..., object], *arguments: object, extra_s: float = 0) -> Any:
+        """Calls a method of the worker's object, or a function with that object first.
+
+        Raises Raised, Died or TimedOut if the call goes wrong. That worker is never used again.
+        """
         station = self._take()
         try:
             answer = station.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
@@ -126,8 +129,7 @@ class Crew:
             found = Attempt(status="failed", reason=f"{step} crashed: {error}")
         except Raised as error:
             found = Attempt(status="failed", reason=f"{step} raised {' '.join(str(error).split())[:300]}")
-        # Memory that was short now, because of another program, need not be next time.
-        if not self._closed and "OutOfMemoryError" not in (found.reason or ""):
+        if not self._closed and not is_transient(found.reason):
             self.journal.put(step, config, found)
         return found
 
@@ -182,5 +184,5 @@ def _open(factory: str, arguments: tuple[object, ...]) -> None:
     _served = pkgutil.resolve_name(factory)(*arguments)
 
 
-def _invoke(method: str, *arguments: object) -> object:
-    return getattr(_served, method)(*arguments)
+def _invoke(method: str | Callable[..., object], *arguments: object) -> object:
+    return getattr(_served, method)(*arguments) if isinstance(method, str) else method(_served, *arguments)

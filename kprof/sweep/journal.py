@@ -1,13 +1,11 @@
 """Each config's outcome, on disk as soon as it is known, so that a sweep never does the same work twice."""
 
-import ast
 import json
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from kprof.plan.fingerprint import digest
 from kprof.records.store import write_atomically
 from kprof.records.sweep import Config, config_key
 from kprof.sweep.attempt import Attempt, Step
@@ -32,6 +30,11 @@ class Journal:
         """A config that ran out of time gets another try under a longer limit."""
         found = self._attempts.get((step, config_key(config)))
         return None if found and found.timeout_s and found.timeout_s < timeout_s else found
+
+    def entries(self, step: Step) -> dict[str, Attempt]:
+        """By `config_key`."""
+        with self._lock:
+            return {key: found for (taken, key), found in self._attempts.items() if taken == step}
 
     def put(self, step: Step, config: Config, attempt: Attempt) -> None:
         line = _line(step, config, attempt)
@@ -68,15 +71,3 @@ def forget_times(folder: Path) -> None:
 
 def _line(step: str, config: Config, attempt: Attempt) -> str:
     return json.dumps([step, config, attempt.model_dump(exclude_defaults=True)])
-
-
-def code_digest(file: Path) -> str:
-    """Of a user's Python file, without its comments or a Kernel's `space=`: neither changes an outcome."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):
-        return digest(file.read_bytes().hex())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Kernel", "kprof.Kernel"):
-            node.keywords = [keyword for keyword in node.keywords if keyword.arg != "space"]
-    return digest(ast.dump(tree))

@@ -11,9 +11,10 @@ from kprof.errors import KprofError, Skip
 from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.targets import TARGETS
 from kprof.records.result import Measurement
-from kprof.records.sweep import Config, SweepFacts, SweepRow, Target, config_key, config_label
+from kprof.records.sweep import Autotuned, Config, SweepFacts, SweepRow, Target, config_key, config_label
 from kprof.records.timing import Notice
 from kprof.sweep.attempt import Attempt, Step
+from kprof.sweep.autotune import first_configs
 from kprof.sweep.crew import Crew
 from kprof.sweep.problem import Description
 from kprof.sweep.progress import Progress
@@ -24,10 +25,16 @@ _CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
 _PROBES = 3
 
 
-def prune(shop: Workshop) -> Measurement:
+def prune(shop: Workshop, on_device: bool = False) -> Measurement:
+    """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another."""
+    if shop.must_ask_the_device() and not on_device:
+        return Measurement()  # `execute` prunes instead.
     target = shop.target()
     # Any architecture shows whether a launch has Triton in it.
-    with shop.compilers(target or TARGETS["sm_80"], shop.threads) as crew:
+    compiled_for = target or TARGETS["sm_80"]
+    if not on_device:
+        compiled_for = compiled_for.model_copy(update={"present": False})
+    with shop.compilers(compiled_for, shop.threads) as crew:
         if target and shop.settings.kernel in KERNELS and not shop.settings.budget:
             # Its size is known already, so the workers need not wait for the first to describe it.
             space = builtin_literal(shop.settings.kernel, "SPACE") | shop.settings.space
@@ -36,15 +43,22 @@ def prune(shop: Workshop) -> Measurement:
         target = target or _plain_device(shop, crew, described)
         limits, notices = _limits(shop.settings.shared_limit, target)
         configs = _to_screen(described, shop, target)
+        searching = target.present and len(described.configs) > (shop.settings.budget or math.inf)
         screening: Literal["early", "full", "none"] = "none"
-        rows = [unpruned(config) for config in configs]
+        rows, autotuned = [unpruned(config) for config in configs], list[Autotuned]()
         if target.architecture:
             screener = Screener(crew, target, limits[-1], early=crew.ask("stops_early"))
-            rows = screener.rows(configs)
-            notices += screener.notices + _idle_parameters(described.space, screener.attempts(configs))
+            # A search screens what it proposes. One config now shows whether screening can be trusted.
+            rows = screener.probe(configs) if searching else screener.rows(configs)
+            attempts = screener.attempts([row.config for row in rows])
+            notices += screener.notices + _idle_parameters(described.space, attempts)
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
-    refuse_if_all_failed(rows, crew)
+            compiled = [config for config, attempt in attempts if attempt.kernels]
+            if compiled and shop.settings.kernel not in KERNELS:
+                autotuned = crew.ask(first_configs, compiled[0])
+    if not searching:
+        refuse_if_all_failed(rows, crew)
     facts = SweepFacts(
         kernel=shop.settings.kernel,
         target=target,
@@ -53,6 +67,7 @@ def prune(shop: Workshop) -> Measurement:
         shared_limits=limits,
         screening=screening,
         rows=rows,
+        autotuned=autotuned,
     )
     return Measurement(dtype=_dtype(described), sweep=facts, notices=notices)
 
@@ -78,6 +93,19 @@ class Screener:
 
     def rows(self, configs: Sequence[Config]) -> list[SweepRow]:
         self._take("screen" if self.early else "compile", configs)
+        return self._checked(configs)
+
+    def probe(self, configs: Sequence[Config]) -> list[SweepRow]:
+        """Like `rows`, but only as far as the first config that compiles."""
+        taken = []
+        for config in configs:
+            self._take("screen" if self.early else "compile", [config])
+            taken.append(config)
+            if self._found[config_key(config)].status == "ok":
+                break
+        return self._checked(taken)
+
+    def _checked(self, configs: Sequence[Config]) -> list[SweepRow]:
         if self.early and (doubt := self._check_itself(configs)):
             self._fall_back(doubt)
             self._take("compile", configs)
@@ -106,19 +134,30 @@ class Screener:
             note(futures[future], future.result())
 
     def _check_itself(self, configs: Sequence[Config]) -> str | None:
-        """Compiles in full the config with the least shared memory, short of none: a quick one."""
+        """Compiles in full the config with the least shared memory, short of none, or else the next."""
         attempts = self.attempts(configs)
         sized = [pair for pair in attempts if pair[1].kernels]
         sized.sort(key=lambda pair: max(kernel.shared_bytes for kernel in pair[1].kernels) or float("inf"))
         failed = [pair for pair in attempts if "does not compile" in (pair[1].reason or "")]
         # A config that only the early stop cannot compile shows a fault in the early stop.
-        chosen = [*sized[:1], *failed[:1]]
-        futures = [self._crew.submit("compile", config) for config, _ in chosen]
-        for (config, early), future in zip(chosen, futures, strict=True):
-            self._found[config_key(config)] = full = future.result()
-            if doubt := disagreement(config, early, full):
+        for config, early in failed[:1]:
+            if doubt := disagreement(config, early, self._compile(config)):
                 return doubt
+        for config, early in sized[:_PROBES]:
+            if (full := self._compile(config)).status == "ok":
+                return disagreement(config, early, full)
+        if sized:
+            message = f"screening is unchecked, as no full compile that it tried succeeded: {full.reason}"
+            next_step = "Mend that, or raise `timeout_seconds`, before you rely on the rejections."
+            self.notices.append(Notice(code="unchecked", message=message, next_step=next_step))
         return None
+
+    def _compile(self, config: Config) -> Attempt:
+        """A full compile that fails takes nothing from a rejection: oversized configs often crash it."""
+        full = self._crew.attempt("compile", config)
+        if full.status == "ok" or self._row(config).outcome == "fits":
+            self._found[config_key(config)] = full
+        return full
 
     def _fall_back(self, why: str) -> None:
         self.early = False
@@ -167,8 +206,9 @@ def _to_screen(described: Description, shop: Workshop, target: Target) -> list[C
     if budget is None or budget >= len(configs):
         return configs
     if target.present:
-        # The search screens what it proposes. One config now shows whether screening can be trusted.
-        return [described.default if described.default in configs else configs[0]]
+        probes = random.Random(shop.settings.seed).sample(configs, min(len(configs), _PROBES))
+        first = [config for config in configs if config == described.default]
+        return first + [config for config in probes if config not in first]
     # With no times to learn from, a search is a random sample.
     chosen = random.Random(shop.settings.seed).sample(range(len(configs)), budget)
     return [configs[index] for index in sorted(chosen)]

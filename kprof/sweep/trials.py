@@ -1,10 +1,12 @@
 """On the target GPU: checks and times configs one by one, while other workers compile those to come."""
 
+import json
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from itertools import chain, islice
 
+from kprof.plan.fingerprint import digest
 from kprof.records.sweep import Config, SweepFacts, SweepRow, config_key
 from kprof.records.timing import Notice
 from kprof.sweep.attempt import Attempt
@@ -25,6 +27,7 @@ class Trials:
         self._limit = facts.shared_limits[-1] if facts.shared_limits else None
         self._rows = {config_key(row.config): row for row in facts.rows}
         self._timed: dict[str, SweepRow] = {}  # By the identity of what ran.
+        self._wrong = dict(self._wrong_before())  # Likewise.
         self.notices: list[Notice] = []
 
     def run(self, budget: int | None, seed: int) -> None:
@@ -32,29 +35,51 @@ class Trials:
         described: Description = self._compilers.ask("describe")
         if budget is None or budget >= len(described.configs):
             fitting = [row.config for row in self._facts.rows if row.outcome == "fits"]
-            self._try(iter(fitting), len(fitting), ahead=len(fitting))
+            self._try(iter(fitting), Progress("Tried", len(fitting)), ahead=len(fitting))
         else:
-            # The same times give the same proposals, so a resumed search finds its steps in the journal.
-            searcher, self._rows = Searcher(described.configs, seed), {}
-            # The default goes first if the space holds it, so that no search ends behind it.
-            first = [config for config in described.configs if config == described.default]
-            for config in first:
-                searcher.tell(config, None)  # Keeps it from being proposed. Its time follows.
-            proposals = chain(first, (searcher.ask()[0] for _ in range(budget - len(first))))
-            self._try(proposals, budget, min(self._compilers.size + 1, _SEARCH_AHEAD), searcher.tell)
+            self._search(described, budget, seed)
         self._facts.rows = list(self._rows.values())
         self._facts.default_row = next((r for r in self._facts.rows if r.config == described.default), None)
         if self._facts.default_row is None and described.default_is_valid:
             self._facts.default_row = self._trial(described.default, self._prepare(described.default))
 
+    def _search(self, described: Description, budget: int, seed: int) -> None:
+        """Learns from every stored trial. Only those that were proposed for this very space cost budget."""
+        journal, space = self._bench.journal, digest(described.space)
+        proposed = journal.entries("propose")
+        stored = {*proposed, *journal.entries("time")}
+        known = [config for config in described.configs if config_key(config) in stored]
+        spent = sum(mark.asked == space for mark in proposed.values())
+        left = max(0, min(budget - spent, len(described.configs) - len(known)))
+        searcher, self._rows = Searcher(described.configs, seed), {}
+        progress = Progress("Tried", len(known) + left)
+        self._try(iter(known), progress, len(known), searcher.tell)
+
+        def proposals() -> Iterator[Config]:
+            # The default goes first if the space holds it, so that no search ends behind it.
+            first = [config for config in searcher.untried if config == described.default]
+            for config in first:
+                searcher.tell(config, None)  # Keeps it from being proposed. Its time follows.
+            for config in islice(chain(first, (searcher.ask()[0] for _ in range(left))), left):
+                journal.put("propose", config, Attempt(asked=space))
+                yield config
+
+        self._try(proposals(), progress, min(self._compilers.size + 1, _SEARCH_AHEAD), searcher.tell)
+
+    def _wrong_before(self) -> Iterator[tuple[str, Attempt]]:
+        """A binary that was wrong once gets no second chance under another config's name."""
+        for key, attempt in self._bench.journal.entries("time").items():
+            compiled = attempt.status == "wrong" and self._compilers.stored("compile", json.loads(key))
+            if compiled and compiled.identity:
+                yield compiled.identity, attempt
+
     def _try(
         self,
         configs: Iterator[Config],
-        total: int,
+        progress: Progress,
         ahead: int,
         tell: Callable[[Config, float | None], None] = lambda config, ms: None,
     ) -> None:
-        progress = Progress("Tried", total)
         coming = deque((config, self._prepare(config)) for config in islice(configs, ahead))
         while coming:
             config, prepared = coming.popleft()
@@ -88,9 +113,13 @@ class Trials:
         )
         if row.outcome != "fits":
             return row
+        if wrong := self._wrong.get(compiled.identity or ""):
+            return after_running(row, wrong)
         if twin := self._timed.get(compiled.identity or ""):
             return twin.model_copy(update={"config": config, "same_as": twin.config, "options": row.options})
-        row = after_running(row, self._bench.attempt("time", config))
+        row = after_running(row, attempt := self._bench.attempt("time", config))
         if compiled.identity and row.outcome == "measured":
             self._timed[compiled.identity] = row
+        elif compiled.identity and row.outcome == "wrong":
+            self._wrong[compiled.identity] = attempt
         return row

@@ -10,8 +10,9 @@ from kprof.plan.kinds.sweep import BENCH, COMPILER, INTERPRETER, SweepSettings
 from kprof.plan.targets import ARCHITECTURES, is_device, of_architecture
 from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import Target
+from kprof.sweep.code_key import code_digest
 from kprof.sweep.crew import Crew
-from kprof.sweep.journal import Journal, code_digest
+from kprof.sweep.journal import Journal
 from kprof.sweep.problem import Request
 
 _MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
@@ -33,14 +34,19 @@ class Workshop:
     def settings(self) -> SweepSettings:
         return self.request.settings
 
+    def must_ask_the_device(self) -> bool:
+        """Whether the target is a GPU whose limits only its driver knows."""
+        architecture = self.device and self.device.architecture
+        return not self.settings.target and architecture is not None and architecture not in ARCHITECTURES
+
     def target(self) -> Target | None:
-        """The one named, or else the GPU that is present, if Triton has a backend for it."""
+        """The one named, or else the job's GPU, if Triton has a backend for it."""
         named, device = self.settings.named_target(), self.device
         if device is None or device.architecture is None:
             return named
         if named:
             return named.model_copy(update={"present": is_device(named, device)})
-        if device.architecture in ARCHITECTURES:
+        if not self.must_ask_the_device():
             return of_architecture(device.architecture, name=device.name, present=True)
         with Worker() as worker:
             limits = worker.call(f"{BENCH}:present_limits", int(device.id.partition(":")[2]))
@@ -55,10 +61,10 @@ class Workshop:
 
     def bench(self) -> Crew:
         sampling = self.settings.model_dump(include=_SAMPLING)
-        machine = [sampling, cpu_identity(), gpu_identity(), source_digest([self.opener])]
+        method = [sampling, source_digest([self.opener])]
         arguments = (self.opener, self.device, self.threads)
         # The interpreter's time is not a kernel's, whatever the user's shell has set.
-        return self._crew(f"{BENCH}:Bench", arguments, {"TRITON_INTERPRET": "0"}, machine)
+        return self._crew(f"{BENCH}:Bench", arguments, {"TRITON_INTERPRET": "0"}, method)
 
     def _crew(
         self, factory: str, arguments: tuple[object, ...], env: dict[str, str], more: object, size: int = 1
@@ -68,10 +74,12 @@ class Workshop:
             factory,
             repr(arguments),
             more,
+            # Of the node that does the work. Several may share the folder, and each has journals of its own.
+            [cpu_identity(), gpu_identity()],
             settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING),
             self.request.model_sizes,
             self.depends,
-            [code_digest(file) for file in (user.files() if user else [])],
+            user and code_digest(*user.files()),
             source_digest([factory, *settings.kernel_modules()]),
             versions(settings.libraries()),
         )

@@ -36,15 +36,16 @@ def moe_ms(config, tokens):
 
 
 class Replay:
-    def __init__(self, tokens):
-        self.tokens = tokens
+    def __init__(self, tokens, others):
+        self.tokens, self.others = tokens, others
 
     def ask(self, method, configs, extra_s):
         times = {config_label(config): moe_ms(config, self.tokens) for config in configs} | {"reference": 8}
+        times |= self.others
         return [Timing(phase=phase, samples_ms=[ms] * 6) for phase, ms in times.items()], []
 
 
-def moe_result(tokens, timed=True, limits=(49152, 232448)):
+def moe_result(tokens, timed=True, limits=(49152, 232448), default_ms=None, vllm_ms=None):
     rows = []
     for config in CONFIGS:
         shared_bytes = 256 * (config["BLOCK_SIZE_M"] + config["BLOCK_SIZE_N"])
@@ -67,7 +68,12 @@ def moe_result(tokens, timed=True, limits=(49152, 232448)):
         rows=[row.under(limits[-1]) for row in rows],
         default_row=rows[0] if timed else None,
     )
-    timings, _ = hold_final(facts, Replay(tokens))
+    others = {"vLLM": vllm_ms} if vllm_ms else {}
+    if default_ms:
+        facts.default = CONFIGS[0] | {"num_stages": 2}
+        facts.default_row = SweepRow(config=facts.default, outcome="measured", median_ms=default_ms)
+        others[config_label(facts.default)] = default_ms
+    timings, _ = hold_final(facts, Replay(tokens, others))
     provenance = {
         "fingerprint": "0",
         "command": "c",
@@ -123,8 +129,10 @@ def test_the_config_list_can_be_pasted(browser, timed):
 
 
 def test_one_tuned_file_holds_every_token_count_and_nothing_else(timed):
-    tuned, side = sorted(timed.glob("tuned/*/configs/triton_3_7_1/*"))
+    tuned, side, sglang, _ = sorted(timed.glob("tuned/*/configs/triton_3_7_1/*"))
     assert tuned.name == "E=128,N=384,device_name=NVIDIA_H200.json"
+    assert sglang.name == "E=128,N=384,device_name=NVIDIA_H200_NVL.json"
+    assert sglang.read_text() == tuned.read_text()
     body = json.loads(tuned.read_text())
     assert {tokens: config["BLOCK_SIZE_M"] for tokens, config in body.items()} == {
         "32": 32,
@@ -133,6 +141,40 @@ def test_one_tuned_file_holds_every_token_count_and_nothing_else(timed):
     }
     assert all(config.keys() == SPACE.keys() for config in body.values())
     assert json.loads(side.read_text())["kernel"] == "fused_moe"
+    assert json.loads(side.read_text())["warnings"] == []
+
+
+def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp_path):
+    results = [
+        moe_result(32, default_ms=0.5),
+        moe_result(64, default_ms=1.001),
+        moe_result(128, default_ms=2, vllm_ms=0.9),
+    ]
+    assert [result.sweep.default_row.rank for result in results] == [1, 1, 6]
+    assert [result.sweep.finalists()[0].rank for result in results] == [1, 1, 1]
+    reports = rendered(tmp_path, *results)
+    page = open_page(browser, reports)
+    said = " ".join(page.locator(".finding").all_inner_texts())
+    assert "The default config, which the space lacks, is faster" in said
+    assert "The default config is as fast" in said
+    warnings = [
+        "At tokens=32, the default config is faster than the config in this file.",
+        "At tokens=64, the default config is as fast as the config in this file.",
+        "At tokens=128, 'vLLM' is faster than the config in this file.",
+    ]
+    assert page.locator("details:has-text('Tuned MoE file') .notices li").all_text_contents() == warnings
+    assert json.loads(next(reports.rglob("*.provenance.json")).read_text())["warnings"] == warnings
+
+
+def test_a_dtype_that_the_servers_do_not_name_gets_no_file(tmp_path):
+    results = [moe_result(32), moe_result(64)]
+    for result, dtype in zip(results, ("torch.float8_e4m3fn", "float32"), strict=True):
+        result.sweep.shape["dtype"], result.device = dtype, H200.model_copy(update={"name": "NVIDIA H200"})
+    reports = rendered(tmp_path, *results)
+    assert [path.name for path in reports.rglob("E=*") if "provenance" not in path.name] == [
+        "E=128,N=384,device_name=NVIDIA_H200,dtype=float32.json"
+    ]
+    assert "No tuned file was written" in (reports / "report.html").read_text()
 
 
 def test_without_times_there_is_no_winner_and_no_tuned_file(browser, tmp_path):

@@ -55,6 +55,11 @@ def replay(ms):
         device.cold = False
 
 
+def sampling():
+    """Whether the clock is running for a sample."""
+    return any(device.cold and device.queue for device in _open)
+
+
 def fault(message):
     """As after an illegal access on a card, nothing works in this process again."""
     for device in _open:

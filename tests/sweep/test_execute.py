@@ -63,7 +63,7 @@ def test_finalists_are_timed_with_the_default_and_the_reference_and_ties_are_tie
         (512, 5),
     ]
     assert finalists[0].speedup == pytest.approx(4.0)
-    assert (result.sweep.default_row.config, result.sweep.default_row.rank) == ({"BLOCK": 16}, None)
+    assert (result.sweep.default_row.config, result.sweep.default_row.rank) == ({"BLOCK": 16}, 6)
     medians = {timing.phase: estimate(timing.samples_ms).median for timing in result.timings}
     assert [medians[phase] for phase in ("BLOCK=16", "reference", "sum")] == pytest.approx([4.0, 10.0, 6.0])
     assert len({timing.group for timing in result.timings}) == 1

@@ -1,9 +1,14 @@
 import subprocess
 import sys
 
+import pytest
+
+from kprof.isolate import Died, Raised
 from kprof.records.sweep import SweepRow
 from kprof.sweep.attempt import Attempt
-from kprof.sweep.journal import Journal, code_digest, forget_times
+from kprof.sweep.code_key import code_digest
+from kprof.sweep.crew import Crew
+from kprof.sweep.journal import Journal, forget_times
 from kprof.sweep.progress import Progress
 
 
@@ -32,6 +37,52 @@ def test_code_changes_the_key_and_the_space_does_not(tmp_path):
     first = key("k = kprof.Kernel(launch=f, space={'B': [1]})")
     assert key("# Wider.\nk = kprof.Kernel(launch=f, space={'B': [1, 2]})") == first
     assert key("k = kprof.Kernel(launch=g, space={'B': [1]})") != first
+
+
+@pytest.mark.parametrize(
+    ("files", "same"),
+    [
+        (["SPACE = {'B': VALUES}\nk = Kernel(space=SPACE)"], True),
+        (["B = VALUES\nSPACE: dict = dict(B=B)\nk = replace(builtin.KERNEL, space=SPACE)"], True),
+        (["SPACE = {'B': VALUES}", "from m0 import SPACE\nk = Kernel(space=SPACE)"], True),
+        (["SPACE = {'B': VALUES}\nk = Kernel(space=SPACE, launch=lambda: max(SPACE['B']))"], False),
+        (["S = {'B': VALUES}\nk = Kernel(space=S)", "import m0\npad = m0.S"], False),
+        (["S = {'B': VALUES}\nk = Kernel(space=S)", "from m0 import S as T\npad = T"], False),
+        (["SPACE = register(VALUES)\nk = Kernel(space=SPACE)"], False),
+    ],
+)
+def test_a_constant_changes_the_key_unless_it_serves_only_the_space(tmp_path, files, same):
+    paths, keys = [tmp_path / f"m{number}.py" for number in range(len(files))], set()
+    for values in ("[1]", "[1, 2]"):
+        for path, text in zip(paths, files, strict=True):
+            path.write_text(text.replace("VALUES", values))
+        keys.add(code_digest(*paths))
+    assert (len(keys) == 1) == same
+
+
+@pytest.mark.parametrize(
+    ("outcome", "kept"),
+    [
+        (Raised("OutOfMemoryError: CUDA out of memory"), False),
+        (Raised("RuntimeError: Triton Error [CUDA]: out of memory"), False),
+        (Raised("RuntimeError: DefaultCPUAllocator: can't allocate memory"), False),
+        (Died("the process was killed (SIGKILL)"), False),
+        (Attempt(status="failed", reason="k does not compile: MemoryError: std::bad_alloc"), False),
+        (Attempt(status="failed", reason="k does not compile: OSError: No space left on device"), False),
+        (Raised("RuntimeError: an illegal memory access was encountered"), True),
+        (Attempt(status="rejected", reason="shared memory: requires 2, allowed 1"), True),
+    ],
+)
+def test_a_shortage_is_not_held_against_a_config(outcome, kept):
+    def ask(step, config):
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    with Crew("", (), {}, Journal(None), 1) as crew:
+        crew.ask = ask
+        assert crew.attempt("compile", {}).status != "ok"
+        assert bool(crew.stored("compile", {})) == kept
 
 
 def test_progress_gives_count_best_and_time_left(capsys):

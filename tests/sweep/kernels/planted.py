@@ -1,6 +1,7 @@
 """A kernel with recorded times, in which the parameter `fault` plants one way of going wrong."""
 
 import ctypes
+import dataclasses
 import os
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ import kprof
 from tests.sweep import stand_in
 
 RECORDED_MS = {16: 4.0, 32: 2.0, 64: 1.0, 128: 1.002, 256: 1.5, 512: 3.0, 1024: 5.0}
+_ran = set()
 
 
 @triton.jit
@@ -30,6 +32,15 @@ def launch(x, BLOCK, fault="none", UNUSED=0):
             file.write(f"{'dry' if dry else 'run'} {BLOCK} {fault} {UNUSED}\n")
     if not dry and x[0] != 0:
         raise AssertionError("the input was not restored")
+    if not dry and os.environ.get("PLANTED_STALL") == str(BLOCK) and stand_in.sampling():
+        Path(f"{log}.stalled").write_text(str(os.getpid()))
+        time.sleep(600)
+    if not dry and os.environ.get("PLANTED_WRONG") == str(BLOCK) and 1024 in _ran:
+        fault = "wrong"  # Only in a worker that has run the last config: in the final.
+    if not dry:
+        _ran.add(BLOCK)
+    if dry and BLOCK == 32 and (full := os.environ.get("PLANTED_FULL_DISK")) and Path(full).exists():
+        raise OSError(28, os.strerror(28))
     if fault == ("compile_hang" if dry else "hang"):
         time.sleep(600)
     if fault == ("compile_crash" if dry else "segfault"):
@@ -60,4 +71,9 @@ kernel = kprof.Kernel(
     shape={"size": 100},
     check_shape={"size": 37},
     alternatives={"sum": lambda x: (stand_in.replay(6.0) or x + x, x + 1), "broken": lambda x: (x, x)},
+)
+bad_default = dataclasses.replace(
+    kernel,
+    launch=lambda x, BLOCK, UNUSED: launch(x, BLOCK, UNUSED=UNUSED),
+    space={"BLOCK": [48, 32, 64, 128, 256], "UNUSED": [0]},
 )
