@@ -19,6 +19,8 @@ _MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
 # Settings that choose which configs are tried, or for how long, and leave each one's outcome as it is.
 _CHOOSING = {"space", "budget", "shortlist", "shared_limit", "timeout_seconds", "target", "device", "threads"}
 _SAMPLING = {"samples", "warmup", "max_seconds"}
+# A machine may be renamed, and the key has the node's own identity. A sweep is never repeated.
+_IDLE = {"machine", "repeats"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Workshop:
             more,
             # Of the node that does the work. Several may share the folder, and each has journals of its own.
             [cpu_identity(), gpu_identity()],
-            settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING),
+            settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING | _IDLE),
             self.request.model_sizes,
             self.depends,
             user and code_digest(*user.files()),

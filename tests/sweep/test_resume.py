@@ -117,3 +117,14 @@ def test_nodes_that_share_a_folder_share_no_journal(tmp_path, monkeypatch, ident
     assert all(crew.stored("time", {}) for crew in crews())
     monkeypatch.setattr(workshops, identity, lambda: {"name": "another"})
     assert not any(crew.stored("time", {}) for crew in crews())
+
+
+def test_a_journal_outlives_a_new_name_for_the_machine_and_other_repeats(tmp_path):
+    def journals(**values):
+        shop = workshop("fused_moe", device=stand_in.H100, folder=tmp_path, **values)
+        return [shop.compilers(shop.target(), 1).journal, shop.bench().journal]
+
+    for journal in journals():
+        journal.put("time", {}, Attempt())
+    assert all(journal.entries("time") for journal in journals(machine="there", repeats=3))
+    assert not any(journal.entries("time") for journal in journals(seed=1))
