@@ -128,8 +128,11 @@ class _Flushing:
 
 def present_limits(index: int) -> dict[str, int]:
     """Those of a GPU whose architecture kprof does not list, as Triton's driver states them."""
+    import torch
     import triton
 
+    # Triton's query needs CUDA started. Its own test for a GPU does not do that if torch asks NVML.
+    torch.cuda.init()  # type: ignore[no-untyped-call]
     stated = triton.runtime.driver.active.utils.get_device_properties(index)
     return {
         "shared_bytes": stated["max_shared_mem"],
