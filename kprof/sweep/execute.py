@@ -30,6 +30,7 @@ def execute(shop: Workshop, pruned: Measurement) -> Measurement:
         refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, bench)
         done.timings, notices = hold_final(facts, bench)
     facts.checked = "on the device, at the shape that was timed"
+    done.notices += [notice for notice in trials.grid_notices if notice not in done.notices]
     done.notices += trials.notices + notices + _shortages(facts)
     return done
 

@@ -16,6 +16,7 @@ from kprof.records.timing import Notice
 from kprof.sweep.attempt import Attempt, Step
 from kprof.sweep.autotune import first_configs
 from kprof.sweep.crew import Crew
+from kprof.sweep.pinning import fixed_grid_notices
 from kprof.sweep.problem import Description
 from kprof.sweep.progress import Progress
 from kprof.sweep.verdict import after_compiling, unpruned
@@ -52,6 +53,7 @@ def prune(shop: Workshop, on_device: bool = False) -> Measurement:
             rows = screener.probe(configs) if searching else screener.rows(configs)
             attempts = screener.attempts([row.config for row in rows])
             notices += screener.notices + _idle_parameters(described.space, attempts)
+            notices += fixed_grid_notices(attempt for _, attempt in attempts)
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
             compiled = [config for config, attempt in attempts if attempt.kernels]

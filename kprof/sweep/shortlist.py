@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from kprof.records.sweep import Config, SweepFacts, SweepRow, config_key
 from kprof.records.timing import Notice
-from kprof.sweep.pinning import fixed_grid_notices
 from kprof.sweep.progress import Progress
 from kprof.sweep.prune import disagreement
 from kprof.sweep.verdict import after_compiling, after_running
@@ -34,8 +33,6 @@ def verify(shop: Workshop, facts: SweepFacts) -> list[Notice]:
                 row, widened = after_running(row, attempt), widened or attempt.widened
             rows[config_key(config)] = row
             progress.add(row)
-        screened = (compilers.stored("screen", row.config) for row in facts.rows)
-        notices += fixed_grid_notices([*filter(None, screened), *(each.result() for each in compiling)])
     facts.rows = list(rows.values())
     if any(row.outcome in ("verified", "wrong") for row in facts.rows):
         sizes = ", ".join(f"{key}={value}" for key, value in shape.items())

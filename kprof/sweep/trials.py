@@ -11,6 +11,7 @@ from kprof.records.sweep import Config, SweepFacts, SweepRow, config_key
 from kprof.records.timing import Notice
 from kprof.sweep.attempt import Attempt
 from kprof.sweep.crew import Crew
+from kprof.sweep.pinning import fixed_grid_notices
 from kprof.sweep.problem import Description
 from kprof.sweep.progress import Progress
 from kprof.sweep.prune import disagreement
@@ -29,6 +30,7 @@ class Trials:
         self._timed: dict[str, SweepRow] = {}  # By the identity of what ran.
         self._wrong = dict(self._wrong_before())  # Likewise.
         self.notices: list[Notice] = []
+        self.grid_notices: list[Notice] = []  # A search meets configs that pruning never saw.
 
     def run(self, budget: int | None, seed: int) -> None:
         """Updates the facts in place."""
@@ -106,6 +108,7 @@ class Trials:
 
     def _trial(self, config: Config, prepared: Future[Attempt] | None) -> SweepRow:
         compiled = prepared.result() if prepared else Attempt()
+        self.grid_notices += [new for new in fixed_grid_notices([compiled]) if new not in self.grid_notices]
         row = (
             after_compiling(config, compiled, self._facts.target, self._limit)
             if prepared

@@ -3,8 +3,11 @@
 import pytest
 
 from kprof.plan.targets import TARGETS
+from kprof.sweep.execute import execute
+from kprof.sweep.prune import prune
 from kprof.sweep.unwritten import may_write
 from tests.sweep.sweeps import by, swept, workshop
+from tests.sweep.test_execute import ON_H100
 
 pytest.importorskip("triton")
 
@@ -76,10 +79,9 @@ def test_widening_reaches_into_a_dataclass_and_makes_no_right_kernel_wrong(inter
 
 
 def test_a_reference_that_needs_a_gpu_leaves_configs_unchecked():
-    with workshop("awkward.py:gpu_reference").interpreter(TARGETS["a100"]) as crew:
-        attempt = asker(crew, "interpret")("plain")
-    assert attempt.status == "unknown"
-    assert "`reference` raised NotImplementedError: no kernel for the CPU" in attempt.reason
+    (row,) = swept("awkward.py:gpu_reference", target="a100").sweep.rows
+    assert row.outcome == "fits"
+    assert "`reference` raised NotImplementedError: no kernel for the CPU" in row.reason
 
 
 def test_a_parameter_set_under_a_fixed_grid_is_pointed_out(screen):
@@ -90,3 +92,11 @@ def test_a_parameter_set_under_a_fixed_grid_is_pointed_out(screen):
     assert "BLOCK of double, but the grid is a plain tuple" in notice.message
     assert (rows[64].outcome, rows[32].outcome) == ("verified", "wrong")
     assert notice.message in rows[32].reason
+
+
+@pytest.mark.parametrize("budget", [None, 2], ids=["pruning sees it", "only the search sees it"])
+def test_a_fixed_grid_is_pointed_out_once_on_the_target_too(budget):
+    shop = workshop("awkward.py:overlapping", budget=budget, **ON_H100)
+    first = prune(shop)
+    assert [notice.code for notice in first.notices] == ([] if budget else ["fixed_grid"])
+    assert [notice.code for notice in execute(shop, first).notices].count("fixed_grid") == 1

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 import kprof
+from tests.sweep import stand_in
 
 
 @triton.jit
@@ -121,3 +122,14 @@ def _gpu_only(batch):
 
 
 gpu_reference = dataclasses.replace(kernel, reference=_gpu_only)
+
+
+def _replayed(batch):
+    stand_in.replay(1.0)
+    return fixed_grid(batch)
+
+
+# Larger blocks repeat work under its grid, and every answer is right.
+overlapping = dataclasses.replace(
+    kernel, launch=_replayed, space={"BLOCK": [64, 128, 256]}, shape={"size": 100}
+)
