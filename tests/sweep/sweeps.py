@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import psutil
+
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.sweep.execute import execute
 from kprof.sweep.problem import Request
@@ -30,3 +32,8 @@ def swept(kernel, **values):
 
 def by(name, rows):
     return {row.config[name]: row for row in rows}
+
+
+def memory_in_use(served):
+    """For `Crew.ask`: the worker's resident bytes."""
+    return psutil.Process().memory_info().rss

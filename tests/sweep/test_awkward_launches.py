@@ -18,13 +18,13 @@ def asker(crew, step):
 
 @pytest.fixture(scope="module")
 def screen():
-    with workshop("awkward.py:kernel").compilers(TARGETS["a100"], 1) as crew:
+    with workshop("in_ops.py:kernel").compilers(TARGETS["a100"], 1) as crew:
         yield asker(crew, "screen")
 
 
 @pytest.fixture(scope="module")
 def interpret():
-    with workshop("awkward.py:kernel").interpreter(TARGETS["a100"]) as crew:
+    with workshop("in_ops.py:kernel").interpreter(TARGETS["a100"]) as crew:
         yield asker(crew, "interpret")
 
 

@@ -64,10 +64,8 @@ def test_a_search_outlives_a_default_that_does_not_compile():
     assert (facts.screening, facts.default_row.outcome) == ("early", "failed")
 
 
-def test_pruning_for_the_jobs_gpu_looks_for_no_device(tmp_path, monkeypatch):
-    code = "import kprof.backends.torch as backend; backend.devices = None"
-    (tmp_path / "sitecustomize.py").write_text(code)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+def test_pruning_for_the_jobs_gpu_looks_for_no_device(in_every_worker):
+    in_every_worker("import kprof.backends.torch as backend; backend.devices = None")
     facts = pruned("planted.py:kernel", device=stand_in.H100).sweep
     assert (facts.target.name, facts.target.present) == (stand_in.H100.name, True)
     assert {row.outcome for row in facts.rows} == {"fits"}

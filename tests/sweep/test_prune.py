@@ -3,14 +3,13 @@ import importlib.util
 import os
 from pathlib import Path
 
-import psutil
 import pytest
 
 from kprof.errors import KprofError, Skip
 from kprof.plan.targets import TARGETS
 from kprof.records.machine import DeviceInfo
 from tests.project import ROOT
-from tests.sweep.sweeps import by, pruned, swept, workshop
+from tests.sweep.sweeps import by, memory_in_use, pruned, swept, workshop
 
 pytest.importorskip("triton")
 
@@ -27,7 +26,7 @@ def test_a_launch_that_reads_a_value_is_screened_without_its_large_tensors():
     config = {"M": 64, "N": 64, "K": 32, "num_stages": 3}
     with workshop("ordinary.py:reads_a_value").compilers(TARGETS["a100"], 1) as crew:
         attempt = crew.ask("screen", config)
-        memory_bytes = sum(child.memory_info().rss for child in psutil.Process().children())
+        memory_bytes = crew.ask(memory_in_use)
     assert attempt.kernels[0].shared_bytes == 2 * (64 + 64) * 32 * 2, attempt.reason
     assert memory_bytes < 2 * 2**30
 

@@ -1,12 +1,10 @@
 """Stopping the compiler early must give what a full compile gives. `.ci/tritons` repeats this on others."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from kprof.plan.targets import TARGETS
-from kprof.sweep.prune import prune
 from tests.sweep.sweeps import by, pruned, workshop
 
 triton = pytest.importorskip("triton")
@@ -52,12 +50,6 @@ def test_autotune_and_heuristics_give_way_to_the_swept_config():
     assert [rows[k].shared_bytes for k in (32, 64)] == [2 * (64 + 64) * k * 2 for k in (32, 64)]
 
 
-def _with_site(monkeypatch, folder: Path, code):
-    (folder / "sitecustomize.py").write_text(code)
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    return prune(workshop("ordinary.py:plain", target="a100"))
-
-
 @pytest.mark.parametrize(
     ("code", "why"),
     [
@@ -71,8 +63,9 @@ def _with_site(monkeypatch, folder: Path, code):
     ],
     ids=["unknown version", "wrong figure", "changed internals"],
 )
-def test_falls_back_to_a_full_compile(monkeypatch, tmp_path, code, why):
-    result = _with_site(monkeypatch, tmp_path, code)
+def test_falls_back_to_a_full_compile(in_every_worker, code, why):
+    in_every_worker(code)
+    result = pruned("ordinary.py:plain", target="a100")
     assert result.sweep.screening == "full"
     assert why in result.notices[0].message
     assert [(row.outcome, row.shared_bytes) for row in result.sweep.rows] == [

@@ -28,26 +28,6 @@ def doubled(x, size=None, kernel=double):
     return out
 
 
-def _body(x: torch.Tensor) -> torch.Tensor:
-    return doubled(x)
-
-
-custom_op = torch.library.custom_op("awkward::anywhere", _body, mutates_args=())
-cuda_op = torch.library.custom_op("awkward::cuda", _body, mutates_args=(), device_types="cuda")
-custom_op.register_fake(torch.empty_like)
-cuda_op.register_fake(torch.empty_like)
-cuda_op.register_kernel("cpu")(lambda x: x * 3)
-_library = torch.library.Library("awkward", "FRAGMENT")
-_library.define("direct(Tensor x) -> Tensor")
-_library.impl("direct", _body, "CUDA")
-_library.impl("direct", torch.empty_like, "Meta")
-
-
-@torch.library.triton_op("awkward::wrapped", mutates_args=())
-def triton_op(x: torch.Tensor) -> torch.Tensor:
-    return doubled(x, kernel=torch.library.wrap_triton(double))
-
-
 @dataclasses.dataclass
 class Batch:
     x: torch.Tensor
@@ -84,10 +64,6 @@ def fixed_grid(batch):
 
 WAYS = {
     "plain": lambda batch: doubled(batch.x),
-    "custom op": lambda batch: custom_op(batch.x),
-    "cuda op": lambda batch: cuda_op(batch.x),
-    "library op": lambda batch: torch.ops.awkward.direct(batch.x),
-    "triton op": lambda batch: triton_op(batch.x),
     "item": reading(lambda total, lengths: total.item()),
     "tolist": reading(lambda total, lengths: total.cpu().tolist()[0]),
     "derived": reading(lambda total, lengths: int(torch.zeros(2)[:1].copy_(total + 0).numpy()[0])),

@@ -64,7 +64,8 @@ def reference(x):
 
 
 kernel = kprof.Kernel(
-    inputs=lambda device, size: (torch.arange(size, device=device, dtype=torch.float32),),
+    # On `meta`, `arange` would import Dynamo, which takes a second.
+    inputs=lambda device, size: (torch.arange(size, dtype=torch.float32).to(device),),
     launch=launch,
     reference=reference,
     space={"BLOCK": [16, 32, 64]},

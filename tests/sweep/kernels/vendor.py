@@ -12,15 +12,22 @@ def chunked(a, b, rows):
     return torch.cat([part @ b for part in a.split(rows)])
 
 
-def bowl(a, b, x, y):
+def bowl(a, x, y):
     stand_in.replay(1 + math.hypot(x - 13, y - 4))
-    return a @ b
+    return a.clone()
 
 
-_PRODUCT = {
-    "inputs": lambda device, size: [torch.randn(size, size, device=device) for _ in "ab"],
-    "reference": torch.matmul,
-    "shape": {"size": 64},
-}
-matmul = kprof.Kernel(launch=chunked, space={"rows": [1, 64]}, **_PRODUCT)
-landscape = kprof.Kernel(launch=bowl, space={"x": range(20), "y": range(20)}, **_PRODUCT)
+matmul = kprof.Kernel(
+    inputs=lambda device, size: [torch.randn(size, size, device=device) for _ in "ab"],
+    launch=chunked,
+    reference=torch.matmul,
+    space={"rows": [1, 64]},
+    shape={"size": 64},
+)
+landscape = kprof.Kernel(
+    inputs=lambda device: torch.randn(8, device=device),
+    launch=bowl,
+    reference=torch.clone,
+    space={"x": range(20), "y": range(20)},
+    shape={},
+)
