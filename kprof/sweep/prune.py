@@ -209,7 +209,7 @@ def _to_screen(described: Description, shop: Workshop, target: Target) -> list[C
         return configs
     if target.present:
         probes = random.Random(shop.settings.seed).sample(configs, min(len(configs), _PROBES))
-        first = [config for config in configs if config == described.default]
+        first = [config for config in configs if described.default.items() <= config.items()][:1]
         return first + [config for config in probes if config not in first]
     # With no times to learn from, a search is a random sample.
     chosen = random.Random(shop.settings.seed).sample(range(len(configs)), budget)
