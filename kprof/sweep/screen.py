@@ -1,6 +1,5 @@
 """Reads a kernel's resources from Triton's compiler: early, once memory is laid out, or from the binary."""
 
-import hashlib
 import re
 import subprocess
 import tempfile
@@ -10,6 +9,7 @@ from unittest import mock
 import triton
 
 from kprof.sweep.attempt import Resources
+from kprof.sweep.binary import binary_digest
 from kprof.sweep.dry_run import Unit
 
 # The releases on which stopping early has been compared with compiling in full.
@@ -71,7 +71,7 @@ def compile_fully(unit: Unit) -> Resources:
         tensor_columns=getattr(compiled.metadata, "tmem_size", None) or 0,
         warps=compiled.metadata.num_warps,
         options=_options(unit),
-        binary=hashlib.sha256(compiled.kernel).hexdigest()[:32],
+        binary=binary_digest(compiled.kernel),
     )
     if unit.target.backend == "cuda":
         usage = _cubin_usage(compiled.kernel, compiled.name)

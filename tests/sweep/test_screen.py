@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kprof.plan.targets import TARGETS
-from tests.sweep.sweeps import by, pruned, workshop
+from tests.sweep.sweeps import KERNELS, by, pruned, workshop
 
 triton = pytest.importorskip("triton")
 
@@ -31,6 +31,15 @@ def test_early_figures_equal_a_full_compile(target):
     assert early[0].shared_bytes != early[1].shared_bytes
     assert (early[0].tensor_columns > 0) == (target == "sm_100")
     assert (full[0].waves_per_simd is not None) == (target == "gfx942")
+
+
+@pytest.mark.parametrize("target", ["sm_90", "sm_100", "gfx942"])
+def test_a_binary_is_the_same_from_another_file_and_line(tmp_path, target):
+    (moved := tmp_path / "moved.py").write_text("\n" + (KERNELS / "planted.py").read_text())
+    with workshop("planted.py:kernel").compilers(TARGETS[target], 1) as crew:
+        first, other = (crew.ask("compile", {"BLOCK": block}).kernels[0].binary for block in (16, 32))
+    with workshop(f"{moved}:kernel").compilers(TARGETS[target], 1) as crew:
+        assert crew.ask("compile", {"BLOCK": 16}).kernels[0].binary == first != other
 
 
 def test_a_large_tile_with_four_stages_is_rejected_on_l40s():
