@@ -64,8 +64,12 @@ def _doubts(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
             yield Finding(text, ANCHOR, next_step)
         elif any(not row.assumed_spread for row in open_rows):
             yield Finding(text, ANCHOR, "Raise `repeats`, or use a quieter machine.")
+    changed = [row for row in rows if row.verdict in ("slower", "faster")]
+    if busy := [row for row in changed if "busy" in row.warnings]:
+        text = f"Other work ran while {_name(busy[0])} was timed, and can itself cause such a change."
+        yield Finding(text, ANCHOR, "Measure both on an idle machine.")
     moved = {job for one in comparison.differences if one.name == "host" for job in one.jobs}
-    if any(row.job in moved and row.verdict in ("slower", "faster") for row in rows):
+    if any(row.job in moved for row in changed):
         text = "The runs were on different hosts. No interval covers how two machines of one kind differ."
         yield Finding(text, ANCHOR, "To confirm a small change, measure both on one host.")
 

@@ -73,6 +73,7 @@ def test_a_busy_machine_and_another_host_are_mentioned(runs, tmp_path):
     new.timings[0].notices.append(Notice(code="busy", message="", next_step=""))
     shown = kprof_compare(runs[0], write_run(tmp_path / "elsewhere", new)).stdout
     assert "warned of busy" in shown
+    assert "Other work ran while job decode was timed" in shown
     assert "The runs were on different hosts" in shown
     assert "different hosts" not in kprof_compare(*runs).stdout
 
