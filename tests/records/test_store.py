@@ -22,7 +22,7 @@ def test_a_write_that_fails_keeps_the_old_file_and_leaves_nothing(tmp_path, monk
         raise OSError("No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(KprofError, match="No space"):
         write_atomically(tmp_path / "r.json", "new")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"r.json": "old"}
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -122,14 +121,19 @@ def test_an_interrupt_keeps_finished_results_and_leaves_no_process(project, tiny
     assert profiled(project.run()) == []
 
 
-def test_a_disk_that_takes_no_more_loses_no_result(project, tiny):
-    first = {**QUICK, "name": "first", "model": tiny("llama")}
-    project.configure(first)
-    project.run()
-    page = project.page()
-    project.configure(first, {**first, "name": "second", "context": 3})
-    output = project.run(status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)))
-    assert "could not be written" in output
-    assert project.page() == page
+def test_a_result_that_does_not_fit_on_the_disk_costs_no_other(project, tiny):
+    (project.folder / "full.py").write_text(
+        "import os, resource, mlx.core as mx, mlx.nn as nn\ndef build():\n"
+        "    if 'FULL' in os.environ:\n        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))\n"
+        "    return nn.Linear(4, 4), mx.ones((1, 4))"
+    )
+    project.configure(
+        {**QUICK, "name": "first", "model": tiny("llama")},
+        {"name": "second", "kind": "module", "source": "full.py:build", "samples": 1, "replays": 1},
+    )
+    project.run(status=1, env={"FULL": "1"})
+    first, second = project.table("jobs")
+    assert (first["status"], second["status"]) == ("ok", "failed")
+    assert "could not be written: File too large" in second["reason"]
     assert list(project.folder.rglob("*.partial")) == []
     assert profiled(project.run()) == ["second"]

@@ -66,19 +66,27 @@ def test_copied_results_join_a_report_with_their_own_ceilings_and_nothing_runs(r
     assert "mac/shared" in open_page(browser, project.reports).locator("#machine").inner_text()
 
 
+def result(mlp_factor):
+    found = timed(scaled(mlp_factor, "mlp"), phases=("prefill", "decode"))
+    for timing in found.timings:
+        timing.tokens = 1
+    return found
+
+
 def test_a_baseline_is_compared_in_the_report_and_measures_nothing_again(project, browser):
-    theirs = write_run(project.folder / "theirs", timed(scaled(2, "mlp")))
+    theirs = write_run(project.folder / "theirs", result(2))
     copied = {"machines": {"mac": {"reports": theirs}}}
     project.configure(**copied)
     project.run()
     shutil.copytree(project.reports, project.folder / "before")
 
     shutil.rmtree(theirs.parent)
-    write_run(theirs.parent, timed(scaled(3, "mlp")))
+    write_run(theirs.parent, result(3))
     project.configure(**copied, baseline="before")
     assert "is slower: it takes 1.38 times as long" in project.run()
-    [row] = project.table("comparison")
-    assert (row["verdict"], row["stage"]) == ("slower", "layers.*.mlp")
+    assert [(row["verdict"], row["stage"]) for row in project.table("comparison")] == [
+        ("slower", "layers.*.mlp")
+    ] * 2
     page = open_page(browser, project.reports)
     assert "is slower" in page.locator("#findings").inner_text()
     assert "layers.*.mlp" in page.locator("#baseline").inner_text()

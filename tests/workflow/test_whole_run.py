@@ -98,7 +98,7 @@ def test_nothing_runs_beside_a_timing_job(run):
         if {"Profiling", "Probing", "Executing"} & set(running.values()):
             timed += 1
             assert len(running) == 1, run.output
-    assert timed >= 9
+    assert timed >= 7  # Two probes, four profiles and a sweep.
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
