@@ -41,8 +41,9 @@ def section(job: JobView) -> Section:
             blocks.append(breakdown_table(job, timings[phase], folded=phase == "prefill"))
             blocks += _moe_table(job, timings[phase])
     blocks += [*_routing_table(job), timings_table(job), _model_table(job, facts)]
-    said = [*findings(job, charted), *causes(job, facts), *together.findings]
-    return Section(said, list(_tiles(job, facts, timings)), blocks)
+    lead, *others = findings(job, charted)
+    said = [lead, *causes(job, facts), *others, *together.findings]
+    return Section(said, list(_tiles(job, facts, timings)), blocks, phase="decode")
 
 
 def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:

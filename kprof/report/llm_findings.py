@@ -23,6 +23,7 @@ _PLACES = {
 _SLOW_LAYER = 1.5
 _SLOW_DTYPE = 2.0
 _NEAR_CEILING = 0.7
+_WORTH_TRYING = 0.1
 
 
 def findings(job: JobView, charted: bool) -> Iterator[Finding]:
@@ -57,10 +58,11 @@ def _decode(job: JobView, timing: Timing) -> Finding:
         if whole.compute_bound and not any("bit" in name for name in job.result.llm.weight_types):
             lower = whole.tokens_per_s_at(whole.matmul_ms, timing.tokens)
             text += f", and the {job.result.dtype} matmul ceiling {number(lower)}"
-    return Finding(f"{text}.", job.anchor("decode" if largest else "timings"), _decode_advice(job, whole))
+    advice = _decode_advice(job, whole, largest)
+    return Finding(f"{text}.", job.anchor("decode" if largest else "timings"), advice)
 
 
-def _decode_advice(job: JobView, whole: Rate) -> str | None:
+def _decode_advice(job: JobView, whole: Rate, largest: tuple[str, Rate] | None) -> str | None:
     cache_bytes = job.result.device.cache_bytes if job.result.device else None
     if whole.bytes and cache_bytes and whole.bytes < 2 * cache_bytes:
         return (
@@ -71,6 +73,14 @@ def _decode_advice(job: JobView, whole: Rate) -> str | None:
         return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
     if (whole.bandwidth_share or 0) >= _NEAR_CEILING:
         return "That is close to the ceiling: only fewer bytes, or a larger batch, will gain much."
+    if largest and largest[1].bandwidth_ms and whole.bandwidth_share:
+        place, part = largest
+        least_ms = max(part.bandwidth_ms or 0, part.matmul_ms or 0)
+        if part.ms - least_ms > _WORTH_TRYING * whole.ms:
+            other = "`quantize`" if job.result.backend == "mlx" else "`dtype`"
+            saved = percent((part.ms - least_ms) / whole.ms)
+            gain = f"At the ceilings, {place} would save {saved} of the step"
+            return f"{gain}: try another `backend` or {other}."
     return None
 
 

@@ -1,5 +1,7 @@
 """Renders `report.html`: one file that needs no network."""
 
+import base64
+import hashlib
 import pkgutil
 import shlex
 import traceback
@@ -20,6 +22,7 @@ from kprof.records.store import write_atomically
 from kprof.records.tables import TABLES
 from kprof.records.timing import Notice
 from kprof.report import compare
+from kprof.report.glance import Glance, glance
 from kprof.report.machine import machine_notices, machine_tables, moment, provenance_table
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 
@@ -32,6 +35,7 @@ SECTIONS = {
     "trace": "kprof.report.trace:section",
 }
 _LOG_CHARACTERS = 12_000
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Shown:
     entry: Entry
     anchor: str
     section: Section | None = None
+    glance: Glance | None = None
     rows: list[list[Table | Chart | str]] = field(default_factory=list)
     notices: list[tuple[str, Notice]] = field(default_factory=list)  # With the phases that each is about.
     log: str = ""
@@ -53,7 +58,11 @@ def render(folder: Path) -> None:
     jobs = [_show(entry, results, run, folder) for entry in run.entries]
     baseline = compare.section(Comparison.read(path)) if (path := folder / COMPARISON).exists() else None
     page = _environment().get_template("report.html")
+    script = (_TEMPLATES / "tables.js").read_text(encoding="utf-8")
     html = page.render(
+        script=Markup(script),
+        # The page's policy lets no other script run, whatever text a result holds.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         run=run,
         jobs=jobs,
         experiments=[(name, list(group)) for name, group in groupby(jobs, lambda job: job.entry.experiment)],
@@ -78,10 +87,10 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
     if not result or result.status != "ok":
         return shown
     finished = [(other, results[other.job]) for other in run.entries if other.status == "ok"]
+    view = JobView(entry, result, run.ceilings(result, entry.machine), folder, finished)
     try:
-        section = pkgutil.resolve_name(SECTIONS[entry.kind])(
-            JobView(entry, result, run.ceilings(result, entry.machine), folder, finished)
-        )
+        section = pkgutil.resolve_name(SECTIONS[entry.kind])(view)
+        shown.glance = glance(view, section.phase)
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True
         return shown
@@ -100,7 +109,7 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
 
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

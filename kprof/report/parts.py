@@ -85,3 +85,4 @@ class Section:
     blocks: Sequence[Table | Chart | str] = ()
     template: str | None = None  # Included after the blocks, with `context`.
     context: Mapping[str, object] = field(default_factory=dict)
+    phase: str | None = None  # The timing that stands beside the findings, if not the first.

@@ -34,7 +34,12 @@ def section(job: JobView) -> Section:
     elif phases:
         blocks.append(_stage_table(job, phases, "Stages, by self time", lambda span: span.stage, "stages"))
     blocks += [*_ops_table(job), _replay_table(job, facts), timings_table(job)]
-    return Section(list(_findings(job, facts, medians)), list(_tiles(job, facts, medians)), blocks)
+    return Section(
+        list(_findings(job, facts, medians)),
+        list(_tiles(job, facts, medians)),
+        blocks,
+        phase=next(iter(phases), None),
+    )
 
 
 def _findings(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Finding]:

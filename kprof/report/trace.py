@@ -38,7 +38,7 @@ def section(job: JobView) -> Section:
     if any(len(timing.samples_ms) > 1 for timing in job.result.timings):
         blocks.append(timings_table(job))
     blocks.append(_source_table(job, facts))
-    return Section(list(findings(job, facts)), list(_tiles(facts)), blocks)
+    return Section(list(findings(job, facts)), list(_tiles(facts)), blocks, phase=main.phase)
 
 
 def _tiles(facts: TraceFacts) -> Iterator[Tile]:

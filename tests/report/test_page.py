@@ -26,6 +26,13 @@ def test_the_page_opens_with_findings_computed_from_the_data(browser, tmp_path, 
     )
     assert lead.bounding_box()["y"] < 400
     assert "400 tokens/s, at 40% of the float32 matmul ceiling" in page.locator(".finding .more").inner_text()
+    assert page.locator(".glance").inner_text().split("\n") == [
+        "decode 20.0 ms",
+        "experts 60%",
+        "50% of bandwidth",
+        "5.0% of matmul peak",
+        "measured ±5.0%, 7 samples",
+    ]
     assert page.locator("h4").all_inner_texts() == [
         "Where the time goes",
         "Each layer in decode",
@@ -44,7 +51,7 @@ def test_all_user_text_stays_text(browser, tmp_path):
     page = open_page(
         browser, rendered(tmp_path, {HOSTILE: result, "b": f"{HOSTILE}\nkprof: failed: {HOSTILE}"})
     )
-    assert page.locator("img, script, svg b, td b").count() == 0
+    assert page.locator("img, main script, svg b, td b").count() == 0
     assert page.locator("h3").first.inner_text() == HOSTILE
     assert "<b>$x_{$</b>" in page.locator("svg text").all_text_contents()
 

@@ -69,7 +69,7 @@ def test_copied_results_join_a_report_with_their_own_ceilings_and_nothing_runs(r
 def result(mlp_factor):
     found = timed(scaled(mlp_factor, "mlp"), phases=("prefill", "decode"))
     for timing in found.timings:
-        timing.tokens = 1
+        timing.tokens, timing.method = 1, "signposts"
     return found
 
 
