@@ -1,8 +1,10 @@
 """What one run of a sweep leaves to the next: after a kill, a shortage, a wrong answer or a wider space."""
 
+import pickle
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -18,11 +20,7 @@ from tests.sweep.test_execute import ON_H100, launches
 
 pytest.importorskip("triton")
 
-KILLED = """
-import sys, pathlib
-from tests.sweep.test_execute import ON_H100, swept
-swept("planted.py:kernel", space={"BLOCK": [32, 64, 128]}, folder=pathlib.Path(sys.argv[1]), **ON_H100)
-"""
+EXECUTE = "import pickle, sys, kprof.sweep.execute as e; e.execute(*pickle.load(sys.stdin.buffer))"
 
 
 def again(shop, pruned, monkeypatch):
@@ -33,9 +31,14 @@ def again(shop, pruned, monkeypatch):
 
 def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeypatch):
     monkeypatch.setenv("PLANTED_LOG", str(log := tmp_path / "log"))
+    space = {"BLOCK": [32, 64, 128]}
+    shop = replace(workshop("planted.py:kernel", space=space, folder=tmp_path, **ON_H100), threads=1)
+    pruned = prune(shop)
     with monkeypatch.context() as patch:
         patch.setenv("PLANTED_STALL", "128")
-        sweep = subprocess.Popen([sys.executable, "-c", KILLED, tmp_path])
+        sweep = subprocess.Popen([sys.executable, "-c", EXECUTE], stdin=subprocess.PIPE)
+    with sweep.stdin:
+        pickle.dump((shop, pruned), sweep.stdin)
     try:
         deadline = time.monotonic() + 300
         while not (tmp_path / "log.stalled").exists():
@@ -46,12 +49,11 @@ def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeyp
     finally:
         sweep.kill()
         sweep.wait()
+    assert workers
     psutil.wait_procs(workers, timeout=5)
     assert all(not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE for worker in workers)
     launches(log)
 
-    shop = workshop("planted.py:kernel", space={"BLOCK": [32, 64, 128]}, folder=tmp_path, **ON_H100)
-    pruned = prune(shop)
     facts = again(shop, pruned, monkeypatch)
     assert [row.median_ms for row in facts.rows] == pytest.approx([2.0, 1.0, 1.002])
     assert {line for line in launches(log) if "run" in line} == {"run 128 none 0", "run 16 none 0"}
