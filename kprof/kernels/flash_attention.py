@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
-from kprof.kernels.online_softmax import absorb, padded, score_scale
+from kprof.kernels.online_softmax import attend, padded, plain_attention, score_scale
 
 SPACE: dict[str, list[Any]] = {
     "BLOCK_M": [16, 32, 64, 128, 256],
@@ -45,38 +45,26 @@ def flash_attention(
     BLOCK_N: tl.constexpr,
     PRE_LOAD_V: tl.constexpr,
 ):
-    first_row = tl.program_id(0) * BLOCK_M
     head = tl.program_id(1).to(tl.int64)  # Counted over the whole batch.
-    q_ptr += head * tokens * HEAD_SIZE
-    out_ptr += head * tokens * HEAD_SIZE
-    k_ptr += head // GROUP * tokens * HEAD_SIZE
-    v_ptr += head // GROUP * tokens * HEAD_SIZE
-
-    rows = first_row + tl.arange(0, BLOCK_M)
-    dims = tl.arange(0, BLOCK_D)
-    in_head = dims < HEAD_SIZE
-    q_offsets = rows[:, None] * HEAD_SIZE + dims[None, :]
-    q_mask = (rows < tokens)[:, None] & in_head[None, :]
-    q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
-
-    peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
-    total = tl.full([BLOCK_M], 0.0, tl.float32)
-    weighted = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
-    end = tl.minimum(first_row + BLOCK_M, tokens) if CAUSAL else tokens
-    for start in range(0, end, BLOCK_N):
-        keys = start + tl.arange(0, BLOCK_N)
-        offsets = keys[:, None] * HEAD_SIZE + dims[None, :]
-        mask = (keys < tokens)[:, None] & in_head[None, :]
-        k = tl.load(k_ptr + offsets, mask, 0.0)
-        if PRE_LOAD_V:
-            v = tl.load(v_ptr + offsets, mask, 0.0)
-        visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < tokens
-        scores = tl.where(visible, tl.dot(q, tl.trans(k)) * scale, float("-inf"))
-        weights, peak, total, weighted = absorb(scores, peak, total, weighted)
-        if not PRE_LOAD_V:
-            v = tl.load(v_ptr + offsets, mask, 0.0)
-        weighted = tl.dot(weights.to(v.dtype), v, weighted)
-    tl.store(out_ptr + q_offsets, (weighted / total[:, None]).to(out_ptr.dtype.element_ty), q_mask)
+    ours, theirs = head * tokens * HEAD_SIZE, head // GROUP * tokens * HEAD_SIZE
+    attend(
+        q_ptr + ours,
+        k_ptr + theirs,
+        v_ptr + theirs,
+        out_ptr + ours,
+        tl.program_id(0) * BLOCK_M,
+        tokens,
+        tokens,
+        scale,
+        STRIDE=HEAD_SIZE,
+        HEAD_SIZE=HEAD_SIZE,
+        BLOCK_D=BLOCK_D,
+        CAUSAL=CAUSAL,
+        ALL_VISIBLE=False,
+        BLOCK_M=BLOCK_M,
+        BLOCK_N=BLOCK_N,
+        PRE_LOAD_V=PRE_LOAD_V,
+    )
 
 
 def inputs(
@@ -116,7 +104,23 @@ def launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, **co
 
 
 def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """`scaled_dot_product_attention`."""
     return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+
+
+def unfused(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """Matmul, mask, softmax, matmul: every score goes through memory."""
+    k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+    visible = torch.ones(q.shape[2], q.shape[2], dtype=torch.bool, device=q.device).tril() if causal else None
+    return plain_attention(q, k, v, visible)
+
+
+def mlx(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    """`mx.fast.scaled_dot_product_attention`."""
+    import mlx.core as mx
+
+    mask = "causal" if causal else None
+    return mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
 
 
 def flops(batch: int, tokens: int, heads: int, head_size: int, causal: bool, **_: Any) -> int:
@@ -140,4 +144,8 @@ KERNEL = Kernel(
     default={"BLOCK_M": 64, "BLOCK_N": 64, "num_warps": 4, "num_stages": 2, "PRE_LOAD_V": False},
     flops=flops,
     bytes_moved=bytes_moved,
+    cpu_shape={"tokens": 128},
+    unfused=unfused,
+    best=reference,
+    mlx=mlx,
 )

@@ -210,13 +210,34 @@ def reference(
     chosen: torch.Tensor,
     expert_shards: int,
 ) -> torch.Tensor:
-    out = torch.zeros_like(x, dtype=torch.float32)
+    """A loop over the chosen experts."""
+    out = torch.zeros_like(x, dtype=torch.promote_types(x.dtype, torch.float32))
     for expert in chosen[chosen < len(down)].unique().tolist():  # type: ignore[no-untyped-call]
         token, rank = torch.where(chosen == expert)
-        gate, up = (x[token] @ gate_up[expert].T).float().chunk(2, 1)
+        gate, up = (x[token] @ gate_up[expert].T).to(out.dtype).chunk(2, 1)
         active = (torch.nn.functional.silu(gate) * up).to(x.dtype)
         out.index_add_(0, token, (active @ down[expert].T) * routing[token, rank, None])
     return out.to(x.dtype)
+
+
+def best(
+    x: torch.Tensor,
+    gate_up: torch.Tensor,
+    down: torch.Tensor,
+    routing: torch.Tensor,
+    chosen: torch.Tensor,
+    expert_shards: int,
+) -> torch.Tensor:
+    """Sorts the choices by expert, then `grouped_mm` twice."""
+    owners, order = chosen.flatten().sort()
+    experts = torch.arange(len(down), device=x.device, dtype=owners.dtype)
+    ends = torch.searchsorted(owners, experts, right=True, out_int32=True)
+    gate, up = torch.nn.functional.grouped_mm(x[order // chosen.shape[1]], gate_up.mT, offs=ends).chunk(2, 1)
+    served = torch.nn.functional.grouped_mm(torch.nn.functional.silu(gate) * up, down.mT, offs=ends)
+    if expert_shards > 1:
+        served = served.where(owners[:, None] < len(down), 0)
+    by_token = torch.empty_like(served).index_copy_(0, order, served).view(*chosen.shape, -1)
+    return (by_token * routing[..., None]).sum(1).to(x.dtype)
 
 
 def _served(tokens: int, experts: int, top_k: int, expert_shards: int) -> list[int]:
@@ -251,4 +272,6 @@ KERNEL = Kernel(
     },
     flops=flops,
     bytes_moved=bytes_moved,
+    cpu_shape={"hidden_size": 512, "expert_size": 128},
+    best=best,
 )

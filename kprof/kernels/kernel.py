@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """Ordinary launch code, described so that kprof can sweep it.
+    """Ordinary launch code, described so that kprof can sweep it, and compare it with other implementations.
 
     `launch` and `reference` return a tensor or a tuple of them, including whatever they wrote in place.
     """
@@ -24,18 +24,27 @@ class Kernel:
     bytes_moved: Callable[..., float] | None = None  # (**shape)
     tolerance: float | None = None  # Relative; otherwise chosen by the output's dtype.
     alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
+    # The rest is for `kind: kernel` alone. The first three are like `reference`.
+    unfused: Callable[..., Any] | None = None  # The baseline, in plain PyTorch. Otherwise `reference` is.
+    best: Callable[..., Any] | None = None  # The fastest that eager PyTorch offers.
+    mlx: Callable[..., Any] | None = None  # Takes and returns MLX arrays in place of tensors.
+    # (output, *arguments) -> what is compared in its place, where several outputs are right.
+    comparable: Callable[..., Any] | None = None
+    cpu_shape: Mapping[str, Any] | None = None  # Replaces these keys of `shape` when a CPU is timed.
 
     def __post_init__(self) -> None:
-        for name in ("inputs", "launch", "reference", "valid", "flops", "bytes_moved"):
+        required = ("inputs", "launch", "reference")
+        for name in (*required, "valid", "flops", "bytes_moved", "comparable", "unfused", "best", "mlx"):
             value = getattr(self, name)
-            if not callable(value) and (value is not None or name in ("inputs", "launch", "reference")):
+            if not callable(value) and (value is not None or name in required):
                 raise TypeError(f"Kernel: `{name}` must be a function, not {value!r}")
-        for name in ("space", "shape", "check_shape", "default", "alternatives"):
+        parts = {"check_shape": "shape", "cpu_shape": "shape", "default": "space"}
+        for name in ("space", "shape", "alternatives", *parts):
             value = getattr(self, name)
-            if not isinstance(value, Mapping) and not (value is None and name in ("check_shape", "default")):
+            if not isinstance(value, Mapping) and not (value is None and name in parts):
                 raise TypeError(f"Kernel: `{name}` must be a dict, not {value!r}")
         object.__setattr__(self, "space", {name: _choices(name, self.space[name]) for name in self.space})
-        for name, known in (("check_shape", "shape"), ("default", "space")):
+        for name, known in parts.items():
             if unknown := [key for key in getattr(self, name) or {} if key not in getattr(self, known)]:
                 raise ValueError(f"Kernel: `{name}` has '{unknown[0]}', which `{known}` does not")
         if self.tolerance is not None and not (

@@ -1,10 +1,11 @@
-"""The step that the attention kernels share: one more block of keys joins a running softmax."""
+"""What the attention kernels share: a softmax that takes in its keys block by block."""
 
 # Triton gives annotations a meaning of its own, so a kernel's other arguments have none.
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 
@@ -19,6 +20,14 @@ def padded(head_size: int) -> int:
     return max(16, 1 << (head_size - 1).bit_length())
 
 
+def plain_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, visible: torch.Tensor | None
+) -> torch.Tensor:
+    """The unfused form that the kernels are compared with."""
+    scores = (q / math.sqrt(q.shape[-1])) @ k.mT
+    return (scores if visible is None else scores.masked_fill(~visible, -math.inf)).softmax(-1) @ v
+
+
 @triton.jit
 def absorb(scores, peak, total, weighted):
     """Returns the block's weights, and the running figures restated against the new peak."""
@@ -26,3 +35,52 @@ def absorb(scores, peak, total, weighted):
     weights = tl.exp2(scores - new_peak[:, None])
     decay = tl.exp2(peak - new_peak)
     return weights, new_peak, total * decay + tl.sum(weights, 1), weighted * decay[:, None]
+
+
+@triton.jit
+def attend(
+    q_ptr,
+    k_ptr,
+    v_ptr,
+    out_ptr,
+    first_row,
+    tokens,
+    kv_tokens,
+    scale,
+    STRIDE: tl.constexpr,
+    HEAD_SIZE: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    ALL_VISIBLE: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    PRE_LOAD_V: tl.constexpr,
+):
+    """Flash attention for one block of one head's queries. Its tokens lie STRIDE elements apart."""
+    rows = first_row + tl.arange(0, BLOCK_M)
+    dims = tl.arange(0, BLOCK_D)
+    in_head = dims < HEAD_SIZE
+    q_offsets = rows[:, None] * STRIDE + dims[None, :]
+    q_mask = (rows < tokens)[:, None] & in_head[None, :]
+    q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
+
+    peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
+    total = tl.full([BLOCK_M], 0.0, tl.float32)
+    weighted = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
+    end = tl.minimum(first_row + BLOCK_M, kv_tokens) if CAUSAL else kv_tokens
+    for start in range(0, end, BLOCK_N):
+        keys = start + tl.arange(0, BLOCK_N)
+        offsets = keys[:, None] * STRIDE + dims[None, :]
+        mask = (keys < kv_tokens)[:, None] & in_head[None, :]
+        k = tl.load(k_ptr + offsets, mask, 0.0)
+        if PRE_LOAD_V:
+            v = tl.load(v_ptr + offsets, mask, 0.0)
+        scores = tl.dot(q, tl.trans(k)) * scale
+        if not ALL_VISIBLE:
+            visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < kv_tokens
+            scores = tl.where(visible, scores, float("-inf"))
+        weights, peak, total, weighted = absorb(scores, peak, total, weighted)
+        if not PRE_LOAD_V:
+            v = tl.load(v_ptr + offsets, mask, 0.0)
+        weighted = tl.dot(weights.to(v.dtype), v, weighted)
+    tl.store(out_ptr + q_offsets, (weighted / total[:, None]).to(out_ptr.dtype.element_ty), q_mask)

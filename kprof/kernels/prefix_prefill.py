@@ -3,6 +3,7 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import triton
 import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
-from kprof.kernels.online_softmax import absorb, padded, score_scale
+from kprof.kernels.online_softmax import absorb, padded, plain_attention, score_scale
 
 SPACE = {"BLOCK_M": [16, 32, 64, 128], "num_warps": [2, 4, 8]}
 # `tokens` (new) and `context` (cached) are the longest sequence's. The others of a batch are evenly shorter.
@@ -146,6 +147,16 @@ def launch(*arguments: Any, BLOCK_N: int = 64, num_stages: int = 1, **config: An
 
 
 def reference(*arguments: Any) -> torch.Tensor:
+    """Gathers each sequence's pages, then `scaled_dot_product_attention`."""
+    return _gathered(torch.nn.functional.scaled_dot_product_attention, *arguments)
+
+
+def unfused(*arguments: Any) -> torch.Tensor:
+    """Gathers each sequence's pages, then matmul, mask, softmax, matmul."""
+    return _gathered(plain_attention, *arguments)
+
+
+def _gathered(attention: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
     q, k, v, k_cache, v_cache, pages, _, _, lengths = arguments
     outputs, start = [], 0
     for table, (new, cached) in zip(pages, lengths, strict=True):
@@ -157,9 +168,7 @@ def reference(*arguments: Any) -> torch.Tensor:
             for cache, fresh in ((k_cache, k), (v_cache, v))
         )
         visible = torch.ones(new, cached + new, dtype=torch.bool, device=q.device).tril(cached)
-        attended = torch.nn.functional.scaled_dot_product_attention(
-            q[own].transpose(0, 1)[None], keys, values, visible
-        )
+        attended = attention(q[own].transpose(0, 1)[None], keys, values, visible)
         outputs.append(attended[0].transpose(0, 1))
     return torch.cat(outputs)
 
@@ -186,4 +195,7 @@ KERNEL = Kernel(
     default={"BLOCK_M": 64, "num_warps": 4},
     flops=flops,
     bytes_moved=bytes_moved,
+    cpu_shape={"tokens": 256, "context": 512},
+    unfused=unfused,
+    best=reference,
 )

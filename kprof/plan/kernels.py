@@ -1,6 +1,7 @@
 """The table of built-in kernels, and what a config may set for each: read from its file, not imported."""
 
 import ast
+import math
 import re
 from collections.abc import Collection, Mapping
 from functools import cache
@@ -14,6 +15,10 @@ KERNELS = {
     "flash_attention": "kprof.kernels.flash_attention",
     "prefix_prefill": "kprof.kernels.prefix_prefill",
     "fused_moe": "kprof.kernels.fused_moe",
+    "masked_softmax": "kprof.kernels.masked_softmax",
+    "cifg": "kprof.kernels.cifg",
+    "moe_dispatch": "kprof.kernels.moe_dispatch",
+    "cross_attention": "kprof.kernels.cross_attention",
 }
 # What Triton takes beside a kernel's own arguments, so any space may add them. The last three are AMD's.
 COMPILE_OPTIONS = (
@@ -74,16 +79,28 @@ def check_builtin_sizes(kernel: str, shape: Mapping[str, Any]) -> None:
         elif isinstance(defaults[key], bool):
             if value not in (True, False):
                 raise ValueError(f"{key} is true or false, not {value!r}")
+        elif not isinstance(defaults[key], int):
+            if value != defaults[key] and not (type(value) in (int, float) and 0 < value < math.inf):
+                raise ValueError(f"{key} takes a positive number, not {value!r}")
         elif type(value) is not int or value < (0 if key == "context" else 1):
             raise ValueError(f"{key} takes a positive whole number, not {value!r}")
 
 
 def check_builtin_shape(shape: Mapping[str, Any]) -> None:
     """The keys of a whole shape against each other."""
-    if "heads" in shape and shape["heads"] % shape["kv_heads"]:
+    if heads_share_hidden(shape) and shape["hidden_size"] % shape["heads"]:
+        raise ValueError(
+            f"hidden_size ({shape['hidden_size']}) must be a multiple of heads ({shape['heads']})"
+        )
+    if "kv_heads" in shape and shape["heads"] % shape["kv_heads"]:
         raise ValueError(f"heads ({shape['heads']}) must be a multiple of kv_heads ({shape['kv_heads']})")
-    if "top_k" in shape and shape["top_k"] > (experts := shape["experts"] * shape["expert_shards"]):
+    if "top_k" in shape and shape["top_k"] > (experts := shape["experts"] * shape.get("expert_shards", 1)):
         raise ValueError(f"top_k ({shape['top_k']}) must not exceed the experts ({experts})")
+
+
+def heads_share_hidden(shape: Mapping[str, Any]) -> bool:
+    """Whether a built-in kernel's `hidden_size` is the width of its heads together."""
+    return "heads" in shape and "head_size" not in shape
 
 
 @cache

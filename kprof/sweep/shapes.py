@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kprof.errors import Skip
-from kprof.plan.kernels import check_keys
+from kprof.plan.kernels import KERNELS, check_keys, heads_share_hidden
 from kprof.plan.kinds.sweep import SweepSettings
 
 # The shape keys that a model fills in. A kernel with any of a group needs the model to have it.
@@ -43,7 +43,10 @@ def _from_model(
             if key in MOE_KEYS and not sizes.get("experts"):
                 raise Skip(f"{settings.model} has no experts")
             raise ValueError(f"the config of {settings.model} does not state {key}: set it under `shape`")
-    return {key: sizes[key] for key in (*wanted, "dtype") if key in defaults and sizes.get(key)}
+    found = {key: sizes[key] for key in (*wanted, "dtype") if key in defaults and sizes.get(key)}
+    if settings.kernel in KERNELS and heads_share_hidden(defaults) and sizes.get("head_size"):
+        found["hidden_size"] = (found | settings.shape)["heads"] * sizes["head_size"]
+    return found
 
 
 def _sharded(shape: dict[str, Any], settings: SweepSettings) -> dict[str, Any]:
@@ -56,18 +59,22 @@ def _sharded(shape: dict[str, Any], settings: SweepSettings) -> dict[str, Any]:
         else:
             shape[key] //= parts
 
+    # A built-in kernel with nothing to split, such as the router's, runs whole on every GPU.
+    built_in = settings.kernel in KERNELS
     if settings.tensor_parallel > 1:
         keys = [key for key in _SPLIT_BY_TENSOR if key in shape]
-        if not keys:
+        if built_in and heads_share_hidden(shape):
+            keys.append("hidden_size")
+        if not keys and not built_in:
             raise ValueError(
                 f"`tensor_parallel` splits {', '.join(_SPLIT_BY_TENSOR)}, "
                 f"and {settings.kernel} has none of them"
             )
         for key in keys:
             split(key, "tensor_parallel")
-    if settings.expert_parallel > 1 and "experts" not in shape and settings.user_object():
+    if settings.expert_parallel > 1 and "experts" not in shape and not built_in:
         raise ValueError(f"`expert_parallel` splits experts, and {settings.kernel} has no such shape key")
-    if settings.expert_parallel > 1 and "experts" in shape:
+    if settings.expert_parallel > 1 and ("expert_shards" in shape or not built_in):
         split("experts", "expert_parallel")
         if "expert_shards" in shape:
             shape["expert_shards"] *= settings.expert_parallel

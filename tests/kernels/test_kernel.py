@@ -28,6 +28,8 @@ def test_the_default_is_the_first_of_each_unless_given():
         ({"space": {"A": 64}}, "a list of values for 'A'"),
         ({"space": {"A": [object()]}}, "sweep a name for it"),
         ({"check_shape": {"m": 1}}, "`check_shape` has 'm'"),
+        ({"cpu_shape": {"m": 1}}, "`cpu_shape` has 'm'"),
+        ({"best": "sdpa"}, "`best` must be a function"),
         ({"tolerance": -1}, "`tolerance` must be"),
     ],
 )

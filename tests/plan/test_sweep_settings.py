@@ -30,8 +30,13 @@ def test_all_gives_each_kernel_the_keys_that_it_has(jobs):
         "s[kernel=prefix_prefill,heads=8]",
         "s[kernel=prefix_prefill,heads=16]",
         "s[kernel=fused_moe]",
+        "s[kernel=masked_softmax]",
+        "s[kernel=cifg]",
+        "s[kernel=moe_dispatch]",
+        "s[kernel=cross_attention,heads=8]",
+        "s[kernel=cross_attention,heads=16]",
     ]
-    assert found[-1].settings.space == {"num_warps": [4]}
+    assert found[4].settings.space == {"num_warps": [4]}
 
 
 def test_each_target_is_a_job(jobs):
@@ -62,6 +67,8 @@ def test_limits_written_in_the_config(jobs):
         ({"shape": {"head": 8}}, "Did you mean 'heads'"),
         ({"shape": {"tokens": 0}}, "positive whole number"),
         ({"shape": {"tokens": 8}, "tokens": 9}, "also set under `shape`"),
+        ({"kernel": "masked_softmax", "shape": {"temperature": 0}}, "temperature takes a positive number"),
+        ({"kernel": "cross_attention", "shape": {"scale": "big"}}, "scale takes a positive number"),
         ({"dtype": "int8"}, "not a dtype"),
         ({"shared_limit": [0]}, "shared_limit.*greater than 0"),
         ({"revision": "main"}, "revision.*`model`"),
@@ -128,6 +135,6 @@ def test_a_file_that_does_not_load_says_why(tmp_path: Path, text, message):
         worker.call("kprof.plan.user_code:UserObject.load", UserObject(tmp_path / "mine.py", "kernel"))
 
 
-@pytest.mark.parametrize(("name", "count"), [("sweeps", 8), ("vllm_moe", 6)])
+@pytest.mark.parametrize(("name", "count"), [("sweeps", 12), ("vllm_moe", 6)])
 def test_the_examples_are_valid(name, count):
     assert len(load_config(ROOT / "config/examples" / f"{name}.yaml").jobs) == count

@@ -24,6 +24,12 @@ def shape(kernel, config=MOE, defaults=None, **values):
         ("fused_moe", {"shape": {"top_k": 2}, "tokens": "1k"}, {"top_k": 2, "tokens": 1024}),
         ("flash_attention", {"tensor_parallel": 2}, {"heads": 16, "kv_heads": 2, "head_size": 128}),
         ("prefix_prefill", {"tensor_parallel": 8, "expert_parallel": 2}, {"heads": 4, "kv_heads": 1}),
+        # The heads are 128 wide, whatever the model's own hidden size is.
+        ("cross_attention", {"tensor_parallel": 2}, {"heads": 16, "hidden_size": 2048}),
+        ("cross_attention", {"shape": {"heads": 4}}, {"heads": 4, "hidden_size": 512}),
+        ("moe_dispatch", {"tensor_parallel": 2, "expert_parallel": 4}, {"experts": 128, "top_k": 8}),
+        ("masked_softmax", {"tensor_parallel": 2}, {"hidden_size": 2048}),
+        ("cifg", {"tensor_parallel": 2}, {"hidden_size": 2048}),
     ],
 )
 def test_a_models_sizes_are_sharded(kernel, values, expected):
@@ -31,8 +37,9 @@ def test_a_models_sizes_are_sharded(kernel, values, expected):
 
 
 def test_what_cannot_exist_is_skipped():
-    with pytest.raises(Skip, match="has no experts"):
-        shape("fused_moe", DENSE)
+    for kernel in ("fused_moe", "moe_dispatch"):
+        with pytest.raises(Skip, match="has no experts"):
+            shape(kernel, DENSE)
     with pytest.raises(Skip, match=r"heads \(32\) cannot be split 3 ways"):
         shape("flash_attention", tensor_parallel=3)
 
