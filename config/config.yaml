@@ -38,6 +38,15 @@ experiments:
     space: {BLOCK_M: [64, 128], BLOCK_N: [64, 128], num_warps: 8, num_stages: [2, 4], PRE_LOAD_V: false}
     shortlist: 2 # Without the card: how many to compile in full and check in Triton's interpreter.
 
+  # Each built-in kernel in unfused PyTorch, PyTorch's best form, MLX and Triton, side by side.
+  - name: kernels
+    kind: kernel
+    kernel: all
+    target: h100 # Without a GPU: what Triton is compiled for.
+    exclude: torch_compile # Remove this line to compare it too. On two cores it compiles for minutes.
+    samples: 9
+    warmup: 1
+
   # A diffusion model, run eagerly and then as a captured graph. The download is 140 MB.
   - name: ddpm
     kind: diffusion

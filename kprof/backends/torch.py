@@ -13,6 +13,7 @@ from kprof.records.machine import DeviceInfo
 
 _ROW = 4096
 _FLUSH_BYTES = 256 * 2**20
+_STALL_CYCLES = 500_000
 
 
 def devices() -> list[DeviceInfo]:
@@ -115,6 +116,10 @@ class CudaDevice(TorchDevice):
         times = [0.0, *(marks[0].elapsed_time(mark) for mark in marks[1:])]
         self._spare_events += marks
         return times
+
+    def stall(self) -> None:
+        """Queues a fraction of a millisecond of work that touches no memory."""
+        torch.cuda._sleep(_STALL_CYCLES)  # type: ignore[no-untyped-call]
 
     def reset_peak(self) -> None:
         torch.cuda.reset_peak_memory_stats(self.place)

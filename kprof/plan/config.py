@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from kprof.errors import ConfigError, nearest
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
+from kprof.plan.kinds.kernel import KernelSettings
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.kinds.replay import DiffusionSettings, ModuleSettings
 from kprof.plan.kinds.sweep import SweepSettings
@@ -22,6 +23,7 @@ KINDS: dict[str, type[Settings]] = {
     "llm": LlmSettings,
     "diffusion": DiffusionSettings,
     "module": ModuleSettings,
+    "kernel": KernelSettings,
     "sweep": SweepSettings,
     "trace": TraceSettings,
 }

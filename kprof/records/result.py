@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from kprof.records.kernel import KernelFacts
 from kprof.records.llm import LlmFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
@@ -25,6 +26,7 @@ class Measurement(Record):
     timeline: list[Slice] = []
     llm: LlmFacts | None = None
     replay: ReplayFacts | None = None
+    kernel: KernelFacts | None = None
     sweep: SweepFacts | None = None
     trace: TraceFacts | None = None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import moe_rates, step_rate
@@ -102,6 +103,7 @@ TABLES = {
     "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),
     "sweeps": Table(SWEEP_COLUMNS, _sweeps),
     "ops": Table(OP_COLUMNS, _ops),
+    "kernels": Table(KERNEL_COLUMNS, kernel_rows),
 }
 
 

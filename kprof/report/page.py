@@ -31,6 +31,7 @@ SECTIONS = {
     "llm": "kprof.report.llm:section",
     "diffusion": "kprof.report.replay:section",
     "module": "kprof.report.replay:section",
+    "kernel": "kprof.report.kernel:section",
     "sweep": "kprof.report.sweep:section",
     "trace": "kprof.report.trace:section",
 }

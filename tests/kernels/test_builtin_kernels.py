@@ -1,14 +1,20 @@
 """The built-in kernels, in Triton's interpreter and in its compiler."""
 
-import importlib
 import math
+from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kprof.isolate import Worker
 from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.targets import TARGETS
-from tests.project import ROOT
+from kprof.sweep.verdict import after_compiling
+from tests.kernels.interpreted import builtin
+from tests.kernels.ragged import SHAPES, configs
+from tests.sweep.conftest import _workers  # noqa: F401
 from tests.sweep.sweeps import workshop
 
 pytest.importorskip("triton")
@@ -21,6 +27,8 @@ RAGGED = [
     ("flash_attention", ATTENTION | {"tokens": 1, "kv_heads": 1}, {"BLOCK_M": 256, "BLOCK_N": 128}),
     ("prefix_prefill", ATTENTION | {"context": 37, "page_size": 5}, {"BLOCK_M": 32, "BLOCK_N": 16}),
     ("prefix_prefill", ATTENTION | {"context": 0, "batch": 3}, {"BLOCK_M": 16}),
+    ("masked_softmax", {"batch": 1, "tokens": 3, "hidden_size": 16384}, {}),
+    ("masked_softmax", {"batch": 1, "tokens": 3, "hidden_size": 20011}, {"BLOCK_SIZE": 4096}),
     ("fused_moe", MOE, {"BLOCK_SIZE_N": 32, "GROUP_SIZE_M": 4}),
     ("fused_moe", MOE | {"tokens": 1, "hidden_size": 128}, {"BLOCK_SIZE_M": 64, "GROUP_SIZE_M": 16}),
     ("fused_moe", MOE | {"expert_shards": 2}, {}),
@@ -32,31 +40,129 @@ RAGGED = [
 ]
 
 
-def builtin(name):
-    return importlib.import_module(KERNELS[name]).KERNEL
-
-
-def fault(name, shape, config):
-    """Runs in the interpreter's process. float32 leaves no room for a wrong mask to hide in."""
-    from kprof.sweep.answers import Examiner
-
-    kernel = builtin(name)
-    whole = {**kernel.shape, **shape, "dtype": "float32"}
-    examiner = Examiner(lambda: kernel.inputs("cpu", **whole), kernel.reference, 1e-4)
-    return examiner.examine(lambda: kernel.launch(*examiner.arguments, **kernel.default_config | config))[0]
+FUSED = ("masked_softmax", "cifg", "moe_dispatch", "cross_attention")
+FUNCTIONS = "tests.kernels.interpreted"
 
 
 @pytest.fixture(scope="module")
 def interpreter():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT), prepend=":")
-        with Worker({"TRITON_INTERPRET": "1"}) as worker:
-            yield worker
+    with Worker({"TRITON_INTERPRET": "1"}) as worker:
+        yield lambda function, *arguments: worker.call(f"{FUNCTIONS}:{function}", *arguments)
 
 
 @pytest.mark.parametrize(("name", "shape", "config"), RAGGED)
 def test_right_on_ragged_sizes(interpreter, name, shape, config):
-    assert interpreter.call("tests.kernels.test_builtin_kernels:fault", name, shape, config) is None
+    assert interpreter("fault", name, shape, config) is None
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_right_on_any_shape_with_any_config(interpreter, name):
+    @settings(max_examples=20 if name in FUSED else 6, derandomize=True, database=None, deadline=None)
+    @given(SHAPES[name], configs(name), st.integers(0, 99))
+    def check(shape, config, seed):
+        assert interpreter("fault", name, shape, config, seed) is None
+
+    check()
+
+
+def test_a_fully_masked_row_gives_zeros_and_a_masked_value_is_never_read(interpreter):
+    x = [[1.0, 2.0, 3.0], [1e4, math.nan, 1e4 + 2 * math.log(3)]]
+    masked, kept = interpreter("launched", "masked_softmax", x, [[False] * 3, [True, False, True]], 2.0)
+    assert masked == [0, 0, 0]
+    assert kept == pytest.approx([0.25, 0, 0.75], abs=1e-3)
+
+
+def test_the_cell_follows_its_formula(interpreter):
+    f = 1 / (1 + math.exp(-(1 * 0.5 + 2 * -1 + 0.25)))
+    c = f * 2 + (1 - f) * math.tanh(1 * 0.1 + 2 * 0.2 - 1)
+    out, cell = interpreter("launched", "cifg", [[1.0]], [[2.0]], [[0.5, -1.0]], [0.25], [[0.1, 0.2]], [-1.0])
+    assert (out[0][0], cell[0][0]) == pytest.approx((math.tanh(c), c), rel=1e-5)
+
+
+def test_a_router_names_distinct_real_experts_whatever_its_logits(interpreter):
+    logits = [[1.0, 1.0, 1.0], [-math.inf, 0.0, -math.inf], [math.nan] * 3]
+    weights, indices, probabilities = interpreter("launched", "moe_dispatch", logits, 2)
+    assert indices == [[0, 1], [1, 0], [0, 1]]
+    assert weights[:2] == [[0.5, 0.5], [1, 0]]
+    assert probabilities[0] == pytest.approx([1 / 3] * 3)
+
+
+@pytest.mark.parametrize(
+    ("indices", "right"),
+    [([0, 1], True), ([2, 0], True), ([0, 0], False), ([0, 3], False), ([0, 4], False), ([0, -2], False)],
+)
+def test_any_way_of_breaking_a_tie_is_right_and_nothing_else_is(indices, right):
+    import torch
+
+    from kprof.contest.judge import Judge
+
+    kernel, logits = builtin("moe_dispatch"), torch.tensor([[2.0, 2.0, 2.0, 1.0]])
+    weights, _, probabilities = kernel.reference(logits, 2)
+    fault, _ = Judge(lambda: (logits, 2), kernel).examine(
+        lambda: (weights, torch.tensor([indices]), probabilities)
+    )
+    assert (fault is None) == right
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_pytorch_and_mlx_forms_are_right(name, dtype):
+    import torch
+
+    from kprof.backends import cpu
+    from kprof.contest.entrants import entrant, forms
+    from kprof.contest.judge import Judge
+
+    kernel = replace(builtin(name), tolerance=1e-4 if dtype == "float32" else None)
+    shape = {**kernel.shape, **kernel.check_shape, "dtype": dtype}
+    torch.manual_seed(0)
+    shape |= {"expert_shards": 2} if name == "fused_moe" else {}
+    judge = Judge(lambda: kernel.inputs("cpu", **shape), kernel)
+    names = set(forms(kernel)) - {"torch_compile"} - (set() if find_spec("mlx") else {"mlx"})
+    faults = {form: entrant(form, kernel, {}, cpu.info(), 1)(judge).fault for form in names}
+    assert {"torch_unfused", "torch_best"} <= names
+    assert (judge.inexact, faults) == (None, dict.fromkeys(names))
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_the_bytes_counted_are_each_input_and_output_once(name):
+    from kprof.sweep.answers import tensors_in
+
+    kernel = builtin(name)
+    shape = {**kernel.shape, **kernel.check_shape}
+    arguments = kernel.inputs("cpu", **shape)
+    tensors = tensors_in([arguments, kernel.reference(*arguments)])
+    assert kernel.bytes_moved(**shape) == sum(tensor.nbytes for tensor in tensors)
+
+
+@pytest.mark.parametrize("name", ["cifg", "cross_attention"])
+def test_the_flops_counted_are_those_that_torch_counts(name):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    kernel = builtin(name)
+    shape = {**kernel.shape, **kernel.check_shape}
+    with FlopCounterMode(display=False) as counter:
+        (kernel.unfused or kernel.reference)(*kernel.inputs("meta", **shape))
+    assert kernel.flops(**shape) == counter.get_total_flops()
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "gfx942"])
+def test_each_default_compiles_and_fits(architecture):
+    odd = [
+        ("masked_softmax", {"hidden_size": 50257, "dtype": "bfloat16"}),
+        ("moe_dispatch", {"experts": 60, "top_k": 3, "dtype": "float32"}),
+        ("cross_attention", {"tokens": 1, "kv_tokens": 1}),
+    ]
+    target = TARGETS[architecture]
+    with Worker({"TRITON_INTERPRET": "0"}) as worker:
+        for name, shape in [*((name, {}) for name in KERNELS), *odd * (architecture == "sm_90")]:
+            attempt = worker.call(f"{FUNCTIONS}:compiled", name, architecture, shape)
+            row = after_compiling({}, attempt, target, target.shared_bytes)
+            assert (name, row.outcome, row.reason) == (name, "fits", None)
+            assert row.occupancy > 0
+            if name in FUSED:
+                # One launch that spills nothing leaves no intermediate in device memory.
+                assert (name, len(attempt.kernels), row.spill_bytes) == (name, 1, 0)
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -73,7 +179,7 @@ def test_every_parameter_reaches_the_compiler(name):
 
 def test_the_spaces_have_their_stated_sizes():
     sizes = {name: math.prod(map(len, builtin_literal(name, "SPACE").values())) for name in KERNELS}
-    assert sizes == {"flash_attention": 240, "prefix_prefill": 12, "fused_moe": 1920}
+    assert sizes == dict(zip(KERNELS, (240, 12, 1920, 25, 108, 24, 216), strict=True))
 
 
 def test_routing_is_uneven_and_only_chosen_experts_are_counted():

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -54,21 +54,28 @@ class Limits(BaseModel):
         return name
 
 
-class SweepSettings(ModelChoice, Timed):
-    axes = ("kernel", "target", "tokens", "dtype", "shape", "tensor_parallel", "expert_parallel", "threads")
+class KernelChoice(ModelChoice, Timed):
+    """A kernel, its shape and the GPU that it is for. `kind: kernel` has these settings too."""
+
+    axes: ClassVar[tuple[str, ...]] = (
+        "kernel",
+        "target",
+        "tokens",
+        "dtype",
+        "shape",
+        "tensor_parallel",
+        "expert_parallel",
+        "threads",
+    )
 
     kernel: str
     model: str | None = None  # type: ignore[assignment]
     target: str | Limits | None = None
-    shared_limit: Annotated[list[Count], Listed] = []
-    space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = {}
     shape: dict[str, Scalar] = {}
     tokens: Count | None = None
     dtype: Annotated[str | None, DtypeSpelling] = None
     tensor_parallel: Count = 1
     expert_parallel: Count = 1
-    budget: Count | None = None
-    shortlist: Count = 4
     timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 120
 
     @classmethod
@@ -119,13 +126,6 @@ class SweepSettings(ModelChoice, Timed):
             return Limits.model_validate(target)
         return target if target is None else target_name(str(target))
 
-    @field_validator("space")
-    @classmethod
-    def _parameters(cls, space: dict[str, list[Any]], info: ValidationInfo) -> dict[str, list[Any]]:
-        if info.data.get("kernel") in KERNELS:
-            kernels.check_builtin_space(info.data["kernel"], space)
-        return {name: list(dict.fromkeys(values)) for name, values in space.items()}
-
     @field_validator("shape", "tokens", "dtype")
     @classmethod
     def _sizes(cls, value: Any, info: ValidationInfo) -> Any:
@@ -155,6 +155,39 @@ class SweepSettings(ModelChoice, Timed):
         """Those of kprof. A user's file may borrow from any built-in kernel."""
         return (KERNELS[self.kernel],) if self.kernel in KERNELS else tuple(KERNELS.values())
 
+    def sources(self) -> tuple[Source, ...]:
+        """The model's config, if any; then `depends`; then the user's code."""
+        user = self.user_object()
+        model = [self.model_source(config_only=True)] if self.model else []
+        return (*model, *super().sources(), *(Source(str(file)) for file in (user.files() if user else [])))
+
+    def backend_name(self) -> str:
+        return "torch"
+
+    def axis_values(self) -> dict[str, Any]:
+        values = super().axis_values()
+        values["kernel"] = Path(self.kernel).name  # The same from any working directory.
+        values["target"] = self.target.name if isinstance(self.target, Limits) else self.target
+        # Every table gets a column for each, so those that say nothing are left out.
+        unset = [
+            key for key in values if values[key] is None or key.split(".")[0] not in self.model_fields_set
+        ]
+        return {key: value for key, value in values.items() if key not in unset}
+
+
+class SweepSettings(KernelChoice):
+    shared_limit: Annotated[list[Count], Listed] = []
+    space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = {}
+    budget: Count | None = None
+    shortlist: Count = 4
+
+    @field_validator("space")
+    @classmethod
+    def _parameters(cls, space: dict[str, list[Any]], info: ValidationInfo) -> dict[str, list[Any]]:
+        if info.data.get("kernel") in KERNELS:
+            kernels.check_builtin_space(info.data["kernel"], space)
+        return {name: list(dict.fromkeys(values)) for name, values in space.items()}
+
     def stages(self) -> tuple[Stage, ...]:
         modules = (COMPILER, *self.kernel_modules())
         return (
@@ -173,15 +206,6 @@ class SweepSettings(ModelChoice, Timed):
             ),
         )
 
-    def sources(self) -> tuple[Source, ...]:
-        """The model's config, if any; then `depends`; then the user's code."""
-        user = self.user_object()
-        model = [self.model_source(config_only=True)] if self.model else []
-        return (*model, *super().sources(), *(Source(str(file)) for file in (user.files() if user else [])))
-
-    def backend_name(self) -> str:
-        return "torch"
-
     def obstacle(self) -> str | None:
         if not installed_version("torch"):
             return f"torch is not installed: {install_hint('triton')}"
@@ -189,13 +213,3 @@ class SweepSettings(ModelChoice, Timed):
             fix = install_hint("triton") if sys.platform == "linux" else "it is published for Linux only"
             return f"Triton is not installed: {fix}"
         return None
-
-    def axis_values(self) -> dict[str, Any]:
-        values = super().axis_values()
-        values["kernel"] = Path(self.kernel).name  # The same from any working directory.
-        values["target"] = self.target.name if isinstance(self.target, Limits) else self.target
-        # Every table gets a column for each, so those that say nothing are left out.
-        unset = [
-            key for key in values if values[key] is None or key.split(".")[0] not in self.model_fields_set
-        ]
-        return {key: value for key, value in values.items() if key not in unset}

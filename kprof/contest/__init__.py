@@ -1,0 +1,1 @@
+"""Checks the implementations of one kernel, and times them side by side."""

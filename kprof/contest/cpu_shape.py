@@ -1,0 +1,55 @@
+"""The shape and the dtype at which a CPU is timed, for a kernel that was sized for a GPU."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from kprof.sweep.answers import tensors_in
+from kprof.sweep.problem import Problem
+
+# About a tenth of a second on two cores, and 64 MiB of float32.
+MOST_FLOPS, MOST_ELEMENTS = 5e9, 2**24
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+def cpu_shape(problem: Problem) -> dict[str, Any]:
+    """The kernel's `cpu_shape`, or else halved until it is small. A size that the config sets is kept."""
+    shape, kept = in_float32(problem.shape), problem.settings.shape_changes()
+    if (stated := problem.kernel.cpu_shape) is not None:
+        for key in stated.keys() - kept.keys():
+            shape[key] = min(stated[key], shape[key]) if type(stated[key]) is int else stated[key]
+        return shape
+    # What `check_shape` changes is known to be free to change.
+    least = {k: v for k, v in (problem.kernel.check_shape or {}).items() if type(v) is int and k not in kept}
+    while _too_large(problem, shape):
+        keys = [key for key in least if shape[key] % 2 == 0 and shape[key] >= 2 * max(1, least[key])]
+        if not keys:
+            break
+        shape[max(keys, key=shape.__getitem__)] //= 2
+    return shape
+
+
+def in_float32(shape: Mapping[str, Any]) -> dict[str, Any]:
+    dtype = shape.get("dtype")
+    if isinstance(dtype, str) and dtype in ("float16", "bfloat16"):
+        return {**shape, "dtype": "float32"}
+    return {**shape, "dtype": torch.float32} if dtype in _NARROW else dict(shape)
+
+
+def widen(arguments: object) -> bool:
+    """In place, and says whether any was 16-bit. Most CPUs emulate those, many times more slowly."""
+    narrow = [tensor for tensor in tensors_in(arguments) if tensor.dtype in _NARROW]
+    for tensor in narrow:
+        tensor.data = tensor.data.float()
+    return bool(narrow)
+
+
+def _too_large(problem: Problem, shape: Mapping[str, Any]) -> bool:
+    with contextlib.suppress(Exception):
+        if problem.kernel.flops and problem.kernel.flops(**shape) > MOST_FLOPS:
+            return True
+        hollow = problem.arguments(torch.device("meta"), shape)
+        return sum(map(torch.numel, tensors_in(hollow))) > MOST_ELEMENTS
+    return False

@@ -1,0 +1,59 @@
+"""Takes the winning config from the sweep that `tuned_by` names, and says where that may mislead."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kprof.records.machine import DeviceInfo
+from kprof.records.result import Result
+from kprof.records.sweep import Config, SweepFacts, config_label
+from kprof.records.timing import Notice
+
+
+def winner(
+    sweeps: Sequence[Result], device: DeviceInfo, shape: Mapping[str, Any]
+) -> tuple[Config | None, list[Notice]]:
+    """Of the sweep's jobs for this kernel: one timed on this card if there is one, at the nearest shape."""
+    timed = [(r.device, r.sweep) for r in sweeps if r.device and r.sweep and r.sweep.finalists()]
+    if not timed:
+        return None, [_no_winner(sweeps)]
+    card, facts = min(timed, key=lambda pair: (pair[0].name != device.name, _distance(pair[1], shape)))
+    notices = []
+    if card.name != device.name:
+        message = f"the config from `tuned_by` won on {card.name}, and this job runs on {device.name}"
+        next_step = "Give both experiments the same `device`."
+        notices.append(Notice(code="tuned_elsewhere", message=message, next_step=next_step))
+    if other := {key: value for key, value in facts.shape.items() if shape.get(key) != value}:
+        ours = config_label({key: shape.get(key) for key in other})
+        message = f"the config from `tuned_by` won at {config_label(other)}, and this job has {ours}"
+        next_step = "Another may be faster here: add this shape to the sweep."
+        notices.append(Notice(code="tuned_other_shape", message=message, next_step=next_step))
+    return facts.finalists()[0].config, notices
+
+
+def not_tuned(why: str, next_step: str) -> Notice:
+    return Notice(code="not_tuned", message=f"the default config is used: {why}", next_step=next_step)
+
+
+def _no_winner(sweeps: Sequence[Result]) -> Notice:
+    if not sweeps:
+        return not_tuned("the sweep under `tuned_by` has no job for this kernel", "Add the kernel to it.")
+    none = "the sweep under `tuned_by` has no measured winner"
+    ran = [result.sweep for result in sweeps if result.sweep]
+    if not ran:
+        return not_tuned(f"{none}, because it was skipped ({sweeps[0].reason})", "See that experiment.")
+    if any(facts.target.present for facts in ran):
+        return not_tuned(f"{none}, because none of its configs ran and was right", "See that experiment.")
+    targets = ", ".join(dict.fromkeys(facts.target.name for facts in ran))
+    return not_tuned(f"{none}, because its target ({targets}) is not here", "Run both on that GPU.")
+
+
+def _distance(facts: SweepFacts, shape: Mapping[str, Any]) -> float:
+    """In doublings. Another dtype or mode counts as more than any size."""
+
+    def apart(ours: Any, theirs: Any) -> float:
+        if all(type(size) in (int, float) and size > 0 for size in (ours, theirs)):
+            return abs(math.log2(ours / theirs))
+        return 0 if ours == theirs else 100
+
+    return sum(apart(shape.get(key), value) for key, value in facts.shape.items())

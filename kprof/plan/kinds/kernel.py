@@ -1,0 +1,61 @@
+"""Settings of `kind: kernel`: the implementations of one operation, side by side."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, computed_field, field_validator
+
+from kprof.plan.backends import BACKENDS, missing_library
+from kprof.plan.kernels import KERNELS, check_keys
+from kprof.plan.kinds.sweep import COMPILER, KernelChoice, SweepSettings
+from kprof.plan.settings import Listed, Settings, Stage
+from kprof.records.kernel import FORMS, TRITON
+
+# What runs in the workers, which are started by name.
+RING, INTERPRETER = "kprof.contest.ring", "kprof.contest.interpreter"
+
+_Name = Annotated[str | None, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+
+
+class KernelSettings(KernelChoice):
+    axes = (*KernelChoice.axes, "cache")
+    after_key = "tuned_by"
+
+    tuned_by: _Name = None
+    cache: Literal["cold", "hot"] = "cold"
+    exclude: Annotated[list[str], Listed] = []
+    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 300  # torch.compile can take minutes.
+
+    @field_validator("exclude")
+    @classmethod
+    def _implementations(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        if info.data.get("kernel") in KERNELS:
+            check_keys(names, [*FORMS, TRITON], "implementation", info.data["kernel"])
+        return sorted(set(names))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tuned(self) -> bool:
+        """What the result depends on: it says so if the sweep has no winner to offer, but never names it."""
+        return bool(self.tuned_by)
+
+    def builds_on(self, other: Settings) -> bool:
+        return isinstance(other, SweepSettings) and other.kernel == self.kernel
+
+    def as_sweep(self) -> SweepSettings:
+        """For the sweep's workers, which load, compile and interpret the kernel for this kind too."""
+        return SweepSettings.model_construct(**{key: getattr(self, key) for key in KernelChoice.model_fields})
+
+    def stages(self) -> tuple[Stage, ...]:
+        backends = (backend.module for backend in BACKENDS.values())
+        return (
+            Stage(
+                "profile",
+                "kprof.experiments.kernel:profile",
+                (*self.libraries(), *BACKENDS["mlx"].libraries),
+                (RING, INTERPRETER, COMPILER, *backends, *self.kernel_modules()),
+                ignores=frozenset({"tuned_by"}),
+            ),
+        )
+
+    def obstacle(self) -> str | None:
+        return missing_library(["torch"], "triton")

@@ -1,0 +1,88 @@
+"""What a comparison of implementations shows, in sentences."""
+
+import statistics
+from collections.abc import Iterator
+
+from kprof.records.kernel import BASELINE, TRITON, KernelFacts, speedups
+from kprof.records.kernel_table import ceiling_share
+from kprof.records.rates import step_rate
+from kprof.records.stats import Estimate
+from kprof.records.timing import Timing
+from kprof.report.figures import UNKNOWN, duration, percent
+from kprof.report.parts import Finding, JobView
+from kprof.report.sweep_findings import times
+from kprof.sweep.final import TIE
+
+_TROUBLE = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
+
+
+def by_speed(job: JobView) -> list[Timing]:
+    return sorted(job.result.timings, key=lambda timing: statistics.median(timing.samples_ms))
+
+
+def bounds(ratio: Estimate) -> str:
+    return UNKNOWN if ratio.low is None or ratio.high is None else f"{ratio.low:.2f} to {ratio.high:.2f}"
+
+
+def findings(job: JobView, facts: KernelFacts) -> Iterator[Finding]:
+    """A wrong answer comes before any time."""
+    yield from _outcomes(job, facts, "wrong")
+    if ordered := by_speed(job):
+        yield _fastest(job, ordered)
+        yield from _triton_against_the_rest(job, ordered)
+    for outcome in ("failed", "rejected"):
+        yield from _outcomes(job, facts, outcome)
+    for each in facts.implementations:
+        if each.outcome == "verified":
+            yield _only_checked(job, facts)
+        elif each.outcome == "not_run":
+            yield Finding(f"`{each.name}` was not run: {each.reason}.", job.anchor("untimed"))
+
+
+def _outcomes(job: JobView, facts: KernelFacts, outcome: str) -> Iterator[Finding]:
+    for each in (each for each in facts.implementations if each.outcome == outcome):
+        lost = " Without it there are no speed-ups." * (each.name == BASELINE)
+        yield Finding(f"`{each.name}` {_TROUBLE[outcome]}: {each.reason}.{lost}", job.anchor("untimed"))
+
+
+def _fastest(job: JobView, ordered: list[Timing]) -> Finding:
+    best, rate = ordered[0], step_rate(job.result, ordered[0], job.ceilings)
+    device = job.result.device
+    where = "the CPU" if not device or device.id == "cpu" else device.name
+    tied = [other.phase for other in ordered[1:] if not _clearly_slower(other, best)]
+    text = f"On {where}, `{best.phase}` is the {'fastest' if ordered[1:] else 'only one timed'}"
+    if tied:
+        text = f"On {where}, `{best.phase}` cannot be told apart from `{'` and `'.join(tied)}`"
+    text += f", at {duration(rate.ms)}"
+    if BASELINE not in (best.phase, *tied) and (gain := speedups(ordered).get(best.phase)):
+        text += f": {_with_bounds(gain)} the speed of unfused PyTorch"
+    share, limit = ceiling_share(rate)
+    text += f". That is {percent(share)} of the {limit} ceiling." if share else "."
+    return Finding(text, job.anchor("timed"))
+
+
+def _triton_against_the_rest(job: JobView, ordered: list[Timing]) -> Iterator[Finding]:
+    triton = next((timing for timing in ordered if timing.phase == TRITON), None)
+    rival = next((timing for timing in ordered if timing.phase != TRITON), None)
+    if triton and rival and min(triton.samples_ms) > 0:
+        text = f"Triton has {_with_bounds(rival.over(triton))} the speed of the best other, `{rival.phase}`."
+        untuned = _clearly_slower(triton, rival) and job.result.kernel and not job.result.kernel.tuned
+        next_step = "It runs its default config: sweep it, and name the sweep under `tuned_by`."
+        yield Finding(text, job.anchor("timed"), next_step if untuned else None)
+
+
+def _only_checked(job: JobView, facts: KernelFacts) -> Finding:
+    text = "Triton is right in the interpreter, and needs a GPU to be timed."
+    if not (facts.target and facts.compiled):
+        return Finding(text, job.anchor("untimed"), "Name a `target`, such as h100, to compile it for one.")
+    text += f" It compiles for {facts.target.name}"
+    text += f", at {percent(share)} occupancy." if (share := facts.compiled.occupancy) is not None else "."
+    return Finding(text, job.anchor("compiled"))
+
+
+def _clearly_slower(timing: Timing, other: Timing) -> bool:
+    return min(other.samples_ms) > 0 and (timing.over(other).low or 0) > TIE
+
+
+def _with_bounds(ratio: Estimate) -> str:
+    return times(ratio.median) + ("" if ratio.low is None else f" [{bounds(ratio)}]")

@@ -1,0 +1,1 @@
+from tests.sweep.conftest import _workers  # noqa: F401

@@ -1,0 +1,41 @@
+"""Runs `kind: kernel` from a test, without Snakemake."""
+
+from pathlib import Path
+
+from kprof.backends import cpu
+from kprof.contest.hold import hold
+from kprof.plan.kinds.kernel import KernelSettings
+from kprof.plan.targets import TARGETS
+from kprof.records.sweep import SweepFacts, SweepRow
+from kprof.sweep.problem import Request
+from kprof.sweep.workshop import Workshop
+from tests.records.samples import llm_result
+from tests.sweep.stand_in import H100
+
+KERNELS = Path(__file__).with_name("kernels")
+
+
+def settings(kernel, **values):
+    return KernelSettings.model_validate({"kernel": kernel, **values}, context={"folder": KERNELS})
+
+
+def held(kernel, device=None, opener=Workshop.opener, sweeps=(), **values):
+    chosen = settings(kernel, **{"samples": 6, "warmup": 0, "exclude": "torch_compile", **values})
+    return hold(Workshop(Request(chosen.as_sweep()), 1, device or cpu.info(), opener=opener), chosen, sweeps)
+
+
+def outcomes(result):
+    return {each.name: each.outcome for each in result.kernel.implementations}
+
+
+def reasons(result):
+    return {each.name: each.reason for each in result.kernel.implementations}
+
+
+def swept_result(winner, shape, device=H100):
+    """A sweep that timed one config. With no `winner`, one whose target was not there."""
+    row = SweepRow(config=winner or {}, outcome="measured" if winner else "fits", final_ms=winner and 1.0)
+    target = TARGETS["h100"].model_copy(update={"present": bool(winner)})
+    sizes = {"shape": shape, "space": {}, "valid_configs": 1, "default": {}}
+    facts = SweepFacts(kernel="k", target=target, screening="early", rows=[row], **sizes)
+    return llm_result().model_copy(update={"kind": "sweep", "device": device, "sweep": facts})

@@ -1,0 +1,54 @@
+"""Whole comparisons, with their workers: on the CPU, and on a stand-in GPU that replays recorded times."""
+
+import pytest
+
+from kprof.records.kernel import speedups
+from tests.contest.card import OPENER
+from tests.contest.contests import held, outcomes, reasons, swept_result
+from tests.sweep.stand_in import H100
+
+pytest.importorskip("triton")
+
+
+def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
+    result = held("doubling.py:flawed", target="a100", exclude=[])
+    assert outcomes(result) == {
+        "torch_unfused": "measured",
+        "torch_best": "measured",
+        "raises": "failed",
+        "triples": "wrong",
+        "wrong_when_large": "wrong",
+        "crashes_when_timed": "failed",
+        "torch_compile": "measured",
+        "triton": "verified",
+    }
+    why = reasons(result)
+    assert "no_such_op" in why["raises"]
+    assert why["triples"].startswith("at `check_shape`")
+    assert why["wrong_when_large"].startswith("at the shape that is timed")
+    assert "right at first" in why["crashes_when_timed"]
+    timed = {"torch_unfused", "torch_best", "torch_compile"}
+    assert {timing.phase for timing in result.timings} == set(speedups(result.timings)) == timed
+    assert {(t.group, len(t.samples_ms), t.flops, t.bytes) for t in result.timings} == {
+        ("torch_unfused", 6, 100, 800)
+    }
+    facts = result.kernel
+    assert (result.dtype, facts.clock, facts.target.name) == ("float32", "host", "a100")
+    assert facts.compiled.occupancy > 0
+
+
+@pytest.mark.parametrize(
+    ("cache", "tuned", "expected"), [("cold", False, [8, 2, 4]), ("hot", True, [4, 1, 0.5])]
+)
+def test_on_a_gpu_events_time_the_work_alone(cache, tuned, expected):
+    sweeps = [swept_result({"BLOCK": 64}, {"size": 100})]
+    more = {"tuned_by": "sweep", "sweeps": sweeps} if tuned else {}
+    result = held("doubling.py:kernel", H100, OPENER, cache=cache, **more)
+    assert [timing.phase for timing in result.timings] == ["torch_unfused", "torch_best", "triton"]
+    for timing, ms in zip(result.timings, expected, strict=True):
+        assert timing.samples_ms == pytest.approx([ms] * 6)
+    facts = result.kernel
+    assert (facts.config, facts.tuned) == ({"BLOCK": 64 if tuned else 16}, tuned)
+    assert (result.dtype, facts.clock, result.notices) == ("float16", "events", [])
+    assert (facts.target.present, facts.target.architecture) == (True, "sm_90")
+    assert facts.compiled.occupancy > 0

@@ -1,0 +1,19 @@
+"""The GPU branch on a real card: `pytest -m gpu`. Needs neither Snakemake nor a network."""
+
+import pytest
+
+from kprof.plan.kernels import KERNELS
+from tests.contest.contests import held, outcomes, reasons
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_every_implementation_is_right_and_timed_on_a_card(kernel):
+    from kprof.backends.torch import devices
+
+    cache = "hot" if kernel == "moe_dispatch" else "cold"
+    result = held(kernel, devices()[0], exclude="mlx", cache=cache, samples=20)
+    assert set(outcomes(result).values()) == {"measured"}, reasons(result)
+    assert all(0 < timing.summary().median < 1000 for timing in result.timings)
+    assert result.kernel.shape == result.kernel.full_shape

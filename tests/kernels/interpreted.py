@@ -1,0 +1,46 @@
+"""What the kernels' tests run in workers: Triton's interpreter and its compiler each need a process."""
+
+import importlib
+
+from kprof.plan.kernels import KERNELS
+
+
+def builtin(name):
+    return importlib.import_module(KERNELS[name]).KERNEL
+
+
+def fault(name, shape, config, seed=0, device="cpu", dtype="float32", tolerance=1e-4):
+    """Against float64. By default there is no room for a wrong mask to hide in."""
+    from dataclasses import replace
+
+    import torch
+
+    from kprof.contest.judge import Judge
+
+    kernel = replace(builtin(name), tolerance=tolerance)
+    torch.manual_seed(seed)
+    judge = Judge(lambda: kernel.inputs(device, **{**kernel.shape, **shape, "dtype": dtype}), kernel)
+    return (
+        judge.inexact
+        or judge.examine(lambda: kernel.launch(*judge.arguments, **kernel.default_config | config))[0]
+    )
+
+
+def launched(name, *arguments):
+    """Lists in, lists out."""
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+    kernel = builtin(name)
+    tensors = [torch.tensor(each) if isinstance(each, list) else each for each in arguments]
+    return tree_map_only(torch.Tensor, torch.Tensor.tolist, kernel.launch(*tensors, **kernel.default_config))
+
+
+def compiled(name, architecture, shape):
+    from kprof.plan.targets import TARGETS
+    from kprof.sweep.compiler import Compiler
+    from kprof.sweep.problem import Request
+    from tests.sweep.sweeps import settings
+
+    compiler = Compiler(Request(settings(name, shape=shape)), TARGETS[architecture])
+    return compiler.compile(builtin(name).default_config)
