@@ -26,7 +26,8 @@ def section(job: JobView) -> Section:
     if job.result.timings:
         blocks.append(replace(timings_table(job), folded=True))
     blocks.append(_about_table(job, facts))
-    return Section([*findings(job, facts), *said], list(_tiles(job, facts)), blocks)
+    fastest = next((timing.phase for timing in by_speed(job)), None)
+    return Section([*findings(job, facts), *said], list(_tiles(job, facts)), blocks, phase=fastest)
 
 
 def _tiles(job: JobView, facts: KernelFacts) -> Iterator[Tile]:
