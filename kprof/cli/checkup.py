@@ -34,7 +34,7 @@ def print_checkup() -> None:
 def _backends() -> Iterator[Check]:
     any_gpu = False
     for name, backend in BACKENDS.items():
-        works, found = _call(backend.libraries[0], name, "kprof.backends:find_devices", name)
+        works, found = _call(backend.libraries[0], backend.extra, "kprof.backends:find_devices", name)
         if isinstance(found, list):
             any_gpu |= any(device.id != "cpu" for device in found)
             found = f"{_version(backend.libraries[0])}: " + ", ".join(f"{d.name} ({d.id})" for d in found)

@@ -24,10 +24,10 @@ def probe(backend: str, output: Path, site: Site) -> None:
     try:
         found.devices = find_devices(backend)
     except ImportError as error:
-        found.unavailable = f"{backend} is not installed: {install_hint(backend)}"
-        if backend in found.versions:
+        found.unavailable = f"{backend} is not installed: {install_hint(BACKENDS[backend].extra)}"
+        if BACKENDS[backend].libraries[0] in found.versions:
             found.unavailable = (
-                f"{backend} does not import ({error}): {install_hint(backend)}, "
+                f"{backend} does not import ({error}): {install_hint(BACKENDS[backend].extra)}, "
                 "or repair it and delete results/machine"
             )
     if site.key:

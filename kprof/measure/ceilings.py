@@ -84,10 +84,12 @@ def _streams(device: Device) -> list[_Method]:
 
 def _matmuls(device: Device, dtype: str, timer: Timer) -> list[_Method]:
     def method(rows: int, size: int) -> _Method:
-        return _Method(
-            f"{rows} x {size} x {size}", device.matmul(rows, size, dtype), 2 * rows * size**2, dtype
-        )
+        work = device.matmul(rows, size, dtype)
+        assert work
+        return _Method(f"{rows} x {size} x {size}", work, 2 * rows * size**2, dtype)
 
+    if not device.matmul(1, 256, dtype):
+        return []
     size, squares = 256, [method(256, 256)]
     while size < _LARGEST_MATMUL and min(timer(squares[-1].work) for _ in range(2)) < _LONG_ENOUGH_MS:
         size *= 2

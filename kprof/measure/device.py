@@ -25,8 +25,11 @@ class Device(Protocol):
     def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
         """Ways to run through float32 buffers of this size, each with the bytes that it moves."""
 
-    def matmul(self, rows: int, size: int, dtype: str) -> Work:
-        """A linear layer: `rows` x `size` times the transpose of `size` x `size`."""
+    def matmul(self, rows: int, size: int, dtype: str) -> Work | None:
+        """A linear layer: `rows` x `size` times the transpose of `size` x `size`.
+
+        None from a backend that sets no matmul ceiling.
+        """
 
 
 class EventDevice(Device, Protocol):

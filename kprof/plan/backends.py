@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kprof.plan.environment import install_hint as install_hint
+from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 
 
@@ -14,6 +14,7 @@ class Backend:
     program: str  # Supplies `seed()` and `program()`, for `kind: module`.
     libraries: tuple[str, ...]  # Distributions; the first is the backend itself.
     llm_libraries: tuple[str, ...]
+    extra: str  # The one of kprof's extras that installs it.
 
 
 BACKENDS = {
@@ -23,6 +24,7 @@ BACKENDS = {
         "kprof.replay.torch_program",
         ("torch",),
         ("transformers",),
+        "torch",
     ),
     "mlx": Backend(
         "kprof.backends.mlx",
@@ -30,8 +32,12 @@ BACKENDS = {
         "kprof.replay.mlx_program",
         ("mlx", "mlx-cpu", "mlx-metal"),
         ("mlx-lm", "transformers"),
+        "mlx",
     ),
+    # For `kind: ffn` alone. ggml-python only supplies libggml, and a job may bring its own.
+    "ggml": Backend("kprof.backends.ggml", "", "", ("ggml-python", "gguf"), (), "gguf"),
 }
+FRAMEWORKS = [name for name, backend in BACKENDS.items() if backend.llm]  # What `backend` may name.
 
 
 def missing_library(distributions: Iterable[str], extra: str) -> str | None:

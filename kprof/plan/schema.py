@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kprof.plan.backends import BACKENDS
+from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.config import KINDS
 from kprof.plan.kernels import KERNELS
 from kprof.plan.machines import Machine
@@ -14,7 +14,7 @@ Schema = dict[str, Any]
 
 # Offered, and not required: these keys take other values too.
 _SUGGESTIONS = {
-    "backend": list(BACKENDS),
+    "backend": FRAMEWORKS,
     "device": list(DEVICES),
     "kernel": [*KERNELS, "all"],
     "target": list(TARGETS),

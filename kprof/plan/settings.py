@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from kprof.errors import nearest
-from kprof.plan.backends import BACKENDS
+from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.sources import Source
 
 DEVICES = {
@@ -54,8 +54,10 @@ def _device(name: str) -> str:
 
 
 def _backend(name: str) -> str:
-    if name not in BACKENDS:
-        raise ValueError(f"'{name}' is not a backend. {nearest(name, BACKENDS)}")
+    if name == "ggml":
+        raise ValueError(f"ggml runs only `kind: ffn`. Valid here: {', '.join(FRAMEWORKS)}.")
+    if name not in FRAMEWORKS:
+        raise ValueError(f"'{name}' is not a backend. {nearest(name, FRAMEWORKS)}")
     return name
 
 

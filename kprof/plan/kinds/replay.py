@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from kprof.plan.backends import BACKENDS, missing_library
+from kprof.plan.backends import BACKENDS, FRAMEWORKS, missing_library
 from kprof.plan.kinds.model import ModelChoice
 from kprof.plan.settings import BackendName, Count, Dtype, ExistingPath, Stage, Timed, from_config_folder
 from kprof.plan.sources import Source
@@ -69,7 +69,7 @@ class ModuleSettings(ReplaySettings):
         files = UserObject.parse(info.data["source"]).files() if "source" in info.data else []
         text = "\n".join(file.read_text(errors="replace") for file in files)
         imported = (
-            name for name in BACKENDS if re.search(rf"^\s*(import|from)\s+{name}", text, re.MULTILINE)
+            name for name in FRAMEWORKS if re.search(rf"^\s*(import|from)\s+{name}", text, re.MULTILINE)
         )
         return next(imported, "torch")
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 
 from kprof.errors import nearest
 from kprof.plan import kernels
-from kprof.plan.backends import install_hint
+from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.kernels import KERNELS
 from kprof.plan.kinds.model import ModelChoice
