@@ -1,11 +1,14 @@
 """Which files of a model are needed, and whether they are whole."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from kprof.errors import KprofError
+from kprof.plan.sources import SPLIT, gguf_splits
 
 _SMALL_FILES = (
     "config.json",
@@ -40,6 +43,11 @@ class Damaged(KprofError):
 
 def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Path], code: bool) -> list[str]:
     """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
+    if (held := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
+        raise KprofError(
+            f"model {model} holds only GGUF weights, which `kind: ffn` reads: "
+            f"there, set `file` to one of {', '.join(held)}"
+        )
     if "config.json" not in names:
         raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
     weights = _weight_files(model, _WEIGHTS, names, path_of)
@@ -59,6 +67,40 @@ def denoiser_files(model: str, names: Collection[str], path_of: Callable[[str], 
     choices = [stem + ending for ending in (".safetensors.index.json", ".safetensors", ".bin")]
     schedule = [name for name in SCHEDULERS if name in names][:1]
     return [config, *schedule, *_weight_files(model, choices, names, path_of)]
+
+
+def gguf_files(model: str, wanted: str, names: Collection[str]) -> list[str]:
+    """Every split of the one GGUF model that `wanted` picks: by name, by glob, or by an ending (Q4_K_M)."""
+    held, word = _gguf_models(names), wanted.lower()
+
+    def spellings(name: str) -> list[str]:
+        whole = [each.lower() for each in (*gguf_splits(name), SPLIT.sub("", name))]
+        return [*whole, *(each.rpartition("/")[2] for each in whole)]
+
+    weights = [name for name in held if "mmproj" not in name.lower()]  # Those are vision encoders.
+    ending = re.compile(rf"(^|[-_.]){re.escape(word)}\.gguf$")
+    found = (
+        ([gguf_splits(wanted)[0]] if wanted in names else [])
+        or [name for name in held if word in spellings(name)]
+        or [name for name in weights if any(fnmatch(s, word) or ending.search(s) for s in spellings(name))]
+    )
+    if not held and not found:
+        raise KprofError(f"model {model} holds no GGUF file: leave out `file`, and kprof quantises it")
+    if len(found) != 1:
+        raise KprofError(
+            f"model {model} has {len(found) or 'no'} GGUF files that match '{wanted}': "
+            f"set `file` to one of {', '.join(found or held)}"
+        )
+    splits = gguf_splits(found[0])
+    for absent in (name for name in splits if name not in names):
+        raise Damaged(absent, f"is missing, of {len(splits)} splits")
+    return splits
+
+
+def _gguf_models(names: Collection[str]) -> list[str]:
+    """Each by its first split."""
+    visible = (name for name in names if not name.rpartition("/")[2].startswith("."))
+    return sorted({gguf_splits(name)[0] for name in visible if name.lower().endswith(".gguf")})
 
 
 def _weight_files(

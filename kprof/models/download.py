@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.models.checkpoint import DENOISERS, Damaged, check_whole, denoiser_files, needed_files
+from kprof.models.checkpoint import DENOISERS, Damaged, check_whole, denoiser_files, gguf_files, needed_files
 from kprof.plan.sources import Source
 from kprof.records.manifest import Manifest
 
@@ -27,7 +27,24 @@ def model_folder(manifest: Manifest) -> Path:
     return path.parents[name.count("/")]
 
 
+def model_files(manifest: Manifest) -> list[Path]:
+    """In the manifest's order. Its location may itself be one of them."""
+    folder = model_folder(manifest)
+    return [(folder if folder.is_dir() else folder.parent) / name for name in manifest.files]
+
+
+def _check(path: Path, gguf: bool = False) -> None:
+    if gguf or path.suffix.lower() == ".gguf":
+        from kprof.models.gguf_file import read_header  # It needs the `gguf` extra.
+
+        read_header(path)
+    else:
+        check_whole(path)
+
+
 def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Path]) -> list[str]:
+    if source.gguf:
+        return gguf_files(source.location, source.gguf, names)
     if source.config_only and "config.json" in names:
         return ["config.json"]
     if source.diffusers:
@@ -38,7 +55,12 @@ def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Pat
 def _hash_local(source: Source) -> Manifest:
     files = source.local_files()
     if source.model:
-        if not Path(source.location).is_dir():
+        if source.gguf and not Path(source.location).exists():
+            raise KprofError(
+                f"there is no file or folder {source.location} (relative paths start at the config's "
+                "folder). For a GGUF file on the hub, write `model: owner/name` and name it under `file`"
+            )
+        if not source.gguf and not Path(source.location).is_dir():
             raise KprofError(
                 f"model {source.location} is not a folder. Name the folder that holds config.json, "
                 "from the config file's own folder, or a hub id such as 'owner/name'"
@@ -46,7 +68,7 @@ def _hash_local(source: Source) -> Manifest:
         try:
             files = {name: files[name] for name in _needed(source, files, files.__getitem__)}
             for path in files.values():
-                check_whole(path)
+                _check(path, bool(source.gguf))
         except Damaged as error:
             raise KprofError(
                 f"model {source.location} is incomplete: {error}. Download or copy it again"
@@ -81,7 +103,10 @@ def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     except Exception as error:  # The hub's client has changed its HTTP library, and so its errors, twice.
         if 400 <= _status(error) < 429:
             raise
-        cached = ((name, hub.try_to_load_from_cache(repo, name, revision=revision)) for name in DENOISERS)
+        # A GGUF repository has no file of a fixed name.
+        snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+        ggufs = ["/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.rglob("*.gguf")]
+        cached = ((n, hub.try_to_load_from_cache(repo, n, revision=revision)) for n in (*DENOISERS, *ggufs))
         folder = next((Path(p).parents[n.count("/")] for n, p in cached if isinstance(p, str)), None)
         if not folder:
             raise
@@ -104,11 +129,11 @@ def _hub_file(repo: str, commit: str, name: str) -> Path:
     cached = hub.try_to_load_from_cache(repo, name, revision=commit)
     path = Path(cached if isinstance(cached, str) else download())
     try:
-        check_whole(path)
+        _check(path)
     except Damaged as error:
         print(f"{error}: fetching it again")
         path = Path(download(force_download=True))
-        check_whole(path)
+        _check(path)
     return path
 
 

@@ -1,5 +1,6 @@
 """A job's inputs: a model on the hub or in a folder, or any other file that it depends on."""
 
+import re
 from dataclasses import astuple, dataclass
 from fnmatch import fnmatch
 from functools import cache
@@ -7,7 +8,16 @@ from pathlib import Path
 
 from kprof.plan.fingerprint import digest
 
-_MODEL_FILES = ("*.json", "*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.txt", "*.py")
+_MODEL_FILES = ("*.json", "*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.txt", "*.py", "*.gguf")
+SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+
+
+def gguf_splits(name: str) -> list[str]:
+    """All the files of a GGUF model, from the name of any one of them."""
+    split = SPLIT.search(name)
+    if not split or not 1 <= int(split[1]) <= int(split[2]):
+        return [name]
+    return [SPLIT.sub(f"-{number:05}-of-{split[2]}", name) for number in range(1, int(split[2]) + 1)]
 
 
 @dataclass(frozen=True)
@@ -19,12 +29,16 @@ class Source:
     remote_code: bool = False  # Whether the repository's Python files are fetched too.
     config_only: bool = False  # Of a model: its sizes are wanted, and not its weights.
     diffusers: bool = False  # Of a model: a denoiser, by itself or in a pipeline's subfolder.
+    gguf: str | None = None  # Of a model: the GGUF file that it is, or which of those that it holds.
 
     def local_files(self) -> dict[str, Path]:
         root = Path(self.location)
         if not root.is_dir():
-            return {root.name: root} if root.exists() else {}
-        if self.config_only:
+            names = gguf_splits(root.name) if self.gguf else [root.name]
+            return {name: path for name in names if (path := root.parent / name).exists()}
+        if self.gguf:
+            paths = [p for p in (*root.glob("*"), *root.glob("*/*")) if p.suffix.lower() == ".gguf"]
+        elif self.config_only:
             paths = [root / "config.json"]
         elif self.model:
             below = root.glob("*/*") if self.diffusers else ()

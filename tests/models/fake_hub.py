@@ -26,7 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif found[2] not in (None, "main", COMMIT):
             self.answer(404, error="RevisionNotFound")
         elif info:
-            names = [{"rfilename": path.name} for path in self.server.folder.iterdir()]
+            paths = (path for path in self.server.folder.rglob("*") if path.is_file())
+            names = [{"rfilename": str(path.relative_to(self.server.folder))} for path in paths]
             self.answer(200, json.dumps({"id": "owner/model", "sha": COMMIT, "siblings": names}).encode())
         elif file[1] == "gated":
             self.answer(401, error="GatedRepo")
