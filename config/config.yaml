@@ -21,6 +21,15 @@ experiments:
     samples: 7
     warmup: 1
 
+  # Granite's experts as Q4_K and Q6_K, on ggml's own kernels. It needs the `gguf` extra.
+  - name: ffn
+    kind: ffn
+    model: ibm-granite/granite-3.1-1b-a400m-instruct
+    revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
+    layers: [0, 6, 12, 18] # Without this, all of them.
+    tokens: [1, 6]
+    max_seconds: 3
+
   # A small dense model: 270 MB. A list makes one job for each value.
   - name: smollm2
     kind: llm

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from kprof.errors import ConfigError, nearest
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
+from kprof.plan.kinds.ffn import FfnSettings
 from kprof.plan.kinds.kernel import KernelSettings
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.kinds.replay import DiffusionSettings, ModuleSettings
@@ -21,6 +22,7 @@ from kprof.plan.settings import Settings
 
 KINDS: dict[str, type[Settings]] = {
     "llm": LlmSettings,
+    "ffn": FfnSettings,
     "diffusion": DiffusionSettings,
     "module": ModuleSettings,
     "kernel": KernelSettings,

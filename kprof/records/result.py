@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from kprof.records.ffn import FfnFacts
 from kprof.records.kernel import KernelFacts
 from kprof.records.llm import LlmFacts
 from kprof.records.machine import DeviceInfo, Host
@@ -25,6 +26,7 @@ class Measurement(Record):
     ops: list[Op] = []
     timeline: list[Slice] = []
     llm: LlmFacts | None = None
+    ffn: FfnFacts | None = None
     replay: ReplayFacts | None = None
     kernel: KernelFacts | None = None
     sweep: SweepFacts | None = None

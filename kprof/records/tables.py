@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.records.ffn_table import FFN_COLUMNS, ffn_rows
 from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
@@ -101,6 +102,7 @@ TABLES = {
         _timings,
     ),
     "breakdown": Table("backend phase stage layer_kind self_ms bytes flops evidence layer part", _breakdown),
+    "ffn": Table(FFN_COLUMNS, ffn_rows),
     "sweeps": Table(SWEEP_COLUMNS, _sweeps),
     "ops": Table(OP_COLUMNS, _ops),
     "kernels": Table(KERNEL_COLUMNS, kernel_rows),

@@ -29,6 +29,7 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 # Each takes a JobView, and returns a Section.
 SECTIONS = {
     "llm": "kprof.report.llm:section",
+    "ffn": "kprof.report.ffn:section",
     "diffusion": "kprof.report.replay:section",
     "module": "kprof.report.replay:section",
     "kernel": "kprof.report.kernel:section",

@@ -1,0 +1,211 @@
+"""`kind: ffn`: times the stages of a model's feed-forward blocks on ggml, over memory-mapped weights."""
+
+import contextlib
+import platform
+import resource
+import statistics
+from collections.abc import Iterator, Sequence
+
+from threadpoolctl import threadpool_limits
+
+from kprof.backends import libggml
+from kprof.backends.ggml import GgmlDevice
+from kprof.errors import KprofError, Skip
+from kprof.experiments.ffn_gate import compare_gates, let_threads_sleep
+from kprof.experiments.ffn_quantise import quantised_model
+from kprof.measure.breakdown import coverage_notices, typical_ms, with_remainder
+from kprof.measure.sampler import Budget, Case, sample, wall_timer
+from kprof.models.download import model_files
+from kprof.models.ffn_blocks import Block, FeedForward, read_gguf
+from kprof.models.ffn_check import TOLERANCE, check
+from kprof.models.ffn_walk import Walk
+from kprof.plan.kinds.ffn import FfnSettings
+from kprof.plan.task import Task
+from kprof.records.ffn import WALK, WHOLE_MODEL, FfnFacts, FfnStage, GgmlBuild
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice, Span, Timing
+
+_ASSUMED_CACHE_BYTES = 64 * 10**6  # Where the system does not say, as on a Mac.
+_CACHES_TO_BE_COLD = 2
+_FAST_FEATURES = {"x86_64": "AVX2", "aarch64": "DOTPROD", "arm64": "DOTPROD"}
+
+
+def profile(task: Task[FfnSettings]) -> Measurement:
+    assert task.device
+    settings, library = task.settings, libggml.load(task.settings.libggml)
+    files = model_files(task.manifests[0]) if settings.gguf else []
+    model = read_gguf(settings.model, files) if files else quantised_model(task)
+    blocks, budget = model.picked(settings.layers), Budget.of(settings)
+    activation, activation_source = _activation(model, settings)
+    cycled_bytes = sum(matrix.size_bytes for block in blocks for matrix in block.matrices.values())
+    with libggml.Session(library, task.threads) as session, threadpool_limits(task.threads, "blas"):
+        device = GgmlDevice(task.device, session)
+        _skip_if_too_large(blocks, cycled_bytes, settings.tokens, device.free_bytes())
+        print(f"Checking {len(blocks)} blocks on ggml {library.build.version}")
+        walk = Walk(session, blocks, settings.tokens, activation, settings.repack, settings.seed)
+        check(walk, settings.seed)
+        print("Timing the stages")
+        let_threads_sleep(task.threads)
+        timing, spans = time_walk(walk, device, budget)
+        print("Timing the gate in float32")
+        gate, gate_timings = compare_gates(walk, model, session, device, budget, task.threads)
+    stages, picked = [step.stage for step in walk.steps], len(blocks) < len(model.blocks)
+    found = Measurement(dtype="float32", timings=[timing], spans=spans, notices=list(model.notices))
+    # Only the whole model's timing has tokens: the tokens/s of a few layers would mean nothing.
+    if picked:
+        found.timings.append(_whole_model(model, settings.tokens, stages, timing, spans))
+    else:
+        timing.tokens = settings.tokens
+    found.timings += gate_timings
+    in_cache = _cache_notices(cycled_bytes, task.device.cache_bytes, picked)
+    found.notices += [*in_cache, *_build_notices(library.build, stages, settings.repack)]
+    found.ffn = FfnFacts(
+        architecture=model.architecture,
+        files=[path.name for path in files],
+        tokens=settings.tokens,
+        model_layers=len(model.layers),
+        activation=activation,
+        activation_source=activation_source,
+        top_k=next((block.top_k for block in blocks if block.top_k), None),
+        cycled_bytes=cycled_bytes,
+        in_cache=bool(in_cache),
+        tolerance=TOLERANCE,
+        ggml=library.build,
+        stages=stages,
+        gate=gate,
+    )
+    return found
+
+
+def time_walk(walk: Walk, device: GgmlDevice, budget: Budget) -> tuple[Timing, list[Span]]:
+    """The walk as one graph, interleaved with the same walk stage by stage."""
+    passes: list[list[float]] = []
+
+    @contextlib.contextmanager
+    def on_other_experts() -> Iterator[None]:
+        walk.advance()
+        yield
+
+    cases = [
+        Case(WALK, walk.run, on_other_experts),
+        Case("stages", lambda: passes.append(walk.run_in_stages()), on_other_experts),
+    ]
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+    timings = sample(cases, wall_timer(device), budget)
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt - faults
+    timing, stages = timings[WALK], [step.stage for step in walk.steps]
+    timing.method, timing.instrumented_ms = "signposts", timings["stages"].samples_ms
+    _count(timing, stages)
+    samples = [list(times) for times in zip(*passes[-len(timing.samples_ms) :], strict=True)]
+    parts = [
+        Span(
+            phase=WALK,
+            stage=stage.path,
+            layer_kind=stage.block,
+            layer=stage.layer,
+            part=stage.part,
+            self_ms=ms,
+            samples_ms=times,
+            bytes=stage.weight_bytes,
+            flops=stage.flops or 0,
+        )
+        for stage, ms, times in zip(stages, typical_ms(samples), samples, strict=True)
+    ]
+    spans = with_remainder(parts, timing)
+    timing.notices += coverage_notices(spans)
+    if faults > max(len(passes), 64):  # A few are the program's own code.
+        message = f"the process waited for the disk {faults:,} times, so these are not memory's times"
+        timing.notices.append(
+            Notice(code="paging", message=message, next_step="Free memory, or set `layers`.")
+        )
+    return timing, spans
+
+
+def _count(timing: Timing, stages: Sequence[FfnStage]) -> None:
+    timing.bytes = sum(stage.weight_bytes for stage in stages)
+    timing.flops = sum(stage.flops or 0 for stage in stages)
+
+
+def _whole_model(
+    model: FeedForward, tokens: int, timed: Sequence[FfnStage], walk: Timing, spans: Sequence[Span]
+) -> Timing:
+    """Each untimed stage takes the time per byte of those most like it. One figure, so it has no interval."""
+    ms = {span.stage: span.self_ms for span in spans}
+    stages = [stage for block in model.blocks for stage in block.stages(tokens)]
+    total_ms, unlike = 0.0, []
+    for stage in stages:
+        peers = [other for other in timed if bool(other.weight_bytes) == bool(stage.weight_bytes)]
+        like = [other for other in peers if other.work == stage.work]
+        if not like:
+            unlike.append(stage)
+            like = [other for other in peers if other.type == stage.type] or peers
+        per_byte = sum(ms[other.path] for other in like) / sum(other.bytes for other in like)
+        total_ms += ms.get(stage.path, stage.bytes * per_byte)
+    scale = total_ms / sum(ms[stage.path] for stage in timed)
+    whole = Timing(
+        phase=WHOLE_MODEL,
+        samples_ms=[statistics.median(walk.samples_ms) * scale],
+        evidence="modelled",
+        tokens=tokens,
+    )
+    _count(whole, stages)
+    if unlike:
+        message = (
+            f"{len(unlike)} stages, such as {unlike[0].path} ({unlike[0].type}), have a type or shape that "
+            "no timed layer has, so their time is scaled by bytes"
+        )
+        whole.notices.append(
+            Notice(code="unlike_layers", message=message, next_step=f"Add {unlike[0].layer} to `layers`.")
+        )
+    return whole
+
+
+def _activation(model: FeedForward, settings: FfnSettings) -> tuple[str, str]:
+    name = settings.activation or model.activation
+    if name == "relu2" and any(block.gated for block in model.blocks):
+        if settings.activation:
+            raise KprofError(f"model {model.model} has a gate, and ggml has no gated relu2: use relu")
+        return "relu", "in place of relu2"
+    return name, "as the config sets it" if settings.activation else model.activation_source
+
+
+def _skip_if_too_large(blocks: Sequence[Block], weight_bytes: int, tokens: int, free_bytes: int) -> None:
+    # The arrays of a block, and the check's copies of them in float64.
+    widest = max((block.top_k or 1) * sum(block.matrices["down"].shape[-2:]) for block in blocks)
+    if (needed := weight_bytes + 48 * tokens * widest) > free_bytes:
+        raise Skip(
+            f"these layers need {needed / 1e9:,.1f} GB at {tokens:,} tokens and {free_bytes / 1e9:,.1f} GB "
+            "is free, so the disk would be timed: pick fewer with `layers`, or lower `tokens`"
+        )
+
+
+def _cache_notices(cycled_bytes: int, cache_bytes: int | None, picked: bool) -> list[Notice]:
+    size = cache_bytes or _ASSUMED_CACHE_BYTES
+    if cycled_bytes >= _CACHES_TO_BE_COLD * size:
+        return []
+    fit = "may fit" if not cache_bytes else "fit" if cycled_bytes <= size else "partly fit"
+    cache = f"{cache_bytes / 1e6:,.0f} MB cache" if cache_bytes else "cache, whose size is not known"
+    return [
+        Notice(
+            code="in_cache",
+            message=f"the {round(cycled_bytes / 1e6, 2):g} MB of timed weights {fit} in the {cache}",
+            next_step="A real step reads them from memory, so the totals may be too low. Add to `layers`."
+            if picked
+            else "They can be read faster than the ceiling, and than in a step that has other weights too.",
+        )
+    ]
+
+
+def _build_notices(build: GgmlBuild, stages: Sequence[FfnStage], repack: bool) -> Iterator[Notice]:
+    if (feature := _FAST_FEATURES.get(platform.machine())) and feature not in build.features:
+        yield Notice(
+            code="slow_build",
+            message=f"this ggml was built without {feature}, which makes its kernels many times slower",
+            next_step="If the processor has it, build ggml on this machine and set `libggml`.",
+        )
+    if repack and all(stage.layout in (None, libggml.MAPPED) for stage in stages):
+        yield Notice(
+            code="not_repacked",
+            message="this ggml has no other layout for these types and shapes on this processor",
+            next_step="The weights were read as mapped, as they are without `repack`.",
+        )

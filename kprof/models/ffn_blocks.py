@@ -1,0 +1,158 @@
+"""A model's feed-forward blocks: their matrices, the stages that run them, and how a GGUF file names them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kprof.errors import KprofError
+from kprof.models.gguf_file import Matrix, read_model
+from kprof.records.ffn import ACTIVATION, FfnStage, as_ranges
+from kprof.records.timing import Notice
+
+SUFFIXES = {"ffn": "", "experts": "_exps", "shared_expert": "_shexp"}  # Of a block's tensors in GGUF.
+_TENSOR = re.compile(r"blk\.(\d+)\.ffn_(gate_up|gate|up|down)(|_exps|_shexp)\.weight")
+_OTHER_MATRIX = re.compile(r"blk\.\d+\.ffn_(?!gate_inp|norm).*\.weight")
+_PARTS = ({"gate", "up", "down"}, {"gate_up", "down"}, {"up", "down"})
+# GGUF does not store the activation. Others have SiLU if they have a gate, and GELU if not.
+_ACTIVATIONS = {"gelu": ("gemma", "grok"), "relu": ("smallthinker",), "relu2": ("nemotron", "arcee", "plm")}
+
+
+@dataclass(frozen=True)
+class Block:
+    layer: int
+    kind: str  # A key of SUFFIXES.
+    matrices: dict[str, Matrix]  # By part, in the order that they run.
+    top_k: int | None = None
+
+    @property
+    def experts(self) -> int:
+        return self.matrices["down"].shape[0] if self.top_k else 1
+
+    @property
+    def gated(self) -> bool:
+        return "gate" in self.matrices or "gate_up" in self.matrices
+
+    def experts_read(self, tokens: int) -> int:
+        """How many different ones the tokens choose, on average, if each chooses evenly and by itself."""
+        return round(self.experts * (1 - (1 - (self.top_k or 1) / self.experts) ** tokens))
+
+    def stages(self, tokens: int) -> list[FfnStage]:
+        read, rows = self.experts_read(tokens), tokens * (self.top_k or 1)
+        found = [
+            FfnStage(
+                layer=self.layer,
+                block=self.kind,
+                part=part,
+                type=matrix.type,
+                shape=list(matrix.shape),
+                bytes=matrix.size_bytes // self.experts * read,
+                flops=2 * rows * matrix.shape[-2] * matrix.shape[-1],
+                experts_read=read if self.top_k else None,
+            )
+            for part, matrix in self.matrices.items()
+        ]
+        width = self.matrices["down"].shape[-1]
+        activation = FfnStage(
+            layer=self.layer,
+            block=self.kind,
+            part=ACTIVATION,
+            type="F32",
+            shape=[rows, width],
+            bytes=4 * rows * width * (3 if self.gated else 2),
+        )
+        return [*found[:-1], activation, found[-1]]
+
+
+@dataclass(frozen=True)
+class FeedForward:
+    model: str
+    architecture: str
+    blocks: list[Block]  # Of the whole model, in order.
+    activation: str
+    activation_source: str
+    notices: list[Notice] = field(default_factory=list)
+
+    @property
+    def layers(self) -> list[int]:
+        return sorted({block.layer for block in self.blocks})
+
+    def picked(self, layers: Sequence[int] | None) -> list[Block]:
+        for layer in (layer for layer in layers or () if layer not in self.layers):
+            raise KprofError(
+                f"model {self.model} has no feed-forward block in layer {layer}: "
+                f"`layers` may name {as_ranges(self.layers)}"
+            )
+        return [block for block in self.blocks if not layers or block.layer in layers]
+
+
+def checked_block(model: str, layer: int, kind: str, found: dict[str, Matrix], top_k: object) -> Block:
+    """Refuses whatever ggml would abort on, or would silently compute wrongly."""
+    for matrix in found.values():
+        if matrix.fault:
+            raise KprofError(f"model {model}: {matrix.name} {matrix.fault}")
+    shapes = ", ".join(f"{matrix.name} is {' x '.join(map(str, matrix.shape))}" for matrix in found.values())
+    misfit = KprofError(f"model {model}: the matrices of layer {layer} make no feed-forward block ({shapes})")
+    rank = 3 if kind == "experts" else 2
+    if set(found) not in _PARTS or any(len(m.shape) != rank or 0 in m.shape for m in found.values()):
+        raise misfit
+    *experts, hidden, width = found["down"].shape
+    if set(found) == {"up", "down"} and found["up"].shape[-2] == 2 * width:  # As Phi-3 and GLM name it.
+        found = {"gate_up": found["up"], "down": found["down"]}
+    firsts: dict[str, Matrix] = {part: found[part] for part in ("gate_up", "gate", "up") if part in found}
+    if any(m.shape != (*experts, width * (1 + (p == "gate_up")), hidden) for p, m in firsts.items()):
+        raise misfit
+    if not experts:
+        return Block(layer, kind, {**firsts, "down": found["down"]})
+    if not isinstance(top_k, int) or not 1 <= top_k <= experts[0]:
+        given = "does not say how many" if top_k is None else f"says that {top_k}"
+        raise KprofError(f"model {model} has {experts[0]} experts, and {given} of them run for a token")
+    return Block(layer, kind, {**firsts, "down": found["down"]}, top_k)
+
+
+def left_out(names: Iterable[str]) -> list[Notice]:
+    if not (names := sorted(names)):
+        return []
+    message = f"{len(names):,} feed-forward matrices, such as {names[0]}, are of no kind that kprof runs"
+    return [Notice(code="left_out", message=message, next_step="The totals are short by their time.")]
+
+
+def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
+    header = read_model(paths)
+    architecture = str(header.metadata.get("general.architecture", "unknown"))
+    count, drafts, top_k = (
+        header.metadata.get(f"{architecture}.{key}")
+        for key in ("block_count", "nextn_predict_layers", "expert_used_count")
+    )
+    kinds = list(SUFFIXES)
+    found: dict[tuple[int, int], dict[str, Matrix]] = {}
+    for tensor in header.tensors:
+        if match := _TENSOR.fullmatch(tensor.name):
+            found.setdefault((int(match[1]), list(SUFFIXES.values()).index(match[3])), {})[match[2]] = tensor
+    # The last layers of some models only draft further tokens, and a plain step does not run them.
+    end = count - drafts if isinstance(count, int) and isinstance(drafts, int) else None
+    blocks = [
+        checked_block(model, layer, kinds[kind], matrices, _of_layer(top_k, layer))
+        for (layer, kind), matrices in sorted(found.items())
+        if end is None or layer < end
+    ]
+    if not blocks:
+        raise KprofError(
+            f"model {model} ({architecture}) has no tensors named like blk.0.ffn_up.weight or "
+            "blk.0.ffn_up_exps.weight: name a language model that has feed-forward blocks, "
+            "not an adapter or a vision encoder"
+        )
+    known = (name for name, families in _ACTIVATIONS.items() if architecture.startswith(families))
+    others = (t.name for t in header.tensors if len(t.shape) > 1 and _OTHER_MATRIX.fullmatch(t.name))
+    return FeedForward(
+        model,
+        architecture,
+        blocks,
+        next(known, "silu" if blocks[0].gated else "gelu"),
+        "assumed from the architecture",
+        left_out(name for name in others if not _TENSOR.fullmatch(name)),
+    )
+
+
+def _of_layer(value: object, layer: int) -> object:
+    return value[layer] if isinstance(value, list) and layer < len(value) else value

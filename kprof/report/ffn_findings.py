@@ -1,0 +1,78 @@
+"""Says in plain words what a feed-forward job found."""
+
+from collections.abc import Iterator
+
+from kprof.records.ffn import GATE_GGML, FfnFacts, FfnStage
+from kprof.records.ffn_rates import GateRate, gate_rates, model_timing, stage_rates, total_rate, walk_timing
+from kprof.report.figures import duration, interval, number, percent
+from kprof.report.parts import Finding, JobView
+
+_BLOCKS = {"ffn": "dense", "experts": "experts'", "shared_expert": "shared"}
+_NEAR_CEILING = 0.7
+
+
+def stage_name(stage: FfnStage, facts: FfnFacts) -> str:
+    """With its block, if the model has several kinds."""
+    alone = all(other.block == stage.block for other in facts.stages)
+    return stage.part if alone else f"{_BLOCKS[stage.block]} {stage.part}"
+
+
+def tokens_text(tokens: int) -> str:
+    return f"{tokens:,} token{'' if tokens == 1 else 's'}"
+
+
+def findings(job: JobView) -> Iterator[Finding]:
+    facts = job.result.ffn
+    assert facts
+    yield _total(job, facts)
+    others = [found for found in gate_rates(job.result, job.ceilings) if found.run.phase != GATE_GGML]
+    if others:
+        text = "; ".join(map(_against_ggml, others))
+        yield Finding(f"With the {facts.gate.part} in float32, {text}.", job.anchor("gate"))
+
+
+def _total(job: JobView, facts: FfnFacts) -> Finding:
+    whole = model_timing(job.result)
+    rate, rates = total_rate(whole, job.ceilings), stage_rates(job.result, job.ceilings)
+    text = f"On ggml the FFN takes {duration(rate.ms)} for {tokens_text(facts.tokens)}"
+    if whole.evidence == "modelled":
+        text += f" (modelled from {len(facts.layers)} of {facts.model_layers} layers)"
+    text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s. "
+    largest = max(rates, key=lambda found: found.total_ms)
+    text += (
+        f"Its largest stage is {stage_name(largest.first, facts)} ({largest.first.type}), with "
+        f"{percent(largest.total_ms / sum(found.total_ms for found in rates))} of the time"
+    )
+    if largest.rate.bandwidth_share:
+        text += f", at {percent(largest.rate.bandwidth_share)} of memory bandwidth"
+    return Finding(f"{text}.", job.anchor("stages"), _advice(job, facts))
+
+
+def _advice(job: JobView, facts: FfnFacts) -> str | None:
+    share = total_rate(walk_timing(job.result), job.ceilings).bandwidth_share
+    if facts.in_cache:
+        return "The timed weights are few enough to stay in the cache, so a real step may be slower."
+    if not share:
+        return None
+    if share > 1:
+        return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
+    if share >= _NEAR_CEILING:
+        return "The FFN is close to the ceiling: only smaller types, or more tokens a step, will gain much."
+    if facts.tokens > 1 and not job.result.settings["repack"]:
+        return "llama.cpp repacks some types for several tokens at once: `repack: true` times that layout."
+    return None
+
+
+def _against_ggml(found: GateRate) -> str:
+    speedup = found.speedup
+    text = f"{found.run.name} runs at {number(speedup.median)} times ggml's speed"
+    if speedup.low is None or speedup.high is None:
+        return f"{text} in one sample"
+    text += f" ({interval(speedup)})"
+    if speedup.low <= 1 <= speedup.high or (speedup.median > 1) != (found.saved_per_layer_ms > 0):
+        return f"{text}, which is no clear difference"
+    return (
+        f"{text}, which {'saves' if speedup.median > 1 else 'costs'} "
+        f"{duration(abs(found.saved_per_layer_ms))} a layer and "
+        f"a modelled {duration(abs(found.saved_per_token_ms))} a token"
+    )

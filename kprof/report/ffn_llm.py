@@ -1,0 +1,117 @@
+"""Sets a feed-forward job's total beside the step of each `llm` job that has the same model."""
+
+import statistics
+from dataclasses import dataclass
+
+from kprof.records.ffn import FfnFacts
+from kprof.records.ffn_rates import model_timing
+from kprof.records.llm import Architecture
+from kprof.records.result import Result
+from kprof.records.timing import Timing
+from kprof.report.ffn_findings import tokens_text
+from kprof.report.figures import UNKNOWN, count, duration, percent
+from kprof.report.parts import Finding, JobView, Section, Table
+
+_FFN_KINDS = ("ffn", "experts", "shared_expert")
+
+
+@dataclass(frozen=True)
+class _Step:
+    job: str
+    result: Result
+    timing: Timing
+
+    @property
+    def ms(self) -> float:
+        return statistics.median(self.timing.samples_ms)
+
+    @property
+    def ffn_ms(self) -> float | None:
+        """Without the routers and the rest of a MoE block, which the ggml job does not run."""
+        spans = (s for s in self.result.spans if s.phase == self.timing.phase and s.part != "moe")
+        times = [span.self_ms for span in spans if span.layer_kind in _FFN_KINDS]
+        return sum(times) if times else None
+
+    @property
+    def backend(self) -> str:
+        return _backend(self.result)
+
+    @property
+    def types(self) -> str:
+        assert self.result.llm
+        return max(self.result.llm.weight_types.items(), key=lambda item: item[1], default=(UNKNOWN, 0))[0]
+
+
+def beside_llm(job: JobView) -> Section:
+    facts, whole = job.result.ffn, model_timing(job.result)
+    assert facts
+    steps = [
+        _Step(entry.job, result, _nearest_step(result, facts.tokens))
+        for entry, result in job.finished
+        if result.llm and entry.machine == job.entry.machine and _same_model(job.result, result)
+    ]
+    if not steps:
+        return Section([])
+    ms, types = (
+        statistics.median(whole.samples_ms),
+        dict.fromkeys(s.type for s in facts.stages if s.weight_bytes),
+    )
+    own = [job.entry.job, _backend(job.result), ", ".join(types), "FFN alone", whole.evidence]
+    rows = [[*own, count(facts.tokens), duration(ms), UNKNOWN, UNKNOWN]]
+    rows += [
+        [
+            *(step.job, step.backend, step.types, step.timing.phase, step.timing.evidence),
+            count(step.timing.tokens),
+            duration(step.ffn_ms),
+            duration(step.ms),
+            percent(ms / step.ms if step.timing.tokens == facts.tokens else None),
+        ]
+        for step in steps
+    ]
+    note = (
+        "Other backends, weight types and processes: ggml's time is no part of these steps. "
+        "It is set against a step only where the tokens are as many. FFN times leave out the routers."
+    )
+    if facts.files:
+        note += " A GGUF file is matched to a model by its layers and feed-forward sizes."
+    columns = ("Job", "Backend", "Weights", "Phase", "Evidence", "Tokens", "FFN", "Step", "ggml's FFN / step")
+    table = Table("Beside the whole step", columns, rows, note, job.anchor("llm"), text_columns=5)
+    alike = [step for step in steps if step.timing.tokens == facts.tokens]
+    if not alike:
+        return Section([], blocks=[table])
+    best = min(alike, key=lambda step: step.ms)
+    text = (
+        f"For {tokens_text(facts.tokens)}, the {best.timing.phase} step of {best.job} takes "
+        f"{duration(best.ms)} with {best.backend} ({best.types})"
+        + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms else "")
+        + f". The FFN alone takes a {whole.evidence} {duration(ms)} with {own[1]} ({own[2]})."
+    )
+    doubt = "The two are matched by their feed-forward sizes, not by name." if facts.files else None
+    return Section([Finding(text, table.anchor, doubt)], blocks=[table])
+
+
+def _backend(result: Result) -> str:
+    return f"{result.backend} on {result.device.id}" if result.device else str(result.backend)
+
+
+def _nearest_step(result: Result, tokens: int) -> Timing:
+    timings = {timing.phase: timing for timing in result.timings}
+    return timings["prefill" if timings["decode"].tokens != tokens == timings["prefill"].tokens else "decode"]
+
+
+def _same_model(own: Result, other: Result) -> bool:
+    assert own.ffn
+    assert other.llm
+    if own.ffn.files:
+        return _same_sizes(own.ffn, other.llm.architecture)
+    return own.inputs[own.settings["model"]] == other.inputs.get(other.settings["model"])
+
+
+def _same_sizes(facts: FfnFacts, sizes: Architecture) -> bool:
+    """GGUF keeps no dependable name of the model that it was made from, and times depend only on sizes."""
+    downs = {stage.block: stage.shape for stage in facts.stages if stage.part == "down"}
+    if facts.model_layers != sizes.layers or facts.top_k != sizes.top_k:
+        return False
+    if "experts" in downs:
+        return downs["experts"] == [sizes.experts, sizes.hidden_size, sizes.expert_size or sizes.ffn_size]
+    return downs.get("ffn") == [sizes.hidden_size, sizes.ffn_size]
