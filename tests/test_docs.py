@@ -14,7 +14,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/configuration.md", "docs/llm.md", "docs/replay.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/configuration.md", "docs/llm.md", "docs/ffn.md", "docs/replay.md"]
+)
 def test_the_example_config_is_valid(page, tmp_path):
     (tmp_path / "my_model.py").write_text(blocks("docs/replay.md", "python")[0])
     (tmp_path / "config.yaml").write_text(blocks(page, "yaml")[0])
