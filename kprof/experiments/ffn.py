@@ -50,7 +50,8 @@ def profile(task: Task[FfnSettings]) -> Measurement:
         print("Timing the gate in float32")
         gate, gate_timings = compare_gates(walk, model, session, device, budget, task.threads)
     stages, picked = [step.stage for step in walk.steps], len(blocks) < len(model.blocks)
-    found = Measurement(dtype="float32", timings=[timing], spans=spans, notices=list(model.notices))
+    # With no dtype, so that no float matmul ceiling is applied to integer kernels.
+    found = Measurement(timings=[timing], spans=spans, notices=list(model.notices))
     # Only the whole model's timing has tokens: the tokens/s of a few layers would mean nothing.
     if picked:
         found.timings.append(_whole_model(model, settings.tokens, stages, timing, spans))

@@ -61,10 +61,12 @@ def compare_gates(
         for phase, (evict, calls) in ready.items()
     ]
     timings = sample(cases, wall_timer(device), budget)
-    for phase, timing in timings.items():
-        sizes = [step.stage.bytes if phase == GATE_GGML else _float_bytes(step) for step in steps]
-        timing.bytes = sum(sizes) // len(steps)
-        timing.flops = sum(step.stage.flops or 0 for step in steps) // len(steps)
+    for run in (run for run in runs if not run.reason):
+        sizes = [step.stage.bytes if run.phase == GATE_GGML else _float_bytes(step) for step in steps]
+        run.bytes = sum(sizes) // len(steps)
+        if run.phase != GATE_ACCELERATOR:  # A timing's counts are set against the CPU's ceilings.
+            timings[run.phase].bytes = run.bytes
+            timings[run.phase].flops = sum(step.stage.flops or 0 for step in steps) // len(steps)
     facts = GateFacts(
         block=first.block,
         part=first.part,

@@ -47,6 +47,7 @@ class GateRun(Record):
 
     phase: str
     name: str
+    bytes: int | None = None  # The weights of one layer.
     error: float | None = None
     reason: str | None = None
 

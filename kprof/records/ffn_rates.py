@@ -84,12 +84,12 @@ def gate_rates(result: Result, ceilings: Ceilings) -> list[GateRate]:
     for run in (run for run in gate.runs if not run.reason):
         timing, base = timings[run.phase], timings[GATE_GGML]
         saved = statistics.median(base.samples_ms) - statistics.median(timing.samples_ms)
+        roof = {} if run.phase == GATE_ACCELERATOR else ceilings  # They are the CPU's.
         found.append(
             GateRate(
                 run,
                 timing.summary(),
-                # The ceilings are the CPU's.
-                total_rate(timing, {} if run.phase == GATE_ACCELERATOR else ceilings),
+                rate(statistics.median(timing.samples_ms), run.bytes, None, None, roof),
                 base.over(timing),
                 saved,
                 saved * gate.model_layers / result.ffn.tokens,

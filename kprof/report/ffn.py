@@ -38,7 +38,8 @@ def section(job: JobView) -> Section:
         timings_table(job),
         _setup_table(job, facts),
     ]
-    return Section([*findings(job), *beside.findings], list(_tiles(job, facts)), blocks)
+    said, tiles = [*findings(job), *beside.findings], list(_tiles(job, facts))
+    return Section(said, tiles, blocks, phase=model_timing(job.result).phase)
 
 
 def _tiles(job: JobView, facts: FfnFacts) -> Iterator[Tile]:

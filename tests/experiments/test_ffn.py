@@ -3,6 +3,7 @@
 import statistics
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from kprof.experiments import ffn_gate
 from kprof.models.ffn_blocks import read_gguf
 from kprof.models.ffn_walk import Walk
 from kprof.plan.kinds.ffn import WeightType
+from kprof.records.ffn_rates import gate_rates
 
 Q4_K, Q6_K = HIDDEN * WIDTH * 144 // 256, HIDDEN * WIDTH * 210 // 256  # Bytes of a matrix.
 MOE = {"expert_used_count": TOP_K}
@@ -147,6 +149,11 @@ def test_the_accelerators_code_agrees_with_ggml_on_the_cpu(run, monkeypatch, bac
     found = run(block(0, experts=(EXPERTS,), suffix="_exps"), metadata=MOE, tokens=6)
     assert [other.error < 0.02 for other in found.ffn.gate.runs[1:]] == [True, True]
     assert len(phases(found)["gate_accelerator"].samples_ms) == 3
+    ceilings = {"bandwidth": SimpleNamespace(per_second=1e10)}
+    _, on_cpu, other = gate_rates(found, ceilings)
+    assert on_cpu.rate.bytes == other.rate.bytes == 7 * HIDDEN * WIDTH * 4
+    assert on_cpu.rate.bandwidth_share > 0
+    assert other.rate.bandwidth_share is phases(found)["gate_accelerator"].bytes is None
 
 
 def test_a_wrong_or_failing_accelerator_gets_a_reason_and_no_time(run, monkeypatch):
