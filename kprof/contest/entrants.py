@@ -16,7 +16,7 @@ from kprof.contest.judge import Judge, converted
 from kprof.errors import KprofError, Skip
 from kprof.kernels.kernel import Kernel
 from kprof.measure.device import Work
-from kprof.plan.backends import install_hint
+from kprof.plan.environment import install_hint
 from kprof.records.kernel import BASELINE, BEST, COMPILED, FORMS, LAUNCH, MLX, TRITON
 from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import Config

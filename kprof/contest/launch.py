@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kprof.contest.bout import Card
 from kprof.errors import KprofError
-from kprof.plan.backends import install_hint
+from kprof.plan.environment import install_hint
 from kprof.plan.kernels import KERNELS
 from kprof.plan.kinds.kernel import INTERPRETER
 from kprof.plan.targets import TARGETS
