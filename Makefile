@@ -3,21 +3,26 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: report test lint install
+.PHONY: report test lint bench install
 
 # `make report CONFIG=my.yaml` runs another config.
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 1 report $(if $(CONFIG),--configfile "$(CONFIG)")
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	PATH="$(abspath $(BIN)):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# Run nothing beside it. It takes about half an hour on 2 cores.
+bench: report
+	$(BIN)/python benchmarks/all.py
 
 install: $(INSTALLED)
 

@@ -88,3 +88,18 @@ def started(output, verb="Profiling"):
 def profiled(output):
     """The experiments of the jobs that a run profiled."""
     return [label.partition("[")[0] for label in started(output)]
+
+
+def kprof(folder, *arguments, status=0, **env):
+    """Runs the command, checks its exit status, and returns all output."""
+    done = subprocess.run(
+        [sys.executable, "-c", "from kprof.cli import main; main()", *arguments],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == status, done.stdout
+    assert "Traceback" not in done.stdout or status == 1
+    return done.stdout

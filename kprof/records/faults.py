@@ -23,9 +23,10 @@ def faults(found: Measurement) -> list[Fault]:
         listed += _of_sweep(found.sweep)
     if not found.replay:
         listed += [Fault(n.code, n.message) for n in found.notices if n.code == "not_finite"]
-    for name in ("kernel", "ffn"):
-        if wrong := getattr(getattr(found, name, None), "wrong", None):
-            listed += [Fault(f"wrong {what}", f"{what} gives a wrong answer", what) for what in wrong()]
+    if found.kernel:
+        listed += [
+            Fault(f"wrong {name}", f"{name} gives a wrong answer", name) for name in found.kernel.wrong()
+        ]
     return listed
 
 

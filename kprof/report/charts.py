@@ -8,7 +8,6 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from kprof.records.rates import Rate
-from kprof.records.stats import estimate
 from kprof.records.timing import Timing
 from kprof.report import figures
 from kprof.report.canvas import ACCENT, INK, PAPER, kind_colour, new_axes, new_figure, to_svg
@@ -125,7 +124,7 @@ def samples(timings: Sequence[Timing]) -> Markup:
     figure = new_figure(max(2.7, 1.0 * len(timings)))
     grid = figure.subplots(len(timings), 2, width_ratios=(5, 1), sharey="row", squeeze=False)
     for (series, histogram), timing in zip(grid, timings, strict=True):
-        times, centre = timing.samples_ms, estimate(timing.samples_ms)
+        times, centre = timing.samples_ms, timing.summary()
         stride = -(-len(times) // _MOST_DOTS)
         series.plot(range(1, len(times) + 1, stride), times[::stride], "o", color=ACCENT, markersize=3)
         series.axhline(statistics.median(times), color=INK, linewidth=0.8)

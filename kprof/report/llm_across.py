@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from kprof.records.result import Result
 from kprof.records.run import Entry
-from kprof.records.stats import Estimate, estimate
+from kprof.records.stats import Estimate
 from kprof.report import llm_charts
 from kprof.report.canvas import SERIES
 from kprof.report.figures import UNKNOWN, interval, number, size
@@ -60,7 +60,7 @@ def tokens_per_s(result: Result, phase: str) -> Estimate | None:
     timing = next((timing for timing in result.timings if timing.phase == phase), None)
     if not timing or not timing.tokens:
         return None
-    ms, scale = estimate(timing.samples_ms), timing.tokens * 1e3
+    ms, scale = timing.summary(), timing.tokens * 1e3
     return Estimate(scale / ms.median, ms.high and scale / ms.high, ms.low and scale / ms.low)
 
 

@@ -139,7 +139,7 @@ def _largest(job: JobView, timing: Timing) -> tuple[str, Rate] | None:
 
 
 def _speed(timing: Timing) -> str:
-    centre = estimate(timing.samples_ms)
+    centre = timing.summary()
     slowest, typical, fastest = (
         Rate.tokens_per_s_at(ms, timing.tokens) for ms in (centre.high, centre.median, centre.low)
     )
