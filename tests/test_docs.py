@@ -68,7 +68,7 @@ def test_each_kprof_command_runs(command, folder):
         shutil.copytree(STORED_RUN, folder / "reports")
     elif arguments[0] == "prune" and sys.platform != "linux":
         pytest.skip("Triton runs only on Linux")
-    shown = {"run": "download", "compare": "same", "prune": "rejected", "trace": "device ops"}
+    shown = {"run": "Probing", "compare": "same", "prune": "rejected", "trace": "device ops"}
     assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments)
 
 
