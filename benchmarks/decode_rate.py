@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--prompt", type=int, default=8, help="tokens")
     parser.add_argument("--steps", type=int, default=16, help="decoded in one trial")
     parser.add_argument("--threads", type=int, default=1, help="of torch")
-    parser.add_argument("--seconds", type=float, default=80, help="for each backend")
+    parser.add_argument("--seconds", type=float, default=65, help="for each backend")
     options = parser.parse_args()
     met = []
     for backend in options.backend:

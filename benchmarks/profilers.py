@@ -106,17 +106,19 @@ def lone_blocks(step: Case, blocks: Sequence[Block]) -> list[tuple[Case, str, in
     return found
 
 
-def answer_ms(case: Case, table: Callable[[], object], timer: Timer) -> float:
-    """One step, from switching the profiler on to having its table."""
-    times = []
+def steps_to_table(case: Case, table: Callable[[], object], step: Case, timer: Timer) -> float:
+    """From switching the profiler on for one step to having its table, in plain steps timed just before."""
+    ratios = []
     for _ in range(3):
         gc.collect()
+        with step.around():
+            step_ms = timer(step.run)
         start = time.perf_counter()
         with case.around():
             timer(case.run)
         table()
-        times.append((time.perf_counter() - start) * 1e3)
-    return statistics.median(times)
+        ratios.append((time.perf_counter() - start) * 1e3 / step_ms)
+    return statistics.median(ratios)
 
 
 def outermost(block: Site) -> Site:
@@ -141,12 +143,12 @@ def compare(settings: LlmSettings, threads: int, seconds: float) -> None:
         parts, plain = ours.parts(timings), timings[step.name].samples_ms
         one_run = {step.name: timings[step.name].model_copy(update={"samples_ms": plain[:1]})}
         tables = [(ours.cases[0], partial(ours.parts, one_run)), *((p.case, p.table) for p in peers)]
-        answers = {case.name: answer_ms(case, table, timer) for case, table in tables}
+        answers = {case.name: steps_to_table(case, table, step, timer) for case, table in tables}
 
     step_ms = estimate(plain).median
     print(f"  step: {step_ms:.1f} ms in {settings.dtype}, {len(plain)} rounds, threads: {threads}")
     for case in whole:
-        table = f"; {answers[case.name] / step_ms:.1f} steps until its table" if case.name in answers else ""
+        table = f"; {answers[case.name]:.1f} steps until its table" if case.name in answers else ""
         print(f"  {case.name}: {change(paired_ratio(timings[case.name].samples_ms, plain))}{table}")
 
     in_step: dict[str, list[list[float]]] = defaultdict(list)
@@ -174,7 +176,7 @@ def main() -> None:
     parser.add_argument("--model", nargs="+", default=list(MODELS), help="whose layers are all alike")
     parser.add_argument("--context", type=int, default=16)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=35, help="of sampling, for each model")
+    parser.add_argument("--seconds", type=float, default=30, help="of sampling, for each model")
     options = parser.parse_args()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
     for model in options.model:
