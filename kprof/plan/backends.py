@@ -9,35 +9,37 @@ from kprof.plan.fingerprint import installed_version
 
 @dataclass(frozen=True)
 class Backend:
+    """One module may fill all three roles. A backend runs only the kinds whose role it names."""
+
     module: str  # Supplies `devices()` and `open_device()`.
-    llm: str  # Supplies `load()`, for `kind: llm`.
-    program: str  # Supplies `seed()` and `program()`, for `kind: module`.
     libraries: tuple[str, ...]  # Distributions; the first is the backend itself.
-    llm_libraries: tuple[str, ...]
-    extra: str  # The one of kprof's extras that installs it.
+    program: str = ""  # Supplies `seed()` and `program()`, for `kind: module`.
+    llm: str = ""  # Supplies `load()`, for `kind: llm`.
+    llm_libraries: tuple[str, ...] = ()
+    extra: str = "all"  # The one of kprof's extras that installs it.
 
 
 BACKENDS = {
     "torch": Backend(
         "kprof.backends.torch",
-        "kprof.models.llm_torch",
-        "kprof.replay.torch_program",
         ("torch",),
-        ("transformers",),
-        "torch",
+        program="kprof.replay.torch_program",
+        llm="kprof.models.llm_torch",
+        llm_libraries=("transformers",),
+        extra="torch",
     ),
     "mlx": Backend(
         "kprof.backends.mlx",
-        "kprof.models.llm_mlx",
-        "kprof.replay.mlx_program",
         ("mlx", "mlx-cpu", "mlx-metal"),
-        ("mlx-lm", "transformers"),
-        "mlx",
+        program="kprof.replay.mlx_program",
+        llm="kprof.models.llm_mlx",
+        llm_libraries=("mlx-lm", "transformers"),
+        extra="mlx",
     ),
     # For `kind: ffn` alone. ggml-python only supplies libggml, and a job may bring its own.
-    "ggml": Backend("kprof.backends.ggml", "", "", ("ggml-python", "gguf"), (), "gguf"),
+    "ggml": Backend("kprof.backends.ggml", ("ggml-python", "gguf"), extra="gguf"),
 }
-FRAMEWORKS = [name for name, backend in BACKENDS.items() if backend.llm]  # What `backend` may name.
+FRAMEWORKS = [name for name, one in BACKENDS.items() if one.program or one.llm]  # What `backend` may name.
 
 
 def missing_library(distributions: Iterable[str], extra: str) -> str | None:

@@ -40,7 +40,7 @@ class LlmSettings(ModelChoice, Timed):
             "profile",
             "kprof.experiments.llm:profile",
             libraries=(*backend.libraries, *backend.llm_libraries, "tokenizers"),
-            modules=(backend.module, backend.llm),
+            modules=(backend.module, backend.llm or backend.module),
             data=("models/prompt.txt",),
         )
         return (stage,)
@@ -55,4 +55,6 @@ class LlmSettings(ModelChoice, Timed):
         if self.quantize and self.backend != "mlx":
             return f"`quantize` sets MLX's bits, and does not apply to {self.backend}"
         backend = BACKENDS[self.backend]
-        return missing_library((backend.libraries[0], *backend.llm_libraries), self.backend)
+        if not backend.llm:
+            return f"the backend {self.backend} runs no language models"
+        return missing_library((backend.libraries[0], *backend.llm_libraries), backend.extra)

@@ -80,7 +80,7 @@ class ModuleSettings(ReplaySettings):
         backend = BACKENDS[self.backend]
         libraries = (*backend.libraries, *self.user_object().libraries())
         # The user's code may call `kprof.instrument`.
-        modules = (backend.module, backend.program, "kprof.measure.instrument")
+        modules = (backend.module, backend.program or backend.module, "kprof.measure.instrument")
         return (Stage("profile", "kprof.experiments.module:profile", libraries, modules),)
 
     def sources(self) -> tuple[Source, ...]:
@@ -90,4 +90,7 @@ class ModuleSettings(ReplaySettings):
         return self.backend
 
     def obstacle(self) -> str | None:
-        return missing_library(BACKENDS[self.backend].libraries[:1], self.backend)
+        backend = BACKENDS[self.backend]
+        if not backend.program:
+            return f"the backend {self.backend} runs no modules"
+        return missing_library(backend.libraries[:1], backend.extra)
