@@ -4,7 +4,8 @@ import time
 
 from kprof.errors import KprofError, Skip
 from kprof.experiments.repeats import measure
-from kprof.plan.fingerprint import versions
+from kprof.plan.environment import installed
+from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import node_hardware, this_host
 from kprof.plan.settings import Settings
 from kprof.plan.task import Task
@@ -14,7 +15,9 @@ from kprof.records.timing import Notice
 
 def run(task: Task[Settings], command: str) -> None:
     start, host = time.perf_counter(), this_host()
-    _check_node(task)
+    if not task.skip:
+        _check_node(task)
+        _check_libraries(task)
     measurement, reason = Measurement(), task.skip or _skipped_earlier(task)
     if not reason:
         try:
@@ -52,20 +55,24 @@ def run(task: Task[Settings], command: str) -> None:
 
 def _check_node(task: Task[Settings]) -> None:
     """The fingerprint was made from a probe, which another node ran, or this one some time ago."""
-    if not task.hardware:
-        return
-    node = f"node {this_host().name} is not what its machine's probe found"
-    if list(task.hardware) != node_hardware():
+    if task.hardware and list(task.hardware) != node_hardware():
         raise KprofError(
-            f"{node}: it has {', '.join(node_hardware())}, not {', '.join(task.hardware)}. "
+            f"node {this_host().name} is not what its machine's probe found: "
+            f"it has {', '.join(node_hardware())}, not {', '.join(task.hardware)}. "
             "Narrow the machine with `constraint`, or delete results/machine if its hardware changed"
         )
-    here = versions(task.versions.keys() - {"python"})
-    for name in (name for name, version in task.versions.items() if here.get(name) != version):
-        raise KprofError(
-            f"{node}: it has {name} {here.get(name, 'not at all')}, not {task.versions[name]}. "
-            "Delete results/machine to probe it again"
-        )
+
+
+def _check_libraries(task: Task[Settings]) -> None:
+    """The planner listed them when the run began, or from a probe that is older still."""
+    for name, version in task.versions.items():
+        planned = version.partition(" (editable")[0]
+        found = installed().python if name == "python" else installed_version(name)
+        if found != planned:
+            raise KprofError(
+                f"the job was planned for {name} {planned}, and {this_host().name} has {found or 'none'}: "
+                "run again, and if that does not help, delete results/machine"
+            )
 
 
 def _skipped_earlier(task: Task[Settings]) -> str | None:

@@ -114,6 +114,11 @@ class Graph:
     def site(self, job: Job) -> Site:
         return self._sites[job.settings.machine_name()] if job.settings.backend_name() else Site()
 
+    def node(self, job: Job) -> Probe | None:
+        """What was found where the job runs, unless that is this host and this Python."""
+        key, backend = self.site(job).key, job.settings.backend_name()
+        return self.read_probe(probe_path(backend, key)) if key and backend else None
+
     def probed_site(self, wildcards: Any) -> Site:
         stem = f"{wildcards.backend}-{wildcards.key}"
         for name, paths in self.probes.items():

@@ -8,7 +8,6 @@ from typing import Any
 from kprof.pipeline.graph import Graph
 from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.kinds.sweep import SweepSettings
-from kprof.plan.layout import probe_path
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task
@@ -88,9 +87,7 @@ def _of_job(graph: Graph, wildcards: Any, attempt: int) -> dict[str, object]:
     if wildcards.get("backend"):
         return request(graph.probed_site(wildcards).machine, True, Need(_PROBE_MB, 10), attempt)
     job, task = graph.stage(wildcards.key)
-    site = graph.site(job)
-    node = graph.read_probe(probe_path(str(job.settings.backend_name()), site.key)).host
+    site, node = graph.site(job), graph.node(job)
     need = estimate(task, task.threads if task.timed else site.helper_threads)
-    return request(
-        site.machine, task.timed, need, attempt, node.memory_bytes / 2**20 if task.timed else math.inf
-    )
+    node_mb = node.host.memory_bytes / 2**20 if node and task.timed else math.inf
+    return request(site.machine, task.timed, need, attempt, node_mb)

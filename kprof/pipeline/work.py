@@ -13,6 +13,7 @@ from snakemake.exceptions import WorkflowError
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, Worker
 from kprof.pipeline.graph import STAMPS, Graph
+from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
 from kprof.plan.host import this_host
 from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
@@ -54,9 +55,10 @@ class Work:
             modules = [name for stage in job.settings.stages() for name in (stage.runner, *stage.modules)]
             edited = [source.location for source in job.settings.sources() if source.changed()]
             edited += edited_source([JOB_RUNNER, *modules])
-            if not site.key:
+            node = self._graph.node(job)
+            with installed_as(node.inventory if node else None):
                 now = versions(task.versions.keys() - {"python"}, fresh=True)
-                edited += [name for name, version in task.versions.items() if now.get(name) != version]
+            edited += [name for name, version in task.versions.items() if now.get(name) != version]
             if edited:
                 task.output.unlink()
                 raise KprofError(f"{edited[0]} changed during the run, so the result is not kept: run again")

@@ -60,10 +60,11 @@ def gpu_identity() -> dict[str, list[str]]:
 
 
 def node_hardware() -> list[str]:
-    """What the nodes of one machine have in common: the processor, and the models of their cards."""
+    """What the nodes of one machine have in common: the processors, and the models of their cards."""
     cards = gpu_identity()
     models = {line.partition(":")[2].strip() for line in cards["cards"] if line.startswith("Model")}
-    return [this_host().chip, *sorted(models | {f"PCI device {device}" for device in cards["others"]})]
+    models |= {f"PCI device {device}" for device in cards["others"]}
+    return [this_host().chip, f"{this_host().cpus} CPUs", *sorted(models)]
 
 
 def usable_cpus() -> list[int]:

@@ -21,8 +21,12 @@ def run(new_project, tiny):
     python.write_text(f'#!/bin/sh\necho "own python, $GREETING"\nexec {sys.executable} "$@"\n')
     python.chmod(0o755)
     setup = ["GREETING='after set-up'", "export GREETING", f"export HUB_TOKEN={TOKEN}"]
+    (project.folder / "site/mlx_metal-9.9.dist-info").mkdir(parents=True)
+    (project.folder / "site/mlx_metal-9.9.dist-info/METADATA").write_text("Name: mlx-metal\nVersion: 9.9")
+    setup.append("export PYTHONPATH=site")
     shared = {"python": python, "setup": setup, "exclusive": False, "cpus": 1, "expect": this_host().chip}
     project.configure(
+        {**QUICK, "name": "absent", "model": tiny("llama"), "machine": "shared", "device": "cuda:9"},
         {**QUICK, "name": "a", "model": tiny("llama"), "machine": ["shared", "other"]},
         machines={"shared": shared, "other": {"expect": "H100"}},
     )
@@ -35,6 +39,11 @@ def test_a_machine_has_its_own_python_and_set_up_and_says_that_it_was_shared(run
     assert "own python, after set-up" in next(run.folder.glob("results/profile/*.log")).read_text()
     assert (result["threads"], result["notices"][-1]["code"]) == (1, "shared_node")
     assert "exclusive: false" in run.page()
+
+
+def test_a_job_is_skipped_on_a_machine_whose_libraries_are_not_this_hosts(run):
+    result = run.result("absent[backend=mlx,context=2,machine=shared]")
+    assert (result["status"], result["versions"]["mlx-metal"]) == ("skipped", "9.9")
 
 
 def test_a_node_that_is_not_what_was_promised_is_an_error(run):
