@@ -46,8 +46,12 @@ class Run(Stored):
 
     def ceilings(self, result: Result | None, machine: str | None = None) -> dict[str, Ceiling]:
         """Those of the device that the result was measured on."""
+        if not result or not result.device:
+            return {}
         probes = self.machines().get(machine, [])
-        return best_ceilings(probes, result.device.id) if result and result.device else {}
+        # In a mixed partition, another backend's probe may have landed on another kind of node.
+        own = next((probe.hardware for probe in probes if probe.backend == result.backend), None)
+        return best_ceilings((probe for probe in probes if own in (None, probe.hardware)), result.device.id)
 
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""
