@@ -10,7 +10,8 @@ import threading
 import traceback
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path, PosixPath
 from typing import IO, Any, Self
 
 from kprof.errors import KprofError
@@ -95,6 +96,14 @@ class Worker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.close(kill=kind is not None and not issubclass(kind, KprofError))
+
+
+def _path(text: str) -> Path:
+    return Path(text)
+
+
+# The child may be another Python, and 3.13 pickles a path under a module that 3.12 lacks.
+ForkingPickler.register(PosixPath, lambda path: (_path, (str(path),)))
 
 
 def _relay(output: IO[bytes], log: Path | None, echo: bool) -> None:

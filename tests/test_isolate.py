@@ -1,3 +1,4 @@
+import pathlib
 import subprocess
 import sys
 
@@ -31,6 +32,13 @@ def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
 def test_a_death_is_described(call, words):
     with Worker() as worker, pytest.raises(Died, match=words):
         worker.call(*call)
+
+
+def test_a_path_reaches_a_python_that_keeps_its_class_elsewhere(monkeypatch):
+    monkeypatch.setitem(sys.modules, "newer_pathlib", pathlib)
+    monkeypatch.setattr(pathlib.PosixPath, "__module__", "newer_pathlib")
+    with Worker() as worker:
+        assert worker.call("os:fspath", pathlib.Path("a b/c")) == "a b/c"
 
 
 def test_a_hang_is_killed():
