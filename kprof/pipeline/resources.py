@@ -32,6 +32,7 @@ _NODE_SHARE = 0.9  # A scheduler keeps some of a node's memory back, and refuses
 class Need:
     memory_mb: float
     minutes: float
+    guessed: bool = False  # No checkpoint says how large the model is.
 
 
 def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
@@ -51,14 +52,17 @@ def estimate(task: Task[Settings], workers: int) -> Need:
         return Need(_BASE_MB + compilers * _COMPILER_MB, 10 + seconds / 60)
     timed = task.settings if isinstance(task.settings, Timed) else Timed()
     once = 5 + weights_mb / 1000 + _TIMED_PHASES * (timed.max_seconds or 10) / 60
-    return Need(_BASE_MB + _WEIGHT_COPIES * weights_mb, 5 + once * timed.repeats)
+    sized = any(source.model and not source.config_only for source in task.settings.sources())
+    return Need(_BASE_MB + _WEIGHT_COPIES * weights_mb, 5 + once * timed.repeats, guessed=not sized)
 
 
 def request(
     machine: Machine, timed: bool, need: Need, attempt: int, node_mb: float = math.inf
 ) -> dict[str, object]:
     """Memory and time double with each attempt."""
-    memory_mb = (machine.memory_gb or 0) * 1000 or need.memory_mb
+    # Nobody else can use the memory of a node that is taken whole.
+    least_mb = node_mb / 2 if need.guessed and timed and machine.exclusive else 0
+    memory_mb = (machine.memory_gb or 0) * 1000 or max(need.memory_mb, least_mb)
     asked: dict[str, object] = {
         "slurm_account": machine.account,
         "qos": machine.qos,

@@ -25,6 +25,15 @@ def test_a_retry_doubles_both_but_asks_for_no_more_than_the_node_has():
     assert [(one["mem_mb"], one["runtime"]) for one in asked] == [(10_000, 7), (20_000, 14), (36_000, 28)]
 
 
+def test_a_model_of_unknown_size_gets_half_of_a_node_that_it_has_to_itself():
+    def asked(machine, **settings):
+        return request(machine, True, need(0, **settings), 1, node_mb=1_000_000)["mem_mb"]
+
+    assert asked(Machine(), weights="random") == 500_000
+    assert asked(Machine()) == asked(Machine(exclusive=False), weights="random") == 4000
+    assert asked(Machine(memory_gb=9), weights="random") == 9000
+
+
 def test_the_machine_decides_where_and_for_whom():
     machine = Machine(partition="gpu", gpu="h100", cpu_partition="cpu", qos="high", memory_gb=3, minutes=9)
     timed, untimed = (request(machine, timed, Need(1, 1), 1) for timed in (True, False))
