@@ -18,7 +18,10 @@ from kprof.plan.fingerprint import edited_source, versions
 from kprof.plan.host import this_host
 from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
 from kprof.plan.machines import Site
-from kprof.records.aggregate import FAILURE_MARK, Expected, aggregate
+from kprof.records.aggregate import FAILURE_MARK, Expected, aggregate, set_aside
+from kprof.records.result import Result
+from kprof.records.run import SUMMARY
+from kprof.records.store import Corrupt
 from kprof.redaction import redact, redact_config
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -50,6 +53,8 @@ class Work:
             task = replace(task, threads=min(task.threads, this_host().threads, site.helper_threads))
         with _logged(task.log, job.label, site, task.threads) as call:
             self._refuse_off_cluster(site)
+            if task.previous:
+                _check_readable(task.previous)
             call(JOB_RUNNER, task, self._graph.command)
             # The job read its files later than they were hashed, so it may not be what its name says.
             modules = [name for stage in job.settings.stages() for name in (stage.runner, *stage.modules)]
@@ -69,7 +74,7 @@ class Work:
         STAMPS.mkdir(parents=True)
         try:
             problems = self._aggregate()
-        except KprofError as error:
+        except (KprofError, OSError) as error:
             problems = [str(error)]
         if problems:
             raise WorkflowError("\n".join(problems))
@@ -86,11 +91,14 @@ class Work:
         try:
             self._aggregate()
             self.render()
-        except (KprofError, WorkflowError) as error:
+        except (KprofError, OSError, WorkflowError) as error:
             print(f"kprof: {error}. Finished results are kept in {RESULTS}/.", file=sys.stderr)
 
     def _aggregate(self) -> list[str]:
         graph, config = self._graph, self._graph.config
+        # If no new page can be made, the last run's must not pass for it.
+        for name in ("report.html", SUMMARY):
+            (REPORTS / name).unlink(missing_ok=True)
         jobs = [
             Expected(job.experiment, job.label, job.kind, job.settings.axis_values(), graph.furthest(job))
             for job in config.jobs
@@ -113,6 +121,14 @@ class Work:
                 f"machine '{site.name}' is on a cluster, and this host must not stand in for it: "
                 "use a cluster profile, as in `kprof run -- --profile slurm`"
             )
+
+
+def _check_readable(result: Path) -> None:
+    """No report reads an earlier stage's result, so nothing else would ever clear a damaged one."""
+    try:
+        Result.read(result)
+    except Corrupt as error:
+        raise KprofError(set_aside(result, error)) from None
 
 
 @contextlib.contextmanager

@@ -86,11 +86,7 @@ class _Gathered:
             entry.reason = _failure(log)
             self._take_log(entry, log)
         except KprofError as error:
-            entry.reason = str(error)
-            if isinstance(error, Corrupt):
-                entry.reason += "; it was set aside, and the next run measures this job again"
-                job.path.replace(job.path.with_suffix(".damaged"))
-                write_atomically(job.path.with_suffix(".log"), f"{FAILURE_MARK}{entry.reason}\n")
+            entry.reason = set_aside(job.path, error) if isinstance(error, Corrupt) else str(error)
             self.unreadable.append(entry.reason)
 
     def add_probe(self, machine: str | None, backend: str, path: Path) -> None:
@@ -169,6 +165,14 @@ class _Gathered:
     def _take_log(self, entry: Entry, log: str) -> None:
         entry.log = f"logs/{slug(entry.job)}.log"
         write_atomically(self.folder / entry.log, log)
+
+
+def set_aside(result: Path, damage: Corrupt) -> str:
+    """Returns what to tell the user, which the result's log then says too."""
+    reason = f"{damage}; it was set aside, and the next run measures this job again"
+    result.replace(result.with_suffix(".damaged"))
+    write_atomically(result.with_suffix(".log"), f"{FAILURE_MARK}{reason}\n")
+    return reason
 
 
 def slug(label: str) -> str:

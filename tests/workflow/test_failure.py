@@ -7,6 +7,7 @@ import shutil
 
 import psutil
 
+from kprof.plan.fingerprint import installed_version
 from tests.project import profiled
 
 QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}
@@ -45,7 +46,9 @@ def test_a_killed_job_and_a_broken_model_lose_nothing_else_and_are_retried(proje
 
     result = project.result("fine[backend=mlx,context=2]")
     os.truncate(project.folder / f"results/profile/{result['fingerprint']}.json", 100)
-    assert "is damaged" in project.run(status=1)
+    output = project.run("--retries", "2", status=1)  # As the cluster profiles do.
+    assert "is damaged" in output
+    assert "Trying to restart" not in output
     assert statuses(project) == {"broken": "ok", "victim": "ok", "fine": "failed"}
     assert profiled(project.run()) == ["fine"]
 
@@ -75,6 +78,28 @@ def test_a_missing_backend_is_skipped_and_runs_once_it_is_there(project, tiny):
     assert "pip install" in project.page()
     project.run()
     assert statuses(project) == {"a": "ok"}
+
+
+def test_a_damaged_result_of_an_earlier_stage_is_made_again(project, require):
+    require(installed_version("triton"), "Triton")
+    space = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
+    sweep = {"name": "a", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": space}
+    project.configure(sweep)
+    project.run()
+    next(project.folder.glob("results/execute/*.json")).unlink()
+    os.truncate(next(project.folder.glob("results/prune/*.json")), 100)
+    project.run(status=1)
+    assert "is damaged" in project.table("jobs")[0]["reason"]
+    project.run()
+    assert statuses(project) == {"a": "ok"}
+
+
+def test_the_last_runs_page_is_gone_when_no_new_one_can_be_made(project):
+    project.configure({**QUICK, "name": "a", "model": "./absent"})
+    (project.reports / "comparison.json").mkdir(parents=True)  # In the way, even of root.
+    (project.reports / "report.html").write_text("All is well.")
+    assert "Finished results are kept" in project.run(status=1)
+    assert not (project.reports / "report.html").exists()
 
 
 def test_a_second_run_in_the_same_folder_is_refused(project, tiny):

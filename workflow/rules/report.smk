@@ -1,4 +1,5 @@
 # From results to `reports/`. Each stamp is named by a digest of all that its rule depends on.
+# A cluster's retries are not for these: a second `aggregate` would wait for the damaged result that the first set aside.
 
 
 rule aggregate:
@@ -10,6 +11,7 @@ rule aggregate:
         stamp=touch(graph.stamp("aggregate")),
     log:
         "results/aggregate.log",
+    retries: 0
     localrule: True
     message:
         "Writing the tables"
@@ -25,6 +27,7 @@ rule render:
         stamp=touch(graph.stamp("render")),
     log:
         "results/render.log",
+    retries: 0
     localrule: True
     message:
         "Rendering the report"
