@@ -109,9 +109,8 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _in_mlx(function: Callable[..., Any], wanted: DeviceInfo, threads: int, judge: Judge) -> Checked:
-    if wanted.id.startswith(
-        "cuda"
-    ):  # Installing it would not help, and torch's events would not see its work.
+    # Installing it would not help, and torch's events would not see its work.
+    if wanted.id.startswith("cuda"):
         raise Skip("MLX is compared on the CPU and on Apple's GPU only")
     try:
         import mlx.core as mx

@@ -1,14 +1,13 @@
 """What can be known of a kernel's own launch without timing it: its resources, and its interpreted answer."""
 
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 from kprof.contest.bout import Card
 from kprof.errors import KprofError
-from kprof.plan.environment import install_hint
 from kprof.plan.kernels import KERNELS
 from kprof.plan.kinds.kernel import INTERPRETER
+from kprof.plan.kinds.sweep import no_triton
 from kprof.plan.targets import TARGETS
 from kprof.records.kernel import LAUNCH, TRITON, Implementation, Outcome
 from kprof.records.sweep import Config, SweepRow, Target
@@ -28,8 +27,7 @@ class Study:
 
 def study(shop: Workshop, card: Card, config: Config, target: Target | None) -> Study:
     if card.lacks_triton:
-        fix = install_hint("triton") if sys.platform == "linux" else "it is published for Linux only"
-        return _settled("not_run", f"Triton is not installed: {fix}")
+        return _settled("not_run", no_triton())
     try:
         with ExitStack() as crews:
             return _study(shop, config, target, crews)

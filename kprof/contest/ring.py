@@ -14,7 +14,7 @@ from kprof.contest.cpu_shape import cpu_shape, in_float32, widen
 from kprof.contest.entrants import Checked, entrant, forms
 from kprof.contest.judge import Judge
 from kprof.contest.loading import load
-from kprof.errors import KprofError, Skip
+from kprof.errors import Skip
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.records.kernel import LAUNCH, TRITON
@@ -22,7 +22,7 @@ from kprof.records.sweep import Config
 from kprof.records.timing import Timing
 from kprof.sweep.answers import tensors_in
 from kprof.sweep.attempt import Attempt
-from kprof.sweep.problem import summary
+from kprof.sweep.problem import plain_shape
 
 
 class Ring:
@@ -45,13 +45,13 @@ class Ring:
     def card(self) -> Card:
         kernel, arguments = self._problem.kernel, self._judge.arguments
         floats = [tensor for tensor in tensors_in(arguments) if tensor.is_floating_point()]
-        size_bytes = None if self._widened else self._count("bytes_moved", kernel.bytes_moved)
+        size_bytes = None if self._widened else self._problem.count("bytes_moved", self._shape)
         return Card(
-            shape=_plain(self._shape),
-            full_shape=_plain(self._problem.shape),
-            check_shape=None if self._check_shape is None else _plain(self._check_shape),
+            shape=plain_shape(self._shape),
+            full_shape=plain_shape(self._problem.shape),
+            check_shape=None if self._check_shape is None else plain_shape(self._check_shape),
             dtype=str(max(floats, key=torch.numel).dtype).removeprefix("torch.") if floats else None,
-            flops=self._count("flops", kernel.flops),
+            flops=self._problem.count("flops", self._shape),
             bytes=self._tensor_bytes() if size_bytes is None else size_bytes,
             bytes_from="tensors" if size_bytes is None else "kernel",
             forms=forms(kernel),
@@ -125,12 +125,6 @@ class Ring:
         self._widened = self._on_cpu and widen(made)
         return made
 
-    def _count(self, name: str, counter: Callable[..., float] | None) -> int | None:
-        try:
-            return int(counter(**self._shape)) if counter else None
-        except Exception as error:
-            raise KprofError(f"the kernel's `{name}` raised {summary(error)}") from error
-
     def _tensor_bytes(self) -> int:
         """Each input read once, and each output written once."""
         arguments = self._judge.arguments
@@ -138,7 +132,3 @@ class Ring:
         self._judge.restorer()()
         inputs = {id(tensor): tensor for tensor in tensors_in(arguments)}.values()
         return sum(min(t.nbytes, t.untyped_storage().nbytes()) for t in (*inputs, *outputs))
-
-
-def _plain(shape: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: v if isinstance(v, int | float | str | None) else str(v) for key, v in shape.items()}

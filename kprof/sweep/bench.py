@@ -1,16 +1,14 @@
 """The worker that owns the device: it checks a config's answer there, and then times it cold."""
 
 import contextlib
-import math
 import pkgutil
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
 
-from kprof.measure.device import EventDevice, Work
+from kprof.measure.device import Work
+from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, Timer, cold_timer, sample
 from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import REFERENCE, Config, config_label
@@ -22,7 +20,6 @@ from kprof.sweep.problem import Problem, Request, summary
 
 _TRIAL_SECONDS = 0.25
 _FINAL_MARGIN = 0.005
-_MAX_FLUSHES = 32
 
 
 class Bench:
@@ -92,38 +89,10 @@ class Bench:
         return Case(name, run, around), fault
 
     def _timer(self, cases: Sequence[Case]) -> Timer:
-        """Queues enough cache flushes that the host has issued every kernel before the first one starts.
-
-        Otherwise the events would also take in the time that Python needs between two short kernels.
-        """
         device = self._device
-        if device.info.id == "cpu":
-            return cold_timer(device)
-        flush_ms = min(cold_timer(device)(device.flush_cache) for _ in range(2))
-        host_ms = max(min(self._host_ms(case) for _ in range(2)) for case in cases)
-        flushes = min(_MAX_FLUSHES, math.ceil(2 * host_ms / flush_ms)) if flush_ms > 0 else 1
-        return cold_timer(cast(EventDevice, _Flushing(device, max(1, flushes))))
-
-    def _host_ms(self, case: Case) -> float:
-        with case.around():
-            self._device.finish()
-            start = time.perf_counter()
-            case.run()
-            return (time.perf_counter() - start) * 1e3
-
-
-class _Flushing:
-    """A device whose cache flush is repeated."""
-
-    def __init__(self, device: EventDevice, flushes: int) -> None:
-        self._device, self._flushes = device, flushes
-
-    def flush_cache(self) -> None:
-        for _ in range(self._flushes):
-            self._device.flush_cache()
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return cast(Callable[..., Any], getattr(self._device, name))
+        return (
+            cold_timer(device) if device.info.id == "cpu" else queued_timer(device, cases, device.flush_cache)
+        )
 
 
 def present_limits(index: int) -> dict[str, int]:

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kprof.errors import KprofError
 from kprof.kernels.kernel import Kernel
@@ -82,20 +82,26 @@ class Problem:
         # Its constraints may mention a parameter that only this sweep's space has.
         whole_default = {key: values[0] for key, values in space.items()} | default
         return Description(
-            {key: v if isinstance(v, int | float | str | None) else str(v) for key, v in self.shape.items()},
+            plain_shape(self.shape),
             space,
             configs,
             default,
             self.allows(whole_default, self.shape),
-            self._count("flops", self.kernel.flops),
-            self._count("bytes_moved", self.kernel.bytes_moved),
+            self.count("flops", self.shape),
+            self.count("bytes_moved", self.shape),
         )
 
-    def _count(self, name: str, counter: Callable[..., float] | None) -> int | None:
+    def count(self, name: Literal["flops", "bytes_moved"], shape: Mapping[str, Any]) -> int | None:
+        counter = getattr(self.kernel, name)
         try:
-            return int(counter(**self.shape)) if counter else None
+            return int(counter(**shape)) if counter else None
         except Exception as error:
             raise KprofError(f"{self.settings.kernel}: `{name}` raised {summary(error)}") from error
+
+
+def plain_shape(shape: Mapping[str, Any]) -> dict[str, Any]:
+    """As a result stores it."""
+    return {key: v if isinstance(v, int | float | str | None) else str(v) for key, v in shape.items()}
 
 
 def summary(error: BaseException) -> str:

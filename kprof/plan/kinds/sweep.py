@@ -24,6 +24,11 @@ COMPILER, INTERPRETER, BENCH = "kprof.sweep.compiler", "kprof.sweep.interpreter"
 TRITONS = ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton")
 
 
+def no_triton() -> str:
+    fix = install_hint("triton") if sys.platform == "linux" else "it is published for Linux only"
+    return f"Triton is not installed: {fix}"
+
+
 def _scalar(value: object) -> object:
     if not isinstance(value, int | float | str | None):
         raise ValueError(f"expected a number, text, true or false, not {value!r}")
@@ -210,6 +215,5 @@ class SweepSettings(KernelChoice):
         if not installed_version("torch"):
             return f"torch is not installed: {install_hint('triton')}"
         if (self.kernel in KERNELS or self.target) and not any(map(installed_version, TRITONS)):
-            fix = install_hint("triton") if sys.platform == "linux" else "it is published for Linux only"
-            return f"Triton is not installed: {fix}"
+            return no_triton()
         return None
