@@ -104,7 +104,8 @@ def launch(x: torch.Tensor, h: torch.Tensor, *gates: torch.Tensor, **config: Any
     hidden_size = h.shape[-1]
     count, out, c = h.numel() // hidden_size, h.new_empty(h.shape), h.new_empty(h.shape)
     programs = triton.cdiv(count, config["BLOCK_M"]) * triton.cdiv(hidden_size, config["BLOCK_N"])
-    cifg[(programs,)](x, h, *gates, out, c, count, INPUT=x.shape[-1], HIDDEN=hidden_size, **config)
+    dense = (each.contiguous() for each in (x, h, *gates))
+    cifg[(programs,)](*dense, out, c, count, INPUT=x.shape[-1], HIDDEN=hidden_size, **config)
     return out, c
 
 

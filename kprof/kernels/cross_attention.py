@@ -96,7 +96,8 @@ def launch(
     (batch, tokens, hidden_size), kv_tokens = q.shape, k.shape[1]
     out = q.new_empty(q.shape)
     cross_attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
-        *(q, k, v, out, tokens, kv_tokens, scale * math.log2(math.e)),
+        *(each.contiguous() for each in (q, k, v)),
+        *(out, tokens, kv_tokens, scale * math.log2(math.e)),
         HEADS=heads,
         HEAD_SIZE=hidden_size // heads,
         BLOCK_D=padded(hidden_size // heads),

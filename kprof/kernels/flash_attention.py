@@ -45,14 +45,16 @@ def flash_attention(
     BLOCK_N: tl.constexpr,
     PRE_LOAD_V: tl.constexpr,
 ):
-    head = tl.program_id(1).to(tl.int64)  # Counted over the whole batch.
+    # CUDA allows only 65,535 programs along a grid's second axis, so the first has the heads too.
+    row_blocks = tl.cdiv(tokens, BLOCK_M)
+    head = (tl.program_id(0) // row_blocks).to(tl.int64)  # Counted over the whole batch.
     ours, theirs = head * tokens * HEAD_SIZE, head // GROUP * tokens * HEAD_SIZE
     attend(
         q_ptr + ours,
         k_ptr + theirs,
         v_ptr + theirs,
         out_ptr + ours,
-        tl.program_id(0) * BLOCK_M,
+        tl.program_id(0) % row_blocks * BLOCK_M,
         tokens,
         tokens,
         scale,
@@ -87,10 +89,8 @@ def inputs(
 def launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, **config: Any) -> torch.Tensor:
     batch, heads, tokens, head_size = q.shape
     out = q.new_empty(q.shape)
-    flash_attention[triton.cdiv(tokens, config["BLOCK_M"]), batch * heads](
-        q,
-        k,
-        v,
+    flash_attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
+        *(each.contiguous() for each in (q, k, v)),
         out,
         tokens,
         score_scale(head_size),

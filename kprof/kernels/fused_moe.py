@@ -171,6 +171,7 @@ def launch(
     expert_shards: int,
     **config: Any,
 ) -> torch.Tensor:
+    x, gate_up, down, routing, chosen = (each.contiguous() for each in (x, gate_up, down, routing, chosen))
     (tokens, top_k), (experts, hidden_size, expert_size) = chosen.shape, down.shape
     choices, block_rows = tokens * top_k, config["BLOCK_SIZE_M"]
     # The most that any routing needs, so that the host never waits to learn this one's.

@@ -73,6 +73,7 @@ def inputs(
 
 
 def launch(x: torch.Tensor, keep: torch.Tensor, temperature: float, **config: Any) -> torch.Tensor:
+    x, keep = x.contiguous(), keep.expand_as(x).contiguous()
     width, block = x.shape[-1], config.pop("BLOCK_SIZE")
     count, scale, out = x.numel() // width, math.log2(math.e) / temperature, x.new_empty(x.shape)
     if width > LONGEST_HELD:

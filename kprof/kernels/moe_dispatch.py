@@ -71,7 +71,7 @@ def launch(logits: torch.Tensor, top_k: int, **config: Any) -> Choice:
     count, width = logits.numel() // experts, triton.next_power_of_2(experts)
     rows = max(1, config.pop("BLOCK_SIZE") // width)
     moe_dispatch[(triton.cdiv(count, rows),)](
-        *(logits, weights, indices, probabilities, count),
+        *(logits.contiguous(), weights, indices, probabilities, count),
         EXPERTS=experts,
         TOP_K=top_k,
         ROWS=rows,

@@ -60,7 +60,11 @@ def attend(
     rows = first_row + tl.arange(0, BLOCK_M)
     dims = tl.arange(0, BLOCK_D)
     in_head = dims < HEAD_SIZE
-    q_offsets = rows[:, None] * STRIDE + dims[None, :]
+    # One head's tokens can span more than 2**31 elements, so only the offsets within a block are 32-bit.
+    before = first_row.to(tl.int64) * STRIDE
+    q_ptr, out_ptr = q_ptr + before, out_ptr + before
+    q_offsets = tl.arange(0, BLOCK_M)[:, None] * STRIDE + dims[None, :]
+    offsets = tl.arange(0, BLOCK_N)[:, None] * STRIDE + dims[None, :]
     q_mask = (rows < tokens)[:, None] & in_head[None, :]
     q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
 
@@ -70,7 +74,6 @@ def attend(
     end = tl.minimum(first_row + BLOCK_M, kv_tokens) if CAUSAL else kv_tokens
     for start in range(0, end, BLOCK_N):
         keys = start + tl.arange(0, BLOCK_N)
-        offsets = keys[:, None] * STRIDE + dims[None, :]
         mask = (keys < kv_tokens)[:, None] & in_head[None, :]
         k = tl.load(k_ptr + offsets, mask, 0.0)
         if PRE_LOAD_V:
@@ -83,4 +86,6 @@ def attend(
         if not PRE_LOAD_V:
             v = tl.load(v_ptr + offsets, mask, 0.0)
         weighted = tl.dot(weights.to(v.dtype), v, weighted)
+        k_ptr += BLOCK_N * STRIDE
+        v_ptr += BLOCK_N * STRIDE
     tl.store(out_ptr + q_offsets, (weighted / total[:, None]).to(out_ptr.dtype.element_ty), q_mask)

@@ -80,9 +80,8 @@ def prefix_prefill(
         weighted = tl.dot(weights.to(q.dtype), tl.load(v_cache_ptr + offsets, mask, 0.0), weighted)
     for start in range(0, tl.minimum(first_row + BLOCK_M, new), BLOCK_N):
         keys = start + tl.arange(0, BLOCK_N)
-        offsets = ((first_token + keys).to(tl.int64)[:, None] * KV_HEADS + kv_head) * HEAD_SIZE + dims[
-            None, :
-        ]
+        slots = (first_token + keys).to(tl.int64)
+        offsets = (slots[:, None] * KV_HEADS + kv_head) * HEAD_SIZE + dims[None, :]
         mask = (keys < new)[:, None] & in_head[None, :]
         scores = tl.dot(q, tl.trans(tl.load(k_ptr + offsets, mask, 0.0))) * scale
         scores = tl.where(keys[None, :] <= rows[:, None], scores, float("-inf"))
@@ -130,7 +129,7 @@ def launch(*arguments: Any, BLOCK_N: int = 64, num_stages: int = 1, **config: An
     out: torch.Tensor = q.new_empty(q.shape)
     longest = max(new for new, _ in lengths)
     prefix_prefill[triton.cdiv(longest, config["BLOCK_M"]), heads, len(lengths)](
-        *tensors,
+        *(each.contiguous() for each in tensors),
         out,
         pages.shape[1],
         score_scale(head_size),
