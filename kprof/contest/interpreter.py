@@ -1,14 +1,12 @@
 """The sweep's interpreter worker, held to the float64 reference like every other implementation."""
 
+from collections.abc import Callable
+from typing import Any
+
 from kprof.contest.judge import Judge
-from kprof.records.sweep import Target
 from kprof.sweep import interpreter
-from kprof.sweep.problem import Request
 
 
 class Interpreter(interpreter.Interpreter):
-    def __init__(self, request: Request, target: Target) -> None:
-        super().__init__(request, target)
-        if self._examiner:
-            arguments = self._examiner.arguments
-            self._examiner = Judge(lambda: arguments, self._problem.kernel)
+    def _examiner_of(self, make: Callable[[], tuple[Any, ...]]) -> Judge:
+        return Judge(make, self._problem.kernel)

@@ -98,6 +98,9 @@ class Interpreter:
                     tensor.data, self._widened = tensor.data.float(), True
             return made
 
+        return self._examiner_of(make)
+
+    def _examiner_of(self, make: Callable[[], tuple[Any, ...]]) -> Examiner:
         return Examiner(make, self._problem.kernel.reference, self._problem.kernel.tolerance)
 
 
