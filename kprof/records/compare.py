@@ -86,6 +86,8 @@ def _job(
     yield from (_row(entry, phase, "wrong", _some(texts)) for phase, texts in wrong.items())
     if old.sweep and new.sweep and (lost := _lost_configs(old.sweep, new.sweep)):
         yield _row(entry, None, "failed", lost)
+    if old.kernel and new.kernel:
+        yield from (_row(entry, *change) for change in new.kernel.lost_since(old.kernel))
     timed = _phases(new)
     for phase, was in _phases(old).items():
         if phase in wrong:

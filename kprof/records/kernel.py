@@ -1,6 +1,6 @@
 """What `kind: kernel` stores beside its timings: what became of each implementation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from kprof.records.stats import Estimate
@@ -39,6 +39,16 @@ class KernelFacts(Record):
 
     def wrong(self) -> list[str]:
         return [each.name for each in self.implementations if each.outcome == "wrong"]
+
+    def lost_since(self, old: "KernelFacts") -> Iterator[tuple[str, Literal["failed", "missing"], str]]:
+        """Those that were right in the interpreter, and are now neither right nor wrong."""
+        now = {each.name: each for each in self.implementations}
+        for name in (each.name for each in old.implementations if each.outcome == "verified"):
+            if name not in now:
+                yield name, "missing", "the new run did not check it"
+            elif now[name].outcome in ("failed", "rejected", "not_run"):
+                reason = f"it was right in the interpreter, and now: {now[name].reason}"
+                yield name, "missing" if now[name].outcome == "not_run" else "failed", reason
 
 
 def speedups(timings: Sequence[Timing]) -> dict[str, Estimate]:

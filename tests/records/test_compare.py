@@ -8,6 +8,7 @@ import pytest
 from kprof.errors import KprofError
 from kprof.plan.config import load_config
 from kprof.records.compare import COMPARISON_COLUMNS, Comparison, compare
+from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.replay import Agreement, ReplayFacts
 from kprof.records.run import Run
@@ -194,6 +195,28 @@ def sweep(*outcomes, **changes):
 )
 def test_a_sweep_is_judged_by_its_winner_and_its_answers(between, old, new, expected):
     assert verdicts(between(sweep(*old), sweep(*new))) == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("verified", "failed", ["failed"]),
+        ("verified", "rejected", ["failed"]),
+        ("verified", "wrong", ["wrong"]),
+        ("verified", "not_run", ["missing"]),
+        ("verified", None, ["missing"]),
+        ("verified", "verified", []),
+        ("failed", "failed", []),
+    ],
+)
+def test_an_untimed_triton_kernel_is_judged_by_its_outcome(between, old, new, expected):
+    def contest(outcome):
+        triton = [Implementation(name="triton", outcome=outcome, reason="why")] if outcome else []
+        facts = KernelFacts(kernel="k", shape={}, full_shape={}, implementations=triton)
+        return timed(kind="kernel", llm=None, kernel=facts, timings=[], spans=[])
+
+    found = between(contest(old), contest(new))
+    assert (verdicts(found), found.exit_status()) == ([("triton", each) for each in expected], len(expected))
 
 
 def test_a_shape_that_one_config_leaves_out_is_read_from_the_result(between):
