@@ -75,6 +75,9 @@ def _only_checked(job: JobView, facts: KernelFacts) -> Finding:
     text = "Triton is right in the interpreter, and needs a GPU to be timed."
     if not (facts.target and facts.compiled):
         return Finding(text, job.anchor("untimed"), "Name a `target`, such as h100, to compile it for one.")
+    if facts.target.stand_in:
+        text += f" It compiles for {facts.target.architecture}, which stands in for {facts.target.name}."
+        return Finding(text, job.anchor("compiled"))
     text += f" It compiles for {facts.target.name}"
     text += f", at {percent(share)} occupancy." if (share := facts.compiled.occupancy) is not None else "."
     return Finding(text, job.anchor("compiled"))

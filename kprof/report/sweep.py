@@ -46,7 +46,8 @@ def section(job: JobView) -> Section:
     ]
     context = {"lists": list(_lists(facts, top, together.winners)), "tuned": together.tuned}
     said = [*findings(job, facts), *together.findings]
-    return Section(said, list(_tiles(job, facts, top)), blocks, "sweep.html", context)
+    winner = config_label(top[0].config) if top else None
+    return Section(said, list(_tiles(job, facts, top)), blocks, "sweep.html", context, winner)
 
 
 def _tiles(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Iterator[Tile]:

@@ -42,10 +42,9 @@ def kernel_result(triton_ms, flops):
     return llm_result().model_copy(update=changes)
 
 
-@pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    folder, listed = tmp_path_factory.mktemp("kernels"), []
-    for tokens, result in ((1, kernel_result(1.25, 1e6)), (2, kernel_result(5, 2e9))):
+def rendered(folder, *results):
+    listed = []
+    for tokens, result in enumerate(results, 1):
         result.write(path := folder / f"{tokens}.json")
         listed.append(Expected("k", f"k[tokens={tokens}]", "kernel", {"tokens": tokens}, path))
     probe().write(folder / "probe.json")
@@ -54,6 +53,19 @@ def reports(tmp_path_factory):
     )
     render(folder / "reports")
     return folder / "reports"
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    return rendered(tmp_path_factory.mktemp("kernels"), kernel_result(1.25, 1e6), kernel_result(5, 2e9))
+
+
+def test_nothing_is_said_to_compile_for_a_gpu_that_triton_lacks(tmp_path):
+    result = kernel_result(1, 1e6)
+    result.timings.pop()
+    result.kernel.implementations[2].outcome, result.kernel.target = "verified", TARGETS["bi-v100"]
+    text = (rendered(tmp_path, result) / "report.html").read_text()
+    assert f"It compiles for {result.kernel.target.architecture}, which stands in for bi-v100." in text
 
 
 def test_the_table_has_each_figure_and_none_for_a_wrong_answer(reports):

@@ -120,6 +120,13 @@ def test_findings_of_a_timed_sweep(browser, timed, width, scheme):
     assert "at worst it takes 25% longer" in said
 
 
+def test_the_winner_stands_beside_the_findings(tmp_path):
+    result = moe_result(32)
+    result.timings.reverse()
+    winner = config_label(result.sweep.finalists()[0].config)
+    assert f"<b>{winner} 1.00 ms</b>" in (rendered(tmp_path, result) / "report.html").read_text()
+
+
 def test_the_config_list_can_be_pasted(browser, timed):
     triton = pytest.importorskip("triton")
     text = open_page(browser, timed).locator("details:has-text('The fastest, for') pre").first.inner_text()
