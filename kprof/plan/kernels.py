@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
-from kprof.errors import nearest
+from kprof.errors import KprofError, nearest
 from kprof.plan.fingerprint import PACKAGE
 
-# Each module has the literals SPACE and SHAPE, a function `launch`, and its Kernel as KERNEL.
+# Each module has the literals SPACE and SHAPE, and its Kernel as KERNEL.
 KERNELS = {
     "flash_attention": "kprof.kernels.flash_attention",
     "prefix_prefill": "kprof.kernels.prefix_prefill",
@@ -37,14 +37,18 @@ _DTYPES = ("float16", "bfloat16", "float32")
 def builtin_literal(kernel: str, name: str) -> dict[str, Any]:
     """`SPACE` or `SHAPE`."""
     assignments = (node for node in _tree(kernel).body if isinstance(node, ast.Assign | ast.AnnAssign))
-    value = next(node.value for node in assignments if re.match(rf"{name}\b", ast.unparse(node)))
-    assert value
-    return dict(ast.literal_eval(value))
+    values = [node.value for node in assignments if re.match(rf"{name}\b", ast.unparse(node))]
+    try:
+        return dict(ast.literal_eval(values[0] or ""))
+    except (IndexError, SyntaxError, ValueError):
+        raise KprofError(
+            f"{KERNELS[kernel]} must set {name} to a dict of literals, which is read unimported"
+        ) from None
 
 
 def builtin_parameters(kernel: str) -> list[str]:
     functions = (node for node in _tree(kernel).body if isinstance(node, ast.FunctionDef))
-    optional = next(node for node in functions if node.name == "launch").args.kwonlyargs
+    optional = (each for node in functions if node.name == "launch" for each in node.args.kwonlyargs)
     names = [*builtin_literal(kernel, "SPACE"), *(argument.arg for argument in optional), *COMPILE_OPTIONS]
     return list(dict.fromkeys(names))
 
@@ -92,15 +96,16 @@ def check_builtin_shape(shape: Mapping[str, Any]) -> None:
         raise ValueError(
             f"hidden_size ({shape['hidden_size']}) must be a multiple of heads ({shape['heads']})"
         )
-    if "kv_heads" in shape and shape["heads"] % shape["kv_heads"]:
+    if {"heads", "kv_heads"} <= shape.keys() and shape["heads"] % shape["kv_heads"]:
         raise ValueError(f"heads ({shape['heads']}) must be a multiple of kv_heads ({shape['kv_heads']})")
-    if "top_k" in shape and shape["top_k"] > (experts := shape["experts"] * shape.get("expert_shards", 1)):
+    experts = shape.get("experts", math.inf) * shape.get("expert_shards", 1)
+    if shape.get("top_k", 0) > experts:
         raise ValueError(f"top_k ({shape['top_k']}) must not exceed the experts ({experts})")
 
 
 def heads_share_hidden(shape: Mapping[str, Any]) -> bool:
     """Whether a built-in kernel's `hidden_size` is the width of its heads together."""
-    return "heads" in shape and "head_size" not in shape
+    return {"heads", "hidden_size"} <= shape.keys() and "head_size" not in shape
 
 
 @cache

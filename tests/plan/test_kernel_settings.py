@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from kprof.errors import ConfigError
+from kprof.errors import ConfigError, KprofError
 from kprof.plan.config import load_config
-from kprof.plan.kernels import KERNELS
+from kprof.plan.kernels import KERNELS, builtin_literal, check_builtin_shape
 from tests.project import ROOT
 
 SIDE_BY_SIDE = {"name": "k", "kind": "kernel", "kernel": "cifg"}
@@ -26,6 +26,19 @@ def test_all_kernels_and_shape_and_cache_as_axes(jobs):
     assert [(job.settings.shape["batch"], job.settings.cache) for job in found] == [
         (batch, cache) for batch in (1, 2) for cache in ("cold", "hot")
     ]
+
+
+def test_a_new_built_in_is_told_what_its_module_lacks(monkeypatch):
+    monkeypatch.setitem(KERNELS, "new", "kprof.kernels.online_softmax")
+    with pytest.raises(KprofError, match="online_softmax must set SPACE to a dict of literals"):
+        builtin_literal("new", "SPACE")
+
+
+@pytest.mark.parametrize("shape", [{"top_k": 50}, {"heads": 8}, {"kv_heads": 8}])
+def test_a_shape_key_is_held_only_to_keys_that_the_kernel_has(shape):
+    check_builtin_shape(shape)
+    with pytest.raises(ValueError, match=next(iter(shape))):
+        check_builtin_shape({"experts": 8, "heads": 3, "hidden_size": 12} | shape)
 
 
 def test_tuned_by_waits_for_the_sweeps_of_its_own_kernel(jobs):
