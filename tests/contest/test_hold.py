@@ -11,7 +11,7 @@ pytest.importorskip("triton")
 
 
 def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
-    result = held("doubling.py:flawed", target="a100", exclude=[])
+    result = held("doubling.py:flawed", target="a100")
     assert outcomes(result) == {
         "torch_unfused": "measured",
         "torch_best": "measured",
@@ -19,7 +19,6 @@ def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
         "triples": "wrong",
         "wrong_when_large": "wrong",
         "crashes_when_timed": "failed",
-        "torch_compile": "measured",
         "triton": "verified",
     }
     why = reasons(result)
@@ -27,7 +26,7 @@ def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
     assert why["triples"].startswith("at `check_shape`")
     assert why["wrong_when_large"].startswith("at the shape that is timed")
     assert "right at first" in why["crashes_when_timed"]
-    timed = {"torch_unfused", "torch_best", "torch_compile"}
+    timed = {"torch_unfused", "torch_best"}
     assert {timing.phase for timing in result.timings} == set(speedups(result.timings)) == timed
     assert {(t.group, len(t.samples_ms), t.flops, t.bytes) for t in result.timings} == {
         ("torch_unfused", 6, 100, 800)
@@ -35,6 +34,15 @@ def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
     facts = result.kernel
     assert (result.dtype, facts.clock, facts.target.name) == ("float32", "host", "a100")
     assert facts.compiled.occupancy > 0
+
+
+def test_torch_compile_is_checked_and_timed(monkeypatch):
+    # Without vector headers, and without a trial of each instruction set, the C++ is built far sooner.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
+    monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
+    result = held("plain.py:compilable", exclude="launch")
+    assert outcomes(result) == {"torch_unfused": "measured", "torch_compile": "measured"}
+    assert set(speedups(result.timings)) == {"torch_unfused", "torch_compile"}
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ from kprof.contest.entrants import entrant
 from kprof.contest.judge import Judge
 from kprof.contest.ring import Ring
 from kprof.errors import KprofError, Skip
-from kprof.isolate import Worker
 from kprof.sweep.problem import Request
 from kprof.sweep.workshop import Workshop
 from tests.contest.contests import held, settings
+from tests.sweep.forked import ForkedWorker
 from tests.sweep.stand_in import H100
 
 
@@ -75,7 +75,7 @@ def card_without_triton(bout):
 
 
 def test_the_other_implementations_run_without_triton(bout):
-    with Worker() as worker:
+    with ForkedWorker({}) as worker:
         chosen = bout("cifg", shape={"tokens": 3})
         card, status = worker.call("tests.contest.test_ring:card_without_triton", chosen)
     assert (card.lacks_triton, status) == (True, "ok")

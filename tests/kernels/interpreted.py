@@ -26,6 +26,18 @@ def fault(name, shape, config, seed=0, device="cpu", dtype="float32", tolerance=
     )
 
 
+def fault_when_strided(name, shape):
+    """Every other element of tensors twice as wide."""
+    import torch
+
+    from kprof.contest.judge import Judge, converted
+
+    kernel = builtin(name)
+    dense = kernel.inputs("cpu", **{**kernel.shape, **shape, "dtype": "float32"})
+    strided = converted(dense, lambda tensor: torch.stack([tensor, torch.zeros_like(tensor)], -1)[..., 0])
+    return Judge(lambda: dense, kernel).examine(lambda: kernel.launch(*strided, **kernel.default_config))[0]
+
+
 def launched(name, *arguments):
     """Lists in, lists out."""
     import torch

@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from kprof.plan.kernels import builtin_literal
+from tests.kernels.interpreted import builtin
 
 _HEADS = st.sampled_from([(1, 1), (2, 1), (3, 3), (4, 2)])
 
@@ -34,7 +35,7 @@ def _crossed(draw):
     }
 
 
-SHAPES = {
+_SHAPES = {
     "flash_attention": _attention(causal=st.booleans()),
     "prefix_prefill": _attention(context=st.integers(0, 70), page_size=st.integers(1, 17)),
     "fused_moe": _routed(
@@ -59,6 +60,15 @@ SHAPES = {
     "moe_dispatch": _routed(130, batch=st.integers(1, 2)),
     "cross_attention": _crossed(),
 }
+
+
+def shapes(name):
+    """One that is not listed is tried at any sizes up to those of its `check_shape`."""
+    if name in _SHAPES:
+        return _SHAPES[name]
+    return st.fixed_dictionaries(
+        {key: st.integers(1, most) for key, most in builtin(name).check_shape.items()}
+    )
 
 
 def configs(name):

@@ -3,18 +3,19 @@
 import math
 from dataclasses import replace
 from importlib.util import find_spec
+from unittest.mock import MagicMock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kprof.isolate import Worker
 from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.targets import TARGETS
 from kprof.sweep.verdict import after_compiling
 from tests.kernels.interpreted import builtin
-from tests.kernels.ragged import SHAPES, configs
+from tests.kernels.ragged import configs, shapes
 from tests.sweep.conftest import _workers  # noqa: F401
+from tests.sweep.forked import ForkedWorker
 from tests.sweep.sweeps import workshop
 
 pytest.importorskip("triton")
@@ -45,9 +46,14 @@ FUNCTIONS = "tests.kernels.interpreted"
 
 
 @pytest.fixture(scope="module")
-def interpreter():
-    with Worker({"TRITON_INTERPRET": "1"}) as worker:
-        yield lambda function, *arguments: worker.call(f"{FUNCTIONS}:{function}", *arguments)
+def worker():
+    with ForkedWorker({"TRITON_INTERPRET": "1"}) as started:
+        yield started
+
+
+@pytest.fixture
+def interpreter(worker):
+    return lambda function, *arguments: worker.call(f"{FUNCTIONS}:{function}", *arguments)
 
 
 @pytest.mark.parametrize(("name", "shape", "config"), RAGGED)
@@ -58,11 +64,35 @@ def test_right_on_ragged_sizes(interpreter, name, shape, config):
 @pytest.mark.parametrize("name", KERNELS)
 def test_right_on_any_shape_with_any_config(interpreter, name):
     @settings(max_examples=20 if name in FUSED else 6, derandomize=True, database=None, deadline=None)
-    @given(SHAPES[name], configs(name), st.integers(0, 99))
+    @given(shapes(name), configs(name), st.integers(0, 99))
     def check(shape, config, seed):
         assert interpreter("fault", name, shape, config, seed) is None
 
     check()
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_right_on_inputs_that_are_not_contiguous(interpreter, name):
+    small = {key: min(size, 20) for key, size in builtin(name).check_shape.items()}
+    assert interpreter("fault_when_strided", name, small) is None
+
+
+def test_one_mask_may_serve_every_row(interpreter):
+    out = interpreter("launched", "masked_softmax", [[1.0, 2.0]] * 3, [False, True], 1.0)
+    assert out == [[0, 1]] * 3
+
+
+def test_attention_reaches_tokens_beyond_a_32_bit_offset(worker):
+    assert worker.call("tests.kernels.far_apart:largest_error") < 0.01
+
+
+def test_flash_attention_keeps_within_cudas_grid(monkeypatch):
+    kernel, triton_kernel = builtin("flash_attention"), MagicMock()
+    monkeypatch.setattr("kprof.kernels.flash_attention.flash_attention", triton_kernel)
+    kernel.launch(*kernel.inputs("meta", **kernel.shape | {"batch": 2048}), **kernel.default_config)
+    (grid,) = triton_kernel.__getitem__.call_args.args
+    assert math.prod(grid) == 2048 * 32 * 4096 // 64
+    assert all(size < 2**16 for size in grid[1:])
 
 
 def test_a_fully_masked_row_gives_zeros_and_a_masked_value_is_never_read(interpreter):
@@ -154,7 +184,7 @@ def test_each_default_compiles_and_fits(architecture):
         ("cross_attention", {"tokens": 1, "kv_tokens": 1}),
     ]
     target = TARGETS[architecture]
-    with Worker({"TRITON_INTERPRET": "0"}) as worker:
+    with ForkedWorker({"TRITON_INTERPRET": "0"}) as worker:
         for name, shape in [*((name, {}) for name in KERNELS), *odd * (architecture == "sm_90")]:
             attempt = worker.call(f"{FUNCTIONS}:compiled", name, architecture, shape)
             row = after_compiling({}, attempt, target, target.shared_bytes)
@@ -168,18 +198,21 @@ def test_each_default_compiles_and_fits(architecture):
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_parameter_reaches_the_compiler(name):
     kernel = builtin(name)
-    default = kernel.default_config
+    # The smallest tiles and narrow heads take the least time to compile.
+    first = kernel.default_config | {key: min(kernel.space[key]) for key in kernel.space if "BLOCK" in key}
     others = [
-        default | {key: next(v for v in values if v != default[key])} for key, values in kernel.space.items()
+        first | {key: next(v for v in values if v != first[key])} for key, values in kernel.space.items()
     ]
-    with workshop(name).compilers(TARGETS["mi300x"], 1) as crew:
-        compiled = [crew.ask("compile", config).kernels for config in (default, *others)]
+    shape = {"head_size": 32} if "head_size" in kernel.shape else {}
+    with workshop(name, shape=shape).compilers(TARGETS["mi300x"], 1) as crew:
+        compiled = [crew.ask("compile", config).kernels for config in (first, *others)]
     assert len({tuple(each.binary for each in kernels) for kernels in compiled}) == 1 + len(kernel.space)
 
 
 def test_the_spaces_have_their_stated_sizes():
     sizes = {name: math.prod(map(len, builtin_literal(name, "SPACE").values())) for name in KERNELS}
-    assert sizes == dict(zip(KERNELS, (240, 12, 1920, 25, 108, 24, 216), strict=True))
+    stated = {"flash_attention": 240, "prefix_prefill": 12, "fused_moe": 1920}
+    assert sizes.items() >= (stated | dict(zip(FUSED, (25, 108, 24, 216), strict=True))).items()
 
 
 def test_routing_is_uneven_and_only_chosen_experts_are_counted():

@@ -30,6 +30,7 @@ def cancels(x):
 
 inexact = replace(in_place, reference=cancels, launch=lambda x: x + 1)
 narrow = replace(in_place, reference=lambda x: x @ torch.ones(len(x), 2), launch=lambda x: x.sum().expand(2))
+compilable = replace(in_place, reference=lambda x: x * 2)
 misnamed = replace(in_place, alternatives={"triton": bump})
 
 matmul = kprof.Kernel(
