@@ -65,6 +65,12 @@ experiments:
     replays: 6
     warmup: 0 # Listing and checking the ops has already run both phases twice.
 
+  # A module of your own: any torch or MLX callable.
+  - name: my-block
+    kind: module
+    source: examples/my_block.py:build
+    max_seconds: 2
+
   # A small trace written for kprof: no device ran it. Name your own CSV or PyTorch trace instead.
   - name: synthetic-trace
     kind: trace

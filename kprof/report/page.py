@@ -37,6 +37,7 @@ SECTIONS = {
     "trace": "kprof.report.trace:section",
 }
 _LOG_CHARACTERS = 12_000
+_SUMMARY_JOBS = 24
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -133,9 +134,12 @@ def _prose(text: str) -> Markup:
 
 def _summary(jobs: list[Shown], baseline: Section | None) -> Iterator[str]:
     yield from (finding.text for finding in (baseline.findings if baseline else []))
-    for job in jobs:
+    ordered = sorted(jobs, key=lambda job: job.entry.status != "failed")
+    for job in ordered[:_SUMMARY_JOBS]:
         if job.section and job.section.findings:
             doubts = f" Warnings: {len(job.notices)}." if job.notices else ""
             yield f"{job.entry.job}: {job.section.findings[0].text}{doubts}"
         elif job.entry.reason:
             yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"
+    if ordered[_SUMMARY_JOBS:]:
+        yield f"The report has {len(ordered) - _SUMMARY_JOBS} more jobs."
