@@ -4,7 +4,7 @@ machines:
   h100:
     partition: gpu
     gpu: h100 # As `sinfo --format=%G` names it. A node without such a card is an error.
-    cpu_partition: cpu # Configs are compiled here, so that no card waits for a compiler.
+    cpu_partition: cpu # Configs are pruned and compiled here.
     account: inference
   l40s:
     partition: shared-gpu

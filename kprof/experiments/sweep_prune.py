@@ -15,7 +15,7 @@ from kprof.sweep.workshop import Workshop
 
 
 def prune(task: Task[SweepSettings]) -> Measurement:
-    return pruning.prune(workshop(task))
+    return pruning.prune(workshop(task), compile_ahead=task.scheduled)
 
 
 def model_notices(task: Task[SweepSettings]) -> list[Notice]:
@@ -39,7 +39,7 @@ def workshop(task: Task[SweepSettings]) -> Workshop:
     depends = task.manifests[bool(settings.model) :][: len(settings.depends)]
     folder = task.output.parent.parent / "sweeps"
     versions = tuple(manifest.version for manifest in depends)
-    return Workshop(Request(settings, sizes), task.threads, task.device, folder, versions)
+    return Workshop(Request(settings, sizes), task.threads, task.device, folder, versions, site=task.site)
 
 
 def _model_config(task: Task[SweepSettings]) -> dict[str, Any] | None:

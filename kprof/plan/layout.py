@@ -95,6 +95,8 @@ def job_tasks(
             skip=skip,
             upstream=upstream,
             hardware=tuple(node.hardware) if node and timed else (),
+            site=digest(host, cards),
+            scheduled=site.scheduled,
             shared_node=timed and not site.machine.exclusive,
         )
         tasks.append(task)

@@ -29,6 +29,8 @@ class Task(Generic[S_co]):
     upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
     hardware: tuple[str, ...] = ()  # What the node must have, if a scheduler picks it.
     shared_node: bool = False
+    site: str | None = None  # A digest of its machine. The nodes that a scheduler may pick share it.
+    scheduled: bool = False  # Whether its stages may each get a node of their own.
 
     @property
     def rule(self) -> str:

@@ -26,8 +26,11 @@ _CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
 _PROBES = 3
 
 
-def prune(shop: Workshop, on_device: bool = False) -> Measurement:
-    """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another."""
+def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) -> Measurement:
+    """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another.
+
+    `compile_ahead` puts the configs that will be timed into Triton's cache, so that no card waits for them.
+    """
     if shop.must_ask_the_device() and not on_device:
         return Measurement()  # `execute` prunes instead.
     target = shop.target()
@@ -54,6 +57,8 @@ def prune(shop: Workshop, on_device: bool = False) -> Measurement:
             attempts = screener.attempts([row.config for row in rows])
             notices += screener.notices + _idle_parameters(described.space, attempts)
             notices += fixed_grid_notices(attempt for _, attempt in attempts)
+            if compile_ahead and target.present and not searching:
+                _compile_all(crew, [row.config for row in rows if row.outcome == "fits"])
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
             compiled = [config for config, attempt in attempts if attempt.kernels]
@@ -72,6 +77,13 @@ def prune(shop: Workshop, on_device: bool = False) -> Measurement:
         autotuned=autotuned,
     )
     return Measurement(dtype=_dtype(described), sweep=facts, notices=notices)
+
+
+def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
+    """What comes of each is judged on the device's node."""
+    print(f"Compiling {len(configs)} configs ahead of their timing")
+    for future in [crew.submit("compile", config) for config in configs]:
+        future.result()
 
 
 def refuse_if_all_failed(rows: Sequence[SweepRow], *crews: Crew) -> None:

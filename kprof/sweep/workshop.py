@@ -19,7 +19,7 @@ _MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
 # Settings that choose which configs are tried, or for how long, and leave each one's outcome as it is.
 _CHOOSING = {"space", "budget", "shortlist", "shared_limit", "timeout_seconds", "target", "device", "threads"}
 _SAMPLING = {"samples", "warmup", "max_seconds"}
-# A machine may be renamed, and the key has the node's own identity. A sweep is never repeated.
+# A machine may be renamed, and the key has its identity. A sweep is never repeated.
 _IDLE = {"machine", "repeats"}
 
 
@@ -31,6 +31,7 @@ class Workshop:
     folder: Path | None = None  # Of the journals. Without one, nothing is stored.
     depends: tuple[str, ...] = ()  # The versions of the files under `depends`.
     opener: str = "kprof.backends.torch:open_device"
+    site: str | None = None  # Of the Task. Without one, this host.
 
     @property
     def settings(self) -> SweepSettings:
@@ -76,8 +77,8 @@ class Workshop:
             factory,
             repr(arguments),
             more,
-            # Of the node that does the work. Several may share the folder, and each has journals of its own.
-            [cpu_identity(), gpu_identity()],
+            # Several machines may share the folder, and each has journals of its own.
+            self.site or [cpu_identity(), gpu_identity()],
             settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING | _IDLE),
             self.request.model_sizes,
             self.depends,

@@ -4,6 +4,7 @@ import os
 import runpy
 import sys
 from concurrent.futures import Future
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -69,6 +70,26 @@ def test_pruning_for_the_jobs_gpu_looks_for_no_device(in_every_worker):
     facts = pruned("planted.py:kernel", device=stand_in.H100).sweep
     assert (facts.target.name, facts.target.present) == (stand_in.H100.name, True)
     assert {row.outcome for row in facts.rows} == {"fits"}
+
+
+def test_a_cpu_node_compiles_ahead_what_the_gpu_node_will_ask_for(in_every_worker, tmp_path):
+    in_every_worker(f"import os; os.environ['TRITON_CACHE_DIR'] = {str(tmp_path)!r}")
+    shop = workshop("masked_softmax", device=stand_in.H100, space={"BLOCK_SIZE": 512, "num_warps": [1, 2, 4]})
+    facts = prune(shop, compile_ahead=True).sweep
+    assert len(binaries := set(tmp_path.rglob("*.cubin"))) == 3
+    with shop.compilers(facts.target, 1) as on_the_node:
+        assert {on_the_node.attempt("compile", row.config).status for row in facts.rows} == {"ok"}
+    assert set(tmp_path.rglob("*.cubin")) == binaries
+
+
+def test_the_nodes_of_one_machine_share_a_journal_and_other_machines_do_not(tmp_path, monkeypatch):
+    def journal(site, node):
+        monkeypatch.setattr("kprof.sweep.workshop.cpu_identity", lambda: node)
+        return replace(workshop("masked_softmax", folder=tmp_path), site=site).bench().journal
+
+    journal("gpu", "node-1").put("time", {"BLOCK_SIZE": 512}, Attempt(samples_ms=[1]))
+    assert len(journal("gpu", "node-2").entries("time")) == 1
+    assert journal("other", "node-1").entries("time") == {}
 
 
 def test_a_gpu_whose_limits_only_its_driver_knows_is_pruned_in_the_second_stage(monkeypatch):
