@@ -34,9 +34,9 @@ _KINDS = {
     "other": "#9aa0a6",
     "whole step": "#66707d",
 }
-# For series that are no layer kinds. Each is visible on the light page and on the dark one.
-SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b68c8", "#999933")
-_SPARE = ("#44aa99", "#882255", "#117733", "#cc6677", "#6699cc", "#997700")
+# For series that are no layer kinds, so none is a kind's. Each is visible on the light page and the dark one.
+SERIES = ("#44aa99", "#cc6677", "#8899cc", "#b8a038", "#3d8a4f", "#b0609a", "#ee8866", "#77aadd")
+_SPARE = ("#228888", "#994466", "#117733", "#dd9999", "#4466aa", "#997700")
 
 matplotlib.rcParams.update(
     {

@@ -104,9 +104,9 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
     for timing in result.timings:
         for notice in timing.notices:
             phases.setdefault(notice.message, ([], notice))[0].append(timing.phase)
-    shown.notices = [("", n) for n in result.notices] + [
-        (", ".join(names), n) for names, n in phases.values()
-    ]
+    about = [*(("", n) for n in result.notices), *((", ".join(names), n) for names, n in phases.values())]
+    steps = [notice.next_step for _, notice in about]
+    shown.notices = sorted(about, key=lambda pair: steps.index(pair[1].next_step))
     return shown
 
 
