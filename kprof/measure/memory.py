@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from kprof.plan.host import cgroup_folders, read_or_empty
 from kprof.records.llm import Paging
 
 _ROOT = Path("/")
@@ -19,17 +20,11 @@ _CGROUP_NAMES = (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"))
 def cgroup_room(root: Path = _ROOT) -> tuple[int, int] | None:
     """What is left under the tightest memory limit on this process, and that limit."""
     found = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            for limit_file, held_name in _CGROUP_NAMES:
-                if (limit := _read(folder / limit_file)).isdigit():
-                    held = _counter(_read(folder / "memory.stat"), held_name) or 0
-                    found.append((max(0, int(limit) - held), int(limit)))
+    for folder in cgroup_folders("memory", root):
+        for limit_file, held_name in _CGROUP_NAMES:
+            if (limit := read_or_empty(folder / limit_file)).isdigit():
+                held = _counter(read_or_empty(folder / "memory.stat"), held_name) or 0
+                found.append((max(0, int(limit) - held), int(limit)))
     return min(found, default=None)
 
 
@@ -69,16 +64,9 @@ def _major_faults() -> int:
 def _paging_counters() -> str:
     if sys.platform == "darwin":  # psutil counts every read of a mapped file as swap there.
         return subprocess.run(["/usr/bin/vm_stat"], capture_output=True, text=True).stdout
-    return _read(_ROOT / "proc/vmstat")
+    return read_or_empty(_ROOT / "proc/vmstat")
 
 
 def _counter(text: str, name: str) -> int | None:
     found = re.search(rf"^{name}\s+(\d+)", text, re.MULTILINE)
     return int(found[1]) if found else None
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""

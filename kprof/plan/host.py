@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -48,13 +49,16 @@ def gpu_identity() -> dict[str, list[str]]:
     others = sorted(_ROOT.glob("sys/class/drm/renderD*/device/device"))
     return {
         "cards": [
-            line for card in cards for line in _read(card).splitlines() if "Model" in line or "UUID" in line
+            line
+            for card in cards
+            for line in read_or_empty(card).splitlines()
+            if "Model" in line or "UUID" in line
         ],
-        "others": [_read(card) for card in others],
+        "others": [read_or_empty(card) for card in others],
         "nodes": sorted(
             path.name for name in ("nvidia[0-9]*", "kfd", "dxg") for path in _ROOT.glob(f"dev/{name}")
         ),
-        "drivers": [_read(_ROOT / "sys/module" / name / "version") for name in ("nvidia", "amdgpu")],
+        "drivers": [read_or_empty(_ROOT / "sys/module" / name / "version") for name in ("nvidia", "amdgpu")],
         "visible": [os.environ.get(name, "all") for name in _VISIBLE_DEVICES],
     }
 
@@ -81,32 +85,33 @@ def usable_threads(root: Path = _ROOT) -> int:
     if sys.platform == "darwin":
         return int(_sysctl("hw.perflevel0.physicalcpu") or os.cpu_count() or 1)
     cpus = root / "sys/devices/system/cpu"
-    cores = {_read(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in usable_cpus()}
+    cores = {read_or_empty(cpus / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in usable_cpus()}
     return max(1, math.floor(min([len(cores), *_cgroup_quotas(root)])))
 
 
-def _cgroup_quotas(root: Path) -> list[float]:
-    """The quota, in CPUs, of each cgroup from this process's up to the root: v2 and v1."""
-    quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
+def cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
+    """Of each cgroup from this process's up to the root: v2 and v1."""
+    for line in read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            v1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
-            quota, period = _read(folder / "cpu.max").split() or v1
-            if quota.isdigit():  # Otherwise "max", -1 or absent.
-                quotas.append(int(quota) / int(period))
-    return quotas
+        if not controllers or controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents))
+
+
+def _cgroup_quotas(root: Path) -> Iterator[float]:
+    """In CPUs."""
+    for folder in cgroup_folders("cpu", root):
+        v1 = [read_or_empty(folder / "cpu.cfs_quota_us"), read_or_empty(folder / "cpu.cfs_period_us")]
+        quota, period = read_or_empty(folder / "cpu.max").split() or v1
+        if quota.isdigit():  # Otherwise "max", -1 or absent.
+            yield int(quota) / int(period)
 
 
 def _last_level_cache_bytes() -> int | None:
     caches = {
-        (_read(index / "level"), _read(index / "shared_cpu_list")): int(size[:-1]) * 1024
+        (read_or_empty(index / "level"), read_or_empty(index / "shared_cpu_list")): int(size[:-1]) * 1024
         for index in _ROOT.glob("sys/devices/system/cpu/cpu[0-9]*/cache/index[2-9]")
-        if (size := _read(index / "size")).endswith("K")
+        if (size := read_or_empty(index / "size")).endswith("K")
     }
     last = max((level for level, _ in caches), default=None)
     return sum(size for (level, _), size in caches.items() if level == last) or None
@@ -114,7 +119,7 @@ def _last_level_cache_bytes() -> int | None:
 
 @cache
 def _cpuinfo() -> dict[str, str]:
-    first = _read(_ROOT / "proc/cpuinfo").split("\n\n")[0]
+    first = read_or_empty(_ROOT / "proc/cpuinfo").split("\n\n")[0]
     pairs = (line.partition(":") for line in first.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
@@ -123,7 +128,7 @@ def _sysctl(name: str) -> str:
     return subprocess.run(["/usr/sbin/sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
 
 
-def _read(path: Path) -> str:
+def read_or_empty(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:
