@@ -99,46 +99,60 @@ class CudaGraph:
 def kernel_parts(trace: Trace, labelled: bool) -> tuple[Parts, str | None]:
     """The replays' kernels. The second value says why they have no labels, if they should have."""
     kernels = [op for op, what in enumerate(trace.what) if what.role == "device"]
-    eager = [op for op in kernels if trace.place[op].section == EAGER_SECTION]
-    visits: dict[int, list[int]] = {}
-    for op in (op for op in kernels if trace.place[op].section == TRACE_SECTION):
-        visits.setdefault(trace.place[op].visit, []).append(op)
-    if not visits:
+    eager = [op for op in kernels if trace.place[op].section == EAGER_SECTION and trace.what[op].identity]
+    # By launch, not by section: `replay` first sets the random state, with kernels outside the graph.
+    launches: dict[str, list[int]] = {}
+    for op in kernels:
+        if trace.place[op].section == TRACE_SECTION and (launch := trace.place[op].launch):
+            launches.setdefault(launch, []).append(op)
+    if not launches:
         raise KprofError("none of them belongs to the graph")
 
     def identities(ops: list[int]) -> list[str]:
         return [trace.what[op].identity for op in ops]
 
     # The profiler can lose records, and kernels on parallel branches can change places.
-    fullest = max(visits.values(), key=len)
-    runs = [ops for ops in visits.values() if identities(ops) == identities(fullest)]
+    fullest = max(launches.values(), key=len)
+    runs = [ops for ops in launches.values() if identities(ops) == identities(fullest)]
     samples_ms = [[trace.duration_us[op] / 1e3 for op in same] for same in zip(*runs, strict=True)]
-    difference = first_difference(identities(eager), identities(fullest)) if labelled else None
-    named = eager if labelled and not difference else None
-    parts, labels, origin_us = Parts(), [], trace.start_us[fullest[0]]
-    for index, (op, time_ms) in enumerate(zip(fullest, typical_ms(samples_ms), strict=True)):
-        what = trace.what[named[index] if named else op]
+    comparable = [op for op in fullest if trace.what[op].identity]
+    difference = first_difference(identities(eager), identities(comparable)) if labelled else None
+    origins = dict(zip(comparable, eager, strict=True)) if labelled and not difference else {}
+    parts, labels = Parts(), []
+    for position, (op, time_ms) in enumerate(zip(fullest, typical_ms(samples_ms), strict=True), 1):
+        origin = origins.get(op, op)
+        what = trace.what[origin]
         row = Op(
             phase=REPLAY,
-            position=index + 1,
+            position=position,
             op=what.op,
             time_ms=time_ms,
             kernel=what.kernel,
             grid=what.grid,
             evidence="measured",
         )
-        if named:
-            labels.append(Label(*(text or OUTSIDE for text in trace.label[named[index]])))
+        if origins:
+            labels.append(Label(*(text or OUTSIDE for text in trace.label[origin])))
             row.stage, row.layer_kind = labels[-1]
         parts.ops.append(row)
-        parts.timeline.append(
-            Slice(
-                track=f"{REPLAY}, {trace.streams[op].name}",
-                name=f"{row.op} in {row.stage}" if named else row.op,
-                layer_kind=row.layer_kind or OUTSIDE,
-                start_us=trace.start_us[op] - origin_us,
-                duration_us=trace.duration_us[op],
-            )
-        )
-    parts.spans = spans_by_label(labels, samples_ms) if named else []
+    parts.timeline = _timeline(trace, fullest, parts.ops)
+    parts.spans = spans_by_label(labels, samples_ms) if origins else []
     return parts, difference
+
+
+def _timeline(trace: Trace, run: list[int], rows: list[Op]) -> list[Slice]:
+    slices, latest = [], dict[str, Slice]()
+    for op, row in zip(run, rows, strict=True):
+        one = Slice(
+            track=f"{REPLAY}, {trace.streams[op].name}",
+            name=f"{row.op} in {row.stage}" if row.stage else row.op,
+            layer_kind=row.layer_kind or OUTSIDE,
+            start_us=trace.start_us[op] - trace.start_us[run[0]],
+            duration_us=trace.duration_us[op],
+        )
+        # Kernels of one stream can overlap a little, and Perfetto would drop them.
+        if before := latest.get(one.track):
+            before.duration_us = min(before.duration_us, one.start_us - before.start_us)
+        latest[one.track] = one
+        slices.append(one)
+    return slices

@@ -56,7 +56,7 @@ def split_phases(trace: Trace) -> list[Phase]:
         if phase.name.startswith(REPLAY) and sources:
             left_over += _transfer(trace, sources, phase)
         left_over += _keep_whole_runs(trace, phase)
-    if _identities(trace, others := array("I", sorted(chain(*left_over)))):
+    if _device_ops(trace, others := array("I", sorted(chain(*left_over)))):
         phases.append(Phase(REST, [others]))
     for phase in phases:
         _take_samples(trace, phase)
@@ -138,7 +138,11 @@ def _device_ops(trace: Trace, run: Run) -> Run:
 
 
 def _identities(trace: Trace, run: Run) -> list[str]:
-    return [what.identity for op in run if (what := trace.what[op]).role == "device"]
+    return [what.identity for op in run if (what := trace.what[op]).identity]
+
+
+def _comparable(trace: Trace, run: Run) -> Iterator[int]:
+    return (op for op in run if trace.what[op].identity)
 
 
 def _device_us(trace: Trace, run: Run) -> float:
@@ -172,7 +176,7 @@ def _transfer(trace: Trace, sources: list[Phase], phase: Phase) -> list[Run]:
     differing = [run for run, match in zip(phase.runs, matches, strict=True) if not match]
     phase.runs = [run for run, match in zip(phase.runs, matches, strict=True) if match]
     for run in phase.runs:
-        for op, origin in zip(_device_ops(trace, run), eager, strict=True):
+        for op, origin in zip(_comparable(trace, run), _comparable(trace, eager), strict=True):
             if any(trace.label[origin]):
                 trace.label[op], phase.labels_from = trace.label[origin], source.name
             if trace.what[op].kernel:  # A graph's kernels have lost their operator and shapes too.

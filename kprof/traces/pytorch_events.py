@@ -21,6 +21,8 @@ _OPERATORS = {"cpu_op", "operator"}
 _ANNOTATIONS = {"user_annotation", "gpu_user_annotation"}
 _USED = {"kernel", *_COPIES, *_LAUNCHES, *_OPERATORS, *_ANNOTATIONS}
 _CONVERSION = re.compile("nchwToNhwc|nhwcToNchw|batched_transpose", re.IGNORECASE)
+# In a graph, CUDA turns some copies and memsets into kernels of its own, such as `memcpy32_post`.
+_GRAPH_COPY = re.compile(r"mem(cpy|set)\d+(_\w+)?")
 
 
 class Operator(NamedTuple):
@@ -175,7 +177,7 @@ def _what(is_kernel: bool, name: str, grid: str) -> What:
     return What(
         "device",
         plain(re.split("[<(]", bare, maxsplit=1)[0] or name) or "(unnamed)",
-        identity=f"{name} (grid {grid})" if grid else name,
+        identity="" if _GRAPH_COPY.fullmatch(name) else f"{name} (grid {grid})" if grid else name,
         kernel=plain(name),
         grid=plain(grid) or None,
         conversion=bool(_CONVERSION.search(name)),

@@ -22,7 +22,7 @@ class What(NamedTuple):
 
     role: Literal["device", "copy", "host", "absent"]
     op: str
-    identity: str = ""  # Equal for an eager op and its replay.
+    identity: str = ""  # Equal for an eager op and its replay. Empty for one that only a replay has.
     kernel: str | None = None
     grid: str | None = None
     shapes: str | None = None
