@@ -21,6 +21,8 @@ _IDLE = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
 # Their schemas declare no view, but they touch no element.
 _UNTOUCHED = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+# They overwrite their first tensor, or take only its shape or type.
+_FIRST_UNREAD = re.compile(r"copy_|fill_|zero_|\w+_like|new_(zeros|ones|full)")
 _ROW_WRITES = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
 _MATRIX_OPERAND = {"mv": 0, "addmv": 1, "dot": 0, "vdot": 0}
 _UNCOUNTED = re.compile("rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg")
@@ -105,7 +107,8 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> Dispatched:
     elif name in _LOOKUPS:
         moved = 2 * sum(map(_bytes, outputs))
     else:
-        moved = sum(map(_bytes, [*inputs, *outputs]))
+        read = inputs[1:] if _FIRST_UNREAD.fullmatch(name) else inputs
+        moved = sum(map(_bytes, [*read, *outputs]))
     typed = next(
         (t for t in [*inputs, *outputs] if t.is_floating_point() and t.ndim), next(iter(outputs), None)
     )

@@ -17,10 +17,9 @@ class State:
         # A tensor that is passed twice stays one tensor: attention takes another path if it does not.
         tensors = {id(leaf): leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)}
         self._positions = {key: position for position, key in enumerate(tensors)}
-        self._originals = [
-            t.detach().to(place, dtype if t.is_floating_point() else None) for t in tensors.values()
-        ]
+        self._originals = [_placed(tensor, place, dtype) for tensor in tensors.values()]
         self.inputs = [tensor.clone() for tensor in self._originals]
+        self._holders = [_Holder(leaf, place, dtype) for leaf in self._leaves]
         self._objects: list[Any] = []
         self._buffers = [
             (owner._buffers, name, buffer, buffer.clone())
@@ -46,7 +45,7 @@ class State:
             working.copy_(original)
         for holder, name, buffer, saved in self._buffers:
             holder[name] = buffer.copy_(saved)
-        self._objects = [_fresh(leaf) for leaf in self._leaves]
+        self._objects = [holder.fresh() for holder in self._holders]
         versions = [buffer._version for _, _, buffer, _ in self._buffers]
         yield
         if self._first_run:  # Most buffers are constants, and some are as large as weights.
@@ -55,11 +54,34 @@ class State:
             self._first_run = False
 
 
-def _fresh(leaf: object) -> object:
-    """An argument such as a KV cache would otherwise grow with every sample."""
-    if isinstance(leaf, torch.Tensor) or callable(leaf):
-        return leaf
-    try:
-        return copy.deepcopy(leaf)
-    except (TypeError, RuntimeError):  # If it does change, the ops after sampling will show that.
-        return leaf
+class _Holder:
+    """An argument such as a KV cache, which would otherwise grow with every sample.
+
+    Each run gets a copy of it. All copies share their tensors' memory, since a capture goes on using that.
+    """
+
+    def __init__(self, leaf: object, place: torch.device, dtype: torch.dtype | None) -> None:
+        self._leaf, self._copied = leaf, False
+        self._tensors: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # By the id of the leaf's own.
+        if isinstance(leaf, torch.Tensor) or callable(leaf):
+            return
+        try:
+            self._leaf = copy.deepcopy(leaf, memo := dict[int, Any]())
+        except (TypeError, RuntimeError):  # If it does change, the ops after sampling will show that.
+            return
+        self._copied = True
+        for tensor in memo.values():
+            if isinstance(tensor, torch.Tensor):
+                working = _placed(tensor, place, dtype)
+                self._tensors[id(tensor)] = working, working.clone()
+
+    def fresh(self) -> object:
+        for working, saved in self._tensors.values():
+            if working.layout == torch.strided and 0 not in working.stride():  # Others cannot be written.
+                working.copy_(saved)
+        handles = {key: working.detach() for key, (working, _) in self._tensors.items()}
+        return copy.deepcopy(self._leaf, handles) if self._copied else self._leaf
+
+
+def _placed(tensor: torch.Tensor, place: torch.device, dtype: torch.dtype | None) -> torch.Tensor:
+    return tensor.detach().to(place, dtype if tensor.is_floating_point() else None)

@@ -98,3 +98,11 @@ def inferred(net, x):
 
 def recurrent():
     return nn.LSTM(8, 8), torch.randn(3, 1, 8)
+
+
+def cache_written_in_place():
+    return (lambda x, cache: cache.keys.add_(x) @ x), (torch.ones(4), Cache())
+
+
+def overwriting():
+    return (lambda x: torch.zeros_like(x).copy_(x)), torch.ones(100)

@@ -177,6 +177,16 @@ def test_buffers_and_caches_are_put_back_and_a_row_write_counts_one_row():
     assert profile("models_mlx.py:stateful").replay.agreement.max_relative_difference < 1e-5
 
 
+def test_the_tensors_that_a_capture_holds_of_a_cache_are_put_back_and_cast():
+    found = profile("cache_written_in_place", dtype="bfloat16")
+    assert found.replay.agreement.identical
+    assert {op.dtype for op in found.ops} == {"bfloat16"}
+
+
+def test_a_tensor_that_is_overwritten_or_lends_its_shape_is_not_read():
+    assert [timing.bytes for timing in profile("overwriting").timings] == [400 + 800] * 2
+
+
 def test_state_that_cannot_be_put_back_and_a_missing_breakdown_are_warned_of():
     found = profile("changing")
     assert "stateful" in [notice.code for notice in found.timings[0].notices]
