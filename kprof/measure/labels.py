@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from kprof.measure.signposts import Site
 
 OUTSIDE = "other"  # Both labels, outside everything. Not imported from the records, which need pydantic.
+STAGE_PREFIX, KIND_PREFIX, END_SUFFIX = "m:", "c:", "_end"  # As they are sent, and read from a trace.
 COUNTER = "{i}"
 Event = Site | None  # A site entered, or None for leaving the innermost.
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
 from kprof.errors import KprofError, nearest
-from kprof.measure.labels import Label, Labeller, Listener
+from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX, Label, Labeller, Listener
 from kprof.measure.signposts import Site
 
 Sink = str | Callable[[str], object]
@@ -26,9 +26,9 @@ def listener_for(sink: Sink, labeller: Labeller) -> Listener:
 
 def _changes(before: Label, after: Label) -> Iterator[str]:
     if after.stage != before.stage:
-        yield f"m:{after.stage}"
+        yield STAGE_PREFIX + after.stage
     if after.kind != before.kind:
-        yield f"c:{after.kind}"
+        yield KIND_PREFIX + after.kind
 
 
 class Markers:
@@ -52,7 +52,7 @@ class Markers:
         try:
             yield
         finally:
-            self._send(f"{name}_end")
+            self._send(name + END_SUFFIX)
 
 
 class Ranges:

@@ -10,14 +10,12 @@ from functools import cache
 from typing import TextIO
 
 from kprof.errors import KprofError
+from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
 from kprof.traces.pytorch_events import Events, Operator
 from kprof.traces.trace import (
-    END_SUFFIX,
-    KIND_PREFIX,
     SECTIONS,
-    STAGE_PREFIX,
     UNKNOWN,
     Doubt,
     Label,

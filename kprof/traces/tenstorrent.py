@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TextIO
 
+from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.traces.sheet import Sheet, find_header
 from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, Columns
 from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
 from kprof.traces.trace import (
     ABSENT,
-    END_SUFFIX,
-    KIND_PREFIX,
     SECTIONS,
-    STAGE_PREFIX,
     UNKNOWN,
     Doubt,
     Label,

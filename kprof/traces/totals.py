@@ -5,11 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from kprof.measure.labels import OUTSIDE
 from kprof.records.trace import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
 from kprof.traces.phases import Phase, steps
 from kprof.traces.trace import Doubt, Trace
 
-_OTHER = "other"
 _MOST_NAMES, _MOST_GAPS = 40, 5
 
 
@@ -114,8 +114,8 @@ def _phase_facts(trace: Trace, phase: Phase) -> PhaseFacts:
         gaps.add(gap_us)
         if what.role == "device":
             device.add_op(what.op, duration_us)
-            stages.add_op(label.stage or _OTHER, duration_us)
-            kinds.add_op(label.layer_kind or _OTHER, duration_us)
+            stages.add_op(label.stage or OUTSIDE, duration_us)
+            kinds.add_op(label.layer_kind or OUTSIDE, duration_us)
             labelled += any(label)
             # A collective is bound by its links, and takes few cores by design.
             if what.cores and what.cores < LOW_CORE_SHARE * (trace.cores or 0) and not what.collective:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kprof.errors import KprofError
+from kprof.measure.labels import KIND_PREFIX, STAGE_PREFIX
 
-STAGE_PREFIX, KIND_PREFIX = "m:", "c:"
-EAGER_SECTION, TRACE_SECTION, END_SUFFIX = "eager", "trace", "_end"
+EAGER_SECTION, TRACE_SECTION = "eager", "trace"
 SECTIONS = (EAGER_SECTION, TRACE_SECTION)
 UNKNOWN = float("nan")
 _LONGEST_TEXT = 240
