@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 
 from kprof.records.rates import grouped_rates
 from kprof.records.replay import EAGER, REPLAY, ReplayFacts, replay_ratio
-from kprof.records.timing import OTHER, REMAINDER, Span
+from kprof.records.timing import REMAINDER, Span
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, percent
-from kprof.report.parts import Chart, Finding, JobView, Section, Swatch, Table, Tile
+from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.replay_findings import agreement, findings, main_timing, saving
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
 
 _MOST_ROWS = 40
@@ -20,8 +21,10 @@ def section(job: JobView) -> Section:
     facts = job.result.replay
     assert facts
     medians = {timing.phase: statistics.median(timing.samples_ms) for timing in job.result.timings}
-    split = [timing for timing in job.result.timings if by_kind(job, timing.phase)]
-    blocks: list[Table | Chart | str] = [*standard_charts(job, list(medians))]
+    main = main_timing(job)
+    timings = sorted(job.result.timings, key=lambda timing: timing is not main)
+    split = [timing for timing in timings if by_kind(job, timing.phase)]
+    blocks: list[Table | Chart | str] = [*standard_charts(job, [timing.phase for timing in timings])]
     blocks += [breakdown_table(job, timing, folded=timing is not split[0]) for timing in split]
     phases = [timing.phase for timing in split]
     if phases and facts.evaluations:
@@ -34,63 +37,7 @@ def section(job: JobView) -> Section:
     elif phases:
         blocks.append(_stage_table(job, phases, "Stages, by self time", lambda span: span.stage, "stages"))
     blocks += [*_ops_table(job), _replay_table(job, facts), timings_table(job)]
-    return Section(
-        list(_findings(job, facts, medians)),
-        list(_tiles(job, facts, medians)),
-        blocks,
-        phase=next(iter(phases), None),
-    )
-
-
-def _findings(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Finding]:
-    text = " and ".join(f"{phase} takes {duration(ms)}" for phase, ms in medians.items())
-    text = f"{text[0].upper()}{text[1:]}."
-    if ratio := replay_ratio(job.result.timings):
-        if ratio.low is None or ratio.high is None:
-            text += " One round cannot tell how much of eager is dispatch overhead."
-        else:
-            bounds = f"({percent(1 - ratio.high)} to {percent(1 - ratio.low)})"
-            saved = (
-                "dispatch overhead, or is fused away" if facts.method == "mx.compile" else "dispatch overhead"
-            )
-            if ratio.high < 1:
-                text += f" {percent(1 - ratio.median)} of eager {bounds} is {saved}."
-            elif ratio.low > 1:
-                text += (
-                    f" The replay is {percent(ratio.median - 1)} slower, so it shows no dispatch overhead."
-                )
-            else:
-                text += f" The dispatch overhead {bounds} cannot be told from none."
-    if facts.agreement:
-        text += f" The replay's output {_agreement(facts)}."
-    if not all(facts.finite.values()):
-        text += " The output is not finite."
-    yield Finding(text, job.anchor("capture"))
-    if facts.failure:
-        yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", job.anchor("capture"))
-    phase = next(iter(medians))
-    if layers := {kind: rate for kind, rate in by_kind(job, phase).items() if kind != OTHER}:
-        kind, rate = next(iter(layers.items()))
-        text = f"{phase.capitalize()} spends {percent(rate.ms / medians[phase])} in {kind}"
-        if rate.compute_bound:
-            text += f", at {percent(rate.matmul_share)} of the {job.result.dtype} matmul ceiling"
-        elif rate.bandwidth_share:
-            text += f", at {percent(rate.bandwidth_share)} of memory bandwidth"
-        yield Finding(f"{text}.", job.anchor(phase))
-    if facts.unlabelled:
-        yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", job.anchor("capture"))
-
-
-def _agreement(facts: ReplayFacts) -> str:
-    found = facts.agreement
-    assert found
-    if found.identical:
-        return "equals eager's bit for bit"
-    if found.max_abs_difference is None:
-        return "differs from eager's in its shape, or in which values are finite"
-    relative = found.max_relative_difference
-    share = "" if relative is None else f" ({relative:.2g} of the largest value)"
-    return f"differs from eager's by up to {found.max_abs_difference:.2g}{share}"
+    return Section(list(findings(job, facts)), list(_tiles(job, facts, medians)), blocks, phase=main.phase)
 
 
 def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Tile]:
@@ -98,8 +45,7 @@ def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Itera
         each = f"{duration(ms / facts.evaluations)} a step" if facts.evaluations else ""
         yield Tile(phase.capitalize(), duration(ms), each)
     if ratio := replay_ratio(job.result.timings):
-        bounds = f"{percent(1 - ratio.high)} to {percent(1 - ratio.low)}" if ratio.low and ratio.high else ""
-        yield Tile("Saved by replay", percent(1 - ratio.median), bounds)
+        yield Tile("Saved by replay", percent(1 - ratio.median), saving(ratio))
     if facts.capture_ms is not None:
         yield Tile("Capture, once", duration(facts.capture_ms), facts.method)
         yield Tile("Replayed ops", count(facts.op_count))
@@ -118,7 +64,7 @@ def _replay_table(job: JobView, facts: ReplayFacts) -> Table:
         ]
     )
     if facts.agreement:
-        rows.append(["The replay's output", _agreement(facts)])
+        rows.append(["The replay's output", agreement(facts)])
     if facts.unlabelled or any(span.phase == REPLAY for span in job.result.spans):
         rows.append(
             ["Labels", facts.unlabelled or f"taken from {EAGER} by position: the two sequences match"]

@@ -1,0 +1,145 @@
+"""What a diffusion or module job shows: what is slow, how far from the limit, and what to try."""
+
+import statistics
+from collections.abc import Iterator
+
+from kprof.records.rates import Rate, step_rate
+from kprof.records.replay import REPLAY, ReplayFacts, replay_ratio
+from kprof.records.stats import Estimate
+from kprof.records.timing import OTHER, Timing
+from kprof.report.figures import duration, percent, scaled
+from kprof.report.parts import Finding, JobView
+from kprof.report.timed import by_kind
+
+_NEAR_CEILING = 0.7
+_WORTH_TRYING = 0.1  # Of the step.
+_FASTER_DTYPE = 1.5
+_ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
+_GAINS = {
+    "CUDA graph": "Serve it as a CUDA graph.",
+    "mx.compile": "Serve it with `mx.compile`.",
+    "op graph": "Spend less time in Python: try `torch.compile`, or a larger batch.",
+}
+
+
+def main_timing(job: JobView) -> Timing:
+    """Eager, unless so much of it is dispatch that only the replay's breakdown shows the work."""
+    timings, ratio = job.result.timings, replay_ratio(job.result.timings)
+    return timings[-1] if ratio and _worth_replaying(ratio) and by_kind(job, REPLAY) else timings[0]
+
+
+def findings(job: JobView, facts: ReplayFacts) -> Iterator[Finding]:
+    """In the order in which their next steps matter."""
+    capture, found = job.anchor("capture"), facts.agreement
+    yield _lead(job, facts)
+    if facts.failure:
+        next_step = "A capture cannot branch on a tensor's value, or copy one to the host: look for that."
+        yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", capture, next_step)
+    if found and (found.max_relative_difference is None or found.max_relative_difference > _ROUNDING):
+        next_step = "A capture freezes Python state: keep what changes in arguments or buffers."
+        yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
+    if ratio := replay_ratio(job.result.timings):
+        gain = _GAINS.get(facts.method) if _worth_replaying(ratio) else None
+        yield Finding(_overhead(ratio, facts), job.anchor("timings"), gain)
+    if facts.unlabelled:
+        yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", capture)
+
+
+def agreement(facts: ReplayFacts) -> str:
+    found = facts.agreement
+    assert found
+    if found.identical:
+        return "equals eager's bit for bit"
+    if found.max_abs_difference is None:
+        return "differs from eager's in its shape, or in which values are finite"
+    relative = found.max_relative_difference
+    share = "" if relative is None else f" ({relative:.2g} of the largest value)"
+    return f"differs from eager's by up to {found.max_abs_difference:.2g}{share}"
+
+
+def saving(ratio: Estimate) -> str:
+    """The interval of the share of eager that a replay saves."""
+    return f"{percent(1 - ratio.high)} to {percent(1 - ratio.low)}" if ratio.low and ratio.high else ""
+
+
+def _worth_replaying(ratio: Estimate) -> bool:
+    return ratio.high is not None and ratio.high < 1 and 1 - ratio.median >= _WORTH_TRYING
+
+
+def _other_ops(facts: ReplayFacts) -> bool:
+    """Whether a replay that should repeat eager's ops does not, as with torch's fused attention."""
+    if facts.method == "op graph" and facts.op_count != facts.eager_op_count:
+        return True
+    return facts.method != "mx.compile" and bool(facts.unlabelled and facts.op_count)
+
+
+def _lead(job: JobView, facts: ReplayFacts) -> Finding:
+    timing = main_timing(job)
+    whole, kinds = step_rate(job.result, timing, job.ceilings), by_kind(job, timing.phase)
+    places = {"work between the layers" if kind == OTHER else kind: rate for kind, rate in kinds.items()}
+    text = f"{timing.phase.capitalize()} takes {duration(whole.ms)}{_limit(job, whole)}"
+    if places:
+        place = max(places, key=lambda name: places[name].ms)
+        text += f"; {percent(places[place].ms / whole.ms)} goes to {place}{_limit(job, places[place])}"
+    for other in (other for other in job.result.timings if other is not timing):
+        text += f". {other.phase.capitalize()} takes {duration(statistics.median(other.samples_ms))}"
+    if facts.agreement:
+        text += f", and {'its' if timing.phase != REPLAY else 'the replayed'} output {agreement(facts)}"
+    if not all(facts.finite.values()):
+        text += ". The output is not finite"
+    return Finding(f"{text}.", job.anchor(timing.phase if places else "timings"), _advice(job, whole, places))
+
+
+def _limit(job: JobView, rate: Rate) -> str:
+    if rate.compute_bound and rate.matmul_share:
+        return f", at {percent(rate.matmul_share)} of the {job.result.dtype} matmul ceiling"
+    return f", at {percent(rate.bandwidth_share)} of memory bandwidth" if rate.bandwidth_share else ""
+
+
+def _least_ms(rate: Rate) -> float:
+    return max(rate.bandwidth_ms or 0, rate.matmul_ms or 0)
+
+
+def _advice(job: JobView, whole: Rate, places: dict[str, Rate]) -> str:
+    steps = []
+    counted = {name: rate for name, rate in places.items() if rate.flops is not None and _least_ms(rate)}
+    spare = {name: rate.ms - _least_ms(rate) for name, rate in counted.items()}
+    place = max(spare, key=spare.__getitem__, default=None)
+    if _least_ms(whole) >= _NEAR_CEILING * whole.ms:
+        steps.append(
+            "That is close to the ceiling: only less work will gain much."
+            if whole.compute_bound
+            else "Fusing ops moves fewer bytes: try `torch.compile`."
+        )
+    elif place and spare[place] >= _WORTH_TRYING * whole.ms:
+        fix = "a larger batch" if places[place].compute_bound else "`torch.compile`, or a larger batch"
+        gain = percent(spare[place] / whole.ms)
+        steps.append(f"At the ceilings, {place} would save {gain} of the step: try {fix}.")
+    elif _least_ms(whole) and whole.flops is not None:
+        steps.append("That is far from the ceilings: try `torch.compile`, or a larger batch.")
+    else:
+        steps.append("Its limit is not known: compare another `dtype`, or a larger batch.")
+    ran = job.ceilings.get(job.result.dtype or "")
+    own = [c for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend]
+    best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
+    if whole.compute_bound and ran and best and best.per_second > _FASTER_DTYPE * ran.per_second:
+        steps.append(
+            f"This device multiplies {best.dtype} at {scaled(best.per_second, 'FLOP/s')} and {ran.dtype} at "
+            f"{scaled(ran.per_second, 'FLOP/s')}: try `dtype: {best.dtype}`."
+        )
+    return " ".join(steps)
+
+
+def _overhead(ratio: Estimate, facts: ReplayFacts) -> str:
+    if ratio.low is None or ratio.high is None:
+        return "There are too few rounds to tell how much of eager is dispatch overhead."
+    if ratio.high < 1:
+        text = f"{percent(1 - ratio.median)} of eager ({saving(ratio)}) is dispatch overhead"
+        if facts.method == "mx.compile":
+            return f"{text}, or is fused away."
+        return f"{text}, or comes from running other ops." if _other_ops(facts) else f"{text}."
+    if _other_ops(facts):
+        return f"The replay saves {saving(ratio)}, but runs other ops: that is no measure of dispatch."
+    if ratio.low > 1:
+        return f"The replay is {percent(ratio.median - 1)} slower, so it shows no dispatch overhead."
+    return f"The dispatch overhead ({saving(ratio)}) cannot be told from none."

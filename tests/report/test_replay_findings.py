@@ -1,0 +1,70 @@
+"""The first screen of a diffusion or module job: what is slow, how far from the limit, and what to try."""
+
+from pathlib import Path
+
+from kprof.records.machine import best_ceilings
+from kprof.records.replay import Agreement, ReplayFacts
+from kprof.records.run import Entry
+from kprof.records.timing import Span, Timing
+from kprof.report.parts import JobView
+from kprof.report.replay_findings import findings
+from tests.records.samples import ceiling, llm_result, probe
+
+SAME = Agreement(identical=True, max_abs_difference=0, max_relative_difference=0)
+
+
+def said(eager_ms, replay_ms, flops=4e9, more=(), **facts):
+    """At the ceilings, conv takes 4 ms and norm 1 ms. They get 60% and 40% of each phase."""
+    timings, spans = [], []
+    for phase, ms in (("eager", eager_ms), ("replay", replay_ms)):
+        timings.append(Timing(phase=phase, group="eager", samples_ms=[ms] * 9, bytes=2e8, flops=flops))
+        spans += [
+            Span(phase=phase, stage="a", layer_kind="conv", self_ms=0.6 * ms, bytes=1e8, flops=flops),
+            Span(phase=phase, stage="b", layer_kind="norm", self_ms=0.4 * ms, bytes=1e8, flops=0),
+        ]
+    replay = ReplayFacts(**{"method": "CUDA graph", "finite": {}, "agreement": SAME, **facts})
+    result = llm_result().model_copy(update={"timings": timings, "spans": spans, "replay": replay})
+    ceilings = best_ceilings([probe(), probe(ceilings=list(more))], "cpu")
+    entry = Entry(experiment="a", job="a", kind="module", axes={}, status="ok")
+    return [(f.text, f.next_step) for f in findings(JobView(entry, result, ceilings, Path()), replay)]
+
+
+def test_a_step_that_is_mostly_dispatch_is_judged_by_its_replay():
+    assert said(40, 10) == [
+        (
+            "Replay takes 10.0 ms, at 40% of the float32 matmul ceiling; 60% goes to conv, at 67% of the "
+            "float32 matmul ceiling. Eager takes 40.0 ms, and the replayed output "
+            "equals eager's bit for bit.",
+            "At the ceilings, norm would save 30% of the step: try `torch.compile`, or a larger batch.",
+        ),
+        ("75% of eager (75% to 75%) is dispatch overhead.", "Serve it as a CUDA graph."),
+    ]
+
+
+def test_near_the_ceiling_a_faster_dtype_is_named_and_a_replay_is_not():
+    (text, advice), (_, gain) = said(5, 4.9, more=[ceiling(4e12, "bfloat16")])
+    assert text.startswith("Eager takes 5.00 ms, at 80% of the float32 matmul ceiling")
+    assert advice.startswith("That is close to the ceiling")
+    assert advice.endswith("try `dtype: bfloat16`.")
+    assert gain is None
+
+
+def test_without_flops_only_the_counted_layers_are_held_to_a_limit():
+    text, advice = said(10, 10, flops=None)[0]
+    assert "ceiling" not in text
+    assert advice.startswith("At the ceilings, norm would save 30%")
+
+
+def test_a_replay_of_other_ops_is_no_measure_of_dispatch():
+    facts = {"method": "op graph", "op_count": 42, "eager_op_count": 14}
+    assert said(10, 12, **facts)[1][0].endswith("runs other ops: that is no measure of dispatch.")
+    assert said(12, 10, **facts)[1][0].endswith("or comes from running other ops.")
+
+
+def test_a_replay_that_differs_beyond_rounding_comes_before_its_gain():
+    def texts(relative):
+        found = Agreement(identical=False, max_abs_difference=1, max_relative_difference=relative)
+        return [text for text, _ in said(40, 10, agreement=found)]
+
+    assert "more than rounding" in texts(0.5)[1]
+    assert [len(texts(relative)) for relative in (0, 1e-6, None)] == [2, 2, 3]
