@@ -1,11 +1,12 @@
 """The config's JSON Schema, for editors. It comes from the models that check a config, and is laxer."""
 
 import json
-from typing import Any
+from typing import Any, get_args
 
 from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.config import KINDS
 from kprof.plan.kernels import KERNELS
+from kprof.plan.kinds.ffn import DEFAULT_TYPES, WeightType
 from kprof.plan.machines import Machine
 from kprof.plan.settings import DEVICES, Settings
 from kprof.plan.targets import TARGETS
@@ -63,6 +64,10 @@ def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
         keys[key] = {"anyOf": [{"enum": _SUGGESTIONS[key]}, keys[key]]}
     if "dtype" in keys:
         keys["dtype"] = {"anyOf": [keys["dtype"], {"type": "string"}]}  # FP16 and the like.
+    if "weight_types" in keys:  # One for all matrices too, and in lower case.
+        one = {"anyOf": [{"enum": list(get_args(WeightType))}, {"type": "string", "pattern": "[a-z]"}]}
+        each = {"type": ["object", "null"], "properties": dict.fromkeys(DEFAULT_TYPES, one)}
+        keys["weight_types"] = {"anyOf": [one, each | {"additionalProperties": False}]}
     for axis in settings.all_axes():
         keys[axis] = {"anyOf": [keys[axis], {"type": "array", "minItems": 1, "items": keys[axis]}]}
     return schema | {"properties": {"name": {}, "kind": {"const": name}, **keys}}

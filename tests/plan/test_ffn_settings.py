@@ -1,10 +1,12 @@
 import json
 
+import jsonschema
 import pytest
 
 from kprof.errors import ConfigError
 from kprof.plan.config import load_config
 from kprof.plan.environment import installed_as
+from kprof.plan.schema import schema_text
 from kprof.records.machine import Inventory
 
 
@@ -50,6 +52,19 @@ def test_only_safetensors_are_quantised_and_a_gguf_path_is_no_hub_id(jobs, value
 def test_bad_settings_are_refused(jobs, values, message):
     with pytest.raises(ConfigError, match=message):
         jobs(**values)
+
+
+def test_the_editors_schema_takes_weight_types_as_the_config_does(jobs):
+    schema = jsonschema.Draft7Validator(json.loads(schema_text()))
+
+    def valid(types):
+        experiment = {"name": "f", "kind": "ffn", "model": "m", "weight_types": types}
+        return schema.is_valid({"experiments": [experiment]})
+
+    for types in ("Q4_K", "q8_0", {"down": "q4_k"}, {"gate": "F16", "up": "F16"}, None):
+        assert jobs(weight_types=types)
+        assert valid(types)
+    assert not any(map(valid, ("Q4_K_M", {"dwon": "Q4_K"}, {"up": "Q4"}, ["Q4_K"])))
 
 
 def test_an_own_library_is_watched_with_its_kernels_and_needs_no_compiler(jobs, tmp_path):
