@@ -130,16 +130,23 @@ def check_whole(path: Path) -> None:
     if path.suffix == ".json":
         read_json(path)
     elif path.suffix == ".safetensors":
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            try:
-                header = json.loads(file.read(length) if 8 + length <= size else b"")
-                ends = [entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__"]
-            except (ValueError, AttributeError, KeyError, TypeError):
-                raise Damaged(path.name, "is cut off, or is a Git LFS pointer, not the weights") from None
-        if size < (whole := 8 + length + max(ends, default=0)):
-            raise Damaged(path.name, f"is cut off at {size:,} of {whole:,} bytes")
+        safetensors_header(path)
+
+
+def safetensors_header(path: Path) -> tuple[dict[str, Any], int]:
+    """Each tensor's entry, and the place in the file that their offsets count from."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = 8 + int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(start - 8) if start <= size else b"")
+            tensors = {name: entry for name, entry in header.items() if name != "__metadata__"}
+            whole = start + max((entry["data_offsets"][1] for entry in tensors.values()), default=0)
+        except (ValueError, AttributeError, LookupError, TypeError):
+            raise Damaged(path.name, "is cut off, or is a Git LFS pointer, not the weights") from None
+    if size < whole:
+        raise Damaged(path.name, f"is cut off at {size:,} of {whole:,} bytes")
+    return tensors, start
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Finds the feed-forward matrices of a safetensors model, and plans the type that each will have."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from kprof.errors import KprofError
 from kprof.models.architecture import read_architecture
-from kprof.models.checkpoint import read_json
+from kprof.models.checkpoint import read_json, safetensors_header
 from kprof.models.ffn_blocks import SUFFIXES, Block, FeedForward, checked_block, left_out
 from kprof.models.gguf_file import BLOCKS, Matrix
 from kprof.records.timing import Notice
@@ -113,14 +112,11 @@ def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) ->
 
 
 def _tensors(path: Path) -> Iterator[tuple[Stored, int]]:
-    """Each with its size in bytes. The download stage has checked the header."""
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(length))
-    for name, entry in header.items():
-        if name != "__metadata__":
-            start, end = entry["data_offsets"]
-            yield Stored(name, path, 8 + length + start, entry["dtype"], tuple(entry["shape"])), end - start
+    """Each with its size in bytes."""
+    entries, base = safetensors_header(path)
+    for name, entry in entries.items():
+        start, end = entry["data_offsets"]
+        yield Stored(name, path, base + start, entry["dtype"], tuple(entry["shape"])), end - start
 
 
 def _sort_tensors(
