@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kprof.records.ffn import GATE_GGML, FfnFacts, FfnStage
-from kprof.records.ffn_rates import GateRate, gate_rates, model_timing, stage_rates, total_rate, walk_timing
+from kprof.records.ffn_rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
 from kprof.report.figures import duration, interval, number, percent
 from kprof.report.parts import Finding, JobView
 
@@ -37,30 +37,37 @@ def _total(job: JobView, facts: FfnFacts) -> Finding:
     text = f"On ggml the FFN takes {duration(rate.ms)} for {tokens_text(facts.tokens)}"
     if whole.evidence == "modelled":
         text += f" (modelled from {len(facts.layers)} of {facts.model_layers} layers)"
-    text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s. "
+    text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s"
+    if rate.bandwidth_share:
+        text += f", at {percent(rate.bandwidth_share)} of memory bandwidth"
     largest = max(rates, key=lambda found: found.total_ms)
     text += (
-        f"Its largest stage is {stage_name(largest.first, facts)} ({largest.first.type}), with "
-        f"{percent(largest.total_ms / sum(found.total_ms for found in rates))} of the time"
+        f". Its largest stage is {stage_name(largest.first, facts)} ({largest.first.type}), with "
+        f"{percent(largest.total_ms / sum(found.total_ms for found in rates))} of the "
+        + ("time." if whole.evidence == "measured" else "timed layers' time.")
     )
-    if largest.rate.bandwidth_share:
-        text += f", at {percent(largest.rate.bandwidth_share)} of memory bandwidth"
-    return Finding(f"{text}.", job.anchor("stages"), _advice(job, facts))
+    return Finding(text, job.anchor("stages"), _advice(job, facts, rate.bandwidth_share))
 
 
-def _advice(job: JobView, facts: FfnFacts) -> str | None:
-    share = total_rate(walk_timing(job.result), job.ceilings).bandwidth_share
+def _advice(job: JobView, facts: FfnFacts, share: float | None) -> str | None:
+    """What spoils the figure comes first, then what would gain most."""
+    result = job.result
+    if any(notice.code == "slow_build" for notice in result.notices):
+        return "This ggml was built without fast kernels: build it on this machine, and set `libggml`."
     if facts.in_cache:
-        return "The timed weights are few enough to stay in the cache, so a real step may be slower."
+        fix = " Add to `layers`." if len(facts.layers) < facts.model_layers else ""
+        return f"The timed weights may stay in the cache, so a real step may be slower.{fix}"
     if not share:
         return None
     if share > 1:
         return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
     if share >= _NEAR_CEILING:
         return "The FFN is close to the ceiling: only smaller types, or more tokens a step, will gain much."
-    if facts.tokens > 1 and not job.result.settings["repack"]:
-        return "llama.cpp repacks some types for several tokens at once: `repack: true` times that layout."
-    return None
+    if result.threads < result.host.threads:
+        return f"It ran on {result.threads} of the machine's {result.host.threads} threads: raise `threads`."
+    if not result.settings["repack"]:
+        return "llama.cpp repacks some types into a faster layout: `repack: true` times that."
+    return "Memory is not the limit, so try a type that takes less arithmetic, such as Q4_0."
 
 
 def _against_ggml(found: GateRate) -> str:

@@ -86,8 +86,9 @@ def beside_llm(job: JobView) -> Section:
         + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms else "")
         + f". The FFN alone takes a {whole.evidence} {duration(ms)} with {own[1]} ({own[2]})."
     )
-    doubt = "The two are matched by their feed-forward sizes, not by name." if facts.files else None
-    return Section([Finding(text, table.anchor, doubt)], blocks=[table])
+    if facts.files:
+        text += " The two are matched by their feed-forward sizes, not by name."
+    return Section([Finding(text, table.anchor)], blocks=[table])
 
 
 def _backend(result: Result) -> str:

@@ -1,0 +1,56 @@
+"""The lead finding of a feed-forward job: what is slow, how near the limit, and what to try."""
+
+import statistics
+from pathlib import Path
+
+import pytest
+
+from tests.ggufs import dense, profile, write
+
+# isort: split
+from kprof.records.machine import Ceiling
+from kprof.records.run import Entry
+from kprof.records.timing import Notice
+from kprof.report.ffn_findings import findings
+from kprof.report.parts import JobView
+from tests.records.samples import llm_result
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ffn")
+    return profile(write(folder / "m.gguf", dense()), folder, layers=0)
+
+
+def lead(measured, share, in_cache=False, repack=False, threads=4, notices=()):
+    whole, result = measured.timings[1], llm_result()
+    changes = {
+        "ffn": measured.ffn.model_copy(update={"in_cache": in_cache}),
+        "host": result.host.model_copy(update={"threads": 4}),
+        "notices": [Notice(code=code, message="", next_step="") for code in notices],
+    }
+    result = result.model_copy(
+        update=dict(measured) | changes | {"settings": {"repack": repack}, "threads": threads}
+    )
+    per_second = whole.bytes / statistics.median(whole.samples_ms) * 1e3 / share
+    ceiling = Ceiling(device="cpu", resource="bandwidth", per_second=per_second, backend="ggml", method="")
+    entry = Entry(experiment="a", job="a", kind="ffn", axes={}, status="ok")
+    return next(findings(JobView(entry, result, {"bandwidth": ceiling}, Path())))
+
+
+@pytest.mark.parametrize(
+    ("share", "facts", "advice"),
+    [
+        (0.1, {"notices": ["slow_build"], "in_cache": True}, "set `libggml`"),
+        (0.8, {"in_cache": True}, "Add to `layers`"),
+        (1.2, {}, "above the ceiling"),
+        (0.8, {}, "smaller types"),
+        (0.4, {"threads": 1}, "1 of the machine's 4 threads"),
+        (0.4, {}, "`repack: true`"),
+        (0.4, {"repack": True}, "less arithmetic"),
+    ],
+)
+def test_it_gives_the_whole_ffns_share_of_the_ceiling_and_a_next_step(measured, share, facts, advice):
+    found = lead(measured, share, **facts)
+    assert f"tokens/s, at {share:.0%} of memory bandwidth. Its largest stage is" in found.text
+    assert advice in found.next_step
