@@ -12,6 +12,7 @@ from kprof.records.timing import Notice
 
 SUFFIXES = {"ffn": "", "experts": "_exps", "shared_expert": "_shexp"}  # Of a block's tensors in GGUF.
 _TENSOR = re.compile(r"blk\.(\d+)\.ffn_(gate_up|gate|up|down)(|_exps|_shexp)\.weight")
+_ONE_EXPERT = re.compile(r"blk\.\d+\.ffn_up\.0\.weight")
 _OTHER_MATRIX = re.compile(r"blk\.\d+\.ffn_(?!gate_inp|norm).*\.weight")
 _PARTS = ({"gate", "up", "down"}, {"gate_up", "down"}, {"up", "down"})
 # GGUF does not store the activation. Others have SiLU if they have a gate, and GELU if not.
@@ -113,7 +114,7 @@ def checked_block(model: str, layer: int, kind: str, found: dict[str, Matrix], t
 def left_out(names: Iterable[str]) -> list[Notice]:
     if not (names := sorted(names)):
         return []
-    message = f"{len(names):,} feed-forward matrices, such as {names[0]}, are of no kind that kprof runs"
+    message = f"kprof does not run feed-forward matrices such as {names[0]} ({len(names):,} in all)"
     return [Notice(code="left_out", message=message, next_step="The totals are short by their time.")]
 
 
@@ -127,6 +128,11 @@ def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
     kinds = list(SUFFIXES)
     found: dict[tuple[int, int], dict[str, Matrix]] = {}
     for tensor in header.tensors:
+        if _ONE_EXPERT.fullmatch(tensor.name):
+            raise KprofError(
+                f"model {model} has a tensor for each expert ({tensor.name}), as early Mixtral files do, "
+                "and llama.cpp has dropped that layout: use a newer file, or convert the model again"
+            )
         if match := _TENSOR.fullmatch(tensor.name):
             found.setdefault((int(match[1]), list(SUFFIXES.values()).index(match[3])), {})[match[2]] = tensor
     # The last layers of some models only draft further tokens, and a plain step does not run them.

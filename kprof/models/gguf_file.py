@@ -199,7 +199,7 @@ def _parse(path: Path, cursor: _Cursor) -> Header:
         *sizes, code, offset = cursor.numbers(f"{rank}QIQ")
         listed.append((name, _TYPE_NAMES.get(code, str(code)), tuple(reversed(sizes)) or (1,), offset))
     alignment = metadata.get("general.alignment", 32)
-    if not isinstance(alignment, int) or alignment <= 0:
+    if not isinstance(alignment, int) or alignment <= 0 or any(at % alignment for *_, at in listed):
         raise ValueError
     start = cursor.position + -cursor.position % alignment
     return Header(metadata, [Matrix(name, kind, shape, path, start + at) for name, kind, shape, at in listed])

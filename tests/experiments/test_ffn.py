@@ -192,6 +192,7 @@ def test_damaged_weights_are_named(tmp_path):
     [
         (dense(3), {"layers": [1, 3]}, "no feed-forward block in layer 3: `layers` may name 0 to 2"),
         ({"token_embd.weight": ("F32", (4, 32))}, {}, "has no tensors named like blk.0.ffn_up.weight"),
+        (block(0, suffix=".0"), {}, "a tensor for each expert .* convert the model again"),
         (block(0, {"gate": "Q4_K", "up": "Q4_K"}), {}, "make no feed-forward block"),
         (block(0) | block(0, {"up": "Q4_K"}, width=256), {}, "ffn_up.weight is 256 x 256"),
         (block(0, experts=(4,), suffix="_exps"), {}, "4 experts, and does not say how many"),
@@ -210,7 +211,7 @@ def test_matrices_of_unknown_kinds_are_warned_of_and_draft_layers_left_out(run):
     }
     found = run(tensors, metadata={"block_count": 2, "nextn_predict_layers": 1})
     assert (found.ffn.layers, found.ffn.model_layers) == ([0], 1)
-    assert found.notices[0].message.startswith("1 feed-forward matrices, such as blk.0.ffn_up_chexps")
+    assert found.notices[0].message.endswith("such as blk.0.ffn_up_chexps.weight (1 in all)")
 
 
 def test_a_job_that_would_time_the_disk_is_skipped(run, monkeypatch):

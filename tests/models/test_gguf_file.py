@@ -51,6 +51,7 @@ def test_tensors_are_those_that_ggufs_own_reader_finds(tmp_path):
         (lambda data: patched(data, 20, "<I", 15), "cut off at"),
         (lambda data: patched(data, 24, "<Q", 64), "runs into"),
         (lambda data: patched(data, 20, "<I", 24) + bytes(10**6), "type I8, which gguf cannot dequantise"),
+        (lambda data: patched(data, 24, "<Q", 2**18 + 1) + bytes(10**6), "damaged in its header"),
         (lambda data: data[:-1], r"is cut off at [\d,]+ of [\d,]+ bytes"),
         (lambda data: data[:5000], "cut off or damaged in its header"),
         (lambda data: data[:24] + bytes(len(data)), "cut off or damaged in its header"),
