@@ -27,7 +27,8 @@ def open_device(info: DeviceInfo, threads: int) -> "GgmlDevice":
 def filled_matrix(size_bytes: int) -> Array:
     """Written, so that every page is real, and with no two pages alike, which a hypervisor could merge."""
     matrix = libggml.aligned((max(1, size_bytes // 4 // _ROW), _ROW))
-    np.add(np.arange(len(matrix), dtype=np.float32)[:, None], np.arange(_ROW) / _ROW, out=matrix)
+    rows, columns = (np.arange(size, dtype=np.float32) for size in matrix.shape)
+    np.add(rows[:, None], columns / _ROW, out=matrix)
     return matrix
 
 
