@@ -1,4 +1,4 @@
-"""The lead finding of a feed-forward job: what is slow, how near the limit, and what to try."""
+"""The findings of a feed-forward job: what is slow, how near the limit, and what to try."""
 
 import statistics
 from pathlib import Path
@@ -10,10 +10,13 @@ from tests.ggufs import dense, profile, write
 # isort: split
 from kprof.records.machine import Ceiling
 from kprof.records.run import Entry
-from kprof.records.timing import Notice
+from kprof.records.timing import Notice, Span, Timing
 from kprof.report.ffn_findings import findings
+from kprof.report.ffn_llm import beside_llm
 from kprof.report.parts import JobView
 from tests.records.samples import llm_result
+
+ENTRY = Entry(experiment="a", job="a", kind="ffn", axes={}, status="ok")
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +37,7 @@ def lead(measured, share, in_cache=False, repack=False, threads=4, notices=()):
     )
     per_second = whole.bytes / statistics.median(whole.samples_ms) * 1e3 / share
     ceiling = Ceiling(device="cpu", resource="bandwidth", per_second=per_second, backend="ggml", method="")
-    entry = Entry(experiment="a", job="a", kind="ffn", axes={}, status="ok")
-    return next(findings(JobView(entry, result, {"bandwidth": ceiling}, Path())))
+    return next(findings(JobView(ENTRY, result, {"bandwidth": ceiling}, Path())))
 
 
 @pytest.mark.parametrize(
@@ -54,3 +56,15 @@ def test_it_gives_the_whole_ffns_share_of_the_ceiling_and_a_next_step(measured, 
     found = lead(measured, share, **facts)
     assert f"tokens/s, at {share:.0%} of memory bandwidth. Its largest stage is" in found.text
     assert advice in found.next_step
+
+
+def test_the_ffn_of_an_llm_step_leaves_out_attention_and_the_router(measured):
+    same = {"settings": {"model": "m"}, "inputs": {"m": "abc"}}
+    parts = [("ffn", None, 2.0), ("experts", None, 3.0), ("experts", "moe", 7.0), ("attention", None, 11.0)]
+    spans = [Span(phase="decode", stage=k, layer_kind=k, part=part, self_ms=ms) for k, part, ms in parts]
+    timings = [Timing(phase=phase, samples_ms=[23.0], tokens=1) for phase in ("prefill", "decode")]
+    step = llm_result().model_copy(update=same | {"spans": spans, "timings": timings})
+    facts = measured.ffn.model_copy(update={"files": []})
+    own = step.model_copy(update=dict(measured) | {"ffn": facts})
+    (found,) = beside_llm(JobView(ENTRY, own, {}, Path(), [(ENTRY, step)])).findings
+    assert "5.00 ms of it in the FFN" in found.text

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.ggufs import block, dense, write
-from tests.project import started
+from tests.project import ROOT, started
 from tests.report.pages import open_page
 
-QUICK = {"samples": 6, "warmup": 1, "threads": 1}
+QUICK = {"samples": 3, "warmup": 0, "threads": 1}
 FFN = {**QUICK, "kind": "ffn"}
+LLM = {**QUICK, "kind": "llm", "backend": "mlx", "breakdown": []}
 
 
 def test_weights_are_quantised_once_and_the_totals_stand_beside_the_llm_step(project, tiny, browser):
@@ -26,7 +27,7 @@ def test_weights_are_quantised_once_and_the_totals_stand_beside_the_llm_step(pro
         {**FFN, "name": "file", "model": "<b>.gguf", "tokens": 2, "repeats": 2},
         {**FFN, "name": "moe", "model": "moe.gguf", "tokens": 1},
         {**FFN, "name": "cut", "model": "cut.gguf", "tokens": 1},
-        {**QUICK, "name": "step", "kind": "llm", "model": tiny("llama"), "context": 6},
+        {**LLM, "name": "step", "model": tiny("llama"), "context": 6},
     )
     assert len(started(project.run(status=1), "Quantising")) == 1
     jobs = {label.replace(",threads=1", ""): row for label, row in project.jobs().items()}
@@ -52,24 +53,24 @@ def test_weights_are_quantised_once_and_the_totals_stand_beside_the_llm_step(pro
         "For 1 token, the decode",
         "For 6 tokens, the prefill",
     ]
-    assert all("with torch on" in text and "with ggml on cpu" in text for text in beside)
+    assert all("with mlx on" in text and "with ggml on cpu" in text for text in beside)
     shown = [("Beside the whole step" in text) for text in page.locator("article.job").all_text_contents()]
     assert shown == [True, True, True, False, False, False]
     assert "<b>.gguf" in page.locator("td").all_text_contents()
 
 
 def test_without_the_extra_the_job_is_skipped_with_the_fix(project):
-    """Python's own folders are replaced by copies, made of links, that lack the two packages."""
+    """Python's own folders are replaced by copies, made of links, that lack the backends."""
     libraries = project.folder / "libraries"
     libraries.mkdir()
     for path in Path(site.getsitepackages()[0]).iterdir():
-        if not path.name.startswith(("gguf", "ggml")):
+        if not path.name.startswith(("gguf", "ggml", "torch", "mlx")):  # The last two would be probed.
             (libraries / path.name).symlink_to(path)
     (libraries / "sitecustomize.py").write_text(
         f"import sys\nsys.path[:] = [p for p in sys.path if p != {site.getsitepackages()[0]!r}]\n"
     )
     project.configure({**FFN, "name": "f", "model": "absent.gguf", "tokens": 1})
-    project.run(env={"PYTHONPATH": str(libraries)})
+    project.run(env={"PYTHONPATH": f"{ROOT}:{libraries}"})
     (job,) = project.jobs().values()
     assert job["status"] == "skipped"
     assert all(words in job["reason"] for words in ("pip install", "[gguf]", "C++ compiler"))
