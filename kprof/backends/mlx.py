@@ -1,6 +1,7 @@
 """MLX's devices: Apple's GPU and the CPU."""
 
 import mlx.core as mx
+import numpy as np
 
 from kprof.backends import cpu
 from kprof.measure.device import Work
@@ -56,11 +57,16 @@ class MlxDevice:
         vector = mx.random.uniform(shape=(_ROW,))
         source = mx.random.uniform(shape=(size_bytes // 4 // _ROW, 1)) + vector
         mx.eval(source)
-        return {
+        found: dict[str, tuple[Work, int]] = {
             "sum": (source.sum, size_bytes),
             "matrix times vector": (lambda: source @ vector, size_bytes),
             "add": (lambda: source + 1, 2 * size_bytes),
         }
+        if self.info.id == "cpu":
+            # MLX's own CPU kernels use one core. Alone, they would set a ceiling far below the hardware's.
+            matrix, row = (np.array(array, copy=False) for array in (source, vector))
+            found["numpy's matrix times vector"] = (lambda: matrix @ row, size_bytes)
+        return found
 
     def matmul(self, rows: int, size: int, dtype: str) -> Work:
         x, weight = (mx.random.normal((n, size)).astype(getattr(mx, dtype)) for n in (rows, size))
