@@ -10,6 +10,7 @@ from pathlib import Path
 _MASK = "[redacted]"
 _SECRET_NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)"
 _SHAPES = [re.compile(r"hf_[A-Za-z0-9]{30,}"), re.compile(r"(?<=://)[\w.%~-]+:[^\s/@\"\\]+(?=@)")]
+_EXPORTED = re.compile(rf"\b({_SECRET_NAME}=)(\"[^\"]*\"|'[^']*'|[^\s,\]\"']+)")
 _SHORTEST = 12  # Masking a shorter value would also hit ordinary words and numbers.
 _LONGEST = 4096
 
@@ -23,9 +24,14 @@ def redact(text: str) -> str:
     return text
 
 
-def redact_config(text: str) -> str:
+def learn_secrets(config_text: str) -> None:
     """A machine's `setup` may export a token that is nowhere in this process's environment."""
-    return re.sub(rf"\b({_SECRET_NAME}=)(\"[^\"]*\"|'[^']*'|[^\s,\]\"']+)", rf"\1{_MASK}", redact(text))
+    values = (value.strip("\"'") for _, value in _EXPORTED.findall(config_text))
+    _secrets().extend(value for value in values if len(value) >= _SHORTEST and not value.startswith("$"))
+
+
+def redact_config(text: str) -> str:
+    return _EXPORTED.sub(rf"\1{_MASK}", redact(text))
 
 
 def redact_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:

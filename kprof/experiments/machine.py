@@ -36,7 +36,7 @@ def probe(backend: str, output: Path, site: Site) -> None:
         found.inventory = take_inventory()
     for info in found.devices:
         print(f"Measuring the ceilings of {info.name} ({info.id}) with {backend}")
-        device = open_device(backend, info, min(host.threads, site.machine.thread_limit or host.threads))
+        device = open_device(backend, info, site.machine.threads(host.threads))
         ceilings, notices = measure_ceilings(device, backend, wall_timer(device))
         found.ceilings += ceilings
         found.notices += notices

@@ -22,7 +22,7 @@ from kprof.records.aggregate import FAILURE_MARK, Expected, aggregate, set_aside
 from kprof.records.result import Result
 from kprof.records.run import SUMMARY
 from kprof.records.store import Corrupt
-from kprof.redaction import redact, redact_config
+from kprof.redaction import learn_secrets, redact, redact_config
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -30,6 +30,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 class Work:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        learn_secrets(graph.config.text)
 
     def download(self, key: str) -> None:
         source = self._graph.sources[key]
@@ -40,7 +41,7 @@ class Work:
     def probe(self, wildcards: Any) -> None:
         site = self._graph.probed_site(wildcards)
         output = probe_path(wildcards.backend, site.key)
-        threads = min(this_host().threads, site.machine.thread_limit or sys.maxsize)
+        threads = site.machine.threads(this_host().threads)
         with _logged(output.with_suffix(".log"), f"probing {wildcards.backend}", site, threads) as call:
             self._refuse_off_cluster(site)
             call(PROBE_RUNNER, wildcards.backend, output, site)

@@ -1,7 +1,6 @@
 """Where each stage's output lives. A path holds the fingerprint, so a file that exists is up to date."""
 
 import importlib.util
-import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -55,7 +54,7 @@ def job_tasks(
         stages = [(stage, versions(stage.libraries)) for stage in settings.stages()]
     if not skip and backend:
         device, skip = _device(settings, probe(backend))
-    usable = min((node.host if node else this_host()).threads, site.machine.thread_limit or sys.maxsize)
+    usable = site.machine.threads((node.host if node else this_host()).threads)
     threads = (settings.threads if isinstance(settings, Timed) else None) or usable
     host, cards = _identities(site, node)
     # A job that will be skipped downloads nothing.

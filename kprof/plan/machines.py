@@ -96,6 +96,9 @@ class Machine(BaseModel):
         """Not every scheduler confines a job to the CPUs that it was given."""
         return self.cpus or (None if self.exclusive else CPUS)
 
+    def threads(self, usable: int) -> int:
+        return min(usable, self.thread_limit or usable)
+
     def launcher(self) -> list[str]:
         """The command that starts its Python. `setup` is the one setting that a shell runs."""
         python = self.python or sys.executable

@@ -42,7 +42,7 @@ def run(slurm, new_project, tiny):
     project = new_project("on a cluster")
     for probe in project.folder.glob("results/machine/*"):
         probe.unlink()
-    node = {"partition": "gpu", "gpu": "fake", "cpu_partition": "cpu", "expect": this_host().chip, "cpus": 1}
+    node = {"partition": "gpu", "gpu": "fake", "cpu_partition": "cpu", "expect": this_host().chip}
     project.configure(
         {**LLM, "name": "llm", "model": tiny("llama"), "machine": "node", "batch": [1, 2], "quantize": None},
         {**LLM, "name": "absent", "model": tiny("llama"), "machine": "node", "device": "cuda:9"},

@@ -18,7 +18,7 @@ TOKEN = "s3cr3t-of-the-set-up"
 def run(new_project, tiny):
     project = new_project()
     python = project.folder / "its 'own' python"
-    python.write_text(f'#!/bin/sh\necho "own python, $GREETING"\nexec {sys.executable} "$@"\n')
+    python.write_text(f'#!/bin/sh\necho "own python, $GREETING $HUB_TOKEN"\nexec {sys.executable} "$@"\n')
     python.chmod(0o755)
     setup = ["GREETING='after set-up'", "export GREETING", f"export HUB_TOKEN={TOKEN}"]
     (project.folder / "site/mlx_metal-9.9.dist-info").mkdir(parents=True)
