@@ -11,6 +11,7 @@ from kprof.records.result import Result
 from kprof.records.timing import Span, Timing
 
 K = TypeVar("K")
+NEAR_CEILING = 0.7  # From this share on, a better kernel has little to gain.
 
 
 @dataclass(frozen=True)

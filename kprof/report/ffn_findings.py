@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from kprof.records.ffn import GATE_GGML, FfnFacts, FfnStage
 from kprof.records.ffn_rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
+from kprof.records.rates import NEAR_CEILING
 from kprof.report.figures import duration, interval, number, percent
 from kprof.report.parts import Finding, JobView
 
 _BLOCKS = {"ffn": "dense", "experts": "experts'", "shared_expert": "shared"}
-_NEAR_CEILING = 0.7
+_DISTURBED, _WAKING_MS = 3, 0.5  # A cold cache and sleeping threads account for less than this.
 
 
 def stage_name(stage: FfnStage, facts: FfnFacts) -> str:
@@ -25,10 +26,26 @@ def findings(job: JobView) -> Iterator[Finding]:
     facts = job.result.ffn
     assert facts
     yield _total(job, facts)
-    others = [found for found in gate_rates(job.result, job.ceilings) if found.run.phase != GATE_GGML]
-    if others:
-        text = "; ".join(map(_against_ggml, others))
-        yield Finding(f"With the {facts.gate.part} in float32, {text}.", job.anchor("gate"))
+    gates = {found.run.phase: found for found in gate_rates(job.result, job.ceilings)}
+    ggml = gates.pop(GATE_GGML, None)
+    if ggml and gates:
+        yield _gate(job, facts, ggml, list(gates.values()))
+
+
+def _gate(job: JobView, facts: FfnFacts, ggml: GateRate, others: list[GateRate]) -> Finding:
+    """ggml's threads wait for each other by spinning, so a busy machine can slow it a hundredfold."""
+    same = (facts.gate.block, facts.gate.part)
+    rates = stage_rates(job.result, job.ceilings)
+    usual_ms = max(found.summary.median for found in rates if (found.first.block, found.first.part) == same)
+    if ggml.summary.median > _DISTURBED * usual_ms + _WAKING_MS:
+        return Finding(
+            f"The speed-ups over ggml's {facts.gate.part} do not hold: it took "
+            f"{duration(ggml.summary.median)} beside the others, and {duration(usual_ms)} among the stages.",
+            job.anchor("gate"),
+            "Measure again on an idle machine, or with `threads: 1`.",
+        )
+    text = "; ".join(map(_against_ggml, others))
+    return Finding(f"With the {facts.gate.part} in float32, {text}.", job.anchor("gate"))
 
 
 def _total(job: JobView, facts: FfnFacts) -> Finding:
@@ -61,7 +78,7 @@ def _advice(job: JobView, facts: FfnFacts, share: float | None) -> str | None:
         return None
     if share > 1:
         return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
-    if share >= _NEAR_CEILING:
+    if share >= NEAR_CEILING:
         return "The FFN is close to the ceiling: only smaller types, or more tokens a step, will gain much."
     if result.threads < result.host.threads:
         return f"It ran on {result.threads} of the machine's {result.host.threads} threads: raise `threads`."

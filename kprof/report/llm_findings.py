@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.records.rates import Rate, step_rate
+from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.stats import estimate
 from kprof.records.timing import OTHER, Timing
 from kprof.report.figures import duration, number, percent, scaled, size
@@ -22,7 +22,6 @@ _PLACES = {
 }
 _SLOW_LAYER = 1.5
 _SLOW_DTYPE = 2.0
-_NEAR_CEILING = 0.7
 _WORTH_TRYING = 0.1
 
 
@@ -71,7 +70,7 @@ def _decode_advice(job: JobView, whole: Rate, largest: tuple[str, Rate] | None) 
         )
     if (whole.bandwidth_share or 0) > 1:
         return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
-    if (whole.bandwidth_share or 0) >= _NEAR_CEILING:
+    if (whole.bandwidth_share or 0) >= NEAR_CEILING:
         return "That is close to the ceiling: only fewer bytes, or a larger batch, will gain much."
     if largest and largest[1].bandwidth_ms and whole.bandwidth_share:
         place, part = largest
@@ -94,7 +93,7 @@ def _prefill(job: JobView, timing: Timing) -> Finding:
     if largest:
         text += f"; {percent(largest[1].ms / whole.ms)} goes to {largest[0]}"
     ran, single, advice = job.ceilings.get(job.result.dtype or ""), job.ceilings.get("float32"), None
-    limited = whole.compute_bound and (whole.matmul_share or 0) > _NEAR_CEILING / 2
+    limited = whole.compute_bound and (whole.matmul_share or 0) > NEAR_CEILING / 2
     if (
         ran
         and single

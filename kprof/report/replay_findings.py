@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.records.rates import Rate, step_rate
+from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.replay import REPLAY, ReplayFacts, replay_ratio
 from kprof.records.stats import Estimate
 from kprof.records.timing import OTHER, Timing
@@ -11,7 +11,6 @@ from kprof.report.figures import duration, percent, scaled
 from kprof.report.parts import Finding, JobView
 from kprof.report.timed import by_kind
 
-_NEAR_CEILING = 0.7
 _WORTH_TRYING = 0.1  # Of the step.
 _FASTER_DTYPE = 1.5
 _ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
@@ -105,7 +104,7 @@ def _advice(job: JobView, whole: Rate, places: dict[str, Rate]) -> str:
     counted = {name: rate for name, rate in places.items() if rate.flops is not None and _least_ms(rate)}
     spare = {name: rate.ms - _least_ms(rate) for name, rate in counted.items()}
     place = max(spare, key=spare.__getitem__, default=None)
-    if _least_ms(whole) >= _NEAR_CEILING * whole.ms:
+    if _least_ms(whole) >= NEAR_CEILING * whole.ms:
         steps.append(
             "That is close to the ceiling: only less work will gain much."
             if whole.compute_bound

@@ -58,6 +58,17 @@ def test_it_gives_the_whole_ffns_share_of_the_ceiling_and_a_next_step(measured, 
     assert advice in found.next_step
 
 
+@pytest.mark.parametrize(("extra_ms", "words"), [(0, "times ggml's speed"), (20, "do not hold")])
+def test_no_speed_up_is_claimed_over_a_ggml_that_was_disturbed(measured, extra_ms, words):
+    usual_ms = min(statistics.median(s.samples_ms) for s in measured.spans if s.stage.endswith("gate"))
+    result = llm_result().model_copy(
+        update=dict(measured.model_copy(deep=True)) | {"settings": {"repack": False}}
+    )
+    gate = next(timing for timing in result.timings if timing.phase == "gate_ggml")
+    gate.samples_ms = [usual_ms + extra_ms] * len(gate.samples_ms)
+    assert words in list(findings(JobView(ENTRY, result, {}, Path())))[1].text
+
+
 def test_the_ffn_of_an_llm_step_leaves_out_attention_and_the_router(measured):
     same = {"settings": {"model": "m"}, "inputs": {"m": "abc"}}
     parts = [("ffn", None, 2.0), ("experts", None, 3.0), ("experts", "moe", 7.0), ("attention", None, 11.0)]
