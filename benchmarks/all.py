@@ -20,7 +20,7 @@ BENCHMARKS = (
     ("ggml_harness", (), None),
     ("regressions", (), None),
     ("screening", ("sm_80",), None),
-    ("kernels", (), None),
+    ("gpu_kernels", (), None),
     ("search", (), "RECORDED_SWEEPS"),
     ("moe_configs_in_use", (), "MOE_CONFIGS"),
     ("traces", ("speed",), "TENSTORRENT_CSV"),
@@ -31,7 +31,7 @@ BENCHMARKS = (
 def outcome(name: str, arguments: tuple[str, ...], variable: str | None) -> str:
     if variable and not os.environ.get(variable):
         return f"not run: set {variable}"
-    if name == "kernels" and not torch.cuda.is_available():
+    if name == "gpu_kernels" and not torch.cuda.is_available():
         return "not run: it needs a CUDA or ROCm GPU"
     print(f"\n== {name}", *arguments, flush=True)
     script = Path(__file__).with_name(f"{name}.py")

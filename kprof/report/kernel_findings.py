@@ -80,7 +80,7 @@ def _only_checked(job: JobView, facts: KernelFacts) -> Finding:
         return Finding(text, job.anchor("compiled"))
     text += f" It compiles for {facts.target.name}"
     text += f", at {percent(share)} occupancy." if (share := facts.compiled.occupancy) is not None else "."
-    return Finding(text, job.anchor("compiled"))
+    return Finding(text, job.anchor("compiled"), "Run the same config on that GPU to time it.")
 
 
 def _clearly_slower(timing: Timing, other: Timing) -> bool:

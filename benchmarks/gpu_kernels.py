@@ -1,6 +1,6 @@
 """Each built-in Triton kernel beside eager PyTorch, torch.compile and SDPA. It needs a GPU.
 
-    python benchmarks/kernels.py [KERNEL ...] [--tune TRIALS] [--hot]
+    python benchmarks/gpu_kernels.py [KERNEL ...] [--tune TRIALS] [--hot]
 
 This is `kind: kernel` at each kernel's default shape, without Snakemake. In the attention kernels,
 `torch_best` is SDPA. Triton runs its default config, or with `--tune` the winner of a search.
