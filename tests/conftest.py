@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,13 @@ def require():
         return found
 
     return check
+
+
+@pytest.fixture(scope="session")
+def real_data(require):
+    return Path(
+        require(os.environ.get("KPROF_REAL_DATA"), "real traces and tuned configs in $KPROF_REAL_DATA")
+    )
 
 
 @pytest.fixture(scope="session")

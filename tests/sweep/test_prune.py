@@ -1,14 +1,11 @@
 import csv
 import importlib.util
-import os
-from pathlib import Path
 
 import pytest
 
 from kprof.errors import KprofError, Skip
 from kprof.plan.targets import TARGETS
 from kprof.records.machine import DeviceInfo
-from tests.project import ROOT
 from tests.sweep.sweeps import by, memory_in_use, pruned, swept, workshop
 
 pytest.importorskip("triton")
@@ -108,11 +105,9 @@ def test_bad_input_is_named(kernel, values, message):
 
 
 @pytest.mark.parametrize(("device", "target"), [("NVIDIA_L40S", "l40s"), ("AMD_Instinct_MI300X", "mi300x")])
-def test_the_largest_moe_tiles_in_use_fit_the_smallest_gpus(require, device, target):
+def test_the_largest_moe_tiles_in_use_fit_the_smallest_gpus(real_data, device, target):
     """benchmarks/moe_configs_in_use.py screens all of them."""
-    path = Path(os.environ.get("KPROF_REAL_DATA", ROOT.parent / "shared/data")) / "moe_configs_in_use.csv"
-    require(path.exists(), path)
-    with path.open() as file:
+    with (real_data / "moe_configs_in_use.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["device"] == device]
     configs = [{name: int(row[name]) for name in list(row)[4:]} for row in rows]
 

@@ -1,29 +1,19 @@
 """Profiles from real cards and GPUs, against totals that other tools gave for them."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from kprof.experiments.trace import measurement
 from kprof.traces.formats import read_trace
-from tests.project import ROOT
 from tests.traces.files import imported, labels, samples_us
 
 
-@pytest.fixture(scope="module")
-def data(require):
-    folder = Path(os.environ.get("KPROF_REAL_DATA") or ROOT.parent / "shared" / "data")
-    require((folder / "expected_traces.json").exists(), "real traces in $KPROF_REAL_DATA")
-    return folder
-
-
-def test_every_expected_figure_is_matched_to_the_nanosecond(data):
-    cases = json.loads((data / "expected_traces.json").read_text())
+def test_every_expected_figure_is_matched_to_the_nanosecond(real_data):
+    cases = json.loads((real_data / "expected_traces.json").read_text())
     assert cases
     for case in cases:
-        result = measurement(read_trace(data / case["file"], case.get("start"), case.get("end")))
+        result = measurement(read_trace(real_data / case["file"], case.get("start"), case.get("end")))
         facts = result.trace
         expected = {key: case[key] for key in case.keys() - {"file", "start", "end", "top_ops"}}
         assert {key: getattr(facts, key) for key in expected} == pytest.approx(expected, abs=1e-3), case
@@ -33,8 +23,8 @@ def test_every_expected_figure_is_matched_to_the_nanosecond(data):
         assert not result.notices
 
 
-def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(data, tmp_path):
-    header, *rows = (data / "tenstorrent/north_mini_decode_excerpt.csv").read_text().splitlines()
+def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(real_data, tmp_path):
+    header, *rows = (real_data / "tenstorrent/north_mini_decode_excerpt.csv").read_text().splitlines()
     expected = [(f"layer0.op{n}", "norm" if n == 0 else "attention" if n < 15 else "ffn") for n in range(22)]
 
     def signpost(name):

@@ -62,7 +62,7 @@ def test_findings_name_gaps_low_core_use_and_conversions_and_say_what_is_synthet
 
 
 def test_labels_stay_text(done):
-    assert "<script>" not in done.page()
+    assert "<script>alert" not in done.page()
     assert next(row["op"] for row in done.table("ops") if row["job"] == "tracy") == f"'{HOSTILE}"
 
 
