@@ -1,8 +1,8 @@
 """Digests of everything that a result depends on: values, source code and installed libraries."""
 
-import ast
 import hashlib
 import json
+import re
 from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from kprof.plan.editables import editable_digests
 from kprof.plan.environment import canonical, installed
 
 PACKAGE = Path(__file__).resolve().parent.parent
+_IMPORT = re.compile(r"^ *(?:from (kprof[\w.]*) )?import (\([^)]*|.*)", re.MULTILINE)
 
 
 def digest(*values: object) -> str:
@@ -71,12 +72,11 @@ def _module_file(module: str) -> Path | None:
 
 @cache
 def _imports(path: Path) -> list[str]:
+    """By pattern: parsing the whole package would take a large part of a rerun's time."""
     names = []
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    for module, listed in _IMPORT.findall(re.sub(r"#.*", "", path.read_text(encoding="utf-8"))):
+        words = re.findall(r"[\w.]+", listed)
+        names += [module, *(f"{module}.{word}" for word in words)] if module else words
     return names
 
 
