@@ -73,7 +73,7 @@ def _module_file(module: str) -> Path | None:
 @cache
 def _imports(path: Path) -> list[str]:
     """By pattern: parsing the whole package would take a large part of a rerun's time."""
-    names = []
+    names: list[str] = []
     for module, listed in _IMPORT.findall(re.sub(r"#.*", "", path.read_text(encoding="utf-8"))):
         words = re.findall(r"[\w.]+", listed)
         names += [module, *(f"{module}.{word}" for word in words)] if module else words
