@@ -99,6 +99,7 @@ def install_hint(extra: str) -> str:
         return f"run `pip install -c constraints.txt -e '.[{extra}]'` in kprof's folder"
     url = origin["url"]
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # An older pip refuses such a URL without a host.
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     return f"run `pip install {shlex.quote(f'kprof[{extra}] @ {url}')}`"
 
