@@ -1,20 +1,24 @@
-"""Results of every earlier format open whole. The files are a real run's, with their long lists cut short.
+"""Results of every earlier format open whole, and give the tables that they gave then.
 
-Never edit them: a new format gets a folder of its own.
+The files are real runs of commit 710d097. Those of `format_1` have their long lists cut short. Never edit
+them: a new format gets a folder of its own.
 """
 
+import csv
 import json
 import shutil
 from pathlib import Path
 
 import pytest
 
+from kprof.records.aggregate import Expected, aggregate
 from kprof.records.result import Result
 from kprof.records.run import Run
 from kprof.records.store import FORMAT
 from kprof.report.page import render
 
-FOLDERS = [Path(__file__).with_name(f"format_{number}") for number in range(1, FORMAT + 1)]
+ALL_KINDS = Path(__file__).with_name("format_1_all_kinds")
+FINDINGS = {Path(__file__).with_name("format_1"): 4, ALL_KINDS: 8}
 
 
 def lost(stored, read, where=""):
@@ -27,9 +31,36 @@ def lost(stored, read, where=""):
     return [] if stored == read else [where]
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", FINDINGS, ids=lambda folder: folder.name)
 def test_every_stored_field_is_read_and_the_report_renders(folder, tmp_path):
     for model, path in [(Run, folder / "run.json"), *((Result, path) for path in folder.glob("results/*"))]:
         assert lost(json.loads(path.read_text()), model.read(path).model_dump(mode="json")) == []
     render(shutil.copytree(folder, tmp_path / "reports"))
-    assert (tmp_path / "reports/report.html").read_text().count('class="lead"') == 4
+    assert (tmp_path / "reports/report.html").read_text().count('class="lead"') == FINDINGS[folder]
+
+
+def test_each_format_has_a_stored_run():
+    assert {json.loads((folder / "run.json").read_text())["format"] for folder in FINDINGS} == {
+        *range(1, FORMAT + 1)
+    }
+
+
+def test_the_tables_of_every_kind_come_out_as_they_did(tmp_path):
+    run = Run.read(ALL_KINDS / "run.json")
+    assert len({entry.kind for entry in run.entries}) == 7
+    jobs = [Expected(e.experiment, e.job, e.kind, e.axes, ALL_KINDS / e.result) for e in run.entries]
+    probes = {probe.backend: tmp_path / f"{probe.backend}.json" for probe in run.probes}
+    for probe in run.probes:
+        probe.write(probes[probe.backend])
+    assert aggregate(tmp_path / "reports", jobs, {None: probes}, run.config, "", run.command) == []
+
+    def rows(path):
+        return list(csv.reader(path.read_text().splitlines()))
+
+    stored = sorted(ALL_KINDS.glob("tables/*.csv"))
+    assert len(stored) == 7
+    for path in stored:
+        then, now = rows(path), rows(tmp_path / "reports/tables" / path.name)
+        assert len(then) > 1
+        # A later kprof may add columns after them.
+        assert [row[: len(then[0])] for row in now] == then, path.name
