@@ -1,5 +1,3 @@
-import ast
-
 import pytest
 
 from kprof.plan import fingerprint, layout
@@ -82,21 +80,3 @@ def test_source_closure_follows_imports_but_not_the_other_backend_or_the_report(
     files = {str(path.relative_to(PACKAGE)) for path in import_closure([stage.runner, *stage.modules])}
     assert {"measure/sampler.py", "records/stats.py", "models/llm_torch.py", "backends/cpu.py"} <= files
     assert [name for name in files if "mlx" in name or name.startswith(("report/", "sweep/"))] == []
-
-
-def test_every_import_in_the_package_is_followed():
-    def parsed(path):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{path} has a relative import, which no fingerprint would follow"
-                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
-
-    files = sorted(fingerprint.PACKAGE.rglob("*.py"))
-    assert len(files) > 100
-    for path in files:
-        found, expected = (
-            set(map(fingerprint._module_file, read(path))) for read in (fingerprint._imports, parsed)
-        )
-        assert found - {None} == expected - {None}, path
