@@ -20,8 +20,8 @@ import triton
 from kprof.backends.torch import devices
 from kprof.contest.hold import hold
 from kprof.errors import KprofError
+from kprof.kernels.registry import KERNELS
 from kprof.plan.host import usable_threads
-from kprof.plan.kernels import KERNELS
 from kprof.plan.kinds.kernel import KernelSettings
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.records.kernel import MLX, TRITON

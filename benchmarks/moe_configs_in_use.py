@@ -13,10 +13,10 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
+from kprof.hardware.gpus import TARGETS
+from kprof.kernels.registry import builtin_literal
 from kprof.plan.host import usable_threads
-from kprof.plan.kernels import builtin_literal
 from kprof.plan.kinds.sweep import SweepSettings
-from kprof.plan.targets import TARGETS
 from kprof.records.sweep import config_label
 from kprof.sweep.problem import Request
 from kprof.sweep.verdict import after_compiling

@@ -14,14 +14,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from kprof.backends import find_devices, open_device
-from kprof.experiments import job
+from kprof.compare.verdicts import Comparison, compare
 from kprof.measure.sampler import Budget, sample, wall_timer
+from kprof.pipeline import job
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.plan.fingerprint import versions
 from kprof.plan.host import this_host, usable_cpus
 from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.task import Task
-from kprof.records.aggregate import Expected, aggregate
-from kprof.records.compare import Comparison, compare
 from kprof.records.result import Result
 from kprof.records.stats import Estimate
 from kprof.replay.mlx_program import program

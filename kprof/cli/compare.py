@@ -40,7 +40,7 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows as a JSON list.")] = False,
 ) -> None:
     """Say which jobs got faster or slower between two runs, and in which stages."""
-    from kprof.records.compare import compare as compare_folders
+    from kprof.compare.verdicts import compare as compare_folders
     from kprof.report.compare import section
 
     if markdown and as_json:

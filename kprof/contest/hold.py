@@ -10,11 +10,11 @@ from kprof.contest import tuned
 from kprof.contest.bout import Bout, Card
 from kprof.contest.launch import Study, study
 from kprof.errors import KprofError
+from kprof.hardware.gpus import is_device
 from kprof.isolate import Died, Raised, TimedOut
+from kprof.kernels.registry import check_keys
 from kprof.measure.sampler import DEFAULT_SECONDS
-from kprof.plan.kernels import check_keys
 from kprof.plan.kinds.kernel import RING, KernelSettings
-from kprof.plan.targets import is_device
 from kprof.records.kernel import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
 from kprof.records.result import Measurement, Result
 from kprof.records.sweep import Target, config_label

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from kprof.contest.bout import Card
 from kprof.errors import KprofError
-from kprof.plan.kernels import KERNELS
+from kprof.hardware.gpus import TARGETS
+from kprof.kernels.registry import KERNELS
 from kprof.plan.kinds.kernel import INTERPRETER
 from kprof.plan.kinds.sweep import no_triton
-from kprof.plan.targets import TARGETS
 from kprof.records.kernel import LAUNCH, TRITON, Implementation, Outcome
 from kprof.records.sweep import Config, SweepRow, Target
 from kprof.sweep.crew import Crew

@@ -16,7 +16,6 @@ from kprof.measure.device import Device
 from kprof.measure.memory import PagingWatch
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.anatomy import Block, find_blocks
-from kprof.models.architecture import read_architecture
 from kprof.models.census import HALF_TYPES, Census, Watcher
 from kprof.models.checkpoint import read_json
 from kprof.models.count_notices import count_notices
@@ -25,6 +24,7 @@ from kprof.models.host_time import ThreadClock, idle_time
 from kprof.models.language import LanguageModel
 from kprof.models.prompt import token_rows
 from kprof.models.random_weights import random_notices, random_rows
+from kprof.models.sizes import read_architecture
 from kprof.models.stored import commonest, stored_types
 from kprof.plan.backends import BACKENDS
 from kprof.plan.kinds.llm import LlmSettings

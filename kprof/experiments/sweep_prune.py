@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from kprof.models.architecture import read_architecture
 from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
+from kprof.models.sizes import read_architecture
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement

@@ -1,1 +1,1 @@
-"""The `Kernel` type, and the built-in kernels: one per file, listed in `kprof.plan.kernels`."""
+"""The `Kernel` type, and the built-in kernels: one per file, listed in `kprof.kernels.registry`."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from kprof.measure.device import Device, EventDevice, Work
-from kprof.measure.doubts import Neighbours, doubts
+from kprof.measure.noise import Neighbours, doubts
 from kprof.plan.settings import Timed
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing

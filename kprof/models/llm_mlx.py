@@ -14,11 +14,11 @@ from mlx_lm.generate import wired_limit
 from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
+from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
 from kprof.models.anatomy import Block, find_blocks
-from kprof.models.chains_mlx import Chains, arrays_in
 from kprof.models.language import CacheShape
 from kprof.models.load_mlx import load_module, module_tree, stated_sizes
 from kprof.plan.kinds.llm import LlmSettings

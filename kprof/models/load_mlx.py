@@ -21,11 +21,11 @@ from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 from kprof.errors import KprofError, Skip
 from kprof.measure.device import Device
 from kprof.models.anatomy import Node, Weight
-from kprof.models.architecture import read_architecture
 from kprof.models.checkpoint import read_json, remote_code_error
 from kprof.models.config_mlx import restated
 from kprof.models.fit import Demand, cache_bytes, require_fit
 from kprof.models.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
+from kprof.models.sizes import read_architecture
 from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timing import Notice
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.pipeline.graph import Graph
-from kprof.plan.kernels import KERNELS, builtin_literal
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
 from kprof.plan.settings import Settings, Timed

@@ -12,13 +12,13 @@ from snakemake.exceptions import WorkflowError
 
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, Worker
+from kprof.pipeline.aggregate import FAILURE_MARK, Expected, aggregate, set_aside
 from kprof.pipeline.graph import STAMPS, Graph
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
 from kprof.plan.host import this_host
 from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
 from kprof.plan.machines import Site
-from kprof.records.aggregate import FAILURE_MARK, Expected, aggregate, set_aside
 from kprof.records.result import Result
 from kprof.records.run import SUMMARY
 from kprof.records.store import Corrupt

@@ -19,8 +19,8 @@ from kprof.records.manifest import Manifest
 
 RESULTS = Path("results")
 REPORTS = Path("reports")
-PROBE_RUNNER = "kprof.experiments.machine:probe"
-JOB_RUNNER = "kprof.experiments.job:run"
+PROBE_RUNNER = "kprof.pipeline.probe:probe"
+JOB_RUNNER = "kprof.pipeline.job:run"
 
 
 def manifest_path(source: Source) -> Path:

@@ -3,13 +3,13 @@
 import json
 from typing import Any, get_args
 
+from kprof.hardware.gpus import TARGETS
+from kprof.kernels.registry import KERNELS
 from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.config import KINDS
-from kprof.plan.kernels import KERNELS
 from kprof.plan.kinds.ffn import DEFAULT_TYPES, WeightType
 from kprof.plan.machines import Machine
 from kprof.plan.settings import DEVICES, Settings
-from kprof.plan.targets import TARGETS
 
 Schema = dict[str, Any]
 

@@ -1,5 +1,7 @@
 """The index of a `reports/` folder: every job of the config, under its name, and what became of it."""
 
+import hashlib
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,3 +58,9 @@ class Run(Stored):
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""
         return {entry.job: Result.read(folder / entry.result) for entry in self.entries if entry.result}
+
+
+def slug(label: str) -> str:
+    """A label as a file name or an anchor. The hash parts labels that differ only in punctuation."""
+    words = re.sub(r"[^a-z0-9]+", "-", label.lower())[:80].strip("-") or "job"
+    return f"{words}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:6]}"

@@ -14,11 +14,11 @@ import numpy as np
 from mlx.utils import tree_flatten, tree_map
 
 from kprof.backends.mlx import MlxDevice
+from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
 from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
-from kprof.models.chains_mlx import Chains, arrays_in
 from kprof.plan.kinds.replay import ReplaySettings
 from kprof.records.ops import Op
 from kprof.records.replay import EAGER, REPLAY

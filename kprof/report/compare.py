@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kprof.records.comparison import BROKEN, COMPARISON_COLUMNS, Change, Comparison
-from kprof.records.ratio import ASSUMED_SPREAD, SLOPE_PROCESSES, SPREAD_PROCESSES
+from kprof.compare.comparison import BROKEN, COMPARISON_COLUMNS, Change, Comparison
+from kprof.compare.ratio import ASSUMED_SPREAD, SLOPE_PROCESSES, SPREAD_PROCESSES
 from kprof.report.figures import UNKNOWN, duration, percent
 from kprof.report.parts import Finding, Section, Table
 

@@ -13,11 +13,10 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from kprof.compare.comparison import Comparison
 from kprof.errors import KprofError
-from kprof.records.aggregate import slug
-from kprof.records.comparison import Comparison
 from kprof.records.result import Result
-from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, Run
+from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, Run, slug
 from kprof.records.store import write_atomically
 from kprof.records.tables import TABLES
 from kprof.records.timing import Notice

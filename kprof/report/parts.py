@@ -6,10 +6,9 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from kprof.records.aggregate import slug
 from kprof.records.machine import Ceiling
 from kprof.records.result import Result
-from kprof.records.run import Entry
+from kprof.records.run import Entry, slug
 
 
 @dataclass(frozen=True)

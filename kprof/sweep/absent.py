@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 
 from kprof.backends.torch import devices
-from kprof.plan.targets import TARGETS, is_device
+from kprof.hardware.gpus import TARGETS, is_device
 from kprof.records.sweep import Target
 from kprof.sweep.occupancy import REGISTERS_PER_SM
 

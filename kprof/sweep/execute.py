@@ -1,6 +1,6 @@
 """Runs the configs that survived pruning: timed if the target is present, and otherwise only checked."""
 
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
 from kprof.records.result import Measurement
 from kprof.records.sweep import SweepFacts
 from kprof.records.timing import Notice

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kprof.plan.kernels import COMPILE_OPTIONS, builtin_literal
+from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
 from kprof.plan.kinds.sweep import TRITONS
 from kprof.records.result import Result
 from kprof.records.store import write_atomically

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kprof.plan.targets import ARCHITECTURES
+from kprof.hardware.gpus import ARCHITECTURES
 from kprof.records.sweep import Target
 from kprof.sweep.attempt import Resources
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from kprof.plan.kernels import COMPILE_OPTIONS
+from kprof.kernels.registry import COMPILE_OPTIONS
 from kprof.records.sweep import Config
 from kprof.records.timing import Notice
 from kprof.sweep.attempt import Attempt

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from kprof.errors import KprofError
 from kprof.kernels.kernel import Kernel
-from kprof.plan.kernels import COMPILE_OPTIONS, KERNELS, check_builtin_shape, check_keys
+from kprof.kernels.registry import COMPILE_OPTIONS, KERNELS, check_builtin_shape, check_keys
 from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.user_code import UserObject
 from kprof.records.sweep import Config, config_label

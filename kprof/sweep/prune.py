@@ -8,8 +8,8 @@ from concurrent.futures import as_completed
 from typing import Literal
 
 from kprof.errors import KprofError, Skip
-from kprof.plan.kernels import KERNELS, builtin_literal
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
+from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.records.result import Measurement
 from kprof.records.sweep import Autotuned, Config, SweepFacts, SweepRow, Target, config_key, config_label
 from kprof.records.timing import Notice

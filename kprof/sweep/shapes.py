@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kprof.errors import Skip
-from kprof.plan.kernels import KERNELS, check_keys, heads_share_hidden
+from kprof.kernels.registry import KERNELS, check_keys, heads_share_hidden
 from kprof.plan.kinds.sweep import SweepSettings
 
 # The shape keys that a model fills in. A kernel with any of a group needs the model to have it.

@@ -1,6 +1,6 @@
 """Turns what workers found out about a config into its row."""
 
-from kprof.plan.targets import ARCHITECTURES
+from kprof.hardware.gpus import ARCHITECTURES
 from kprof.records.stats import estimate
 from kprof.records.sweep import Config, SweepRow, Target
 from kprof.sweep.attempt import Attempt, Resources

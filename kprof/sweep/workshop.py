@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.hardware.gpus import ARCHITECTURES, is_device, of_architecture
 from kprof.isolate import Worker
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import cpu_identity, gpu_identity
 from kprof.plan.kinds.sweep import BENCH, COMPILER, INTERPRETER, SweepSettings
-from kprof.plan.targets import ARCHITECTURES, is_device, of_architecture
 from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import Target
 from kprof.sweep.code_key import code_digest

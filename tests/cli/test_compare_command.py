@@ -14,8 +14,8 @@ from kprof.cli.compare import compare
 from kprof.errors import KprofError
 from kprof.records.machine import DeviceInfo
 from kprof.records.timing import Notice
+from tests.compare.runs import scaled, timed, write_run
 from tests.project import ROOT
-from tests.records.runs import scaled, timed, write_run
 from tests.records.samples import HOST
 
 app = typer.Typer()

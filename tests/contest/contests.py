@@ -4,8 +4,8 @@ from pathlib import Path
 
 from kprof.backends import cpu
 from kprof.contest.hold import hold
+from kprof.hardware.gpus import TARGETS
 from kprof.plan.kinds.kernel import KernelSettings
-from kprof.plan.targets import TARGETS
 from kprof.records.sweep import SweepFacts, SweepRow
 from kprof.sweep.problem import Request
 from kprof.sweep.workshop import Workshop

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kprof.plan.kernels import KERNELS
+from kprof.kernels.registry import KERNELS
 from tests.contest.contests import held, outcomes, reasons
 
 pytestmark = pytest.mark.gpu

@@ -2,7 +2,7 @@
 
 import importlib
 
-from kprof.plan.kernels import KERNELS
+from kprof.kernels.registry import KERNELS
 
 
 def builtin(name):
@@ -49,7 +49,7 @@ def launched(name, *arguments):
 
 
 def compiled(name, architecture, shape):
-    from kprof.plan.targets import TARGETS
+    from kprof.hardware.gpus import TARGETS
     from kprof.sweep.compiler import Compiler
     from kprof.sweep.problem import Request
     from tests.sweep.sweeps import settings

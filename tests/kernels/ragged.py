@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from kprof.plan.kernels import builtin_literal
+from kprof.kernels.registry import builtin_literal
 from tests.kernels.interpreted import builtin
 
 _HEADS = st.sampled_from([(1, 1), (2, 1), (3, 3), (4, 2)])

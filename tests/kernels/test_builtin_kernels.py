@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kprof.plan.kernels import KERNELS, builtin_literal
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
+from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.sweep.verdict import after_compiling
 from tests.kernels.interpreted import builtin
 from tests.kernels.ragged import configs, shapes

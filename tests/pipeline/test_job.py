@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kprof.errors import KprofError
-from kprof.experiments import job
+from kprof.pipeline import job
 from kprof.plan import host
 from kprof.plan.fingerprint import versions
 from kprof.plan.settings import Settings

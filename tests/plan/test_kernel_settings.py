@@ -3,8 +3,8 @@ import json
 import pytest
 
 from kprof.errors import ConfigError, KprofError
+from kprof.kernels.registry import KERNELS, builtin_literal, check_builtin_shape
 from kprof.plan.config import load_config
-from kprof.plan.kernels import KERNELS, builtin_literal, check_builtin_shape
 from tests.project import ROOT
 
 SIDE_BY_SIDE = {"name": "k", "kind": "kernel", "kernel": "cifg"}

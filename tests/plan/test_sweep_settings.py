@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from kprof.errors import ConfigError, KprofError
+from kprof.hardware.gpus import TARGETS, is_device, of_architecture, target_name
 from kprof.isolate import Worker
 from kprof.plan.config import load_config
-from kprof.plan.targets import TARGETS, is_device, of_architecture, target_name
 from kprof.plan.user_code import UserObject
 from kprof.records.machine import DeviceInfo
 from tests.project import ROOT

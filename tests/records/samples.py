@@ -1,6 +1,6 @@
 """Records with round figures, for tests of what is computed from them."""
 
-from kprof.records.aggregate import Expected, aggregate
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.llm import Architecture, LlmFacts, Routing
 from kprof.records.machine import Ceiling, DeviceInfo, Host, Probe
 from kprof.records.result import Result

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from kprof.records.aggregate import Expected, aggregate
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.result import Result
 from kprof.records.run import Run
 from kprof.records.store import FORMAT

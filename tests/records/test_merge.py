@@ -15,7 +15,7 @@ from kprof.records.timing import Notice, Span, Timing
 from kprof.report.figures import interval
 from kprof.report.parts import JobView
 from kprof.report.timed import timings_table
-from tests.records.runs import timed, write_run
+from tests.compare.runs import timed, write_run
 
 
 def process(samples, **more):

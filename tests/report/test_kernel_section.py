@@ -4,8 +4,8 @@ import csv
 
 import pytest
 
-from kprof.plan.targets import TARGETS
-from kprof.records.aggregate import Expected, aggregate
+from kprof.hardware.gpus import TARGETS
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.sweep import SweepRow
 from kprof.records.timing import Timing

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from kprof.records.aggregate import Expected, aggregate
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.timing import Timing
 from kprof.report import llm_across, llm_charts
 from kprof.report.page import render

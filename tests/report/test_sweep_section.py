@@ -6,8 +6,8 @@ import math
 
 import pytest
 
-from kprof.plan.targets import TARGETS, of_architecture
-from kprof.records.aggregate import Expected, aggregate
+from kprof.hardware.gpus import TARGETS, of_architecture
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Result
 from kprof.records.sweep import SweepFacts, SweepRow, config_label

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
 from kprof.sweep.execute import execute
 from kprof.sweep.prune import prune
 from kprof.sweep.unwritten import may_write

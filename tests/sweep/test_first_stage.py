@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
 from kprof.records.machine import DeviceInfo
 from kprof.records.sweep import Autotuned, SweepRow
 from kprof.sweep.attempt import Attempt, Resources

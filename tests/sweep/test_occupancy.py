@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kprof.plan.targets import ARCHITECTURES, TARGETS
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS
 from kprof.sweep.attempt import Attempt, Resources
 from kprof.sweep.occupancy import occupancy
 from kprof.sweep.verdict import after_compiling

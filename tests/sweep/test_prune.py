@@ -4,7 +4,7 @@ import importlib.util
 import pytest
 
 from kprof.errors import KprofError, Skip
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
 from kprof.records.machine import DeviceInfo
 from tests.sweep.sweeps import by, memory_in_use, pruned, swept, workshop
 

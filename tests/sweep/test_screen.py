@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kprof.plan.targets import TARGETS
+from kprof.hardware.gpus import TARGETS
 from tests.sweep.sweeps import KERNELS, by, pruned, workshop
 
 triton = pytest.importorskip("triton")

@@ -1,8 +1,8 @@
 import pytest
 
 from kprof.errors import Skip
-from kprof.models.architecture import read_architecture
-from kprof.plan.kernels import builtin_literal
+from kprof.kernels.registry import builtin_literal
+from kprof.models.sizes import read_architecture
 from kprof.sweep.shapes import resolve_shape
 from tests.sweep.sweeps import settings
 

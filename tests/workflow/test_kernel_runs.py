@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from kprof.records.compare import compare
+from kprof.compare.verdicts import compare
 from tests.contest.contests import KERNELS
 from tests.project import ROOT
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from kprof.plan.host import this_host
+from tests.compare.runs import scaled, timed, write_run
 from tests.project import profiled
-from tests.records.runs import scaled, timed, write_run
 from tests.report.pages import open_page
 
 QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from kprof.errors import nearest
+from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.kinds.model import ModelChoice
 from kprof.plan.settings import Count, ExistingPath, Listed, Natural, Stage, Timed
 from kprof.plan.sources import Source
 

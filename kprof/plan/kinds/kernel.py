@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, computed_field, field_validator
 
+from kprof.kernels.registry import KERNELS, check_keys
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.kernels import KERNELS, check_keys
 from kprof.plan.kinds.sweep import COMPILER, KernelChoice, SweepSettings
 from kprof.plan.settings import Listed, Settings, Stage
 from kprof.records.kernel import FORMS, TRITON

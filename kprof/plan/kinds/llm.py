@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.kinds.model import ModelChoice
 from kprof.plan.settings import BackendName, Count, Dtype, Listed, Stage, Timed
 from kprof.plan.sources import Source
 

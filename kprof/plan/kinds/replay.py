@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, FRAMEWORKS, missing_library
-from kprof.plan.kinds.model import ModelChoice
 from kprof.plan.settings import BackendName, Count, Dtype, ExistingPath, Stage, Timed, from_config_folder
 from kprof.plan.sources import Source
 from kprof.plan.user_code import UserObject

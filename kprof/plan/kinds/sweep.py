@@ -7,14 +7,14 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from kprof.errors import nearest
-from kprof.plan import kernels
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS, of_architecture, target_name
+from kprof.kernels import registry as kernels
+from kprof.kernels.registry import KERNELS
+from kprof.models.settings import ModelChoice
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
-from kprof.plan.kernels import KERNELS
-from kprof.plan.kinds.model import ModelChoice
 from kprof.plan.settings import Count, DtypeSpelling, Listed, Stage, Timed, from_config_folder
 from kprof.plan.sources import Source
-from kprof.plan.targets import ARCHITECTURES, TARGETS, of_architecture, target_name
 from kprof.plan.user_code import UserObject
 from kprof.records.sweep import Target
 

@@ -3,7 +3,7 @@
 import random
 import statistics
 
-from kprof.records.aggregate import Expected, aggregate
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.merge import merge
 from kprof.records.result import Measurement
 from kprof.records.timing import Span, Timing

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from kprof.compare.attribution import attribute
+from kprof.compare.comparison import COMPARISON_COLUMNS, Aside, Change, Comparison, Difference, Verdict
+from kprof.compare.pairing import Side, differences, pair, read_sides
+from kprof.compare.ratio import ratio
 from kprof.errors import KprofError
-from kprof.records.attribution import attribute
-from kprof.records.comparison import COMPARISON_COLUMNS, Aside, Change, Comparison, Difference, Verdict
 from kprof.records.faults import faults
-from kprof.records.pairing import Side, differences, pair, read_sides
-from kprof.records.ratio import ratio
 from kprof.records.result import Result
 from kprof.records.run import Entry
 from kprof.records.sweep import SweepFacts, config_key, config_label

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kprof.records.ratio import Ratio, ratio
+from kprof.compare.ratio import Ratio, ratio
 from kprof.records.timing import Timing
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kprof.compare.comparison import Difference
 from kprof.errors import KprofError
-from kprof.records.comparison import Difference
 from kprof.records.result import Result
 from kprof.records.run import INDEX, Entry, Run
 

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from kprof.records.comparison import StageChange
+from kprof.compare.comparison import StageChange
 from kprof.records.timing import Span
 
 Key = tuple[str, str]  # Stage and layer kind.

@@ -3,7 +3,7 @@
 import time
 
 from kprof.errors import KprofError, Skip
-from kprof.experiments.repeats import measure
+from kprof.pipeline.repeats import measure
 from kprof.plan.environment import installed
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import node_hardware, this_host

@@ -8,15 +8,15 @@ import pytest
 
 from kprof.backends import find_devices
 from kprof.errors import Skip
-from kprof.experiments.repeats import measure
 from kprof.isolate import Died
+from kprof.pipeline.repeats import measure
 from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.settings import Stage, Timed
 from kprof.plan.task import Task
 from kprof.records.replay import replay_ratio
 from tests.project import ROOT
 
-RUNNERS = "tests.experiments.runners"
+RUNNERS = "tests.pipeline.runners"
 
 
 @pytest.fixture(autouse=True)

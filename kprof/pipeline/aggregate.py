@@ -1,6 +1,5 @@
 """Gathers a run's results, logs and tables into `reports/`, a folder that stands on its own."""
 
-import hashlib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -8,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kprof.compare.comparison import COMPARISON_COLUMNS
+from kprof.compare.verdicts import compare
 from kprof.errors import KprofError
-from kprof.records.compare import compare
-from kprof.records.comparison import COMPARISON_COLUMNS
 from kprof.records.machine import Probe
 from kprof.records.result import Result, now
-from kprof.records.run import COMPARISON, INDEX, Entry, Run
+from kprof.records.run import COMPARISON, INDEX, Entry, Run, slug
 from kprof.records.store import Corrupt, write_atomically
 from kprof.records.tables import write_table, write_tables
 from kprof.records.timeline import trace_events
@@ -173,12 +172,6 @@ def set_aside(result: Path, damage: Corrupt) -> str:
     result.replace(result.with_suffix(".damaged"))
     write_atomically(result.with_suffix(".log"), f"{FAILURE_MARK}{reason}\n")
     return reason
-
-
-def slug(label: str) -> str:
-    """A label as a file name or an anchor. The hash parts labels that differ only in punctuation."""
-    words = re.sub(r"[^a-z0-9]+", "-", label.lower())[:80].strip("-") or "job"
-    return f"{words}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:6]}"
 
 
 def _log_text(output: Path) -> str:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kprof.measure import doubts
+from kprof.measure import noise as doubts
 
 
 def wobble(count, centre):

@@ -5,17 +5,17 @@ import shutil
 
 import pytest
 
+from kprof.compare.verdicts import COMPARISON_COLUMNS, Comparison, compare
 from kprof.errors import KprofError
 from kprof.plan.config import load_config
-from kprof.records.compare import COMPARISON_COLUMNS, Comparison, compare
 from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.replay import Agreement, ReplayFacts
 from kprof.records.run import Run
 from kprof.records.sweep import SweepFacts, SweepRow, Target
 from kprof.records.timing import Notice, Timing
+from tests.compare.runs import STAGES, scaled, timed, write_run
 from tests.project import ROOT
-from tests.records.runs import STAGES, scaled, timed, write_run
 from tests.records.samples import HOST
 
 STORED = ROOT / "tests/records/format_1"
