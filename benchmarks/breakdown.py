@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from kprof.backends import find_devices, open_device
-from kprof.experiments import llm
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.module_tree import find_blocks
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.breakdown import TOLERANCE, coverage, with_remainder
 from kprof.measure.sampler import Budget, sample, wall_timer
-from kprof.models.anatomy import find_blocks
 from kprof.models.download import fetch, model_folder
 from kprof.plan.config import load_config
 from kprof.plan.host import this_host
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.manifest import Manifest
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER

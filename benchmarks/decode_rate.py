@@ -20,10 +20,10 @@ from typing import Any
 from unittest import mock
 
 from kprof.backends import find_devices, open_device
-from kprof.experiments import llm
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.download import fetch, model_folder
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.manifest import Manifest
 from kprof.records.stats import estimate, paired_ratio
 from kprof.report.figures import change

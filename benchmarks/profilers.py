@@ -22,12 +22,12 @@ import torch
 import transformers
 
 from kprof.backends import find_devices, open_device
-from kprof.experiments import llm
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.module_tree import Block, find_blocks
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, Timer, sample, wall_timer
 from kprof.measure.signposts import Signposts, Site
-from kprof.models.anatomy import Block, find_blocks
 from kprof.models.download import fetch, model_folder
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.manifest import Manifest
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kprof.records.llm import Architecture
+from kprof.records.store import Record
 
 _NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "num_layers", "n_layers"),
@@ -19,6 +19,25 @@ _NAMES = {
     "max_context": ("max_position_embeddings", "n_positions"),
 }
 _ALWAYS = ("layers", "hidden_size", "heads", "kv_heads", "head_size", "vocab_size")
+
+
+class Architecture(Record):
+    """Sizes as the model's config states them. None where it has no such thing."""
+
+    model_type: str
+    layers: int | None = None
+    hidden_size: int | None = None
+    heads: int | None = None
+    kv_heads: int | None = None
+    head_size: int | None = None
+    key_size: int | None = None  # With latent attention, where `head_size` is that of a value.
+    latent_rank: int | None = None
+    ffn_size: int | None = None
+    vocab_size: int | None = None
+    experts: int | None = None
+    top_k: int | None = None
+    expert_size: int | None = None
+    max_context: int | None = None
 
 
 def read_architecture(config: dict[str, Any], completed: dict[str, Any] | None = None) -> Architecture:

@@ -1,11 +1,10 @@
 """Sets time, bytes and FLOPs against ceilings. That is done here, so no stored job holds a ceiling."""
 
 import statistics
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kprof.records.llm import Routing
 from kprof.records.machine import Ceiling
 from kprof.records.result import Result
 from kprof.records.timing import Span, Timing
@@ -59,14 +58,6 @@ class Rate:
         return tokens / ms * 1e3 if tokens and ms else None
 
 
-@dataclass(frozen=True)
-class MoeRates:
-    routing: Routing
-    expert_bytes_per_token: float
-    block: Rate | None  # All bytes of the MoE blocks, over their time. None without a breakdown.
-    over_step: Rate  # The experts' bytes, over the whole step's time.
-
-
 def rate(
     ms: float, size_bytes: int | None, flops: int | None, dtype: str | None, ceilings: Mapping[str, Ceiling]
 ) -> Rate:
@@ -102,25 +93,6 @@ def grouped_rates(
         )
         for name, spans in groups.items()
     }
-
-
-def part_rate(
-    result: Result, phase: str, parts: Container[str], ceilings: Mapping[str, Ceiling]
-) -> Rate | None:
-    """Of these parts of the MoE blocks together."""
-    return grouped_rates(result, phase, lambda span: span.part in parts, ceilings).get(True)
-
-
-def moe_rates(result: Result, timing: Timing, ceilings: Mapping[str, Ceiling]) -> MoeRates | None:
-    routing = result.llm.routing.get(timing.phase) if result.llm else None
-    if not routing or not timing.tokens:
-        return None
-    return MoeRates(
-        routing,
-        routing.expert_bytes / timing.tokens,
-        grouped_rates(result, timing.phase, lambda span: "moe" if span.part else None, ceilings).get("moe"),
-        rate(statistics.median(timing.samples_ms), routing.expert_bytes, None, result.dtype, ceilings),
-    )
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from kprof.kinds.llm.facts import LlmFacts
 from kprof.records.ffn import FfnFacts
 from kprof.records.kernel import KernelFacts
-from kprof.records.llm import LlmFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
 from kprof.records.replay import ReplayFacts

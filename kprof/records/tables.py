@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.kinds.llm.moe import moe_rates
 from kprof.records.ffn_table import FFN_COLUMNS, ffn_rows
 from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
-from kprof.records.rates import moe_rates, step_rate
+from kprof.records.rates import step_rate
 from kprof.records.replay import replay_ratio
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run

@@ -3,9 +3,9 @@
 import statistics
 from dataclasses import dataclass
 
+from kprof.models.sizes import Architecture
 from kprof.records.ffn import FfnFacts
 from kprof.records.ffn_rates import model_timing
-from kprof.records.llm import Architecture
 from kprof.records.result import Result
 from kprof.records.timing import Timing
 from kprof.report.ffn_findings import tokens_text

@@ -27,7 +27,7 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 
 # Each takes a JobView, and returns a Section.
 SECTIONS = {
-    "llm": "kprof.report.llm:section",
+    "llm": "kprof.kinds.llm.section:section",
     "ffn": "kprof.report.ffn:section",
     "diffusion": "kprof.report.replay:section",
     "module": "kprof.report.replay:section",

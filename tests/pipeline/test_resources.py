@@ -1,7 +1,7 @@
 from pathlib import Path
 
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.pipeline.resources import Need, estimate, request
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.machines import Machine
 from kprof.plan.task import Task
 from kprof.records.manifest import Manifest

@@ -1,9 +1,9 @@
 import pytest
 
+from kprof.kinds.llm import settings as llm
 from kprof.plan import fingerprint, layout
 from kprof.plan.fingerprint import PACKAGE, import_closure
 from kprof.plan.jobs import Job
-from kprof.plan.kinds import llm
 from kprof.records.machine import DeviceInfo
 from kprof.records.manifest import Manifest
 from tests.records.samples import CPU, ceiling, probe
@@ -78,5 +78,5 @@ def test_an_absent_device_skips_and_never_falls_back_to_the_cpu():
 def test_source_closure_follows_imports_but_not_the_other_backend_or_the_report():
     [stage] = task().settings.stages()
     files = {str(path.relative_to(PACKAGE)) for path in import_closure([stage.runner, *stage.modules])}
-    assert {"measure/sampler.py", "records/stats.py", "models/llm_torch.py", "backends/cpu.py"} <= files
+    assert {"measure/sampler.py", "records/stats.py", "kinds/llm/torch_model.py", "backends/cpu.py"} <= files
     assert [name for name in files if "mlx" in name or name.startswith(("report/", "sweep/"))] == []

@@ -1,7 +1,8 @@
 """Records with round figures, for tests of what is computed from them."""
 
+from kprof.kinds.llm.facts import LlmFacts, Routing
+from kprof.models.sizes import Architecture
 from kprof.pipeline.aggregate import Expected, aggregate
-from kprof.records.llm import Architecture, LlmFacts, Routing
 from kprof.records.machine import Ceiling, DeviceInfo, Host, Probe
 from kprof.records.result import Result
 from kprof.records.timing import Span, Timing

@@ -71,7 +71,7 @@ def test_source_and_templates_stale_only_what_uses_them(project, tiny):
         ["the report"],
     )
     assert "an edited template" in project.page()
-    assert "Nothing to be done" in edit("models/llm_torch.py")
+    assert "Nothing to be done" in edit("kinds/llm/torch_model.py")
     assert profiled(edit("measure/breakdown.py")) == ["a"]  # Imported by the runner.
 
 

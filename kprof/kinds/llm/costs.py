@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kprof.kinds.llm.facts import Promotion, Routing
+from kprof.kinds.llm.language_model import CacheShape, LanguageModel
+from kprof.kinds.llm.module_tree import Block, Node, Weight
 from kprof.measure.device import Work
 from kprof.measure.signposts import Signposts, Site
-from kprof.models.anatomy import Block, Node, Weight
-from kprof.models.language import CacheShape, LanguageModel
-from kprof.records.llm import Architecture, Promotion, Routing
+from kprof.models.sizes import Architecture
 from kprof.records.timing import OTHER
 
 HALF_TYPES = ("float16", "bfloat16")

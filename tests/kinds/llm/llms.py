@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from kprof.backends import find_devices, open_device
-from kprof.experiments import llm
-from kprof.plan.kinds.llm import LlmSettings
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.settings import LlmSettings
 
 both = pytest.mark.parametrize("backend", ["torch", "mlx"])
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kprof.errors import KprofError
-from kprof.plan.kinds.llm import LlmSettings
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.records.timing import Notice
 
 DEVIATION = 0.02

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from kprof.models.anatomy import Block
-from kprof.models.census import Census
-from kprof.models.language import LanguageModel
+from kprof.kinds.llm.costs import Census
+from kprof.kinds.llm.language_model import LanguageModel
+from kprof.kinds.llm.module_tree import Block
 from kprof.records.timing import Notice
 
 _NEGLIGIBLE = 0.01

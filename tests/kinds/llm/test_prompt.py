@@ -1,7 +1,7 @@
 import pytest
 
 from kprof.errors import KprofError
-from kprof.models.prompt import token_rows
+from kprof.kinds.llm.prompt import token_rows
 
 
 def rows(folder, prompt=None, batch=1, length=65, vocab_size=256, seed=0):

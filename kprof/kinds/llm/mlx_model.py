@@ -15,13 +15,13 @@ from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
+from kprof.kinds.llm.language_model import CacheShape
+from kprof.kinds.llm.mlx_load import load_module, module_tree, stated_sizes
+from kprof.kinds.llm.module_tree import Block, find_blocks
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
-from kprof.models.anatomy import Block, find_blocks
-from kprof.models.language import CacheShape
-from kprof.models.load_mlx import load_module, module_tree, stated_sizes
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timing import OTHER, Notice
 
 PREFILL_CHUNK = 2048  # mlx-lm's `prefill_step_size`.

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from kprof.errors import KprofError, Skip
-from kprof.experiments import llm
-from tests.experiments.llms import both, edited, module_at, prepare, profile, spy, total
+from kprof.kinds.llm import run as llm
+from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, spy, total
 
 LAYERS, HIDDEN, VOCAB, FLOAT = 3, 64, 256, 4
 ATTENTION = 2 * 64 * 64 + 2 * 64 * 32  # Weights of q and o, and of k and v with two heads of 16.
@@ -48,7 +48,7 @@ def test_torch_prefill_is_one_causal_pass_with_the_head_on_the_last_token(tiny):
 
 
 def test_mlx_prefill_is_chunked_and_counts_only_what_is_evaluated(tiny, monkeypatch):
-    monkeypatch.setattr("kprof.models.llm_mlx.PREFILL_CHUNK", 5)
+    monkeypatch.setattr("kprof.kinds.llm.mlx_model.PREFILL_CHUNK", 5)
     found = profile(tiny("llama"), "mlx")
     # Chunks of 5 and 4 stop at the last layer's keys and values. Then the tenth token runs whole.
     keys_and_values = 2 * 64 * 32
@@ -84,7 +84,7 @@ def test_a_batch_reads_each_expert_that_it_really_chose_once(tiny, backend):
     import torch
     import transformers
 
-    from kprof.models.prompt import token_rows
+    from kprof.kinds.llm.prompt import token_rows
 
     rows, _ = token_rows(tiny("mixtral"), None, 4, 11, VOCAB, 0, code=False)
     oracle = transformers.AutoModelForCausalLM.from_pretrained(tiny("mixtral"))

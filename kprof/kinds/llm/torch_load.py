@@ -14,12 +14,12 @@ from transformers.initialization import no_init_weights
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.fit import Demand, cache_bytes, require_fit
+from kprof.kinds.llm.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
+from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.stored import commonest, stored_types
 from kprof.models.checkpoint import read_json, remote_code_error
-from kprof.models.fit import Demand, cache_bytes, require_fit
-from kprof.models.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
 from kprof.models.sizes import read_architecture
-from kprof.models.stored import commonest, stored_types
-from kprof.plan.kinds.llm import LlmSettings
 
 _PAGE_BYTES = 4096
 _FLOATS = ("float32", "float16", "bfloat16")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from kprof.kinds.llm import charts as llm_charts
 from kprof.records.result import Result
 from kprof.records.run import Entry
 from kprof.records.stats import Estimate
-from kprof.report import llm_charts
 from kprof.report.canvas import SERIES
 from kprof.report.figures import UNKNOWN, interval, number, size
 from kprof.report.parts import Chart, Finding, JobView, Swatch, Table

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from kprof.kinds.llm.module_tree import Block, Node
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
-from kprof.models.anatomy import Block, Node
 from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 

@@ -11,8 +11,8 @@ from functools import cache
 import pytest
 
 from kprof.errors import Skip
-from kprof.experiments import llm
-from tests.experiments.llms import prepare, profile, total
+from kprof.kinds.llm import run as llm
+from tests.kinds.llm.llms import prepare, profile, total
 
 D, F, V, LAYERS, DEPTH = 64, 128, 256, 3, 10
 SEEN, WINDOW = DEPTH + 1, 4  # Positions that a layer attends to.

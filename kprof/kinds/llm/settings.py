@@ -38,10 +38,10 @@ class LlmSettings(ModelChoice, Timed):
         backend = BACKENDS[self.backend]
         stage = Stage(
             "profile",
-            "kprof.experiments.llm:profile",
+            "kprof.kinds.llm.run:profile",
             libraries=(*backend.libraries, *backend.llm_libraries, "tokenizers"),
             modules=(backend.module, backend.llm or backend.module),
-            data=("models/prompt.txt",),
+            data=("kinds/llm/prompt.txt",),
         )
         return (stage,)
 

@@ -13,15 +13,15 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
+from kprof.kinds.llm.fallbacks import noting_fallbacks
+from kprof.kinds.llm.host_time import union
+from kprof.kinds.llm.language_model import CacheShape
+from kprof.kinds.llm.module_tree import Block, Node, Weight
+from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.torch_load import load_module
 from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
-from kprof.models.anatomy import Block, Node, Weight
-from kprof.models.fallbacks import noting_fallbacks
-from kprof.models.host_time import union
-from kprof.models.language import CacheShape
-from kprof.models.load_torch import load_module
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 

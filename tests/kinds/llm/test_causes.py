@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from kprof.experiments import llm
-from kprof.models.host_time import idle_time, union
-from kprof.records.llm import HostTime, Paging, Promotion
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.causes import causes
+from kprof.kinds.llm.facts import HostTime, Paging, Promotion
+from kprof.kinds.llm.host_time import idle_time, union
 from kprof.records.machine import DeviceInfo
 from kprof.records.run import Entry
 from kprof.records.timing import Timing
-from kprof.report.llm_causes import causes
 from kprof.report.page import render
 from kprof.report.parts import JobView
-from tests.experiments.llms import both, edited, module_at, prepare, profile, spy
+from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, spy
 from tests.records.samples import llm_result, write_reports
 from tests.report.pages import open_page
 

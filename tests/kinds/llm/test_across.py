@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 
+from kprof.kinds.llm import across as llm_across
+from kprof.kinds.llm import charts as llm_charts
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.timing import Timing
-from kprof.report import llm_across, llm_charts
 from kprof.report.page import render
 from tests.records.samples import llm_result
 from tests.report.pages import open_page

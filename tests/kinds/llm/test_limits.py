@@ -8,13 +8,13 @@ import pytest
 from pydantic import ValidationError
 
 from kprof.errors import KprofError, Skip
-from kprof.experiments import llm
+from kprof.kinds.llm import fit
+from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure import memory
-from kprof.models import fit
 from kprof.plan.config import load_config
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.machine import DeviceInfo
-from tests.experiments.llms import both, edited, module_at, prepare, profile, total
+from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, total
 from tests.project import ROOT
 from tests.tiny_models import SIZES, save_model
 

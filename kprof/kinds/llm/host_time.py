@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from kprof.kinds.llm.facts import HostTime
 from kprof.measure.sampler import Case
-from kprof.records.llm import HostTime
 from kprof.records.timing import Timing
 
 

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.records.llm import LlmFacts, Paging
+from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.report.figures import UNKNOWN, count, duration, percent, size
 from kprof.report.parts import Finding, JobView
 

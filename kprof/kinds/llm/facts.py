@@ -2,26 +2,8 @@
 
 from typing import Literal
 
+from kprof.models.sizes import Architecture
 from kprof.records.store import Record
-
-
-class Architecture(Record):
-    """Sizes as the model's config states them. None where it has no such thing."""
-
-    model_type: str
-    layers: int | None = None
-    hidden_size: int | None = None
-    heads: int | None = None
-    kv_heads: int | None = None
-    head_size: int | None = None
-    key_size: int | None = None  # With latent attention, where `head_size` is that of a value.
-    latent_rank: int | None = None
-    ffn_size: int | None = None
-    vocab_size: int | None = None
-    experts: int | None = None
-    top_k: int | None = None
-    expert_size: int | None = None
-    max_context: int | None = None
 
 
 class Routing(Record):

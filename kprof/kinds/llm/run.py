@@ -11,25 +11,25 @@ from pathlib import Path
 
 from kprof.backends import open_device
 from kprof.errors import Skip
+from kprof.kinds.llm.cost_warnings import count_notices
+from kprof.kinds.llm.costs import HALF_TYPES, Census, Watcher
+from kprof.kinds.llm.facts import HostTime, LlmFacts, Paging, Promotion
+from kprof.kinds.llm.host_time import ThreadClock, idle_time
+from kprof.kinds.llm.language_model import LanguageModel
+from kprof.kinds.llm.module_tree import Block, find_blocks
+from kprof.kinds.llm.paging import PagingWatch
+from kprof.kinds.llm.prompt import token_rows
+from kprof.kinds.llm.random_weights import random_notices, random_rows
+from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.stored import commonest, stored_types
 from kprof.measure.breakdown import coverage_notices, with_remainder
 from kprof.measure.device import Device
-from kprof.measure.memory import PagingWatch
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
-from kprof.models.anatomy import Block, find_blocks
-from kprof.models.census import HALF_TYPES, Census, Watcher
 from kprof.models.checkpoint import read_json
-from kprof.models.count_notices import count_notices
 from kprof.models.download import model_folder
-from kprof.models.host_time import ThreadClock, idle_time
-from kprof.models.language import LanguageModel
-from kprof.models.prompt import token_rows
-from kprof.models.random_weights import random_notices, random_rows
-from kprof.models.sizes import read_architecture
-from kprof.models.stored import commonest, stored_types
+from kprof.models.sizes import Architecture, read_architecture
 from kprof.plan.backends import BACKENDS
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.plan.task import Task
-from kprof.records.llm import Architecture, HostTime, LlmFacts, Paging, Promotion
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice, Span, Timing
 

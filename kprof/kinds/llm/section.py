@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from kprof.records.llm import LlmFacts
-from kprof.records.rates import moe_rates, part_rate, step_rate
+from kprof.kinds.llm.across import CHARTED_JOBS, across, is_charted
+from kprof.kinds.llm.causes import causes, evidence_rows
+from kprof.kinds.llm.facts import LlmFacts
+from kprof.kinds.llm.findings import findings, is_random
+from kprof.kinds.llm.moe import moe_rates, part_rate
+from kprof.records.rates import step_rate
 from kprof.records.timing import Timing
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, number, percent, size
-from kprof.report.llm_across import CHARTED_JOBS, across, is_charted
-from kprof.report.llm_causes import causes, evidence_rows
-from kprof.report.llm_findings import findings, is_random
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
 from kprof.report.timed import RATE_COLUMNS, breakdown_table, rate_cells, standard_charts, timings_table
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.measure.memory import cgroup_room, free_with_swap_bytes
+from kprof.models.sizes import Architecture
 from kprof.plan.host import this_host
-from kprof.plan.kinds.llm import LlmSettings
-from kprof.records.llm import Architecture
 
 _CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
 

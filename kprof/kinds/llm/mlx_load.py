@@ -19,14 +19,14 @@ from mlx_lm.models.switch_layers import SwitchLinear
 from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.fit import Demand, cache_bytes, require_fit
+from kprof.kinds.llm.mlx_config import restated
+from kprof.kinds.llm.module_tree import Node, Weight
+from kprof.kinds.llm.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
-from kprof.models.anatomy import Node, Weight
 from kprof.models.checkpoint import read_json, remote_code_error
-from kprof.models.config_mlx import restated
-from kprof.models.fit import Demand, cache_bytes, require_fit
-from kprof.models.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
 from kprof.models.sizes import read_architecture
-from kprof.plan.kinds.llm import LlmSettings
 from kprof.records.timing import Notice
 
 _SCALES = ("scales", "biases", "global_scale")

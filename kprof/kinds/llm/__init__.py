@@ -1,0 +1,1 @@
+"""`kind: llm`: prefill and decode of a causal language model."""
