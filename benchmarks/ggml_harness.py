@@ -22,12 +22,12 @@ import numpy as np
 
 from kprof.backends import cpu, libggml
 from kprof.backends.ggml import GgmlDevice
-from kprof.experiments.ffn import time_walk
+from kprof.kinds.ffn.blocks import read_gguf
+from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.run import time_walk
+from kprof.kinds.ffn.settings import DEFAULT_TYPES
 from kprof.measure.sampler import Budget
-from kprof.models.ffn_blocks import read_gguf
-from kprof.models.ffn_walk import Walk
 from kprof.plan.host import this_host
-from kprof.plan.kinds.ffn import DEFAULT_TYPES
 from kprof.records.stats import paired_ratio
 from kprof.report.figures import change, duration
 

@@ -12,9 +12,11 @@ if not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("gguf", "
 import gguf
 
 from kprof.backends import cpu, libggml
-from kprof.experiments import ffn, ffn_gate, ffn_quantise
+from kprof.kinds.ffn import gate as ffn_gate
+from kprof.kinds.ffn import run as ffn
+from kprof.kinds.ffn import weights as ffn_quantise
+from kprof.kinds.ffn.settings import FfnSettings
 from kprof.models.download import fetch
-from kprof.plan.kinds.ffn import FfnSettings
 from kprof.plan.task import Task
 from kprof.records.manifest import Manifest
 

@@ -16,7 +16,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from numpy.typing import NDArray
 
 from kprof.errors import KprofError
-from kprof.records.ffn import GgmlBuild
+from kprof.records.machine import GgmlBuild
 
 Array = NDArray[Any]
 Tensor = int

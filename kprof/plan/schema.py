@@ -5,9 +5,9 @@ from typing import Any, get_args
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kernels.registry import KERNELS
+from kprof.kinds.ffn.settings import DEFAULT_TYPES, WeightType
 from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.config import KINDS
-from kprof.plan.kinds.ffn import DEFAULT_TYPES, WeightType
 from kprof.plan.machines import Machine
 from kprof.plan.settings import DEVICES, Settings
 

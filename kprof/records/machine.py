@@ -69,3 +69,10 @@ def best_ceilings(probes: Iterable[Probe], device: str) -> dict[str, Ceiling]:
     """The best that any backend reached on a device, under `bandwidth` and under each dtype's name."""
     found = [ceiling for probe in probes for ceiling in probe.ceilings if ceiling.device == device]
     return {c.dtype or c.resource: c for c in sorted(found, key=lambda c: c.per_second)}
+
+
+class GgmlBuild(Record):
+    version: str
+    commit: str
+    path: str | None  # None for the one that ggml-python built.
+    features: list[str]

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from kprof.kinds.ffn.facts import FfnFacts
 from kprof.kinds.llm.facts import LlmFacts
-from kprof.records.ffn import FfnFacts
 from kprof.records.kernel import KernelFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kprof.kinds.ffn.table import FFN_COLUMNS, ffn_rows
 from kprof.kinds.llm.moe import moe_rates
-from kprof.records.ffn_table import FFN_COLUMNS, ffn_rows
 from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS

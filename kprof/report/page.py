@@ -28,7 +28,7 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 # Each takes a JobView, and returns a Section.
 SECTIONS = {
     "llm": "kprof.kinds.llm.section:section",
-    "ffn": "kprof.report.ffn:section",
+    "ffn": "kprof.kinds.ffn.section:section",
     "diffusion": "kprof.report.replay:section",
     "module": "kprof.report.replay:section",
     "kernel": "kprof.report.kernel:section",

@@ -13,8 +13,8 @@ from tests.models.fake_hub import FakeHub
 # isort: split
 from kprof.errors import KprofError
 from kprof.isolate import Worker
+from kprof.kinds.ffn.blocks import read_gguf
 from kprof.models.checkpoint import gguf_files, needed_files
-from kprof.models.ffn_blocks import read_gguf
 from kprof.models.gguf_file import read_header
 from kprof.plan.sources import Source
 from kprof.records.manifest import Manifest

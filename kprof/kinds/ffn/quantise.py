@@ -13,8 +13,8 @@ import numpy as np
 
 from kprof.backends.libggml import Array, Library
 from kprof.errors import KprofError
-from kprof.models.ffn_blocks import Block
-from kprof.models.ffn_checkpoint import Plan, as_float32
+from kprof.kinds.ffn.blocks import Block
+from kprof.kinds.ffn.checkpoint import Plan, as_float32
 from kprof.models.gguf_file import Matrix
 
 _PIECE_WEIGHTS = 2**19

@@ -14,11 +14,11 @@ from tests.ggufs import EXPERTS, HIDDEN, TOP_K, TYPES, WIDTH, block, codes, dens
 from kprof.backends import cpu, libggml
 from kprof.backends.dense import blas, on_device
 from kprof.errors import KprofError, Skip
-from kprof.experiments import ffn_gate
-from kprof.models.ffn_blocks import read_gguf
-from kprof.models.ffn_walk import Walk
-from kprof.plan.kinds.ffn import WeightType
-from kprof.records.ffn_rates import gate_rates
+from kprof.kinds.ffn import gate as ffn_gate
+from kprof.kinds.ffn.blocks import read_gguf
+from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.rates import gate_rates
+from kprof.kinds.ffn.settings import WeightType
 
 Q4_K, Q6_K = HIDDEN * WIDTH * 144 // 256, HIDDEN * WIDTH * 210 // 256  # Bytes of a matrix.
 MOE = {"expert_used_count": TOP_K}

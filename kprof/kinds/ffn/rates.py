@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kprof.records.ffn import GATE_ACCELERATOR, GATE_GGML, WALK, WHOLE_MODEL, FfnStage, GateRun
+from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, WALK, WHOLE_MODEL, FfnStage, GateRun
 from kprof.records.machine import Ceiling
 from kprof.records.rates import Rate, grouped_rates, rate
 from kprof.records.result import Result

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from matplotlib.ticker import MaxNLocator
 
-from kprof.records.ffn_rates import stage_rates
+from kprof.kinds.ffn.findings import stage_name
+from kprof.kinds.ffn.rates import stage_rates
 from kprof.report.canvas import INK, SERIES, new_axes, to_svg
-from kprof.report.ffn_findings import stage_name
 from kprof.report.figures import number
 from kprof.report.parts import Chart, JobView, Swatch
 

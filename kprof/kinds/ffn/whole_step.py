@@ -3,12 +3,12 @@
 import statistics
 from dataclasses import dataclass
 
+from kprof.kinds.ffn.facts import FfnFacts
+from kprof.kinds.ffn.findings import tokens_text
+from kprof.kinds.ffn.rates import model_timing
 from kprof.models.sizes import Architecture
-from kprof.records.ffn import FfnFacts
-from kprof.records.ffn_rates import model_timing
 from kprof.records.result import Result
 from kprof.records.timing import Timing
-from kprof.report.ffn_findings import tokens_text
 from kprof.report.figures import UNKNOWN, count, duration, percent
 from kprof.report.parts import Finding, JobView, Section, Table
 

@@ -8,11 +8,11 @@ import pytest
 from tests.ggufs import dense, profile, write
 
 # isort: split
+from kprof.kinds.ffn.findings import findings
+from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.records.machine import Ceiling
 from kprof.records.run import Entry
 from kprof.records.timing import Notice, Span, Timing
-from kprof.report.ffn_findings import findings
-from kprof.report.ffn_llm import beside_llm
 from kprof.report.parts import JobView
 from tests.records.samples import llm_result
 

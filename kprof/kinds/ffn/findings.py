@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kprof.records.ffn import GATE_GGML, FfnFacts, FfnStage
-from kprof.records.ffn_rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
+from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts, FfnStage
+from kprof.kinds.ffn.rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
 from kprof.records.rates import NEAR_CEILING
 from kprof.report.figures import duration, interval, number, percent
 from kprof.report.parts import Finding, JobView

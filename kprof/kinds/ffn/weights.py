@@ -5,13 +5,13 @@ from pathlib import Path
 
 from kprof.backends import libggml
 from kprof.errors import KprofError
+from kprof.kinds.ffn.blocks import Block, FeedForward
+from kprof.kinds.ffn.checkpoint import Plan, plan_weights
+from kprof.kinds.ffn.quantise import remove_partial_files, write_gguf
+from kprof.kinds.ffn.settings import DEFAULT_TYPES, FfnSettings
 from kprof.models.download import model_files
-from kprof.models.ffn_blocks import Block, FeedForward
-from kprof.models.ffn_checkpoint import Plan, plan_weights
 from kprof.models.gguf_file import read_header
-from kprof.models.quantise import remove_partial_files, write_gguf
 from kprof.plan.host import this_host
-from kprof.plan.kinds.ffn import DEFAULT_TYPES, FfnSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 

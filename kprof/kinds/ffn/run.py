@@ -11,17 +11,18 @@ from threadpoolctl import threadpool_limits
 from kprof.backends import libggml
 from kprof.backends.ggml import GgmlDevice
 from kprof.errors import KprofError, Skip
-from kprof.experiments.ffn_gate import compare_gates, let_threads_sleep
-from kprof.experiments.ffn_quantise import quantised_model
+from kprof.kinds.ffn.blocks import Block, FeedForward, read_gguf
+from kprof.kinds.ffn.correctness import TOLERANCE, check
+from kprof.kinds.ffn.facts import WALK, WHOLE_MODEL, FfnFacts, FfnStage
+from kprof.kinds.ffn.gate import compare_gates, let_threads_sleep
+from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.settings import FfnSettings
+from kprof.kinds.ffn.weights import quantised_model
 from kprof.measure.breakdown import coverage_notices, typical_ms, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.download import model_files
-from kprof.models.ffn_blocks import Block, FeedForward, read_gguf
-from kprof.models.ffn_check import TOLERANCE, check
-from kprof.models.ffn_walk import Walk
-from kprof.plan.kinds.ffn import FfnSettings
 from kprof.plan.task import Task
-from kprof.records.ffn import WALK, WHOLE_MODEL, FfnFacts, FfnStage, GgmlBuild
+from kprof.records.machine import GgmlBuild
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice, Span, Timing
 

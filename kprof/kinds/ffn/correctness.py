@@ -7,7 +7,7 @@ import numpy as np
 
 from kprof.backends.libggml import Array
 from kprof.errors import KprofError
-from kprof.models.ffn_walk import Step, Walk
+from kprof.kinds.ffn.graphs import Step, Walk
 
 # ggml rounds the activations to 8 bits, which costs about 0.01. Weights that are misread cost about 1.
 TOLERANCE = 0.05

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.errors import KprofError
+from kprof.kinds.ffn.blocks import SUFFIXES, Block, FeedForward, checked_block, left_out
 from kprof.models.checkpoint import read_json, safetensors_header
-from kprof.models.ffn_blocks import SUFFIXES, Block, FeedForward, checked_block, left_out
 from kprof.models.gguf_file import BLOCKS, Matrix
 from kprof.models.sizes import read_architecture
 from kprof.records.timing import Notice

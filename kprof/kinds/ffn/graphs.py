@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kprof.backends.libggml import Array, Session, Tensor, aligned
-from kprof.models.ffn_blocks import Block
-from kprof.records.ffn import ACTIVATION, FfnStage
+from kprof.kinds.ffn.blocks import Block
+from kprof.kinds.ffn.facts import ACTIVATION, FfnStage
 
 _GATED = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}
 

@@ -12,10 +12,10 @@ from tests.tiny_models import SIZES
 # isort: split
 from kprof.backends import libggml
 from kprof.errors import KprofError
-from kprof.experiments import ffn_quantise
-from kprof.models.ffn_blocks import read_gguf
-from kprof.models.ffn_check import relative_error
-from kprof.models.ffn_walk import Walk
+from kprof.kinds.ffn import weights as ffn_quantise
+from kprof.kinds.ffn.blocks import read_gguf
+from kprof.kinds.ffn.correctness import relative_error
+from kprof.kinds.ffn.graphs import Walk
 
 MOE = {"num_local_experts": 4, "num_experts_per_tok": 2}
 

@@ -98,7 +98,7 @@ class FfnSettings(ModelChoice, Timed):
         libraries = ("gguf",) if self.libggml else BACKENDS["ggml"].libraries
         quantise = Stage(
             "quantise",
-            "kprof.experiments.ffn_quantise:quantise",
+            "kprof.kinds.ffn.weights:quantise",
             libraries,
             ignores=frozenset(type(self).model_fields.keys() - _DECIDES_THE_WEIGHTS),
         )
@@ -106,7 +106,7 @@ class FfnSettings(ModelChoice, Timed):
         others = (BACKENDS["torch"], BACKENDS["mlx"])
         profile = Stage(
             "profile",
-            "kprof.experiments.ffn:profile",
+            "kprof.kinds.ffn.run:profile",
             (*libraries, "numpy", *(other.libraries[0] for other in others)),
             tuple(other.module for other in others),
         )

@@ -13,12 +13,12 @@ import numpy as np
 from kprof.backends.dense import Array, Dense, best_accelerator, blas
 from kprof.backends.ggml import GgmlDevice, filled_matrix
 from kprof.backends.libggml import Session
+from kprof.kinds.ffn.blocks import FeedForward
+from kprof.kinds.ffn.correctness import TOLERANCE, by_expert, dequantise, relative_error
+from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_BLAS, GATE_GGML, GateFacts, GateRun
+from kprof.kinds.ffn.graphs import Step, Walk
 from kprof.measure.device import Work
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
-from kprof.models.ffn_blocks import FeedForward
-from kprof.models.ffn_check import TOLERANCE, by_expert, dequantise, relative_error
-from kprof.models.ffn_walk import Step, Walk
-from kprof.records.ffn import GATE_ACCELERATOR, GATE_BLAS, GATE_GGML, GateFacts, GateRun
 from kprof.records.timing import Timing
 
 _MOST_LAYERS = 8

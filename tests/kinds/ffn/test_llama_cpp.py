@@ -14,7 +14,7 @@ from tests.project import ROOT
 
 # isort: split
 from kprof.isolate import Worker
-from kprof.models.ffn_checkpoint import fitting_type
+from kprof.kinds.ffn.checkpoint import fitting_type
 
 LAYERS = 8
 

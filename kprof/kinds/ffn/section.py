@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from kprof.measure.breakdown import coverage
-from kprof.records.ffn import GATE_ACCELERATOR, GATE_GGML, FfnFacts, FfnStage, as_ranges
-from kprof.records.ffn_rates import (
+from kprof.kinds.ffn.charts import ffn_charts
+from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, FfnFacts, FfnStage, as_ranges
+from kprof.kinds.ffn.findings import findings, stage_name
+from kprof.kinds.ffn.rates import (
     gate_rates,
     layer_rates,
     model_timing,
@@ -12,11 +13,10 @@ from kprof.records.ffn_rates import (
     total_rate,
     walk_timing,
 )
+from kprof.kinds.ffn.whole_step import beside_llm
+from kprof.measure.breakdown import coverage
 from kprof.records.rates import Rate
 from kprof.records.stats import P99_SAMPLES
-from kprof.report.ffn_charts import ffn_charts
-from kprof.report.ffn_findings import findings, stage_name
-from kprof.report.ffn_llm import beside_llm
 from kprof.report.figures import UNKNOWN, count, duration, interval, number, percent, size
 from kprof.report.parts import JobView, Section, Table, Tile
 from kprof.report.timed import timings_table

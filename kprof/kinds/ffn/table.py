@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kprof.records.ffn import GATE_GGML
-from kprof.records.ffn_rates import Ceilings, gate_rates, layer_rates, model_timing, stage_rates, total_rate
+from kprof.kinds.ffn.facts import GATE_GGML
+from kprof.kinds.ffn.rates import Ceilings, gate_rates, layer_rates, model_timing, stage_rates, total_rate
 from kprof.records.rates import Rate
 from kprof.records.result import Result
 from kprof.records.run import Entry

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kprof.records.machine import GgmlBuild
 from kprof.records.store import Record
 
 # Phases.
@@ -58,13 +59,6 @@ class GateFacts(Record):
     layers: list[int]  # Those in one sample.
     model_layers: int  # Those of the model that have such a block.
     runs: list[GateRun]
-
-
-class GgmlBuild(Record):
-    version: str
-    commit: str
-    path: str | None  # None for the one that ggml-python built.
-    features: list[str]
 
 
 class FfnFacts(Record):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kprof.errors import KprofError
+from kprof.kinds.ffn.facts import ACTIVATION, FfnStage, as_ranges
 from kprof.models.gguf_file import Matrix, read_model
-from kprof.records.ffn import ACTIVATION, FfnStage, as_ranges
 from kprof.records.timing import Notice
 
 SUFFIXES = {"ffn": "", "experts": "_exps", "shared_expert": "_shexp"}  # Of a block's tensors in GGUF.
