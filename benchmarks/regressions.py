@@ -15,16 +15,16 @@ from pathlib import Path
 
 from kprof.backends import find_devices, open_device
 from kprof.compare.verdicts import Comparison, compare
+from kprof.kinds.replay.mlx_program import program
+from kprof.kinds.replay.settings import ModuleSettings
 from kprof.measure.sampler import Budget, sample, wall_timer
 from kprof.pipeline import job
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.plan.fingerprint import versions
 from kprof.plan.host import this_host, usable_cpus
-from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.task import Task
 from kprof.records.result import Result
 from kprof.records.stats import Estimate
-from kprof.replay.mlx_program import program
 from kprof.report.figures import change
 
 EXAMPLE = Path(__file__).parent.parent / "config/examples/my_block.py"

@@ -23,7 +23,7 @@ BACKENDS = {
     "torch": Backend(
         "kprof.backends.torch",
         ("torch",),
-        program="kprof.replay.torch_program",
+        program="kprof.kinds.replay.torch_program",
         llm="kprof.kinds.llm.torch_model",
         llm_libraries=("transformers",),
         extra="torch",
@@ -31,7 +31,7 @@ BACKENDS = {
     "mlx": Backend(
         "kprof.backends.mlx",
         ("mlx", "mlx-cpu", "mlx-metal"),
-        program="kprof.replay.mlx_program",
+        program="kprof.kinds.replay.mlx_program",
         llm="kprof.kinds.llm.mlx_model",
         llm_libraries=("mlx-lm", "transformers"),
         extra="mlx",

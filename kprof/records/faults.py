@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kprof.records.replay import REPLAY, ReplayFacts
+from kprof.kinds.replay.facts import REPLAY, ReplayFacts
 from kprof.records.result import Measurement
 from kprof.records.sweep import SweepFacts, config_key, config_label
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from kprof.kinds.ffn.table import FFN_COLUMNS, ffn_rows
 from kprof.kinds.llm.moe import moe_rates
+from kprof.kinds.replay.facts import replay_ratio
 from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import step_rate
-from kprof.records.replay import replay_ratio
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
 from kprof.records.store import write_atomically

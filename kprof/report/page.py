@@ -29,8 +29,8 @@ from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 SECTIONS = {
     "llm": "kprof.kinds.llm.section:section",
     "ffn": "kprof.kinds.ffn.section:section",
-    "diffusion": "kprof.report.replay:section",
-    "module": "kprof.report.replay:section",
+    "diffusion": "kprof.kinds.replay.section:section",
+    "module": "kprof.kinds.replay.section:section",
     "kernel": "kprof.report.kernel:section",
     "sweep": "kprof.report.sweep:section",
     "trace": "kprof.report.trace:section",

@@ -7,10 +7,10 @@ import pytest
 
 from kprof.compare.verdicts import COMPARISON_COLUMNS, Comparison, compare
 from kprof.errors import KprofError
+from kprof.kinds.replay.facts import Agreement, ReplayFacts
 from kprof.plan.config import load_config
 from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.machine import DeviceInfo
-from kprof.records.replay import Agreement, ReplayFacts
 from kprof.records.run import Run
 from kprof.records.sweep import SweepFacts, SweepRow, Target
 from kprof.records.timing import Notice, Timing

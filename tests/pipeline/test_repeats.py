@@ -9,11 +9,11 @@ import pytest
 from kprof.backends import find_devices
 from kprof.errors import Skip
 from kprof.isolate import Died
+from kprof.kinds.replay.facts import replay_ratio
+from kprof.kinds.replay.settings import ModuleSettings
 from kprof.pipeline.repeats import measure
-from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.settings import Stage, Timed
 from kprof.plan.task import Task
-from kprof.records.replay import replay_ratio
 from tests.project import ROOT
 
 RUNNERS = "tests.pipeline.runners"

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kprof.kinds.replay.facts import Agreement, ReplayFacts, replay_ratio
 from kprof.records.merge import merge
-from kprof.records.replay import Agreement, ReplayFacts, replay_ratio
 from kprof.records.result import Measurement
 from kprof.records.run import Run
 from kprof.records.timing import Notice, Span, Timing

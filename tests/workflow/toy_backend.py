@@ -5,8 +5,8 @@ import contextlib
 import numpy as np
 
 from kprof.backends import cpu
+from kprof.kinds.replay.program import Parts
 from kprof.measure.sampler import Case
-from kprof.replay.program import Parts
 
 
 def devices():

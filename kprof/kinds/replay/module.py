@@ -10,10 +10,10 @@ from typing import Any
 
 from kprof.backends import open_device
 from kprof.errors import KprofError, Skip
-from kprof.experiments.replay import measure
+from kprof.kinds.replay.run import measure
+from kprof.kinds.replay.settings import ModuleSettings
 from kprof.plan.backends import BACKENDS
 from kprof.plan.fingerprint import PACKAGE
-from kprof.plan.kinds.replay import ModuleSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice

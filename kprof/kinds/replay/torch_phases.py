@@ -9,16 +9,16 @@ from typing import Any
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from kprof.backends.torch import TorchDevice
+from kprof.kinds.replay.facts import REPLAY
+from kprof.kinds.replay.labelled import spans_by_label
+from kprof.kinds.replay.program import Parts
+from kprof.kinds.replay.torch_ops import Dispatched, list_ops, ops_as_sites
 from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
-from kprof.records.replay import REPLAY
 from kprof.records.timing import Notice, Span, Timing
-from kprof.replay.labelled import spans_by_label
-from kprof.replay.program import Parts
-from kprof.replay.torch_ops import Dispatched, list_ops, ops_as_sites
 from kprof.traces.transfer import first_difference
 
 

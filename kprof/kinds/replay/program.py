@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from kprof.kinds.replay.facts import Agreement
 from kprof.measure.sampler import Case
 from kprof.records.ops import Op
-from kprof.records.replay import Agreement
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
 

@@ -16,15 +16,15 @@ from mlx.utils import tree_flatten, tree_map
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
+from kprof.kinds.replay.facts import EAGER, REPLAY
+from kprof.kinds.replay.inputs import with_saved
+from kprof.kinds.replay.program import Arrays, Parts
+from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
-from kprof.plan.kinds.replay import ReplaySettings
 from kprof.records.ops import Op
-from kprof.records.replay import EAGER, REPLAY
 from kprof.records.timing import OTHER, Notice, Timing
-from kprof.replay.inputs import with_saved
-from kprof.replay.program import Arrays, Parts
 from kprof.traces.transfer import first_difference
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from kprof.kinds.replay.facts import REPLAY
 from kprof.measure.breakdown import typical_ms
 from kprof.measure.labels import Label
-from kprof.records.replay import REPLAY
 from kprof.records.timing import Span
 
 

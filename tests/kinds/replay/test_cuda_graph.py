@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kprof.replay.cuda_graph import kernel_parts
+from kprof.kinds.replay.cuda_graph import kernel_parts
 from kprof.traces.formats import read_trace
 from kprof.traces.phases import split_phases, steps
 

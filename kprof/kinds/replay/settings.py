@@ -34,7 +34,7 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
 
     def stages(self) -> tuple[Stage, ...]:
         modules = (BACKENDS["torch"].module,)
-        return (Stage("profile", "kprof.experiments.diffusion:profile", ("torch", "diffusers"), modules),)
+        return (Stage("profile", "kprof.kinds.replay.diffusion:profile", ("torch", "diffusers"), modules),)
 
     def sources(self) -> tuple[Source, ...]:
         return (replace(self.model_source(), diffusers=True), *super().sources())
@@ -81,7 +81,7 @@ class ModuleSettings(ReplaySettings):
         libraries = (*backend.libraries, *self.user_object().libraries())
         # The user's code may call `kprof.instrument`.
         modules = (backend.module, backend.program or backend.module, "kprof.measure.instrument")
-        return (Stage("profile", "kprof.experiments.module:profile", libraries, modules),)
+        return (Stage("profile", "kprof.kinds.replay.module:profile", libraries, modules),)
 
     def sources(self) -> tuple[Source, ...]:
         return (*super().sources(), *(Source(str(file)) for file in self.user_object().files()))

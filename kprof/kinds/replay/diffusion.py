@@ -10,16 +10,16 @@ import torch
 
 from kprof.backends import torch as torch_backend
 from kprof.errors import KprofError
-from kprof.experiments.replay import measure
+from kprof.kinds.replay.inputs import with_saved
+from kprof.kinds.replay.run import measure
+from kprof.kinds.replay.settings import DiffusionSettings
+from kprof.kinds.replay.torch_program import TorchProgram, from_saved
 from kprof.measure.labels import signpost
 from kprof.models.checkpoint import DENOISERS, SCHEDULERS, read_json
 from kprof.models.download import model_folder
-from kprof.plan.kinds.replay import DiffusionSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice
-from kprof.replay.inputs import with_saved
-from kprof.replay.torch_program import TorchProgram, from_saved
 
 _TEXT_TOKENS = 77  # The length to which CLIP pads a prompt.
 # What describes the noise that the model was trained on. The rest of a scheduler's config is its method.

@@ -5,9 +5,9 @@ import pytest
 
 from kprof.backends import find_devices
 from kprof.errors import KprofError
-from kprof.experiments import diffusion
+from kprof.kinds.replay import diffusion
+from kprof.kinds.replay.settings import DiffusionSettings
 from kprof.models.download import fetch
-from kprof.plan.kinds.replay import DiffusionSettings
 from kprof.plan.task import Task
 from kprof.records.manifest import Manifest
 from tests.tiny_models import save_denoiser

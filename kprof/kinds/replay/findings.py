@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
+from kprof.kinds.replay.facts import REPLAY, ReplayFacts, replay_ratio
 from kprof.records.rates import NEAR_CEILING, Rate, step_rate
-from kprof.records.replay import REPLAY, ReplayFacts, replay_ratio
 from kprof.records.stats import Estimate
 from kprof.records.timing import OTHER, Timing
 from kprof.report.figures import duration, percent, scaled

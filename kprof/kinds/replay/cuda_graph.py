@@ -9,18 +9,18 @@ from pathlib import Path
 import torch
 
 from kprof.errors import KprofError
+from kprof.kinds.replay.facts import REPLAY
+from kprof.kinds.replay.labelled import spans_by_label
+from kprof.kinds.replay.program import Parts
+from kprof.kinds.replay.torch_phases import Eager, counted
 from kprof.measure.breakdown import typical_ms
 from kprof.measure.labels import OUTSIDE, Label, announce, listening
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts
 from kprof.measure.sinks import listener_for
 from kprof.records.ops import Op
-from kprof.records.replay import REPLAY
 from kprof.records.timeline import Slice
 from kprof.records.timing import Timing
-from kprof.replay.labelled import spans_by_label
-from kprof.replay.program import Parts
-from kprof.replay.torch_phases import Eager, counted
 from kprof.traces.formats import read_trace
 from kprof.traces.trace import EAGER_SECTION, TRACE_SECTION, Trace
 from kprof.traces.transfer import first_difference

@@ -10,15 +10,15 @@ import torch
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
+from kprof.kinds.replay.cuda_graph import CudaGraph
+from kprof.kinds.replay.facts import EAGER
+from kprof.kinds.replay.inputs import with_saved
+from kprof.kinds.replay.program import Arrays
+from kprof.kinds.replay.settings import ReplaySettings
+from kprof.kinds.replay.torch_phases import Eager, OpGraph
+from kprof.kinds.replay.torch_state import State
 from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
-from kprof.plan.kinds.replay import ReplaySettings
-from kprof.records.replay import EAGER
-from kprof.replay.cuda_graph import CudaGraph
-from kprof.replay.inputs import with_saved
-from kprof.replay.program import Arrays
-from kprof.replay.torch_phases import Eager, OpGraph
-from kprof.replay.torch_state import State
 
 
 def seed(value: int) -> None:

@@ -4,13 +4,13 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 
+from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts, replay_ratio
+from kprof.kinds.replay.findings import agreement, findings, main_timing, saving
 from kprof.records.rates import grouped_rates
-from kprof.records.replay import EAGER, REPLAY, ReplayFacts, replay_ratio
 from kprof.records.timing import REMAINDER, Span
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, percent
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
-from kprof.report.replay_findings import agreement, findings, main_timing, saving
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
 
 _MOST_ROWS = 40

@@ -9,12 +9,12 @@ import pytest
 
 from kprof.backends import find_devices
 from kprof.errors import KprofError, Skip
-from kprof.experiments import module
-from kprof.plan.kinds.replay import ModuleSettings
+from kprof.kinds.replay import module
+from kprof.kinds.replay.facts import replay_ratio
+from kprof.kinds.replay.program import compare
+from kprof.kinds.replay.settings import ModuleSettings
 from kprof.plan.task import Task
-from kprof.records.replay import replay_ratio
 from kprof.records.timeline import trace_events
-from kprof.replay.program import compare
 
 
 def profile(source, device="cpu", **settings):

@@ -4,14 +4,14 @@ import traceback
 from dataclasses import replace
 
 from kprof.errors import KprofError
+from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts
+from kprof.kinds.replay.program import Phase, Program, Replay, all_finite, compare
+from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.breakdown import coverage_notices, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, sample, wall_timer
-from kprof.plan.kinds.replay import ReplaySettings
-from kprof.records.replay import EAGER, REPLAY, ReplayFacts
 from kprof.records.result import Measurement
 from kprof.records.timing import Notice
-from kprof.replay.program import Phase, Program, Replay, all_finite, compare
 
 
 def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement:
