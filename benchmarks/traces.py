@@ -22,7 +22,7 @@ KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 IMPORT = [
     sys.executable,
     "-c",
-    "import sys, pathlib, kprof.experiments.trace as job;"
+    "import sys, pathlib, kprof.traces.measurement as job;"
     "print(len(job.measurement(job.read_trace(pathlib.Path(sys.argv[1]))).model_dump_json()))",
 ]
 

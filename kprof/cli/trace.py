@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from kprof.records.trace import PhaseFacts, Total, TraceFacts
+    from kprof.traces.summary import PhaseFacts, Total, TraceFacts
 
 _ROWS = 12
 

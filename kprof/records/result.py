@@ -13,7 +13,7 @@ from kprof.records.store import Record, Stored
 from kprof.records.sweep import SweepFacts
 from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
-from kprof.records.trace import TraceFacts
+from kprof.traces.summary import TraceFacts
 
 
 class Measurement(Record):

@@ -33,7 +33,7 @@ SECTIONS = {
     "module": "kprof.kinds.replay.section:section",
     "kernel": "kprof.report.kernel:section",
     "sweep": "kprof.report.sweep:section",
-    "trace": "kprof.report.trace:section",
+    "trace": "kprof.kinds.trace.section:section",
 }
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.plan.trace_file import trace_file
 from kprof.traces import pytorch, tenstorrent
+from kprof.traces.locate import trace_file
 from kprof.traces.text import open_text
 from kprof.traces.trace import Trace
 

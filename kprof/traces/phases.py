@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from kprof.records.trace import EAGER, REPLAY, REST
+from kprof.traces.summary import EAGER, REPLAY, REST
 from kprof.traces.trace import ABSENT, EAGER_SECTION, TRACE_SECTION, Doubt, Label, Place, Trace, What, plain
 from kprof.traces.transfer import first_difference
 

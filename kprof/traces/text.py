@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from kprof.errors import KprofError
-from kprof.plan.trace_file import LIMIT_BYTES, SMALLER
+from kprof.traces.locate import LIMIT_BYTES, SMALLER
 
 _HEAD_BYTES = 1 << 18
 # Once this much is unpacked, the ratio so far stands for the whole file's.

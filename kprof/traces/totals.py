@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kprof.measure.labels import OUTSIDE
-from kprof.records.trace import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
 from kprof.traces.phases import Phase, steps
+from kprof.traces.summary import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
 from kprof.traces.trace import Doubt, Trace
 
 _MOST_NAMES, _MOST_GAPS = 40, 5

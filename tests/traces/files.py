@@ -4,8 +4,8 @@ import csv
 import io
 import json
 
-from kprof.experiments.trace import measurement
 from kprof.traces.formats import read_trace
+from kprof.traces.measurement import measurement
 
 COLUMNS = {
     "name": "OP CODE",

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kprof.errors import KprofError
-from kprof.plan.trace_file import LIMIT_BYTES, trace_file
 from kprof.traces.formats import read_trace
 from kprof.traces.json_stream import JsonStream
+from kprof.traces.locate import LIMIT_BYTES, trace_file
 from tests.traces.files import csv_text, imported, json_text, kernel, launch, op
 
 ROWS = ["m:étape", op("A", "175104.0", 0), op("B, fused", 2500, "1200.0", program=18229885342882361417)]

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from kprof.experiments.trace import measurement
 from kprof.traces.formats import read_trace
+from kprof.traces.measurement import measurement
 from tests.traces.files import imported, labels, samples_us
 
 

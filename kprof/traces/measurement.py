@@ -1,30 +1,21 @@
-"""Runs `kind: trace`: makes timings, spans, ops and a timeline of an imported trace, all bounded in size."""
+"""Makes timings, spans, ops and a timeline of a trace, all bounded in size."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby, islice, pairwise
-from pathlib import Path
 
-from kprof.plan.kinds.trace import TraceSettings
-from kprof.plan.task import Task
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Notice, Span, Timing
-from kprof.records.trace import PhaseFacts
-from kprof.traces.formats import read_trace
 from kprof.traces.phases import Phase, Step, split_phases, steps
+from kprof.traces.summary import PhaseFacts
 from kprof.traces.totals import Tally, doubts, trace_facts
 from kprof.traces.trace import Label, Trace, What
 
 # Each is shared among the phases.
 MOST_OPS, MOST_SPANS = 12_000, 8_000
 SMALLER = "(smaller)"
-
-
-def import_trace(task: Task[TraceSettings]) -> Measurement:
-    settings = task.settings
-    return measurement(read_trace(Path(settings.file), settings.start, settings.end))
 
 
 def measurement(trace: Trace) -> Measurement:

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from markupsafe import Markup
 
+from kprof.kinds.trace.findings import findings, microseconds, share, short_name
 from kprof.records.ops import Op
 from kprof.records.rates import Rate
 from kprof.records.timing import OTHER
-from kprof.records.trace import PhaseFacts, Total, TraceFacts
 from kprof.report import charts
 from kprof.report.canvas import swatch
 from kprof.report.figures import UNKNOWN, count, duration, percent
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
 from kprof.report.timed import timings_table
-from kprof.report.trace_findings import findings, microseconds, share, short_name
+from kprof.traces.summary import PhaseFacts, Total, TraceFacts
 
 _FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler"}
 _BARS, _OP_ROWS = 11, 25

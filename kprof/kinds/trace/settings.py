@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from kprof.errors import KprofError
 from kprof.plan.settings import ExistingPath, Settings, Stage
 from kprof.plan.sources import Source
-from kprof.plan.trace_file import trace_file
+from kprof.traces.locate import trace_file
 
 Signpost = Annotated[str, Field(min_length=1)]
 
@@ -28,7 +28,7 @@ class TraceSettings(Settings):
             raise ValueError(str(error)) from None
 
     def stages(self) -> tuple[Stage, ...]:
-        return (Stage("import_trace", "kprof.experiments.trace:import_trace"),)
+        return (Stage("import_trace", "kprof.kinds.trace.run:import_trace"),)
 
     def sources(self) -> tuple[Source, ...]:
         return (Source(self.file), *super().sources())

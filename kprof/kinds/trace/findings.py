@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from kprof.records.timing import OTHER
-from kprof.records.trace import LOW_CORE_SHARE, REPLAY, PhaseFacts, Total, TraceFacts
 from kprof.report.figures import UNKNOWN, duration, percent
 from kprof.report.parts import Finding, JobView
+from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, PhaseFacts, Total, TraceFacts
 
 _WORTH_SAYING = 0.02  # Of the phase's time.
 _STALL_US = 100_000

@@ -1,0 +1,1 @@
+"""`kind: trace`: a profile that was taken on other hardware."""

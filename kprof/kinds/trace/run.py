@@ -1,0 +1,14 @@
+"""Imports a trace as a measurement."""
+
+from pathlib import Path
+
+from kprof.kinds.trace.settings import TraceSettings
+from kprof.plan.task import Task
+from kprof.records.result import Measurement
+from kprof.traces.formats import read_trace
+from kprof.traces.measurement import measurement
+
+
+def import_trace(task: Task[TraceSettings]) -> Measurement:
+    settings = task.settings
+    return measurement(read_trace(Path(settings.file), settings.start, settings.end))
