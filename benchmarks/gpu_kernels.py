@@ -21,17 +21,17 @@ from kprof.backends.torch import devices
 from kprof.contest.hold import hold
 from kprof.errors import KprofError
 from kprof.kernels.registry import KERNELS
+from kprof.kinds.sweep.execute import execute
+from kprof.kinds.sweep.prune import prune
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
 from kprof.plan.kinds.kernel import KernelSettings
-from kprof.plan.kinds.sweep import SweepSettings
 from kprof.records.kernel import MLX, TRITON
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Measurement, Result
-from kprof.records.sweep import config_label
-from kprof.sweep.execute import execute
-from kprof.sweep.problem import Request
-from kprof.sweep.prune import prune
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.configs import config_label
+from kprof.tuning.context import Workshop
+from kprof.tuning.problem import Request
 
 TARGET_RATIO = 1.0
 

@@ -15,16 +15,16 @@ from pathlib import Path
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kernels.registry import builtin_literal
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
-from kprof.plan.kinds.sweep import SweepSettings
-from kprof.records.sweep import config_label
-from kprof.sweep.problem import Request
-from kprof.sweep.verdict import after_compiling
+from kprof.tuning.configs import config_label
+from kprof.tuning.problem import Request
+from kprof.tuning.verdict import after_compiling
 
 
 def screen(device: str, rows: list[dict[str, str]]) -> int:
     """Prints what does not fit, and returns how many."""
-    from kprof.sweep.compiler import Compiler
+    from kprof.tuning.compiler import Compiler
 
     target = next(TARGETS[word] for word in re.split("[-_]", device.lower()) if word in TARGETS)
     misfits = formula_drops = most_bytes = 0

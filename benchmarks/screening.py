@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kprof.kinds.sweep.prune import prune
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
-from kprof.plan.kinds.sweep import SweepSettings
-from kprof.records.sweep import config_label
-from kprof.sweep.problem import Request
-from kprof.sweep.prune import prune
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.configs import config_label
+from kprof.tuning.context import Workshop
+from kprof.tuning.problem import Request
 
 TARGET_RATIO = 10
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kprof.sweep.search import search
+from kprof.tuning.search import search
 
 Config = dict[str, float | str]
 Measure = Callable[[Config], float | None]

@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from kprof.kernels.kernel import Kernel
     from kprof.measure.instrument import instrument
     from kprof.measure.labels import section, signpost
-    from kprof.sweep.search import search
+    from kprof.tuning.search import search
 
 __all__ = ["Kernel", "instrument", "search", "section", "signpost"]
 
 # Loaded on first use, so that `import kprof` costs nothing.
 _HOMES = {
     "Kernel": "kprof.kernels.kernel",
-    "search": "kprof.sweep.search",
+    "search": "kprof.tuning.search",
     "instrument": "kprof.measure.instrument",
     "section": "kprof.measure.labels",
     "signpost": "kprof.measure.labels",

@@ -14,7 +14,7 @@ from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import gpu_identity, this_host
-from kprof.plan.kinds.sweep import TRITONS
+from kprof.tuning.settings import TRITONS
 
 Check = tuple[bool, str, str]  # Whether it works, what it is, and what was found or is to be done.
 _IMPORT_LIMIT_S = 180

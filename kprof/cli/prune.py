@@ -11,8 +11,8 @@ import typer
 from kprof.errors import KprofError
 
 if TYPE_CHECKING:
-    from kprof.plan.kinds.sweep import SweepSettings
-    from kprof.records.sweep import SweepFacts
+    from kprof.kinds.sweep.facts import SweepFacts
+    from kprof.kinds.sweep.settings import SweepSettings
 
 
 def prune(
@@ -29,10 +29,10 @@ def prune(
     as_json: Annotated[bool, typer.Option("--json", help="Print a list of `sweeps` rows.")] = False,
 ) -> None:
     """Show which configs of a kernel can run on a GPU, which need not be present. Options may be repeated."""
+    from kprof.kinds.sweep import prune as pruning
     from kprof.plan.host import usable_threads
-    from kprof.sweep import prune as pruning
-    from kprof.sweep.problem import Request
-    from kprof.sweep.workshop import Workshop
+    from kprof.tuning.context import Workshop
+    from kprof.tuning.problem import Request
 
     values = {
         "kernel": kernel,
@@ -58,7 +58,7 @@ def prune(
 def _sweeps(values: dict[str, Any], targets: list[str]) -> list["SweepSettings"]:
     from pydantic import ValidationError
 
-    from kprof.plan.kinds.sweep import SweepSettings
+    from kprof.kinds.sweep.settings import SweepSettings
 
     try:
         return [

@@ -11,11 +11,12 @@ from kprof.compare.comparison import COMPARISON_COLUMNS, Aside, Change, Comparis
 from kprof.compare.pairing import Side, differences, pair, read_sides
 from kprof.compare.ratio import ratio
 from kprof.errors import KprofError
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.faults import faults
 from kprof.records.result import Result
 from kprof.records.run import Entry
-from kprof.records.sweep import SweepFacts, config_key, config_label
 from kprof.records.timing import Timing
+from kprof.tuning.configs import config_key, config_label
 
 __all__ = ["COMPARISON_COLUMNS", "Comparison", "compare"]
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kprof.records.machine import DeviceInfo
-from kprof.records.sweep import Config
-from kprof.sweep.problem import Request
+from kprof.tuning.configs import Config
+from kprof.tuning.problem import Request
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from kprof.sweep.answers import tensors_in
-from kprof.sweep.problem import Problem
+from kprof.tuning.correctness import tensors_in
+from kprof.tuning.problem import Problem
 
 # About a tenth of a second on two cores, and 64 MiB of float32.
 MOST_FLOPS, MOST_ELEMENTS = 5e9, 2**24

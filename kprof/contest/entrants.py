@@ -19,8 +19,8 @@ from kprof.measure.device import Work
 from kprof.plan.environment import install_hint
 from kprof.records.kernel import BASELINE, BEST, COMPILED, FORMS, LAUNCH, MLX, TRITON
 from kprof.records.machine import DeviceInfo
-from kprof.records.sweep import Config
-from kprof.sweep.pinning import Pinned
+from kprof.tuning.configs import Config
+from kprof.tuning.pinning import Pinned
 
 _NO_TOOLS = {
     "InvalidCxxCompiler": "torch.compile needs a C++ compiler: install one or set `CXX`",

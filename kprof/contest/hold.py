@@ -11,18 +11,19 @@ from kprof.contest.bout import Bout, Card
 from kprof.contest.launch import Study, study
 from kprof.errors import KprofError
 from kprof.hardware.gpus import is_device
+from kprof.hardware.target import Target
 from kprof.isolate import Died, Raised, TimedOut
 from kprof.kernels.registry import check_keys
 from kprof.measure.sampler import DEFAULT_SECONDS
 from kprof.plan.kinds.kernel import RING, KernelSettings
 from kprof.records.kernel import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
 from kprof.records.result import Measurement, Result
-from kprof.records.sweep import Target, config_label
 from kprof.records.timing import Notice, Timing
-from kprof.sweep.attempt import Attempt
-from kprof.sweep.crew import Crew
-from kprof.sweep.journal import Journal
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.attempt import Attempt
+from kprof.tuning.configs import config_label
+from kprof.tuning.context import Workshop
+from kprof.tuning.journal import Journal
+from kprof.tuning.pool import Crew
 
 _OUTCOMES: dict[str, Outcome] = {"ok": "measured", "unknown": "not_run", "wrong": "wrong", "failed": "failed"}
 

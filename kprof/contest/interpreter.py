@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.contest.judge import Judge
-from kprof.sweep import interpreter
+from kprof.tuning import interpreter
 
 
 class Interpreter(interpreter.Interpreter):

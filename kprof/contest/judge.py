@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from kprof.kernels.kernel import Kernel
-from kprof.sweep.answers import Examiner, tensors_in
-from kprof.sweep.problem import summary
+from kprof.tuning.correctness import Examiner, tensors_in
+from kprof.tuning.problem import summary
 
 # The reference is then rounded too. Among 2 million elements, plain attention's worst is already off by 0.03.
 _BOTH_IN_BFLOAT16 = 0.06

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from kprof.contest.bout import Card
 from kprof.errors import KprofError
 from kprof.hardware.gpus import TARGETS
+from kprof.hardware.target import Target
 from kprof.kernels.registry import KERNELS
 from kprof.plan.kinds.kernel import INTERPRETER
-from kprof.plan.kinds.sweep import no_triton
 from kprof.records.kernel import LAUNCH, TRITON, Implementation, Outcome
-from kprof.records.sweep import Config, SweepRow, Target
-from kprof.sweep.crew import Crew
-from kprof.sweep.journal import Journal
-from kprof.sweep.pinning import HAS_TRITON
-from kprof.sweep.verdict import after_compiling
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.configs import Config, SweepRow
+from kprof.tuning.context import Workshop
+from kprof.tuning.journal import Journal
+from kprof.tuning.pinning import HAS_TRITON
+from kprof.tuning.pool import Crew
+from kprof.tuning.settings import no_triton
+from kprof.tuning.verdict import after_compiling
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import sys
 from unittest import mock
 
 from kprof.errors import KprofError
-from kprof.sweep.problem import Problem, Request
+from kprof.tuning.problem import Problem, Request
 
 
 def load(request: Request) -> tuple[Problem, bool]:

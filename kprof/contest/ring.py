@@ -18,11 +18,11 @@ from kprof.errors import Skip
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.records.kernel import LAUNCH, TRITON
-from kprof.records.sweep import Config
 from kprof.records.timing import Timing
-from kprof.sweep.answers import tensors_in
-from kprof.sweep.attempt import Attempt
-from kprof.sweep.problem import plain_shape
+from kprof.tuning.attempt import Attempt
+from kprof.tuning.configs import Config
+from kprof.tuning.correctness import tensors_in
+from kprof.tuning.problem import plain_shape
 
 
 class Ring:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Result
-from kprof.records.sweep import Config, SweepFacts, config_label
 from kprof.records.timing import Notice
+from kprof.tuning.configs import Config, config_label
 
 
 def winner(

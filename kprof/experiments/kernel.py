@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import cast
 
 from kprof.contest.hold import hold
-from kprof.experiments.sweep_prune import workshop
+from kprof.kinds.sweep.run import workshop
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.kinds.kernel import KernelSettings
-from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from kprof.errors import nearest
+from kprof.hardware.target import Target
 from kprof.records.machine import DeviceInfo
-from kprof.records.sweep import Target
 
 
 @dataclass(frozen=True)

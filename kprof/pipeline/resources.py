@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof.kernels.registry import KERNELS, builtin_literal
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.pipeline.graph import Graph
-from kprof.plan.kinds.sweep import SweepSettings
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task

@@ -15,7 +15,7 @@ from kprof.pipeline.graph import Graph
 from kprof.plan.config import load_config
 from kprof.plan.layout import REPORTS, RESULTS, manifest_path
 from kprof.records.run import SUMMARY
-from kprof.sweep.journal import forget_times
+from kprof.tuning.journal import forget_times
 
 
 def read_graph(workflow: Any, checkpoints: Any) -> Graph:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from kprof.kinds.replay.facts import REPLAY, ReplayFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.result import Measurement
-from kprof.records.sweep import SweepFacts, config_key, config_label
+from kprof.tuning.configs import config_key, config_label
 
 # Of the largest value. Beyond this, a replay's difference from eager is more than 16-bit rounding.
 _ROUNDING = 0.02

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from kprof.hardware.target import Target
 from kprof.records.stats import Estimate
 from kprof.records.store import Record
-from kprof.records.sweep import Config, SweepRow, Target
 from kprof.records.timing import Timing
+from kprof.tuning.configs import Config, SweepRow
 
 # Each implementation's name is the phase of its timing. A kernel's `alternatives` keep their own names.
 BASELINE, BEST, COMPILED, MLX = FORMS = ("torch_unfused", "torch_best", "torch_compile", "mlx")

@@ -6,11 +6,11 @@ from typing import Any, Literal
 from kprof.kinds.ffn.facts import FfnFacts
 from kprof.kinds.llm.facts import LlmFacts
 from kprof.kinds.replay.facts import ReplayFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.kernel import KernelFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
 from kprof.records.store import Record, Stored
-from kprof.records.sweep import SweepFacts
 from kprof.records.timeline import Slice
 from kprof.records.timing import Notice, Span, Timing
 from kprof.traces.summary import TraceFacts

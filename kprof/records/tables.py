@@ -9,6 +9,7 @@ from pathlib import Path
 from kprof.kinds.ffn.table import FFN_COLUMNS, ffn_rows
 from kprof.kinds.llm.moe import moe_rates
 from kprof.kinds.replay.facts import replay_ratio
+from kprof.kinds.sweep.facts import SWEEP_COLUMNS
 from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
@@ -16,7 +17,6 @@ from kprof.records.rates import step_rate
 from kprof.records.result import Result
 from kprof.records.run import Entry, Run
 from kprof.records.store import write_atomically
-from kprof.records.sweep import SWEEP_COLUMNS
 
 Row = dict[str, object]
 Ceilings = Mapping[str, Ceiling]

@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Sequence
 
+from kprof.kinds.sweep.findings import times
 from kprof.records.kernel import BASELINE, speedups
 from kprof.records.run import Entry
 from kprof.report.parts import Finding, JobView, Table
-from kprof.report.sweep_findings import times
 
 
 def across(job: JobView) -> tuple[list[Table], list[Finding]]:

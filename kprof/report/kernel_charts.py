@@ -8,11 +8,11 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from kprof.kinds.sweep.findings import times
 from kprof.records.kernel import BASELINE, BEST, COMPILED, LAUNCH, MLX, TRITON
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
 from kprof.report.canvas import INK, new_axes, to_svg
-from kprof.report.sweep_findings import times
 
 _COLOURS = {
     BASELINE: "#9aa0a6",

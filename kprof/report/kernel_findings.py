@@ -3,6 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
+from kprof.kinds.sweep.final import TIE
+from kprof.kinds.sweep.findings import times
 from kprof.records.kernel import BASELINE, TRITON, KernelFacts, speedups
 from kprof.records.kernel_table import ceiling_share
 from kprof.records.rates import step_rate
@@ -10,8 +12,6 @@ from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
 from kprof.report.figures import UNKNOWN, duration, percent
 from kprof.report.parts import Finding, JobView
-from kprof.report.sweep_findings import times
-from kprof.sweep.final import TIE
 
 _TROUBLE = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
 

@@ -32,7 +32,7 @@ SECTIONS = {
     "diffusion": "kprof.kinds.replay.section:section",
     "module": "kprof.kinds.replay.section:section",
     "kernel": "kprof.report.kernel:section",
-    "sweep": "kprof.report.sweep:section",
+    "sweep": "kprof.kinds.sweep.section:section",
     "trace": "kprof.kinds.trace.section:section",
 }
 _LOG_CHARACTERS = 12_000

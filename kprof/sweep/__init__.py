@@ -1,1 +1,1 @@
-"""Sweeping a kernel's configs. Whatever imports torch or Triton runs in a worker, which may crash."""
+"""Keeps the import `kprof.sweep.search`, which is public."""

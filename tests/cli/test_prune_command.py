@@ -27,7 +27,7 @@ def test_json_is_a_list_of_sweeps_rows():
 
 def test_a_config_that_was_not_screened_is_not_counted_as_fitting():
     pytest.importorskip("triton")
-    done = kprof("tests/sweep/kernels/vendor.py:matmul", "--target", "h100")
+    done = kprof("tests/tuning/kernels/vendor.py:matmul", "--target", "h100")
     assert "0 of 2 configs fit, 0 rejected, 0 failed, 2 unknown" in done.stdout
 
 

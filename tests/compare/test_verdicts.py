@@ -7,13 +7,15 @@ import pytest
 
 from kprof.compare.verdicts import COMPARISON_COLUMNS, Comparison, compare
 from kprof.errors import KprofError
+from kprof.hardware.target import Target
 from kprof.kinds.replay.facts import Agreement, ReplayFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.plan.config import load_config
 from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.run import Run
-from kprof.records.sweep import SweepFacts, SweepRow, Target
 from kprof.records.timing import Notice, Timing
+from kprof.tuning.configs import SweepRow
 from tests.compare.runs import STAGES, scaled, timed, write_run
 from tests.project import ROOT
 from tests.records.samples import HOST

@@ -1,6 +1,6 @@
 """The stand-in GPU, with the one thing more that a hot sample needs."""
 
-from tests.sweep import stand_in
+from tests.tuning import stand_in
 
 OPENER = f"{__name__}:open_device"
 

@@ -1,1 +1,1 @@
-from tests.sweep.conftest import _workers  # noqa: F401
+from tests.tuning.conftest import _workers  # noqa: F401

@@ -5,12 +5,13 @@ from pathlib import Path
 from kprof.backends import cpu
 from kprof.contest.hold import hold
 from kprof.hardware.gpus import TARGETS
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.plan.kinds.kernel import KernelSettings
-from kprof.records.sweep import SweepFacts, SweepRow
-from kprof.sweep.problem import Request
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.configs import SweepRow
+from kprof.tuning.context import Workshop
+from kprof.tuning.problem import Request
 from tests.records.samples import llm_result
-from tests.sweep.stand_in import H100
+from tests.tuning.stand_in import H100
 
 KERNELS = Path(__file__).with_name("kernels")
 

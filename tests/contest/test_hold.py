@@ -5,7 +5,7 @@ import pytest
 from kprof.records.kernel import speedups
 from tests.contest.card import OPENER
 from tests.contest.contests import held, outcomes, reasons, swept_result
-from tests.sweep.stand_in import H100
+from tests.tuning.stand_in import H100
 
 pytest.importorskip("triton")
 

@@ -12,11 +12,11 @@ from kprof.contest.entrants import entrant
 from kprof.contest.judge import Judge
 from kprof.contest.ring import Ring
 from kprof.errors import KprofError, Skip
-from kprof.sweep.problem import Request
-from kprof.sweep.workshop import Workshop
+from kprof.tuning.context import Workshop
+from kprof.tuning.problem import Request
 from tests.contest.contests import held, settings
-from tests.sweep.forked import ForkedWorker
-from tests.sweep.stand_in import H100
+from tests.tuning.forked import ForkedWorker
+from tests.tuning.stand_in import H100
 
 
 @pytest.fixture

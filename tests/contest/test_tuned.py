@@ -1,7 +1,7 @@
 from kprof.contest.tuned import winner
 from kprof.records.machine import DeviceInfo
 from tests.contest.contests import swept_result
-from tests.sweep.stand_in import H100
+from tests.tuning.stand_in import H100
 
 A100 = DeviceInfo(id="cuda:1", name="NVIDIA A100", architecture="sm_80")
 

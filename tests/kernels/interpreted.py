@@ -50,9 +50,9 @@ def launched(name, *arguments):
 
 def compiled(name, architecture, shape):
     from kprof.hardware.gpus import TARGETS
-    from kprof.sweep.compiler import Compiler
-    from kprof.sweep.problem import Request
-    from tests.sweep.sweeps import settings
+    from kprof.tuning.compiler import Compiler
+    from kprof.tuning.problem import Request
+    from tests.tuning.sweeps import settings
 
     compiler = Compiler(Request(settings(name, shape=shape)), TARGETS[architecture])
     return compiler.compile(builtin(name).default_config)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kernels.registry import KERNELS, builtin_literal
-from kprof.sweep.verdict import after_compiling
+from kprof.tuning.verdict import after_compiling
 from tests.kernels.interpreted import builtin
 from tests.kernels.ragged import configs, shapes
-from tests.sweep.conftest import _workers  # noqa: F401
-from tests.sweep.forked import ForkedWorker
-from tests.sweep.sweeps import workshop
+from tests.tuning.conftest import _workers  # noqa: F401
+from tests.tuning.forked import ForkedWorker
+from tests.tuning.sweeps import workshop
 
 pytest.importorskip("triton")
 
@@ -156,7 +156,7 @@ def test_the_pytorch_and_mlx_forms_are_right(name, dtype):
 
 @pytest.mark.parametrize("name", FUSED)
 def test_the_bytes_counted_are_each_input_and_output_once(name):
-    from kprof.sweep.answers import tensors_in
+    from kprof.tuning.correctness import tensors_in
 
     kernel = builtin(name)
     shape = {**kernel.shape, **kernel.check_shape}

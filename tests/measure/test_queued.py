@@ -2,7 +2,7 @@ import pytest
 
 from kprof.measure import queued
 from kprof.measure.sampler import Case
-from tests.sweep.stand_in import FLUSH_MS, H100, StandIn
+from tests.tuning.stand_in import FLUSH_MS, H100, StandIn
 
 
 @pytest.mark.parametrize(("host_ms", "fillers"), [(0, 1), (1.9 * FLUSH_MS, 4), (1e6, 32)])

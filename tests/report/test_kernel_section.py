@@ -7,9 +7,9 @@ import pytest
 from kprof.hardware.gpus import TARGETS
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.kernel import Implementation, KernelFacts
-from kprof.records.sweep import SweepRow
 from kprof.records.timing import Timing
 from kprof.report.page import render
+from kprof.tuning.configs import SweepRow
 from tests.records.samples import llm_result, probe
 from tests.report.pages import open_page
 

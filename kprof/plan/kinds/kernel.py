@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, computed_field, field_validator
 
 from kprof.kernels.registry import KERNELS, check_keys
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.kinds.sweep import COMPILER, KernelChoice, SweepSettings
 from kprof.plan.settings import Listed, Settings, Stage
 from kprof.records.kernel import FORMS, TRITON
+from kprof.tuning.settings import COMPILER, KernelChoice
 
 # What runs in the workers, which are started by name.
 RING, INTERPRETER = "kprof.contest.ring", "kprof.contest.interpreter"

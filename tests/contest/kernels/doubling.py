@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 import kprof
-from tests.sweep import stand_in
+from tests.tuning import stand_in
 
 RECORDED_MS = {16: 4.0, 64: 1.0}
 SIZE, CHECK_SIZE = 100, 37

@@ -1,0 +1,1 @@
+"""`kind: sweep`: the configs of a Triton kernel, pruned and then executed."""

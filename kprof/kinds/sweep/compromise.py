@@ -1,0 +1,33 @@
+"""Compares sweeps of one kernel at several shapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kprof.kinds.sweep.facts import SweepFacts
+from kprof.tuning.configs import SweepRow, config_key
+
+
+@dataclass(frozen=True)
+class Compromise:
+    """The one config that loses least, at worst, against each shape's fastest."""
+
+    row: SweepRow
+    losses: list[float]  # For each shape; 0.1 is 10% more time.
+    candidates: int  # Configs that were timed at every shape.
+
+
+def compromise(sweeps: Sequence[SweepFacts]) -> Compromise | None:
+    """From each config's own timing, since only a few of them reach each shape's final."""
+    times = [
+        {config_key(row.config): row.median_ms for row in facts.rows if row.median_ms} for facts in sweeps
+    ]
+    fastest = [min(each.values(), default=0) for each in times]
+    everywhere = [row for row in sweeps[0].rows if all(config_key(row.config) in each for each in times)]
+
+    def losses(row: SweepRow) -> list[float]:
+        return [each[config_key(row.config)] / best - 1 for each, best in zip(times, fastest, strict=True)]
+
+    if not everywhere:
+        return None
+    chosen = min(everywhere, key=lambda row: sorted(losses(row), reverse=True))
+    return Compromise(chosen, losses(chosen), len(everywhere))

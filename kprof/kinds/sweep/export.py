@@ -1,0 +1,122 @@
+"""What a sweep hands over: `triton.Config` lines, and the tuned-MoE file that vLLM and SGLang load."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
+from kprof.kinds.sweep.facts import Autotuned, SweepFacts
+from kprof.kinds.sweep.final import rivals
+from kprof.records.result import Result
+from kprof.records.store import write_atomically
+from kprof.tuning.configs import Config, SweepRow
+from kprof.tuning.settings import TRITONS
+
+# `triton.Config` takes these by name. AMD's options go in its dict, with the kernel's constants.
+_BY_NAME = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+# What the servers add to a file's name. A bare `float8` does not say which of their schemes it is.
+_DTYPE_SUFFIXES = {"float16": "", "bfloat16": ""} | {
+    name: f",dtype={name}" for name in ("float32", "fp8_w8a8", "int8_w8a8", "int8_w8a16")
+}
+
+
+def triton_configs(rows: Sequence[SweepRow], autotuned: Sequence[Autotuned] = ()) -> str:
+    """One list, or one for each of the launch's own autotuners, whose first configs supply the rest.
+
+    Warps and stages are always stated: `triton.Config` has defaults of its own, which were not tried.
+    """
+    if len(autotuned) <= 1:
+        first = autotuned[0] if autotuned else Autotuned(values={})
+        return _listed("configs", first, [{**row.options, **row.config} for row in rows])
+    lists = ["# One list for each autotuned kernel, in the order of their launches."]
+    for number, first in enumerate(autotuned, 1):
+        own = {*first.values, *COMPILE_OPTIONS}
+        swept = [{name: value for name, value in row.config.items() if name in own} for row in rows]
+        lists.append(_listed(f"configs_{number}", first, swept))
+    return "\n".join(lists)
+
+
+def _listed(variable: str, first: Autotuned, configs: Sequence[Config]) -> str:
+    lines = ["    # Give each the `pre_hook` of the kernel's first config.\n"] * first.pre_hook
+    for config in configs:
+        whole = first.values | {name: repr(value) for name, value in config.items()}
+        constants = ", ".join(f"{name!r}: {value}" for name, value in whole.items() if name not in _BY_NAME)
+        options = "".join(f", {name}={whole[name]}" for name in _BY_NAME if name in whole)
+        lines.append(f"    triton.Config({{{constants}}}{options}),\n")
+    return f"{variable} = [\n{''.join(dict.fromkeys(lines))}]"
+
+
+def is_tuned_moe(facts: SweepFacts) -> bool:
+    """Whether it is a fused MoE with the servers' parameters, and has a winner that was timed on a GPU."""
+    return (
+        {"tokens", "experts", "expert_size"} <= facts.shape.keys()
+        and builtin_literal("fused_moe", "SPACE").keys() <= facts.space.keys()
+        and facts.target.architecture is not None
+        and bool(facts.finalists())
+    )
+
+
+def why_unnamed(facts: SweepFacts) -> str | None:
+    """A file under a guessed name is never loaded, or is loaded for another kernel."""
+    if _dtype(facts) in _DTYPE_SUFFIXES:
+        return None
+    stated = f"`{_dtype(facts)}`" if "dtype" in facts.shape else "not stated"
+    return f"the shape's `dtype` is {stated}, and the servers' files go by {', '.join(_DTYPE_SUFFIXES)}"
+
+
+def tuned_warnings(results: Sequence[Result]) -> list[str]:
+    """Where the file is no gain on what is there without it."""
+    counts: dict[tuple[str, str], list[int]] = {}
+    for result in results:
+        assert result.sweep
+        for rival in rivals(result.sweep, result.timings).items():
+            counts.setdefault(rival, []).append(result.sweep.shape["tokens"])
+    return [
+        f"At tokens={', '.join(map(str, sorted(tokens)))}, {name} is {standing} the config in this file."
+        for (name, standing), tokens in counts.items()
+    ]
+
+
+def write_tuned_moe(folder: Path, results: Sequence[Result]) -> list[Path]:
+    """`results` differ only in their token count. SGLang reads from `folder`, vLLM from the files' own.
+
+    There are two files, vLLM's first, if the servers name the card differently.
+    """
+    sweeps = sorted((r.sweep for r in results if r.sweep), key=lambda facts: facts.shape["tokens"])
+    first, device = results[0], results[0].device
+    if device is None or not all(map(is_tuned_moe, sweeps)):
+        raise ValueError("a tuned file is written only from times measured on a GPU")
+    triton = next(first.versions[name] for name in TRITONS if name in first.versions).partition("+")[0]
+    folder = folder / "configs" / f"triton_{triton.replace('.', '_')}"
+    paths = [folder / name for name in _file_names(sweeps[0], device.name)]
+    winners = {str(facts.shape["tokens"]): facts.finalists()[0] for facts in sweeps}
+    body = {tokens: row.config for tokens, row in winners.items()}
+    provenance = {
+        "kernel": sweeps[0].kernel,
+        "note": "These were the fastest for this kernel. Another kernel may rank configs otherwise.",
+        "warnings": tuned_warnings(results),
+        "device": device.name,
+        "shape": {key: value for key, value in sweeps[0].shape.items() if key != "tokens"},
+        "versions": first.versions,
+        "inputs": first.inputs,
+        "median_ms": {tokens: row.final_ms for tokens, row in winners.items()},
+        "finished_at": max(result.finished_at for result in results),
+    }
+    for path in paths:
+        write_atomically(path, json.dumps(body, indent=4) + "\n")
+        # Any key but a token count breaks SGLang's loader, so the rest goes beside it.
+        write_atomically(path.with_suffix(".provenance.json"), json.dumps(provenance, indent=4) + "\n")
+    return paths
+
+
+def _file_names(facts: SweepFacts, device_name: str) -> list[str]:
+    raw = re.sub(r"[\s/]", "_", device_name)
+    family = "NVIDIA_H200" if "H200" in raw.split("_") else raw  # vLLM's name for every card of that family.
+    sizes = f"E={int(facts.shape['experts'])},N={int(facts.shape['expert_size'])}"
+    suffix = _DTYPE_SUFFIXES[_dtype(facts)]
+    return [f"{sizes},device_name={name}{suffix}.json" for name in dict.fromkeys([family, raw])]
+
+
+def _dtype(facts: SweepFacts) -> str:
+    return str(facts.shape.get("dtype")).removeprefix("torch.")

@@ -1,0 +1,121 @@
+"""Times the fastest configs again, interleaved, and ranks them. The least of many timings is too low."""
+
+from collections.abc import Sequence
+
+from kprof.errors import KprofError
+from kprof.isolate import Died, Raised, TimedOut
+from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
+from kprof.measure.sampler import DEFAULT_SECONDS
+from kprof.records.stats import estimate, paired_ratio
+from kprof.records.timing import Notice, Timing
+from kprof.tuning.attempt import Attempt, WrongInFinal
+from kprof.tuning.configs import Config, SweepRow, config_label
+from kprof.tuning.pool import Crew
+from kprof.tuning.verdict import after_running
+
+FINALISTS = 5
+DEFAULT = "the default config"
+TIE = 1.005  # A smaller gap than this comes and goes with where the tensors lie in memory.
+_SECONDS_EACH = 60  # On top of the time limit for one config.
+
+
+def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[Notice]]:
+    """Updates `facts` in place."""
+    while entrants := _entrants(facts):
+        try:
+            extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(entrants)
+            timings, notices = bench.ask("final", entrants, extra_s=extra_s)
+        except WrongInFinal as error:
+            config, fault = error.args
+            wrong = Attempt(status="wrong", reason=f"right at first, but in the final {fault}")
+            bench.journal.put("time", config, wrong)
+            _disqualify(facts, {config_label(config): wrong})
+        except (Raised, Died, TimedOut) as error:
+            # Each alone once more, for one that only sometimes goes wrong.
+            again = {config_label(config): bench.attempt_anew("time", config) for config in entrants}
+            if not _disqualify(facts, again):
+                raise KprofError(
+                    f"the finalists could not be timed together ({error}). "
+                    "Every config's own time is stored: the next run repeats only this"
+                ) from None
+        else:
+            _rank(facts, timings)
+            return timings, notices
+    return [], []
+
+
+def ranks(samples_ms: dict[str, Sequence[float]]) -> dict[str, int]:
+    """Each shares the rank of the fastest one that it is not clearly slower than, round by round."""
+    ordered = sorted(samples_ms, key=lambda name: estimate(samples_ms[name]).median)
+    found: dict[str, int] = {}
+    leader = ordered[0]
+    for place, name in enumerate(ordered, 1):
+        if _clearly_slower(samples_ms[name], samples_ms[leader]):
+            leader = name
+        found[name] = found.get(leader, place)
+    return found
+
+
+def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
+    """How the default config and each alternative stand to the winner, where they are not slower."""
+    samples = {timing.phase: timing.samples_ms for timing in timings}
+    best = samples[_phase(facts.finalists()[0])]
+    not_alternatives = {REFERENCE, *map(_phase, _all_rows(facts))}
+    found = {f"'{name}'": own for name, own in samples.items() if name not in not_alternatives}
+    found = {name: own for name, own in found.items() if not _clearly_slower(own, best)}
+    if facts.default_row and facts.default_row.rank == 1:
+        found = {DEFAULT: samples[_phase(facts.default_row)], **found}
+    return {
+        name: "faster than" if _clearly_slower(best, own) else "as fast as" for name, own in found.items()
+    }
+
+
+def _clearly_slower(samples_ms: Sequence[float], than_ms: Sequence[float]) -> bool:
+    low = paired_ratio(samples_ms, than_ms).low
+    return low is not None and low > TIE
+
+
+def _all_rows(facts: SweepFacts) -> list[SweepRow]:
+    return [*facts.rows, *filter(None, [facts.default_row])]
+
+
+def _entrants(facts: SweepFacts) -> list[Config]:
+    """The five fastest binaries, the fastest under each smaller limit, and the default."""
+    timed = sorted(
+        (row for row in facts.rows if row.median_ms and not row.same_as), key=lambda r: r.median_ms or 0
+    )
+    chosen = timed[:FINALISTS]
+    for limit in facts.shared_limits[:-1]:
+        chosen += [row for row in timed if row.under(limit).median_ms][:1]
+    if chosen and facts.default_row and facts.default_row.median_ms:
+        chosen.append(facts.default_row)
+    return list({_phase(row): row.same_as or row.config for row in chosen}.values())
+
+
+def _phase(row: SweepRow) -> str:
+    return config_label(row.same_as or row.config)
+
+
+def _disqualify(facts: SweepFacts, again: dict[str, Attempt]) -> bool:
+    """Takes away the time of each config that failed its new attempt, and of those with its binary."""
+    faulty = {phase: attempt for phase, attempt in again.items() if attempt.status != "ok"}
+    for row in (row for row in _all_rows(facts) if _phase(row) in faulty):
+        fallen = after_running(row, faulty[_phase(row)])
+        row.outcome, row.reason, row.median_ms = fallen.outcome, fallen.reason, None
+        row.evidence, row.same_as = "compiled" if row.screened else None, None
+    return bool(faulty)
+
+
+def _rank(facts: SweepFacts, timings: list[Timing]) -> None:
+    samples = {timing.phase: timing.samples_ms for timing in timings}
+    finalists = [row for row in _all_rows(facts) if row.median_ms and _phase(row) in samples]
+    order = ranks({_phase(row): samples[_phase(row)] for row in facts.rows if row in finalists})
+    # A default from outside the space gets the rank that it has among them, and moves none of theirs.
+    order = ranks({_phase(row): samples[_phase(row)] for row in finalists}) | order
+    default = samples.get(_phase(facts.default_row)) if facts.default_row else None
+    for row in finalists:
+        own = samples[_phase(row)]
+        row.final_ms, row.rank = estimate(own).median, order.get(_phase(row))
+        row.speedup = paired_ratio(default, own).median if default else None
+    for timing in timings:
+        timing.flops, timing.bytes = facts.flops, facts.bytes

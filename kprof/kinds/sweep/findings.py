@@ -1,0 +1,118 @@
+"""What a sweep shows, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
+from kprof.kinds.sweep.final import DEFAULT, rivals
+from kprof.records.stats import paired_ratio
+from kprof.report.figures import duration, percent
+from kprof.report.parts import Finding, JobView
+from kprof.tuning.configs import Outcome, SweepRow, config_label
+
+
+def times(ratio: float | None) -> str:
+    return "\N{EN DASH}" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def findings(job: JobView, facts: SweepFacts) -> Iterator[Finding]:
+    counts = Counter(row.outcome for row in facts.rows)
+    if finalists := facts.finalists():
+        yield _winner(job, facts, finalists)
+        yield from _against_reference(job, finalists[0])
+    if facts.screening != "none":
+        yield _fit(job, facts, counts)
+    if not facts.target.present and counts["rejected"] < len(facts.rows):
+        yield _not_timed(job, facts, counts)
+    yield from _limits(job, facts)
+    for outcome, what in (("wrong", "gave a wrong answer"), ("failed", "failed")):
+        if bad := [row for row in facts.rows if row.outcome == outcome]:
+            text = f"{_configs(len(bad))} {what}. `{config_label(bad[0].config)}`: {bad[0].reason}."
+            yield Finding(text, job.anchor("configs"))
+
+
+def _configs(count: int) -> str:
+    return f"{count:,} config{'s' * (count != 1)}"
+
+
+def _winner(job: JobView, facts: SweepFacts, finalists: list[SweepRow]) -> Finding:
+    best, default = finalists[0], facts.default_row
+    tied = [row for row in finalists if row.rank == 1]
+    label, timed = config_label(best.config), sum(row.outcome == "measured" for row in facts.rows)
+    text = f"Of {_configs(timed)} timed on {facts.target.name}, "
+    if len(tied) > 1:
+        text += f"{len(tied)} tie for fastest, among them `{label}` at {duration(best.final_ms)}"
+    else:
+        text += f"`{label}` is the fastest, at {duration(best.final_ms)}"
+    others, next_step = rivals(facts, job.result.timings), None
+    standing = others.pop(DEFAULT, None)
+    if default is None or default.final_ms is None:
+        text += ". The default config cannot run here"
+    elif standing == "faster than":
+        text += f". The default config, which the space lacks, is faster, at {duration(default.final_ms)}"
+        next_step = "Keep the default, or add its values to `space`."
+    elif standing:
+        text += ". The default config is as fast"
+    else:
+        text += f": {times(best.speedup)} the speed of the default config"
+    text += "".join(f". The alternative {name} is {how} the fastest config" for name, how in others.items())
+    return Finding(f"{text}.", job.anchor("top"), next_step)
+
+
+def _against_reference(job: JobView, best: SweepRow) -> Iterator[Finding]:
+    samples = {timing.phase: timing.samples_ms for timing in job.result.timings}
+    if REFERENCE in samples:
+        ratio = paired_ratio(samples[REFERENCE], samples[config_label(best.config)])
+        text = f"It has {times(ratio.median)} the speed of the PyTorch reference."
+        if ratio.low is None or ratio.high is None or ratio.low <= 1 <= ratio.high:
+            text = "It ties with the PyTorch reference."
+        yield Finding(text, job.anchor("timings"))
+
+
+def _fit(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
+    target, total = facts.target, len(facts.rows)
+    tried = f"{total:,}" if total == facts.valid_configs else f"the {total:,} tried"
+    text = f"{counts['rejected']:,} of {tried} configs of {facts.kernel} cannot run on {target.name}"
+    grounds = Counter(str(row.reason).partition(":")[0] for row in facts.rows if row.outcome == "rejected")
+    if grounds:
+        text += f", for want of {' or '.join(grounds)}"
+    else:
+        text = f"The compiler rejects none of {tried} configs of {facts.kernel} on {target.name}"
+    if target.stand_in:
+        text += f" (modelled: compiled for {target.architecture} in its place)"
+    nothing_left = counts["rejected"] == total
+    return Finding(
+        f"{text}.", job.anchor("funnel"), "Add smaller blocks or fewer stages." if nothing_left else None
+    )
+
+
+def _not_timed(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
+    checked = counts["verified"] + counts["wrong"]
+    text = f"Nothing was timed, so there is no winner: this machine has no {facts.target.name}."
+    if facts.target.stand_in:
+        text = f"Nothing was timed, so there is no winner: Triton cannot compile for {facts.target.name}."
+    if checked:
+        text += (
+            f" In Triton's interpreter, {counts['verified']} of {_configs(checked)} gave the right answer."
+        )
+    elif reason := next((row.reason for row in facts.rows if row.outcome == "fits" and row.reason), None):
+        text += f" Answers were {reason}."
+    next_step = None if facts.target.stand_in else "Run the same config on that GPU to time them."
+    return Finding(text, job.anchor("configs"), next_step)
+
+
+def _limits(job: JobView, facts: SweepFacts) -> Iterator[Finding]:
+    for limit in facts.shared_limits[:-1]:
+        lost = sum(row.outcome != "rejected" and row.under(limit).outcome == "rejected" for row in facts.rows)
+        text = f"A limit of {limit:,} bytes, in place of {facts.shared_limits[-1]:,}, costs {_configs(lost)}"
+        if (cost := limit_cost(facts, limit)) is not None:
+            text += f", and {percent(cost)} more time" if cost else ", and no time"
+        yield Finding(f"{text}.", job.anchor("limits"))
+
+
+def limit_cost(facts: SweepFacts, limit: int) -> float | None:
+    """How much longer the best config under this limit takes than the best of all. 0 if they tie."""
+    under, best = facts.finalists(limit), facts.finalists()
+    if not (under and under[0].final_ms and best[0].final_ms):
+        return None
+    return 0 if under[0].rank == 1 else under[0].final_ms / best[0].final_ms - 1

@@ -1,0 +1,249 @@
+"""Finds the configs that cannot run on a target, from the compiler's own figures."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+from typing import Literal
+
+from kprof.errors import KprofError, Skip
+from kprof.hardware.gpus import TARGETS
+from kprof.hardware.target import Target
+from kprof.kernels.registry import KERNELS, builtin_literal
+from kprof.kinds.sweep.autotune import first_configs
+from kprof.kinds.sweep.facts import Autotuned, SweepFacts
+from kprof.kinds.sweep.progress import Progress
+from kprof.records.result import Measurement
+from kprof.records.timing import Notice
+from kprof.tuning.attempt import Attempt, Step
+from kprof.tuning.configs import Config, SweepRow, config_key, config_label
+from kprof.tuning.context import Workshop
+from kprof.tuning.pinning import fixed_grid_notices
+from kprof.tuning.pool import Crew
+from kprof.tuning.problem import Description
+from kprof.tuning.verdict import after_compiling, unpruned
+
+_CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
+_PROBES = 3
+
+
+def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) -> Measurement:
+    """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another.
+
+    `compile_ahead` puts the configs that will be timed into Triton's cache, so that no card waits for them.
+    """
+    if shop.must_ask_the_device() and not on_device:
+        return Measurement()  # `execute` prunes instead.
+    target = shop.target()
+    # Any architecture shows whether a launch has Triton in it.
+    compiled_for = target or TARGETS["sm_80"]
+    if not on_device:
+        compiled_for = compiled_for.model_copy(update={"present": False})
+    with shop.compilers(compiled_for, shop.threads) as crew:
+        if target and shop.settings.kernel in KERNELS and not shop.settings.budget:
+            # Its size is known already, so the workers need not wait for the first to describe it.
+            space = builtin_literal(shop.settings.kernel, "SPACE") | shop.settings.space
+            crew.warm(math.prod(map(len, space.values())) // _CONFIGS_PER_WORKER - 1)
+        described: Description = crew.ask("describe")
+        target = target or _plain_device(shop, crew, described)
+        limits, notices = _limits(shop.settings.shared_limit, target)
+        configs = _to_screen(described, shop, target)
+        searching = target.present and len(described.configs) > (shop.settings.budget or math.inf)
+        screening: Literal["early", "full", "none"] = "none"
+        rows, autotuned = [unpruned(config) for config in configs], list[Autotuned]()
+        if target.architecture:
+            screener = Screener(crew, target, limits[-1], early=crew.ask("stops_early"))
+            # A search screens what it proposes. One config now shows whether screening can be trusted.
+            rows = screener.probe(configs) if searching else screener.rows(configs)
+            attempts = screener.attempts([row.config for row in rows])
+            notices += screener.notices + _idle_parameters(described.space, attempts)
+            notices += fixed_grid_notices(attempt for _, attempt in attempts)
+            if compile_ahead and target.present and not searching:
+                _compile_all(crew, [row.config for row in rows if row.outcome == "fits"])
+            if any(row.screened for row in rows):
+                screening = "early" if screener.early else "full"
+            compiled = [config for config, attempt in attempts if attempt.kernels]
+            if compiled and shop.settings.kernel not in KERNELS:
+                autotuned = crew.ask(first_configs, compiled[0])
+    if not searching:
+        refuse_if_all_failed(rows, crew)
+    facts = SweepFacts(
+        kernel=shop.settings.kernel,
+        target=target,
+        **{name: getattr(described, name) for name in ("shape", "space", "default", "flops", "bytes")},
+        valid_configs=len(described.configs),
+        shared_limits=limits,
+        screening=screening,
+        rows=rows,
+        autotuned=autotuned,
+    )
+    return Measurement(dtype=_dtype(described), sweep=facts, notices=notices)
+
+
+def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
+    """What comes of each is judged on the device's node."""
+    print(f"Compiling {len(configs)} configs ahead of their timing")
+    for future in [crew.submit("compile", config) for config in configs]:
+        future.result()
+
+
+def refuse_if_all_failed(rows: Sequence[SweepRow], *crews: Crew) -> None:
+    """Then the fault is not in the configs, and a sweep that looked finished would hide it."""
+    if rows and all(row.outcome == "failed" for row in rows):
+        for crew in crews:
+            crew.journal.forget_failures()  # The cure, such as installing a C compiler, may change no key.
+        ((reason, _),) = Counter(row.reason for row in rows).most_common(1)
+        raise KprofError(f"all {len(rows)} configs failed: {reason}")
+
+
+class Screener:
+    """Stops each compile early, unless that fails to agree with a full compile."""
+
+    def __init__(self, crew: Crew, target: Target, limit: int, early: bool) -> None:
+        self._crew, self._target, self._limit = crew, target, limit
+        self._found: dict[str, Attempt] = {}
+        self.early, self.notices = early, list[Notice]()
+        if not early:
+            self._fall_back("kprof does not know this version of Triton")
+
+    def rows(self, configs: Sequence[Config]) -> list[SweepRow]:
+        self._take("screen" if self.early else "compile", configs)
+        return self._checked(configs)
+
+    def probe(self, configs: Sequence[Config]) -> list[SweepRow]:
+        """Like `rows`, but only as far as the first config that compiles."""
+        taken = []
+        for config in configs:
+            self._take("screen" if self.early else "compile", [config])
+            taken.append(config)
+            if self._found[config_key(config)].status == "ok":
+                break
+        return self._checked(taken)
+
+    def _checked(self, configs: Sequence[Config]) -> list[SweepRow]:
+        if self.early and (doubt := self._check_itself(configs)):
+            self._fall_back(doubt)
+            self._take("compile", configs)
+        return [self._row(config) for config in configs]
+
+    def attempts(self, configs: Sequence[Config]) -> list[tuple[Config, Attempt]]:
+        return [(config, self._found[config_key(config)]) for config in configs]
+
+    def _row(self, config: Config) -> SweepRow:
+        return after_compiling(config, self._found[config_key(config)], self._target, self._limit)
+
+    def _take(self, step: Step, configs: Sequence[Config]) -> None:
+        stored = {config_key(config) for config in configs if self._crew.stored(step, config)}
+        progress = Progress("Screened" if step == "screen" else "Compiled", len(configs), len(stored))
+
+        def note(config: Config, attempt: Attempt) -> None:
+            self._found[config_key(config)] = attempt
+            progress.add(self._row(config), config_key(config) in stored)
+
+        if len(configs) - len(stored) <= _CONFIGS_PER_WORKER and step == "screen":
+            for config in configs:
+                note(config, self._crew.attempt(step, config))
+            return
+        futures = {self._crew.submit(step, config): config for config in configs}
+        for future in as_completed(futures):
+            note(futures[future], future.result())
+
+    def _check_itself(self, configs: Sequence[Config]) -> str | None:
+        """Compiles in full the config with the least shared memory, short of none, or else the next."""
+        attempts = self.attempts(configs)
+        sized = [pair for pair in attempts if pair[1].kernels]
+        sized.sort(key=lambda pair: max(kernel.shared_bytes for kernel in pair[1].kernels) or float("inf"))
+        failed = [pair for pair in attempts if "does not compile" in (pair[1].reason or "")]
+        # A config that only the early stop cannot compile shows a fault in the early stop.
+        for config, early in failed[:1]:
+            if doubt := disagreement(config, early, self._compile(config)):
+                return doubt
+        for config, early in sized[:_PROBES]:
+            if (full := self._compile(config)).status == "ok":
+                return disagreement(config, early, full)
+        if sized:
+            message = f"screening is unchecked, as no full compile that it tried succeeded: {full.reason}"
+            next_step = "Mend that, or raise `timeout_seconds`, before you rely on the rejections."
+            self.notices.append(Notice(code="unchecked", message=message, next_step=next_step))
+        return None
+
+    def _compile(self, config: Config) -> Attempt:
+        """A full compile that fails takes nothing from a rejection: oversized configs often crash it."""
+        full = self._crew.attempt("compile", config)
+        if full.status == "ok" or self._row(config).outcome == "fits":
+            self._found[config_key(config)] = full
+        return full
+
+    def _fall_back(self, why: str) -> None:
+        self.early = False
+        message = f"every config was compiled in full, which is as exact but much slower: {why}"
+        self.notices.append(Notice(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9."))
+
+
+def disagreement(config: Config, early: Attempt, full: Attempt) -> str | None:
+    ours, theirs = (
+        [(kernel.shared_bytes, kernel.tensor_columns, kernel.warps) for kernel in attempt.kernels]
+        for attempt in (early, full)
+    )
+    if full.status != "ok" or ours == theirs:
+        return None
+    return (
+        f"for {config_label(config)}, stopping early gave {ours or early.reason} and a full compile {theirs} "
+        "(shared bytes, tensor memory columns, warps)"
+    )
+
+
+def _plain_device(shop: Workshop, crew: Crew, described: Description) -> Target:
+    """With no GPU and no target, only a launch without Triton has anywhere to run."""
+    probes = described.configs[:: max(1, len(described.configs) // _PROBES)]
+    triton = shop.settings.kernel in KERNELS or any(crew.ask("launches_triton", config) for config in probes)
+    if triton or shop.device is None:
+        raise Skip("there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`")
+    return Target(name=shop.device.id, present=True)
+
+
+def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[Notice]]:
+    most = target.shared_bytes
+    if most is None:
+        return [], []
+    limits = sorted({min(limit, most) for limit in wanted} or {most})
+    if all(limit <= most for limit in wanted):
+        return limits, []
+    message = (
+        f"`shared_limit` {max(wanted)} is more than a block can have on {target.name}, so {most} was used"
+    )
+    next_step = "To ask about a GPU with more, write its limits under `target`."
+    return limits, [Notice(code="shared_limit", message=message, next_step=next_step)]
+
+
+def _to_screen(described: Description, shop: Workshop, target: Target) -> list[Config]:
+    configs, budget = described.configs, shop.settings.budget
+    if budget is None or budget >= len(configs):
+        return configs
+    if target.present:
+        probes = random.Random(shop.settings.seed).sample(configs, min(len(configs), _PROBES))
+        first = [config for config in configs if described.default.items() <= config.items()][:1]
+        return first + [config for config in probes if config not in first]
+    # With no times to learn from, a search is a random sample.
+    chosen = random.Random(shop.settings.seed).sample(range(len(configs)), budget)
+    return [configs[index] for index in sorted(chosen)]
+
+
+def _idle_parameters(space: dict[str, list[object]], attempts: list[tuple[Config, Attempt]]) -> list[Notice]:
+    """Those whose value never changes what is asked of Triton: often a name that the launch drops."""
+    notices = []
+    for name in space:
+        groups: dict[str, list[str | None]] = {}
+        for config, attempt in (pair for pair in attempts if pair[1].kernels):
+            groups.setdefault(config_key({**config, name: None}), []).append(attempt.asked)
+        compared = [asked for asked in groups.values() if len(asked) > 1]
+        if compared and all(len(set(asked)) == 1 for asked in compared):
+            message = f"{name} changes nothing that Triton is asked to compile or launch"
+            next_step = "Unless it steers other code, pass it on in `launch` or take it out of `space`."
+            notices.append(Notice(code="idle_parameter", message=message, next_step=next_step))
+    return notices
+
+
+def _dtype(described: Description) -> str | None:
+    return str(described.shape["dtype"]).removeprefix("torch.") if "dtype" in described.shape else None

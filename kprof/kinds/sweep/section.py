@@ -1,0 +1,251 @@
+"""The report's section for a sweep."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kprof.kinds.sweep import charts as sweep_charts
+from kprof.kinds.sweep.across import across
+from kprof.kinds.sweep.export import triton_configs
+from kprof.kinds.sweep.facts import SweepFacts
+from kprof.kinds.sweep.final import DEFAULT, FINALISTS, rivals
+from kprof.kinds.sweep.findings import findings, limit_cost, times
+from kprof.report.figures import UNKNOWN, count, duration, number, percent, scaled, size
+from kprof.report.parts import Chart, JobView, Section, Table, Tile
+from kprof.report.timed import timings_table
+from kprof.tuning.configs import SweepRow, config_label
+
+_MOST_ROWS = 300
+_MOST_HEATMAPS = 3
+_ORDER = ("wrong", "failed", "measured", "verified", "fits", "rejected")
+_SCREENING = {
+    "early": "by Triton's compiler, stopped once memory is laid out",
+    "full": "by compiling each config in full",
+    "none": "not at all: no Triton kernel was seen in a dry run of the launch",
+}
+
+
+def section(job: JobView) -> Section:
+    facts = job.result.sweep
+    assert facts
+    together, top = across(job), facts.finalists()[:FINALISTS]
+    blocks: list[Table | Chart | str] = [
+        *together.tables,
+        *([_top_table(job, facts, top)] if top else []),
+        Chart(
+            "Funnel",
+            sweep_charts.funnel(_funnel(facts)),
+            "Configs left after each step.",
+            anchor=job.anchor("funnel"),
+        ),
+        *_heatmaps(facts),
+        *([_limits_table(job, facts)] if len(facts.shared_limits) > 1 else []),
+        *([timings_table(job)] if job.result.timings else []),
+        _configs_table(job, facts),
+        _about_table(facts),
+    ]
+    context = {"lists": list(_lists(facts, top, together.winners)), "tuned": together.tuned}
+    said = [*findings(job, facts), *together.findings]
+    winner = config_label(top[0].config) if top else None
+    return Section(said, list(_tiles(job, facts, top)), blocks, "sweep.html", context, winner)
+
+
+def _tiles(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Iterator[Tile]:
+    target = facts.target
+    built_for = f"modelled on {target.architecture}" if target.stand_in else target.architecture
+    yield Tile(
+        "Target", target.name, ", ".join(filter(None, [built_for, "" if target.present else "not present"]))
+    )
+    if facts.shared_limits:
+        yield Tile("Shared memory a block", f"{facts.shared_limits[-1]:,} B")
+        rejected = sum(row.outcome == "rejected" for row in facts.rows)
+        yield Tile("Rejected", f"{rejected:,} of {len(facts.rows):,}", percent(rejected / len(facts.rows)))
+    if not (top and (ms := top[0].final_ms)):
+        yield Tile("Fastest", "not timed")
+        return
+    yield Tile("Fastest", duration(ms), f"{times(top[0].speedup)} the default" if top[0].speedup else "")
+    for label, amount, unit, ceiling in (
+        ("Compute", facts.flops, "FLOP/s", job.ceilings.get(job.result.dtype or "")),
+        ("Bandwidth", facts.bytes, "B/s", job.ceilings.get("bandwidth")),
+    ):
+        if amount:
+            share = f"{percent(amount / ms * 1e3 / ceiling.per_second)} of the ceiling" if ceiling else ""
+            yield Tile(label, scaled(amount / ms * 1e3, unit), share)
+
+
+def _funnel(facts: SweepFacts) -> dict[str, int]:
+    counts, whole = Counter(row.outcome for row in facts.rows), math.prod(map(len, facts.space.values()))
+    steps = {"in the space": whole}
+    if facts.valid_configs < whole:
+        steps["meet the constraints"] = facts.valid_configs
+    if len(facts.rows) < facts.valid_configs:
+        steps["tried"] = len(facts.rows)
+    if facts.screening != "none":
+        steps["fit the GPU"] = sum(
+            row.outcome != "rejected" and row.shared_bytes is not None for row in facts.rows
+        )
+    if facts.target.present:
+        return steps | {"right, and timed": counts["measured"], "timed again": len(facts.finalists())}
+    compiled = sum(row.registers is not None and row.outcome != "rejected" for row in facts.rows)
+    return steps | {"compiled in full": compiled, "right in the interpreter": counts["verified"]}
+
+
+def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
+    fastest = min((row.median_ms for row in facts.rows if row.median_ms), default=None)
+
+    def slowdown(rows: list[SweepRow]) -> tuple[float | None, str]:
+        best = min((row.median_ms for row in rows if row.median_ms), default=None)
+        # The palest shade is three times the fastest config's time.
+        return (math.log(best / fastest, 3), times(best / fastest)) if best and fastest else (None, UNKNOWN)
+
+    def fit(rows: list[SweepRow]) -> tuple[float | None, str]:
+        fitting = sum(row.outcome not in ("rejected", "failed") for row in rows)
+        return 1 - fitting / len(rows) if fitting else None, f"{fitting} of {len(rows)}"
+
+    title, note = "Configs that fit", "Of those with these values. Darker is more."
+    if fastest:
+        title, note = (
+            "Best time",
+            "The best config with these values, against the fastest of all. Darker is faster.",
+        )
+    varied: list[tuple[str, list[Any]]] = [item for item in facts.space.items() if len(item[1]) > 1]
+    # An odd one out is paired with the first, or with nothing.
+    varied += [varied[0] if len(varied) > 1 else ("", [None])] if len(varied) % 2 else []
+    for across_, down in list(zip(varied[::2], varied[1::2], strict=True))[:_MOST_HEATMAPS]:
+        names = " and ".join(name for name, _ in (across_, down) if name)
+        yield Chart(
+            f"{title}, by {names}",
+            sweep_charts.heatmap(facts.rows, down, across_, slowdown if fastest else fit),
+            note,
+        )
+
+
+_RESOURCES = ("Shared bytes", "Of limit", "Registers", "Spilled bytes", "Occupancy (limit)")
+
+
+def _resources(facts: SweepFacts, row: SweepRow) -> list[str]:
+    if facts.screening == "none":
+        return []
+    share = None if row.shared_bytes is None else row.shared_bytes / facts.shared_limits[-1]
+    figures = [count(row.shared_bytes), percent(share), count(row.registers), count(row.spill_bytes)]
+    limit = f" ({row.occupancy_limit})" if row.occupancy_limit else ""
+    return [*figures, (percent(row.occupancy) + limit).replace(" ", "\N{NO-BREAK SPACE}", 2)]
+
+
+def _varied(facts: SweepFacts, rows: Sequence[SweepRow]) -> dict[str, str]:
+    """The parameters worth a column, each with a heading that may break after an underscore."""
+    names = [
+        name for name, values in facts.space.items() if any([r.config.get(name)] != values for r in rows)
+    ]
+    return {name: name.replace("_", "_\N{ZERO WIDTH SPACE}") for name in names or facts.space}
+
+
+def _resource_columns(facts: SweepFacts) -> Sequence[str]:
+    return () if facts.screening == "none" else _RESOURCES
+
+
+def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
+    shared = Counter(row.rank for row in facts.finalists())
+    ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
+    if facts.default_row and facts.default_row.final_ms:
+        standing = rivals(facts, job.result.timings).get(DEFAULT, "")
+        remark = {"faster than": " (faster)", "as fast as": " (tie)"}.get(standing, "")
+        ranked.append((f"default{remark}", facts.default_row))
+    varied = _varied(facts, [row for _, row in ranked])
+    rows = [
+        [
+            rank,
+            *(str(row.config.get(name, UNKNOWN)) for name in varied),
+            duration(row.final_ms),
+            times(row.speedup),
+            *_resources(facts, row),
+        ]
+        for rank, row in ranked
+    ]
+    note = (
+        "Timed again, interleaved, each after a cache flush. Configs that cannot be told apart share a rank."
+    )
+    columns = ("Rank", *varied.values(), "Time", "Over default", *_resource_columns(facts))
+    return Table("Fastest configs", columns, rows, note, job.anchor("top"))
+
+
+def _limits_table(job: JobView, facts: SweepFacts) -> Table:
+    rows = []
+    for limit in facts.shared_limits:
+        fitting = sum(row.under(limit).outcome not in ("rejected", "failed") for row in facts.rows)
+        rows.append([count(limit), f"{fitting:,} of {len(facts.rows):,}"])
+        if facts.finalists():
+            best = next(iter(facts.finalists(limit)), None)
+            rows[-1] += [config_label(best.config), duration(best.final_ms)] if best else [UNKNOWN] * 2
+            rows[-1].append(percent(limit_cost(facts, limit)))
+    columns = ("Shared bytes allowed", "Configs that fit", "Fastest config", "Time", "Costs")[: len(rows[0])]
+    return Table("What each limit costs", columns, rows, anchor=job.anchor("limits"), text_columns=3)
+
+
+def _configs_table(job: JobView, facts: SweepFacts) -> Table:
+    ordered = sorted(
+        facts.rows, key=lambda r: (_ORDER.index(r.outcome), r.median_ms or 0, r.shared_bytes or 0)
+    )
+    if len(ordered) > _MOST_ROWS:
+        # The first of every outcome, so that a long list of one does not hide the others.
+        outcomes = [[row for row in ordered if row.outcome == outcome] for outcome in _ORDER]
+        ordered = [row for rows in outcomes for row in rows[: _MOST_ROWS // sum(map(bool, outcomes))]]
+    timed, varied = facts.target.present, _varied(facts, ordered)
+    rows = [
+        [
+            row.outcome,
+            *(str(row.config[name]) for name in varied),
+            *[number(row.median_ms)] * timed,
+            *_resources(facts, row),
+            _remark(row),
+        ]
+        for row in ordered
+    ]
+    columns = ("Outcome", *varied.values(), *["Median, ms"] * timed, *_resource_columns(facts), "Reason")
+    note = "Registers, spills and occupancy need a full compile. " if facts.screening != "none" else ""
+    if facts.target.stand_in:
+        note = f"The figures are modelled: they are {facts.target.architecture}'s. Occupancy is not known. "
+    title = (
+        "Every config" if len(rows) == len(facts.rows) else f"{len(rows)} of the {len(facts.rows):,} configs"
+    )
+    note += "`tables/sweeps.csv` has every row."
+    return Table(title, columns, rows, note, job.anchor("configs"), len(columns), folded=True)
+
+
+def _remark(row: SweepRow) -> str:
+    """On one line, where it is short: a column that wraps at every word makes each row tall."""
+    text = row.reason or ""
+    if row.same_as:
+        other = {name: value for name, value in row.same_as.items() if row.config.get(name) != value}
+        text = f"same binary as with {config_label(other)}"
+    return text.replace(" ", "\N{NO-BREAK SPACE}", 6)
+
+
+def _about_table(facts: SweepFacts) -> Table:
+    target = facts.target
+    rows = [
+        ["Kernel", facts.kernel],
+        ["Shape", config_label(facts.shape) if facts.shape else UNKNOWN],
+        ["Space", "; ".join(f"{name} {', '.join(map(str, values))}" for name, values in facts.space.items())],
+        ["Default config", config_label(facts.default)],
+        ["Pruned", _SCREENING[facts.screening]],
+        ["Answers checked", facts.checked or "no"],
+    ]
+    if facts.flops or facts.bytes:
+        rows.append(["Work, counted", f"{scaled(facts.flops, 'FLOP')}, {size(facts.bytes)}"])
+    if target.sms and target.bandwidth_gb_s:
+        rows.append(["As its maker states it", f"{target.sms} SMs, {target.bandwidth_gb_s:,.0f} GB/s"])
+    return Table("Kernel and target", (), rows, text_columns=2, folded=True)
+
+
+def _lists(facts: SweepFacts, top: list[SweepRow], winners: list[SweepRow]) -> Iterator[tuple[str, str]]:
+    if facts.screening == "none":
+        return
+    fitting = [row for row in facts.rows if row.outcome in ("fits", "verified")]
+    if winners:
+        yield "Each shape's fastest, for triton.autotune", triton_configs(winners, facts.autotuned)
+    if top:
+        yield "The fastest, for triton.autotune", triton_configs(top, facts.autotuned)
+    elif 0 < len(fitting) <= _MOST_ROWS:
+        yield "Those that fit, unranked, for triton.autotune", triton_configs(fitting, facts.autotuned)

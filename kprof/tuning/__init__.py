@@ -1,0 +1,1 @@
+"""The Triton engine: workers, their journal, screening, checking and search."""

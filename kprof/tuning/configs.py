@@ -1,0 +1,52 @@
+"""A kernel's config, and the row that says what became of it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from kprof.records.store import Record
+from kprof.records.timing import Evidence
+
+Config = dict[str, Any]
+Outcome = Literal["rejected", "fits", "verified", "measured", "wrong", "failed"]
+
+
+def config_key(config: Mapping[str, Any]) -> str:
+    return json.dumps(config, sort_keys=True)
+
+
+def config_label(config: Mapping[str, Any]) -> str:
+    """For people, and as the phase of a config's timing."""
+    return " ".join(f"{name}={value}" for name, value in config.items()) or "the only config"
+
+
+class SweepRow(Record):
+    """Where a launch has several kernels, each resource is that of the kernel that is worst off in it."""
+
+    config: Config
+    outcome: Outcome
+    reason: str | None = None
+    evidence: Evidence | None = None
+    screened: bool = True  # False if the launch does not run without a GPU.
+    options: dict[str, int] = {}  # `num_warps` and `num_stages` as compiled, whether or not they were swept.
+    shared_bytes: int | None = None
+    registers: int | None = None
+    spill_bytes: int | None = None  # Per thread, as are registers.
+    occupancy: float | None = None
+    occupancy_limit: str | None = None
+    median_ms: float | None = None  # Timed alone, as every config is.
+    same_as: Config | None = None  # The config with the same binary, which was timed for both.
+    final_ms: float | None = None  # Timed again, interleaved with the other finalists.
+    rank: int | None = None  # Finalists that cannot be told apart share one.
+    speedup: float | None = None  # Over the default config, in the final.
+
+    def under(self, limit: int | None) -> "SweepRow":
+        """What becomes of this config where a block may have only `limit` bytes of shared memory."""
+        if limit is None or self.shared_bytes is None or self.shared_bytes <= limit:
+            return self
+        return SweepRow(
+            **self.model_dump(include={"config", "shared_bytes", "registers", "spill_bytes"}),
+            outcome="rejected",
+            reason=f"shared memory: requires {self.shared_bytes} bytes, allowed {limit}",
+            evidence="compiled" if self.evidence == "measured" else self.evidence,
+        )

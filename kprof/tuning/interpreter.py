@@ -1,0 +1,137 @@
+"""The worker that checks answers without a GPU, in Triton's interpreter. It takes no times."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import triton
+from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
+
+from kprof.errors import KprofError
+from kprof.hardware.target import Target
+from kprof.tuning.attempt import Attempt
+from kprof.tuning.configs import Config
+from kprof.tuning.correctness import Examiner, tensors_in
+from kprof.tuning.custom_ops import AsOnAGpu
+from kprof.tuning.fake_gpu import pretend, tensors_on_a_gpu
+from kprof.tuning.pinning import Pinned, fixed_grid_doubt
+from kprof.tuning.problem import Problem, Request, summary
+
+
+class Interpreter:
+    """Its process must start with TRITON_INTERPRET=1, which Triton reads as each kernel is defined."""
+
+    def __init__(self, request: Request, target: Target) -> None:
+        pretend(target, "cpu")
+        # The interpreter computes on the bits of a bfloat16 as if they were an integer, and says nothing.
+        builder = interpreter.InterpreterBuilder
+        for name in ("create_dot", "binary_op"):
+            setattr(builder, name, _refusing_bfloat16(getattr(builder, name)))
+        interpreter._implicit_cvt = _floats_as_tensors(interpreter._implicit_cvt)
+        self._problem, self._widened = Problem(request), False
+        self._examiner: Examiner | None = None
+        self._obstacle = "the kernel has no `check_shape`"
+        if self._problem.check_shape is not None:
+            try:
+                self._examiner = self._new_examiner(widen=True)
+            except KprofError as error:
+                if error.__cause__ is None:
+                    raise
+                self._obstacle = f"{self._circumstances()}, {error}"  # It may well run on a GPU.
+
+    def check_shape(self) -> dict[str, Any] | None:
+        shape = self._problem.check_shape
+        return shape and {key: str(value) for key, value in shape.items()}
+
+    def interpret(self, config: Config) -> Attempt:
+        if self._examiner is None or self._problem.check_shape is None:
+            return _unchecked(self._obstacle)
+        if not self._problem.allows(config, self._problem.check_shape):
+            return _unchecked("`valid` excludes it at `check_shape`")
+        found = self._examine(self._examiner, config)
+        if found.status == "wrong" and self._widened:
+            # Widening may be to blame: the kernel may round to bfloat16 by name, or read its bits.
+            with contextlib.suppress(KprofError):
+                if (as_made := self._examine(self._new_examiner(widen=False), config)).status == "ok":
+                    return as_made
+        found.widened = self._widened and found.status != "unknown"
+        return found
+
+    def _examine(self, examiner: Examiner, config: Config) -> Attempt:
+        builder, programs = interpreter.interpreter_builder, 0
+        start_program = builder.set_grid_idx
+
+        def counted(*place: int) -> None:
+            nonlocal programs
+            programs += 1
+            start_program(*place)
+
+        try:
+            with (
+                mock.patch.object(builder, "set_grid_idx", counted),
+                Pinned(self._problem.kernel.launch, examiner.arguments, config) as launch,
+            ):
+                fault, _ = examiner.examine(lambda: _as_on_a_gpu(launch))
+        except InterpreterError as error:
+            # It compiled, so this is something that the interpreter lacks: inline assembly, libdevice...
+            return _unchecked(f"the interpreter raised {summary(error)}")
+        except Exception as error:
+            # Its dry run went through, so it objects to this device, these dtypes or this shape.
+            return _unchecked(f"{self._circumstances()}, the launch raised {summary(error)}")
+        if not programs:
+            return _unchecked(f"{self._circumstances()}, the launch ran no Triton kernel")
+        if fault and (doubt := fixed_grid_doubt(launch.under_fixed_grids)):
+            fault += f"; {doubt}"
+        return Attempt(status="wrong" if fault else "ok", reason=fault)
+
+    def _circumstances(self) -> str:
+        return "on the CPU at `check_shape`" + " with bfloat16 widened to float32" * self._widened
+
+    def _new_examiner(self, widen: bool) -> Examiner:
+        def make() -> tuple[Any, ...]:
+            made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
+            for tensor in tensors_in(made):
+                if widen and tensor.dtype == torch.bfloat16:
+                    tensor.data, self._widened = tensor.data.float(), True
+            return made
+
+        return self._examiner_of(make)
+
+    def _examiner_of(self, make: Callable[[], tuple[Any, ...]]) -> Examiner:
+        return Examiner(make, self._problem.kernel.reference, self._problem.kernel.tolerance)
+
+
+def _as_on_a_gpu(launch: Pinned) -> object:
+    with tensors_on_a_gpu(), AsOnAGpu():
+        return launch()
+
+
+def _unchecked(why: str) -> Attempt:
+    return Attempt(status="unknown", reason=f"not checked: {why}")
+
+
+def _refusing_bfloat16(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(builder: object, first: Any, *rest: Any) -> Any:
+        if first.dtype.scalar == triton.language.bfloat16:
+            raise NotImplementedError("the kernel computes in bfloat16, which is interpreted wrongly")
+        return operation(builder, first, *rest)
+
+    return guarded
+
+
+def _floats_as_tensors(convert: Callable[[object], object]) -> Callable[[object], object]:
+    """A compiled kernel gets a float argument as a float32 scalar, and may call `.to` on it."""
+
+    def converted(argument: object) -> object:
+        if not isinstance(argument, float):
+            return convert(argument)
+        float32 = triton.language.float32
+        return triton.language.tensor(
+            interpreter.TensorHandle(np.array([argument], np.float32), float32), float32
+        )
+
+    return converted

@@ -1,0 +1,188 @@
+"""Workers that take one step for one config at a time, and are replaced when a config harms them."""
+
+import contextlib
+import pkgutil
+import re
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+import psutil
+
+from kprof.errors import KprofError
+from kprof.isolate import Died, Raised, TimedOut, Worker
+from kprof.tuning.attempt import Attempt, Step, is_transient
+from kprof.tuning.configs import Config
+from kprof.tuning.journal import Journal
+
+_START_SECONDS = 900  # Imports, inputs and the reference's answer.
+_FROM_OUTSIDE = re.compile(r"SIGKILL|signal (1|2|15) ")
+_served: Any = None  # In a worker: the object whose methods are called.
+
+
+class CannotStart(KprofError):
+    """No config is to blame, so the sweep ends. What it has stored is kept."""
+
+
+class _Station:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.worker = Worker(env)
+        self.process = psutil.Process(self.worker.call("os:getpid"))
+
+    def call(self, function: str, *arguments: object, timeout_s: float) -> Any:
+        # Not Worker's own time limit, which would leave a stalled `ptxas` running.
+        overdue = threading.Event()
+
+        def give_up() -> None:
+            overdue.set()
+            self.kill()
+
+        timer = threading.Timer(timeout_s, give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            answer = self.worker.call(f"{__name__}:{function}", *arguments)
+        except KprofError:
+            if not overdue.is_set():
+                raise
+        finally:
+            timer.cancel()
+        if overdue.is_set():
+            raise TimedOut(f"no answer within {timeout_s:g} s")
+        return answer
+
+    def kill(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            for process in [self.process, *self.process.children(recursive=True)]:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+
+
+class Crew:
+    """Up to `size` processes, started when needed, that each hold one `factory(*arguments)`."""
+
+    def __init__(
+        self,
+        factory: str,
+        arguments: tuple[object, ...],
+        env: Mapping[str, str],
+        journal: Journal,
+        timeout_s: float,
+        size: int = 1,
+    ) -> None:
+        self.size, self.journal = size, journal
+        self._recipe, self._env, self._timeout_s = (factory, arguments), env, timeout_s
+        self._threads = ThreadPoolExecutor(size)
+        self._idle: list[_Station] = []
+        self._alive: set[_Station] = set()
+        self._lock, self._closed = threading.Lock(), False
+
+    def ask(self, method: str | Callable[..., object], *arguments: object, extra_s: float = 0) -> Any:
+        """Calls a method of the worker's object, or a function with that object first.
+
+        Raises Raised, Died or TimedOut if the call goes wrong. That worker is never used again.
+        """
+        station = self._take()
+        try:
+            answer = station.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
+        except KprofError as error:
+            self._dismiss(station)
+            _log(error)
+            raise
+        # A kernel that gave a wrong answer may have written anywhere.
+        if isinstance(answer, Attempt) and answer.status == "wrong":
+            self._dismiss(station)
+        else:
+            with self._lock:
+                self._idle.append(station)
+        return answer
+
+    def warm(self, count: int) -> None:
+        """Starts spare workers now. If they cannot start, the next `ask` finds that out too."""
+        for _ in range(min(count, self.size - 1)):
+            self._threads.submit(lambda: self._idle.append(self._take()))
+
+    def stored(self, step: Step, config: Config) -> Attempt | None:
+        return self.journal.get(step, config, self._timeout_s)
+
+    def attempt(self, step: Step, config: Config) -> Attempt:
+        return self.stored(step, config) or self.attempt_anew(step, config)
+
+    def submit(self, step: Step, config: Config) -> Future[Attempt]:
+        return self._threads.submit(self.attempt, step, config)
+
+    def start(self, steps: Callable[[Config], Attempt], config: Config) -> Future[Attempt]:
+        """Like `submit`, for a function that makes several attempts in turn."""
+        return self._threads.submit(steps, config)
+
+    def attempt_anew(self, step: Step, config: Config, retry: bool = True) -> Attempt:
+        try:
+            found: Attempt = self.ask(step, config)
+        except TimedOut as error:
+            reason = f"{step} timed out: {error} (`timeout_seconds`)"
+            found = Attempt(status="failed", reason=reason, timeout_s=self._timeout_s)
+        except Died as error:
+            if retry and _FROM_OUTSIDE.search(str(error)):  # That need not be this config's doing.
+                return self.attempt_anew(step, config, retry=False)
+            found = Attempt(status="failed", reason=f"{step} crashed: {error}")
+        except Raised as error:
+            found = Attempt(status="failed", reason=f"{step} raised {' '.join(str(error).split())[:300]}")
+        if not self._closed and not is_transient(found.reason):
+            self.journal.put(step, config, found)
+        return found
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, stations = True, list(self._alive)
+        for station in stations:
+            station.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for station in list(self._alive):
+            self._dismiss(station)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self) -> _Station:
+        with self._lock:
+            if self._closed:
+                raise CannotStart("the sweep has ended")
+            if self._idle:
+                return self._idle.pop()
+        station = _Station(self._env)
+        with self._lock:
+            self._alive.add(station)
+            if self._closed:
+                station.kill()
+        try:
+            station.call("_open", *self._recipe, timeout_s=max(_START_SECONDS, self._timeout_s))
+        except (Raised, Died, TimedOut) as error:
+            self._dismiss(station)
+            _log(error)
+            raise CannotStart(f"a worker could not load the kernel: {error}") from error
+        return station
+
+    def _dismiss(self, station: _Station) -> None:
+        station.kill()
+        station.worker.close(kill=True)
+        with self._lock:
+            self._alive.discard(station)
+
+
+def _log(error: KprofError) -> None:
+    if isinstance(error, Raised):
+        print(error.details, file=sys.stderr)
+
+
+def _open(factory: str, arguments: tuple[object, ...]) -> None:
+    global _served
+    _served = pkgutil.resolve_name(factory)(*arguments)
+
+
+def _invoke(method: str | Callable[..., object], *arguments: object) -> object:
+    return getattr(_served, method)(*arguments) if isinstance(method, str) else method(_served, *arguments)

@@ -1,0 +1,179 @@
+"""The settings that choose a kernel, its shape and the GPU that it is for."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+from kprof.errors import nearest
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS, of_architecture, target_name
+from kprof.hardware.target import Target
+from kprof.kernels import registry as kernels
+from kprof.kernels.registry import KERNELS
+from kprof.models.settings import ModelChoice
+from kprof.plan.environment import install_hint
+from kprof.plan.settings import Count, DtypeSpelling, Timed, from_config_folder
+from kprof.plan.sources import Source
+from kprof.plan.user_code import UserObject
+
+# What runs in the workers, which are started by name.
+COMPILER, INTERPRETER, BENCH = "kprof.tuning.compiler", "kprof.tuning.interpreter", "kprof.tuning.bench"
+# ROCm builds of torch bring Triton under names of their own.
+TRITONS = ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton")
+
+
+def no_triton() -> str:
+    fix = install_hint("triton") if sys.platform == "linux" else "it is published for Linux only"
+    return f"Triton is not installed: {fix}"
+
+
+def _scalar(value: object) -> object:
+    if not isinstance(value, int | float | str | None):
+        raise ValueError(f"expected a number, text, true or false, not {value!r}")
+    return value
+
+
+Scalar = Annotated[Any, BeforeValidator(_scalar)]
+
+
+class Limits(BaseModel):
+    """A GPU that kprof does not list: an architecture to compile for, and where it differs from that."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    name: Annotated[str, Field(min_length=1)]
+    architecture: str
+    shared_bytes: Count | None = None
+    max_threads: Count | None = None
+    sms: Count | None = None
+    bandwidth_gb_s: Annotated[float, Field(gt=0)] | None = None
+    stand_in: bool = False
+
+    @field_validator("architecture")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in ARCHITECTURES:
+            raise ValueError(f"'{name}' is not an architecture. {nearest(name, ARCHITECTURES)}")
+        return name
+
+
+class KernelChoice(ModelChoice, Timed):
+    """A kernel, its shape and the GPU that it is for. `kind: kernel` has these settings too."""
+
+    axes: ClassVar[tuple[str, ...]] = (
+        "kernel",
+        "target",
+        "tokens",
+        "dtype",
+        "shape",
+        "tensor_parallel",
+        "expert_parallel",
+        "threads",
+    )
+
+    kernel: str
+    model: str | None = None  # type: ignore[assignment]
+    target: str | Limits | None = None
+    shape: dict[str, Scalar] = {}
+    tokens: Count | None = None
+    dtype: Annotated[str | None, DtypeSpelling] = None
+    tensor_parallel: Count = 1
+    expert_parallel: Count = 1
+    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 120
+
+    @classmethod
+    def variants(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
+        """Of several built-in kernels, each takes those keys of `space` and `shape` that it has."""
+        names = list(KERNELS) if values.get("kernel") == "all" else values.get("kernel")
+        if not isinstance(names, list) or not names or not all(str(name) in KERNELS for name in names):
+            return [values]
+        variants = [{**values, "kernel": name} for name in names]
+        for field, keys in (
+            ("space", [kernels.builtin_parameters(name) for name in names]),
+            ("shape", [list(kernels.builtin_literal(name, "SHAPE")) for name in names]),
+        ):
+            for variant, own in zip(variants, keys, strict=True):
+                if isinstance(values.get(field), dict):
+                    others = {key for some in keys for key in some} - set(own)
+                    variant[field] = {key: value for key, value in values[field].items() if key not in others}
+        return variants
+
+    @field_validator("kernel")
+    @classmethod
+    def _built_in_or_file(cls, kernel: str, info: ValidationInfo) -> str:
+        if kernel in KERNELS:
+            return kernel
+        if ":" not in kernel and not kernel.endswith(".py"):
+            raise ValueError(f"'{kernel}' is not a kernel. {nearest(kernel, [*KERNELS, 'file.py:object'])}")
+        found = from_config_folder(kernel, info)
+        UserObject.parse(found)
+        return found
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _not_blank(cls, model: object) -> object:
+        return "" if model is None else model
+
+    @field_validator("revision", mode="before")
+    @classmethod
+    def _of_a_model(cls, revision: object, info: ValidationInfo) -> object:
+        if info.data.get("model", "invalid") is None:
+            raise ValueError("applies to a `model`, and there is none")
+        return revision
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _named_or_stated(cls, target: object) -> object:
+        if isinstance(target, dict):
+            kernels.check_keys(target, Limits.model_fields, "key", "a target")
+            return Limits.model_validate(target)
+        return target if target is None else target_name(str(target))
+
+    @field_validator("shape", "tokens", "dtype")
+    @classmethod
+    def _sizes(cls, value: Any, info: ValidationInfo) -> Any:
+        key = str(info.field_name)
+        if value is not None and key != "shape" and key in info.data.get("shape", {}):
+            raise ValueError("is also set under `shape`: keep one of them")
+        if value is not None and info.data.get("kernel") in KERNELS:
+            kernels.check_builtin_sizes(info.data["kernel"], value if key == "shape" else {key: value})
+        return value
+
+    def shape_changes(self) -> dict[str, Any]:
+        return self.shape | self.model_dump(include={"tokens", "dtype"}, exclude_none=True)
+
+    def named_target(self) -> Target | None:
+        if isinstance(self.target, Limits):
+            return of_architecture(**self.target.model_dump(exclude_none=True))
+        return TARGETS[self.target] if self.target else None
+
+    def user_object(self) -> UserObject | None:
+        return None if self.kernel in KERNELS else UserObject.parse(self.kernel)
+
+    def libraries(self) -> tuple[str, ...]:
+        user = self.user_object()
+        return ("torch", *TRITONS, "numpy", *(user.libraries() if user else ()))
+
+    def kernel_modules(self) -> tuple[str, ...]:
+        """Those of kprof. A user's file may borrow from any built-in kernel."""
+        return (KERNELS[self.kernel],) if self.kernel in KERNELS else tuple(KERNELS.values())
+
+    def sources(self) -> tuple[Source, ...]:
+        """The model's config, if any; then `depends`; then the user's code."""
+        user = self.user_object()
+        model = [self.model_source(config_only=True)] if self.model else []
+        return (*model, *super().sources(), *(Source(str(file)) for file in (user.files() if user else [])))
+
+    def backend_name(self) -> str:
+        return "torch"
+
+    def axis_values(self) -> dict[str, Any]:
+        values = super().axis_values()
+        values["kernel"] = Path(self.kernel).name  # The same from any working directory.
+        values["target"] = self.target.name if isinstance(self.target, Limits) else self.target
+        # Every table gets a column for each, so those that say nothing are left out.
+        unset = [
+            key for key in values if values[key] is None or key.split(".")[0] not in self.model_fields_set
+        ]
+        return {key: value for key, value in values.items() if key not in unset}

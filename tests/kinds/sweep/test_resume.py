@@ -1,0 +1,132 @@
+"""What one run of a sweep leaves to the next: after a kill, a shortage, a wrong answer or a wider space."""
+
+import pickle
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from tests.tuning.test_execute import ON_H100, launches
+
+from kprof.kinds.sweep.execute import execute
+from kprof.kinds.sweep.prune import prune
+from kprof.tuning import context as workshops
+from kprof.tuning.attempt import Attempt
+from kprof.tuning.journal import forget_times
+from tests.tuning import stand_in
+from tests.tuning.sweeps import by, swept, workshop
+
+pytest.importorskip("triton")
+
+EXECUTE = "import pickle, sys, kprof.kinds.sweep.execute as e; e.execute(*pickle.load(sys.stdin.buffer))"
+
+
+def again(shop, pruned, monkeypatch):
+    """The second stage without its final, so that every launch is a trial."""
+    monkeypatch.setattr("kprof.kinds.sweep.execute.hold_final", lambda facts, bench: ([], []))
+    return execute(shop, pruned).sweep
+
+
+def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTED_LOG", str(log := tmp_path / "log"))
+    space = {"BLOCK": [32, 64, 128]}
+    shop = replace(workshop("planted.py:kernel", space=space, folder=tmp_path, **ON_H100), threads=1)
+    pruned = prune(shop)
+    with monkeypatch.context() as patch:
+        patch.setenv("PLANTED_STALL", "128")
+        sweep = subprocess.Popen([sys.executable, "-c", EXECUTE], stdin=subprocess.PIPE)
+    with sweep.stdin:
+        pickle.dump((shop, pruned), sweep.stdin)
+    try:
+        deadline = time.monotonic() + 300
+        while not (tmp_path / "log.stalled").exists():
+            assert sweep.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        workers = psutil.Process(sweep.pid).children()
+    finally:
+        sweep.kill()
+        sweep.wait()
+    assert workers
+    psutil.wait_procs(workers, timeout=5)
+    assert all(not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE for worker in workers)
+    launches(log)
+
+    facts = again(shop, pruned, monkeypatch)
+    assert [row.median_ms for row in facts.rows] == pytest.approx([2.0, 1.0, 1.002])
+    assert {line for line in launches(log) if "run" in line} == {"run 128 none 0", "run 16 none 0"}
+
+    forget_times(tmp_path)
+    again(shop, pruned, monkeypatch)
+    assert set(launches(log)) == {f"run {block} none 0" for block in (16, 32, 64, 128)}
+
+
+def test_a_binary_that_is_wrong_only_in_the_final_never_wins(tmp_path, monkeypatch):
+    def rows(unused):
+        space = {"BLOCK": [64, 256, 1024], "UNUSED": unused}
+        facts = swept("planted.py:kernel", space=space, folder=tmp_path, **ON_H100).sweep
+        assert facts.finalists()[0].config["BLOCK"] == 256
+        return [
+            (row.outcome, row.median_ms, row.reason[:32]) for row in facts.rows if row.config["BLOCK"] == 64
+        ]
+
+    wrong = ("wrong", None, "right at first, but in the final")
+    with monkeypatch.context() as patch:
+        patch.setenv("PLANTED_WRONG", "64")
+        assert rows([1, 2]) == [wrong] * 2
+    assert rows([0, 1, 2]) == [wrong] * 3
+
+
+def test_a_disk_that_was_full_while_pruning_costs_no_config(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTED_FULL_DISK", str(full := tmp_path / "full"))
+    full.touch()
+    shop = workshop("planted.py:kernel", target="a100", shortlist=1, folder=tmp_path)
+    pruned = prune(shop)
+    assert "No space left" in by("BLOCK", pruned.sweep.rows)[32].reason
+    monkeypatch.setattr("kprof.kinds.sweep.execute.verify", lambda shop, facts: [])
+    assert [notice.code for notice in execute(shop, pruned).notices] == ["shortage"]
+    full.unlink()
+    result = execute(shop, pruned)
+    assert (by("BLOCK", result.sweep.rows)[32].outcome, result.notices) == ("fits", [])
+
+
+def test_a_search_builds_on_stored_times_and_spends_its_budget_once_for_each_space(tmp_path, monkeypatch):
+    def tried(width):
+        shop = workshop(
+            "vendor.py:landscape", space={"x": [*range(width)]}, budget=20, folder=tmp_path, **ON_H100
+        )
+        rows = again(shop, prune(shop), monkeypatch).rows
+        return {(row.config["x"], row.config["y"]): row.median_ms for row in rows}
+
+    narrow, wide = tried(10), tried(20)
+    assert (len(narrow), len(wide)) == (20, 40)
+    assert narrow.items() <= wide.items()
+    assert min(wide.values()) < 5 <= min(narrow.values())  # Nothing in the narrow space is below 5 ms.
+    assert tried(20) == wide
+
+
+@pytest.mark.parametrize("identity", ["cpu_identity", "gpu_identity"])
+def test_nodes_that_share_a_folder_share_no_journal(tmp_path, monkeypatch, identity):
+    shop = workshop("fused_moe", device=stand_in.H100, folder=tmp_path)
+
+    def crews():
+        return [shop.compilers(shop.target(), 1), shop.interpreter(shop.target()), shop.bench()]
+
+    for crew in crews():
+        crew.journal.put("time", {}, Attempt())
+    assert all(crew.stored("time", {}) for crew in crews())
+    monkeypatch.setattr(workshops, identity, lambda: {"name": "another"})
+    assert not any(crew.stored("time", {}) for crew in crews())
+
+
+def test_a_journal_outlives_a_new_name_for_the_machine_and_other_repeats(tmp_path):
+    def journals(**values):
+        shop = workshop("fused_moe", device=stand_in.H100, folder=tmp_path, **values)
+        return [shop.compilers(shop.target(), 1).journal, shop.bench().journal]
+
+    for journal in journals():
+        journal.put("time", {}, Attempt())
+    assert all(journal.entries("time") for journal in journals(machine="there", repeats=3))
+    assert not any(journal.entries("time") for journal in journals(seed=1))

@@ -1,0 +1,39 @@
+"""Runs a sweep's stages from a test, without Snakemake."""
+
+from pathlib import Path
+
+import psutil
+
+from kprof.kinds.sweep.execute import execute
+from kprof.kinds.sweep.prune import prune
+from kprof.kinds.sweep.settings import SweepSettings
+from kprof.tuning.context import Workshop
+from kprof.tuning.problem import Request
+
+KERNELS = Path(__file__).with_name("kernels")
+
+
+def settings(kernel, **values):
+    return SweepSettings.model_validate({"kernel": kernel, **values}, context={"folder": KERNELS})
+
+
+def workshop(kernel, device=None, folder=None, opener=Workshop.opener, **values):
+    return Workshop(Request(settings(kernel, **values)), 2, device, folder, opener=opener)
+
+
+def pruned(kernel, **values):
+    return prune(workshop(kernel, **values))
+
+
+def swept(kernel, **values):
+    shop = workshop(kernel, **values)
+    return execute(shop, prune(shop))
+
+
+def by(name, rows):
+    return {row.config[name]: row for row in rows}
+
+
+def memory_in_use(served):
+    """For `Crew.ask`: the worker's resident bytes."""
+    return psutil.Process().memory_info().rss
