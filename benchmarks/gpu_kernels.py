@@ -18,15 +18,15 @@ import torch
 import triton
 
 from kprof.backends.torch import devices
-from kprof.contest.hold import hold
 from kprof.errors import KprofError
 from kprof.kernels.registry import KERNELS
+from kprof.kinds.kernel.facts import MLX, TRITON
+from kprof.kinds.kernel.run import hold
+from kprof.kinds.kernel.settings import KernelSettings
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
-from kprof.plan.kinds.kernel import KernelSettings
-from kprof.records.kernel import MLX, TRITON
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Measurement, Result
 from kprof.tuning.configs import config_label

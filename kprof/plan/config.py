@@ -10,13 +10,13 @@ from pydantic_core import ErrorDetails
 
 from kprof.errors import ConfigError, nearest
 from kprof.kinds.ffn.settings import FfnSettings
+from kprof.kinds.kernel.settings import KernelSettings
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.replay.settings import DiffusionSettings, ModuleSettings
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.kinds.trace.settings import TraceSettings
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
-from kprof.plan.kinds.kernel import KernelSettings
 from kprof.plan.machines import DEFAULT, Machine, ReportsFolder
 from kprof.plan.settings import Settings
 

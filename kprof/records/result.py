@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from kprof.kinds.ffn.facts import FfnFacts
+from kprof.kinds.kernel.facts import KernelFacts
 from kprof.kinds.llm.facts import LlmFacts
 from kprof.kinds.replay.facts import ReplayFacts
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.records.kernel import KernelFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
 from kprof.records.store import Record, Stored

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kprof.kinds.ffn.table import FFN_COLUMNS, ffn_rows
+from kprof.kinds.kernel.table import KERNEL_COLUMNS, kernel_rows
 from kprof.kinds.llm.moe import moe_rates
 from kprof.kinds.replay.facts import replay_ratio
 from kprof.kinds.sweep.facts import SWEEP_COLUMNS
-from kprof.records.kernel_table import KERNEL_COLUMNS, kernel_rows
 from kprof.records.machine import Ceiling
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import step_rate

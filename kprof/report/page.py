@@ -31,7 +31,7 @@ SECTIONS = {
     "ffn": "kprof.kinds.ffn.section:section",
     "diffusion": "kprof.kinds.replay.section:section",
     "module": "kprof.kinds.replay.section:section",
-    "kernel": "kprof.report.kernel:section",
+    "kernel": "kprof.kinds.kernel.section:section",
     "sweep": "kprof.kinds.sweep.section:section",
     "trace": "kprof.kinds.trace.section:section",
 }

@@ -8,10 +8,10 @@ import pytest
 from kprof.compare.verdicts import COMPARISON_COLUMNS, Comparison, compare
 from kprof.errors import KprofError
 from kprof.hardware.target import Target
+from kprof.kinds.kernel.facts import Implementation, KernelFacts
 from kprof.kinds.replay.facts import Agreement, ReplayFacts
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.plan.config import load_config
-from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.run import Run
 from kprof.records.timing import Notice, Timing

@@ -15,7 +15,7 @@ def fault(name, shape, config, seed=0, device="cpu", dtype="float32", tolerance=
 
     import torch
 
-    from kprof.contest.judge import Judge
+    from kprof.kinds.kernel.float64 import Judge
 
     kernel = replace(builtin(name), tolerance=tolerance)
     torch.manual_seed(seed)
@@ -30,7 +30,7 @@ def fault_when_strided(name, shape):
     """Every other element of tensors twice as wide."""
     import torch
 
-    from kprof.contest.judge import Judge, converted
+    from kprof.kinds.kernel.float64 import Judge, converted
 
     kernel = builtin(name)
     dense = kernel.inputs("cpu", **{**kernel.shape, **shape, "dtype": "float32"})

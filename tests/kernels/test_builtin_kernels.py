@@ -124,7 +124,7 @@ def test_a_router_names_distinct_real_experts_whatever_its_logits(interpreter):
 def test_any_way_of_breaking_a_tie_is_right_and_nothing_else_is(indices, right):
     import torch
 
-    from kprof.contest.judge import Judge
+    from kprof.kinds.kernel.float64 import Judge
 
     kernel, logits = builtin("moe_dispatch"), torch.tensor([[2.0, 2.0, 2.0, 1.0]])
     weights, _, probabilities = kernel.reference(logits, 2)
@@ -140,8 +140,8 @@ def test_the_pytorch_and_mlx_forms_are_right(name, dtype):
     import torch
 
     from kprof.backends import cpu
-    from kprof.contest.entrants import entrant, forms
-    from kprof.contest.judge import Judge
+    from kprof.kinds.kernel.float64 import Judge
+    from kprof.kinds.kernel.implementations import entrant, forms
 
     kernel = replace(builtin(name), tolerance=1e-4 if dtype == "float32" else None)
     shape = {**kernel.shape, **kernel.check_shape, "dtype": dtype}

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, computed_field, field_validator
 
 from kprof.kernels.registry import KERNELS, check_keys
+from kprof.kinds.kernel.facts import FORMS, TRITON
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.backends import BACKENDS, missing_library
 from kprof.plan.settings import Listed, Settings, Stage
-from kprof.records.kernel import FORMS, TRITON
 from kprof.tuning.settings import COMPILER, KernelChoice
 
 # What runs in the workers, which are started by name.
-RING, INTERPRETER = "kprof.contest.ring", "kprof.contest.interpreter"
+RING, INTERPRETER = "kprof.kinds.kernel.device_worker", "kprof.kinds.kernel.interpreter"
 
 _Name = Annotated[str | None, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
@@ -51,7 +51,7 @@ class KernelSettings(KernelChoice):
         return (
             Stage(
                 "profile",
-                "kprof.experiments.kernel:profile",
+                "kprof.kinds.kernel.run:profile",
                 (*self.libraries(), *BACKENDS["mlx"].libraries),
                 (RING, INTERPRETER, COMPILER, *backends, *self.kernel_modules()),
                 ignores=frozenset({"tuned_by"}),

@@ -2,9 +2,9 @@
 
 import pytest
 
-from kprof.records.kernel import speedups
-from tests.contest.card import OPENER
-from tests.contest.contests import held, outcomes, reasons, swept_result
+from kprof.kinds.kernel.facts import speedups
+from tests.kinds.kernel.gpu import OPENER
+from tests.kinds.kernel.jobs import held, outcomes, reasons, swept_result
 from tests.tuning.stand_in import H100
 
 pytest.importorskip("triton")

@@ -12,12 +12,12 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kprof.backends import find_devices, open_device
-from kprof.contest.judge import Judge, converted
 from kprof.errors import KprofError, Skip
 from kprof.kernels.kernel import Kernel
+from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, FORMS, LAUNCH, MLX, TRITON
+from kprof.kinds.kernel.float64 import Judge, converted
 from kprof.measure.device import Work
 from kprof.plan.environment import install_hint
-from kprof.records.kernel import BASELINE, BEST, COMPILED, FORMS, LAUNCH, MLX, TRITON
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.configs import Config
 from kprof.tuning.pinning import Pinned

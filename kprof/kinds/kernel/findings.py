@@ -3,10 +3,10 @@
 import statistics
 from collections.abc import Iterator
 
+from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, speedups
+from kprof.kinds.kernel.table import ceiling_share
 from kprof.kinds.sweep.final import TIE
 from kprof.kinds.sweep.findings import times
-from kprof.records.kernel import BASELINE, TRITON, KernelFacts, speedups
-from kprof.records.kernel_table import ceiling_share
 from kprof.records.rates import step_rate
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kprof.contest.judge import Judge
+from kprof.kinds.kernel.float64 import Judge
 from kprof.tuning import interpreter
 
 

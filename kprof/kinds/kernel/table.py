@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from kprof.records.kernel import BASELINE, LAUNCH, TRITON, speedups
+from kprof.kinds.kernel.facts import BASELINE, LAUNCH, TRITON, speedups
 from kprof.records.machine import Ceiling
 from kprof.records.rates import Rate, step_rate
 from kprof.records.result import Result

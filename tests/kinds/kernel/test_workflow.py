@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kprof.compare.verdicts import compare
-from tests.contest.contests import KERNELS
+from tests.kinds.kernel.jobs import KERNELS
 from tests.project import ROOT
 
 pytest.importorskip("triton")

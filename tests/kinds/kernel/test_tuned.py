@@ -1,6 +1,6 @@
-from kprof.contest.tuned import winner
+from kprof.kinds.kernel.tuned import winner
 from kprof.records.machine import DeviceInfo
-from tests.contest.contests import swept_result
+from tests.kinds.kernel.jobs import swept_result
 from tests.tuning.stand_in import H100
 
 A100 = DeviceInfo(id="cuda:1", name="NVIDIA A100", architecture="sm_80")

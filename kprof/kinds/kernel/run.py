@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
-from kprof.contest import tuned
-from kprof.contest.bout import Bout, Card
-from kprof.contest.launch import Study, study
 from kprof.errors import KprofError
 from kprof.hardware.gpus import is_device
 from kprof.hardware.target import Target
 from kprof.isolate import Died, Raised, TimedOut
 from kprof.kernels.registry import check_keys
+from kprof.kinds.kernel import tuned
+from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
+from kprof.kinds.kernel.launch import Study, study
+from kprof.kinds.kernel.settings import RING, KernelSettings
+from kprof.kinds.kernel.worker_args import Bout, Card
+from kprof.kinds.sweep.run import workshop
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.measure.sampler import DEFAULT_SECONDS
-from kprof.plan.kinds.kernel import RING, KernelSettings
-from kprof.records.kernel import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
+from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
 from kprof.records.timing import Notice, Timing
 from kprof.tuning.attempt import Attempt
@@ -178,3 +182,10 @@ def _doubts(settings: KernelSettings, card: Card) -> list[Notice]:
         message = f"a CPU is timed in float32, so {card.full_shape['dtype']} applies to Triton alone"
         notices.append(Notice(code="float32", message=message, next_step="Time that dtype on a GPU."))
     return notices
+
+
+def profile(task: Task[KernelSettings]) -> Measurement:
+    as_sweep = replace(cast(Task[SweepSettings], task), settings=task.settings.as_sweep())
+    # Without the sweeps' journals: one config is compiled, and a stored failure would outlive its cure.
+    shop = replace(workshop(as_sweep), folder=None)
+    return hold(shop, task.settings, [Result.read(path) for path in task.upstream])

@@ -5,8 +5,8 @@ import csv
 import pytest
 
 from kprof.hardware.gpus import TARGETS
+from kprof.kinds.kernel.facts import Implementation, KernelFacts
 from kprof.pipeline.aggregate import Expected, aggregate
-from kprof.records.kernel import Implementation, KernelFacts
 from kprof.records.timing import Timing
 from kprof.report.page import render
 from kprof.tuning.configs import SweepRow

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kprof.kinds.kernel import charts as kernel_charts
+from kprof.kinds.kernel.across import across
+from kprof.kinds.kernel.facts import BASELINE, LAUNCH, TRITON, KernelFacts, speedups
+from kprof.kinds.kernel.findings import bounds, by_speed, findings
+from kprof.kinds.kernel.table import ceiling_share
 from kprof.kinds.sweep.findings import times
-from kprof.records.kernel import BASELINE, LAUNCH, TRITON, KernelFacts, speedups
-from kprof.records.kernel_table import ceiling_share
 from kprof.records.rates import step_rate
-from kprof.report import kernel_charts
 from kprof.report.figures import UNKNOWN, count, duration, number, percent, scaled, size
-from kprof.report.kernel_across import across
-from kprof.report.kernel_findings import bounds, by_speed, findings
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
 from kprof.report.timed import timings_table
 from kprof.tuning.configs import config_label

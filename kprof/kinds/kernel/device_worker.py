@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from kprof.contest.bout import Bout, Card
-from kprof.contest.cpu_shape import cpu_shape, in_float32, widen
-from kprof.contest.entrants import Checked, entrant, forms
-from kprof.contest.judge import Judge
-from kprof.contest.loading import load
 from kprof.errors import Skip
+from kprof.kinds.kernel.cpu_shape import cpu_shape, in_float32, widen
+from kprof.kinds.kernel.facts import LAUNCH, TRITON
+from kprof.kinds.kernel.float64 import Judge
+from kprof.kinds.kernel.implementations import Checked, entrant, forms
+from kprof.kinds.kernel.loading import load
+from kprof.kinds.kernel.worker_args import Bout, Card
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
-from kprof.records.kernel import LAUNCH, TRITON
 from kprof.records.timing import Timing
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config

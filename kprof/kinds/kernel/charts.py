@@ -8,8 +8,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, LAUNCH, MLX, TRITON
 from kprof.kinds.sweep.findings import times
-from kprof.records.kernel import BASELINE, BEST, COMPILED, LAUNCH, MLX, TRITON
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
 from kprof.report.canvas import INK, new_axes, to_svg

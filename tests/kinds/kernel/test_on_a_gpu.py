@@ -3,7 +3,7 @@
 import pytest
 
 from kprof.kernels.registry import KERNELS
-from tests.contest.contests import held, outcomes, reasons
+from tests.kinds.kernel.jobs import held, outcomes, reasons
 
 pytestmark = pytest.mark.gpu
 

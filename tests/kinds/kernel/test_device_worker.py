@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from kprof.backends import cpu
-from kprof.contest.bout import Bout
-from kprof.contest.entrants import entrant
-from kprof.contest.judge import Judge
-from kprof.contest.ring import Ring
 from kprof.errors import KprofError, Skip
+from kprof.kinds.kernel.device_worker import Ring
+from kprof.kinds.kernel.float64 import Judge
+from kprof.kinds.kernel.implementations import entrant
+from kprof.kinds.kernel.worker_args import Bout
 from kprof.tuning.context import Workshop
 from kprof.tuning.problem import Request
-from tests.contest.contests import held, settings
+from tests.kinds.kernel.jobs import held, settings
 from tests.tuning.forked import ForkedWorker
 from tests.tuning.stand_in import H100
 
@@ -77,7 +77,7 @@ def card_without_triton(bout):
 def test_the_other_implementations_run_without_triton(bout):
     with ForkedWorker({}) as worker:
         chosen = bout("cifg", shape={"tokens": 3})
-        card, status = worker.call("tests.contest.test_ring:card_without_triton", chosen)
+        card, status = worker.call("tests.kinds.kernel.test_ring:card_without_triton", chosen)
     assert (card.lacks_triton, status) == (True, "ok")
     assert (card.shape["batch"], card.shape["dtype"], card.full_shape["dtype"]) == (1, "float32", "float16")
 
@@ -85,7 +85,7 @@ def test_the_other_implementations_run_without_triton(bout):
 def test_what_cannot_run_here_says_why(monkeypatch):
     from torch._inductor.exc import InvalidCxxCompiler
 
-    from tests.contest.kernels.plain import matmul
+    from tests.kinds.kernel.kernels.plain import matmul
 
     def refuse(*_):
         raise RuntimeError("the backend raised") from InvalidCxxCompiler()

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from kprof.backends import cpu
-from kprof.contest.hold import hold
 from kprof.hardware.gpus import TARGETS
+from kprof.kinds.kernel.run import hold
+from kprof.kinds.kernel.settings import KernelSettings
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.plan.kinds.kernel import KernelSettings
 from kprof.tuning.configs import SweepRow
 from kprof.tuning.context import Workshop
 from kprof.tuning.problem import Request

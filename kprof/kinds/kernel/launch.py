@@ -3,13 +3,13 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from kprof.contest.bout import Card
 from kprof.errors import KprofError
 from kprof.hardware.gpus import TARGETS
 from kprof.hardware.target import Target
 from kprof.kernels.registry import KERNELS
-from kprof.plan.kinds.kernel import INTERPRETER
-from kprof.records.kernel import LAUNCH, TRITON, Implementation, Outcome
+from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, Outcome
+from kprof.kinds.kernel.settings import INTERPRETER
+from kprof.kinds.kernel.worker_args import Card
 from kprof.tuning.configs import Config, SweepRow
 from kprof.tuning.context import Workshop
 from kprof.tuning.journal import Journal

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
+from kprof.kinds.kernel.facts import BASELINE, speedups
 from kprof.kinds.sweep.findings import times
-from kprof.records.kernel import BASELINE, speedups
 from kprof.records.run import Entry
 from kprof.report.parts import Finding, JobView, Table
 

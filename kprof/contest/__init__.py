@@ -1,1 +1,0 @@
-"""Checks the implementations of one kernel, and times them side by side."""

@@ -1,0 +1,1 @@
+"""`kind: kernel`: the implementations of one operation, side by side."""
