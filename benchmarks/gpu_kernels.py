@@ -64,7 +64,7 @@ def show(found: Measurement) -> float | None:
             print(f"  {each.name:14} {timing.summary().median * 1e3:11.1f} us  {each.form or ''}".rstrip())
         else:
             print(f"  {each.name:14} {each.outcome}: {each.reason}")
-    for message in dict.fromkeys(n.message for source in (found, *found.timings) for n in source.notices):
+    for message in dict.fromkeys(n.message for source in (found, *found.timings) for n in source.warnings):
         print(f"  Warning: {message}")
     ours = timings.pop(TRITON, None)
     if not (ours and timings):

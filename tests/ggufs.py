@@ -83,4 +83,4 @@ def types_of(found):
 
 
 def codes(found):
-    return [notice.code for notice in found.notices]
+    return [warning.code for warning in found.warnings]

@@ -49,8 +49,8 @@ def prune(
         rows += pruned.sweep.table()
         if not as_json:
             _show(pruned.sweep)
-        for notice in pruned.notices:
-            print(f"kprof: {notice.message}. {notice.next_step}", file=sys.stderr)
+        for warning in pruned.warnings:
+            print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)
     if as_json:
         print(json.dumps(rows, indent=1))
 

@@ -27,19 +27,19 @@ def trace(
     """Show where the device time of a trace goes."""
     from kprof.traces.formats import read_trace
     from kprof.traces.phases import split_phases
-    from kprof.traces.totals import doubts, trace_facts
+    from kprof.traces.totals import trace_facts, trace_warnings
 
     read = read_trace(file, start, end)
     facts = trace_facts(read, split_phases(read))
-    warnings = list(doubts(read, facts))
+    warnings = list(trace_warnings(read, facts))
     if as_json:
-        extras = {"evidence": "imported", "warnings": [doubt._asdict() for doubt in warnings]}
+        extras = {"evidence": "imported", "warnings": [asdict(warning) for warning in warnings]}
         print(json.dumps(asdict(facts) | extras, indent=1))
     else:
         encoding = sys.stdout.encoding
         print("\n".join(_lines(facts)).encode(encoding, "replace").decode(encoding))
-    for doubt in warnings:
-        print(f"kprof: {doubt.message}. {doubt.next_step}", file=sys.stderr)
+    for warning in warnings:
+        print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)
 
 
 def _lines(facts: "TraceFacts") -> Iterator[str]:

@@ -129,11 +129,11 @@ def _timed(
     row.assumed_spread, row.yardstick_ratio = found.assumed, found.yardstick
     if found.measured:
         row.unadjusted_ratio, row.unadjusted_verdict = found.measured.value, found.measured.verdict(threshold)
-    codes = {notice.code for one in (old, was, new, now) for notice in one.notices}
+    codes = {warning.code for one in (old, was, new, now) for warning in one.warnings}
     row.warnings = [code for code in _DISTURBED if code in codes]
     if not same_hardware:
         row.reason = "the hardware differs"
-    elif now.evidence == "imported" and any(n.code == "coverage" for n in (*was.notices, *now.notices)):
+    elif now.evidence == "imported" and any(n.code == "coverage" for n in (*was.warnings, *now.warnings)):
         row.reason = "some of its ops have no time in the trace"
     else:
         row.verdict = found.verdict(threshold)

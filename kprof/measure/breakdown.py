@@ -3,7 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
-from kprof.records.timing import OTHER, REMAINDER, Notice, Span, Timing
+from kprof.records.timing import OTHER, REMAINDER, Span, Timing
+from kprof.records.warning import ResultWarning
 
 TOLERANCE = 0.10
 
@@ -39,12 +40,12 @@ def coverage(spans: Sequence[Span], stages: bool = False) -> float:
     return sum(span.self_ms for span in counted) / sum(span.self_ms for span in spans)
 
 
-def coverage_notices(spans: Sequence[Span], stages: bool = False) -> list[Notice]:
+def coverage_warnings(spans: Sequence[Span], stages: bool = False) -> list[ResultWarning]:
     share = coverage(spans, stages)
     if abs(share - 1) <= TOLERANCE:
         return []
     return [
-        Notice(
+        ResultWarning(
             code="coverage",
             message=f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the plain step",
             next_step="The rest, under `other`, is work between the layers or noise: more samples tell which."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kprof.measure.device import Device, Work
 from kprof.measure.sampler import Budget, Case, Timer, sample
 from kprof.records.machine import Ceiling
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 DTYPES = ("float32", "bfloat16", "float16")
 _MIB = 2**20
@@ -32,13 +32,13 @@ def buffer_bytes(device: Device) -> int:
 
 def measure_ceilings(
     device: Device, backend: str, timer: Timer, seconds: float = 1.5
-) -> tuple[list[Ceiling], list[Notice]]:
+) -> tuple[list[Ceiling], list[ResultWarning]]:
     """Each ceiling is the fastest sample of its method: noise only ever slows a sample down.
 
     Methods are interleaved, so that a slow moment of the machine does not fall on one of them alone.
     """
     ceilings: list[Ceiling] = []
-    notices: list[Notice] = []
+    warnings: list[ResultWarning] = []
 
     @contextlib.contextmanager
     def attempt(what: str) -> Iterator[None]:
@@ -47,7 +47,7 @@ def measure_ceilings(
         except (RuntimeError, TypeError, MemoryError) as error:
             message = f"{backend} has no {what} ceiling on {device.info.id}: {error}"
             next_step = "If memory was short, free some, delete results/machine and run again."
-            notices.append(Notice(code="no_ceiling", message=message, next_step=next_step))
+            warnings.append(ResultWarning(code="no_ceiling", message=message, next_step=next_step))
 
     def measure(methods: list[_Method]) -> None:
         cases = [Case(str(index), method.work) for index, method in enumerate(methods)]
@@ -60,7 +60,7 @@ def measure_ceilings(
                 per_second=method.amount / min(timing.samples_ms) * 1e3,
                 backend=backend,
                 method=method.name,
-                notices=[notice for notice in timing.notices if notice.code == "busy"],
+                warnings=[warning for warning in timing.warnings if warning.code == "busy"],
             )
             ceilings.append(ceiling)
 
@@ -72,7 +72,7 @@ def measure_ceilings(
             matmuls += _matmuls(device, dtype, timer)
     with attempt("matmul"):
         measure(matmuls)
-    return ceilings, notices
+    return ceilings, warnings
 
 
 def _streams(device: Device) -> list[_Method]:

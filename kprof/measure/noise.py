@@ -7,7 +7,7 @@ import psutil
 
 from kprof.plan.host import usable_cpus
 from kprof.records.stats import INTERVAL_SAMPLES, estimate, summarise
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 DRIFT = 0.05
 MARGIN = 0.05
@@ -16,7 +16,7 @@ BUSY_SHARE = 0.15
 _BUSY_WINDOW_S = 0.5  # The kernel counts CPU time in ticks, too coarse for a shorter window.
 
 
-def doubts(samples_ms: Sequence[float]) -> list[Notice]:
+def noise_warnings(samples_ms: Sequence[float]) -> list[ResultWarning]:
     summary = summarise(samples_ms)
     if summary.samples < INTERVAL_SAMPLES:
         message = (
@@ -24,17 +24,19 @@ def doubts(samples_ms: Sequence[float]) -> list[Notice]:
         )
         if summary.samples == 1:
             message = "only one sample was taken, so there is no interval"
-        return [Notice(code="few_samples", message=message, next_step="Raise `max_seconds` or `samples`.")]
+        return [
+            ResultWarning(code="few_samples", message=message, next_step="Raise `max_seconds` or `samples`.")
+        ]
     if drift := _drift(samples_ms):
         return [drift]
     if summary.median <= 0:
         message = "the work is shorter than the timer can resolve"
-        return [Notice(code="noise", message=message, next_step="Time a larger shape.")]
+        return [ResultWarning(code="noise", message=message, next_step="Time a larger shape.")]
     spread = (summary.p90 - summary.p10) / summary.median
     if summary.margin <= MARGIN and spread <= SPREAD:
         return []
     return [
-        Notice(
+        ResultWarning(
             code="noise",
             message=f"samples are noisy: the median is known to {summary.margin:.1%}, "
             f"and p10 to p90 spans {spread:.0%} of it",
@@ -43,7 +45,7 @@ def doubts(samples_ms: Sequence[float]) -> list[Notice]:
     ]
 
 
-def _drift(samples_ms: Sequence[float]) -> Notice | None:
+def _drift(samples_ms: Sequence[float]) -> ResultWarning | None:
     third = len(samples_ms) // 3
     if third < INTERVAL_SAMPLES:
         return None
@@ -53,7 +55,7 @@ def _drift(samples_ms: Sequence[float]) -> Notice | None:
     change = last.median / first.median - 1
     if abs(change) < DRIFT or (last.low <= first.high and first.low <= last.high):
         return None
-    return Notice(
+    return ResultWarning(
         code="drift",
         message=f"the last third of the samples is {abs(change):.0%} {'slower' if change > 0 else 'faster'} "
         "than the first",
@@ -70,7 +72,7 @@ class Neighbours:
         self._cpus = usable_cpus()
         self._start_s, self._start_foreign_s = time.monotonic(), self._foreign_seconds()
 
-    def notices(self) -> list[Notice]:
+    def warnings(self) -> list[ResultWarning]:
         elapsed_s = time.monotonic() - self._start_s
         if elapsed_s < _BUSY_WINDOW_S:
             return []
@@ -78,7 +80,7 @@ class Neighbours:
         if share < BUSY_SHARE:
             return []
         return [
-            Notice(
+            ResultWarning(
                 code="busy",
                 message=f"other work took {min(share, 1):.0%} of this job's CPUs while it was sampled",
                 next_step="Stop that work, or use an idle machine, and measure again.",

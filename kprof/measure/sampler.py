@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from kprof.measure.device import Device, EventDevice, Work
-from kprof.measure.noise import Neighbours, doubts
+from kprof.measure.noise import Neighbours, noise_warnings
 from kprof.plan.settings import Timed
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
@@ -110,7 +110,7 @@ def sample(
             samples[name].append(ms)
         done += 1
         stopped_by = _reason_to_stop(done, deciding, budget, clock() - start)
-    busy = neighbours.notices()
+    busy = neighbours.warnings()
     return {
         case.name: Timing(
             phase=case.name,
@@ -120,7 +120,7 @@ def sample(
             stopped_by=stopped_by,
             steps_per_sample=case.steps,
             yardstick_us=[statistics.median(yardstick_us[: len(samples[case.name])])],
-            notices=[*doubts(samples[case.name]), *busy],
+            warnings=[*noise_warnings(samples[case.name]), *busy],
         )
         for case in cases
     }

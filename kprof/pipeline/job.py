@@ -10,7 +10,7 @@ from kprof.plan.host import node_hardware, this_host
 from kprof.plan.settings import Settings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result, now
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 
 def run(task: Task[Settings], command: str) -> None:
@@ -29,11 +29,13 @@ def run(task: Task[Settings], command: str) -> None:
     elif task.threads > host.threads:
         message = f"{task.threads} threads ran on {host.threads} usable cores, which can be many times slower"
         next_step = f"Set `threads` to {host.threads} or less."
-        measurement.notices.append(Notice(code="oversubscribed", message=message, next_step=next_step))
+        measurement.warnings.append(
+            ResultWarning(code="oversubscribed", message=message, next_step=next_step)
+        )
     if task.shared_node and not reason:
         message = "its machine has `exclusive: false`, so other jobs may have shared the node"
         next_step = "Take a whole node for figures that you will compare."
-        measurement.notices.append(Notice(code="shared_node", message=message, next_step=next_step))
+        measurement.warnings.append(ResultWarning(code="shared_node", message=message, next_step=next_step))
     Result(
         **dict(measurement),
         kind=task.kind,

@@ -37,9 +37,9 @@ def probe(backend: str, output: Path, site: Site) -> None:
     for info in found.devices:
         print(f"Measuring the ceilings of {info.name} ({info.id}) with {backend}")
         device = open_device(backend, info, site.machine.threads(host.threads))
-        ceilings, notices = measure_ceilings(device, backend, wall_timer(device))
+        ceilings, warnings = measure_ceilings(device, backend, wall_timer(device))
         found.ceilings += ceilings
-        found.notices += notices
+        found.warnings += warnings
     found.write(output)
 
 

@@ -7,7 +7,7 @@ from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task
 from kprof.records.merge import merge
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _REPEATED = "profile"
 
@@ -19,7 +19,9 @@ def measure(task: Task[Settings]) -> Measurement:
     found: Measurement = pkgutil.resolve_name(task.runner)(task)
     if repeats > 1 and task.runner == task.settings.stages()[-1].runner:
         message = f"`repeats` is {repeats}, but a {task.kind} is timed in one process"
-        found.notices.append(Notice(code="not_repeated", message=message, next_step="Remove `repeats`."))
+        found.warnings.append(
+            ResultWarning(code="not_repeated", message=message, next_step="Remove `repeats`.")
+        )
     return found
 
 

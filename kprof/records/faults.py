@@ -23,7 +23,7 @@ def faults(found: Measurement) -> list[Fault]:
     if found.sweep:
         listed += _of_sweep(found.sweep)
     if not found.replay:
-        listed += [Fault(n.code, n.message) for n in found.notices if n.code == "not_finite"]
+        listed += [Fault(n.code, n.message) for n in found.warnings if n.code == "not_finite"]
     if found.kernel:
         listed += [
             Fault(f"wrong {name}", f"{name} gives a wrong answer", name) for name in found.kernel.wrong()

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from kprof.records.store import Record, Stored
-from kprof.records.timing import Notice
+from kprof.records.store import Record, Stored, Warnings
 
 
 class Host(Record):
@@ -34,7 +33,7 @@ class Ceiling(Record):
     per_second: float
     backend: str
     method: str
-    notices: list[Notice] = []
+    warnings: Warnings = []
 
 
 class Inventory(Record):
@@ -56,7 +55,7 @@ class Probe(Stored):
     unavailable: str | None = None
     devices: list[DeviceInfo] = []  # The preferred one first.
     ceilings: list[Ceiling] = []
-    notices: list[Notice] = []
+    warnings: Warnings = []
     machine: str | None = None  # Its name in the config. Set in `reports/` only, so that renaming is free.
     # Of a machine that the planner cannot ask itself.
     hardware: list[str] = []  # What every node of it must have.

@@ -3,11 +3,13 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from kprof.records.faults import faults
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 
 T = TypeVar("T")
 SPREAD = 1.10  # The slowest process's median over the fastest's, from which a warning is given.
@@ -18,17 +20,17 @@ def merge(runs: Sequence[Measurement]) -> Measurement:
     timed = [{timing.phase: timing for timing in run.timings} for run in runs]
     phases = list(dict.fromkeys(phase for one in timed for phase in one))
     timings = {p: _timing([one[p] for one in timed]) for p in phases if all(p in one for one in timed)}
-    notices = _notices([run.notices for run in runs])
+    warnings = _warnings([run.warnings for run in runs])
     if partial := [phase for phase in phases if phase not in timings]:
         message = f"{', '.join(partial)} could not be timed in every process, and is left out"
-        notices.append(Notice(code="unsteady", message=message, next_step="The job's log says why."))
+        warnings.append(ResultWarning(code="unsteady", message=message, next_step="The job's log says why."))
     spans = [
         span
         for phase in dict.fromkeys(span.phase for span in runs[0].spans)
         if phase not in partial
         for span in _spans([[s for s in run.spans if s.phase == phase] for run in runs], timings.get(phase))
     ]
-    merged = {"timings": list(timings.values()), "spans": spans, "notices": notices}
+    merged = {"timings": list(timings.values()), "spans": spans, "warnings": warnings}
     return _speaker(runs, timings).model_copy(update=merged)
 
 
@@ -44,14 +46,14 @@ def _speaker(runs: Sequence[Measurement], timings: dict[str, Timing]) -> Measure
 
 
 def _timing(each: Sequence[Timing]) -> Timing:
-    notices = _notices([timing.notices for timing in each])
+    warnings = _warnings([timing.warnings for timing in each])
     medians = [statistics.median(timing.samples_ms) for timing in each]
     if max(medians) > SPREAD * min(medians) > 0:
         message = (
             f"the slowest of {len(each)} processes took {max(medians) / min(medians):.2f} times the fastest"
         )
         next_step = "The interval allows for that. More `repeats`, or a quieter machine, narrow it."
-        notices.append(Notice(code="spread", message=message, next_step=next_step))
+        warnings.append(ResultWarning(code="spread", message=message, next_step=next_step))
     paired = all(len(timing.instrumented_ms) == len(timing.samples_ms) for timing in each)
     return each[0].model_copy(
         update={
@@ -61,7 +63,7 @@ def _timing(each: Sequence[Timing]) -> Timing:
             "yardstick_us": [us for timing in each for us in timing.yardstick_us],
             "stopped_by": statistics.mode(timing.stopped_by for timing in each),
             "method": each[0].method if all(timing.method for timing in each) else None,
-            "notices": notices,
+            "warnings": warnings,
         }
     )
 
@@ -69,7 +71,7 @@ def _timing(each: Sequence[Timing]) -> Timing:
 def _spans(each: Sequence[Sequence[Span]], timing: Timing | None) -> list[Span]:
     """Of one phase. A stage that did not run in a process took no time there."""
     if not all(each):
-        return []  # That process's own notice says why it has no breakdown.
+        return []  # That process's own warning says why it has no breakdown.
     keyed = [_numbered(spans, lambda s: (s.stage, s.layer_kind, s.layer, s.part)) for spans in each]
     weights = _weights(timing) if timing else [1 / len(each)] * len(each)
     merged = []
@@ -100,19 +102,19 @@ def _weights(timing: Timing) -> list[float]:
     return weights
 
 
-def _notices(each: Sequence[Sequence[Notice]]) -> list[Notice]:
+def _warnings(each: Sequence[Sequence[ResultWarning]]) -> list[ResultWarning]:
     """Each once, in the words of the first process that gave it."""
-    groups: dict[Hashable, list[Notice]] = {}
-    for notices in each:
-        for key, notice in _numbered(notices, lambda notice: notice.code).items():
-            groups.setdefault(key, []).append(notice)
+    groups: dict[Hashable, list[ResultWarning]] = {}
+    for warnings in each:
+        for key, warning in _numbered(warnings, lambda warning: warning.code).items():
+            groups.setdefault(key, []).append(warning)
     merged = []
     for first, *others in groups.values():
         message = first.message
         if others != [first] * (len(each) - 1):
             alike = f", and the like in {len(others)} more" if others else ""
             message += f" (in one of {len(each)} processes{alike})"
-        merged.append(first.model_copy(update={"message": message}))
+        merged.append(replace(first, message=message))
     return merged
 
 

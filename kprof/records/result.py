@@ -10,9 +10,9 @@ from kprof.kinds.replay.facts import ReplayFacts
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
-from kprof.records.store import Record, Stored
+from kprof.records.store import Record, Stored, Warnings
 from kprof.records.timeline import Slice
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
 from kprof.traces.summary import TraceFacts
 
 
@@ -22,7 +22,7 @@ class Measurement(Record):
     dtype: str | None = None  # Of the activations, as they really ran.
     timings: list[Timing] = []
     spans: list[Span] = []
-    notices: list[Notice] = []
+    warnings: Warnings = []
     ops: list[Op] = []
     timeline: list[Slice] = []
     llm: LlmFacts | None = None

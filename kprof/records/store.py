@@ -4,11 +4,12 @@ import json
 import os
 import uuid
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from kprof.errors import KprofError
+from kprof.records.warning import ResultWarning
 from kprof.redaction import redact
 
 FORMAT = 1
@@ -21,7 +22,12 @@ class Corrupt(KprofError):
 class Record(BaseModel):
     """A piece of a stored file. A figure that is not known is None, never NaN."""
 
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        allow_inf_nan=False, defer_build=True, validate_by_name=True, serialize_by_alias=True
+    )
+
+
+Warnings = Annotated[list[ResultWarning], Field(alias="notices")]  # Their name in a file.
 
 
 class Stored(Record):

@@ -72,7 +72,7 @@ def _timings(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterato
             "bytes_per_expert": moe and moe.routing.bytes_per_expert,
             "expert_bytes_per_token": moe and moe.expert_bytes_per_token,
             "moe_gb_per_s": moe and moe.block and moe.block.gb_per_s,
-            "warnings": " ".join(notice.code for notice in timing.notices),
+            "warnings": " ".join(warning.code for warning in timing.warnings),
         }
 
 

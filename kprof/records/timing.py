@@ -5,20 +5,12 @@ from itertools import accumulate, pairwise
 from typing import Literal
 
 from kprof.records.stats import Estimate, Summary, estimate_across, summarise_across
-from kprof.records.store import Record
+from kprof.records.store import Record, Warnings
 
 Evidence = Literal["measured", "compiled", "modelled", "imported"]
 
 OTHER = "other"
 REMAINDER = "(remainder)"
-
-
-class Notice(Record):
-    """A reason to doubt a figure, and what to do about it."""
-
-    code: str
-    message: str
-    next_step: str
 
 
 class Timing(Record):
@@ -31,7 +23,7 @@ class Timing(Record):
     warmup: int = 0
     stopped_by: Literal["interval", "budget", "count"] = "count"
     steps_per_sample: int = 1  # Samples are per step: a run of several steps is divided by this.
-    notices: list[Notice] = []
+    warnings: Warnings = []
     tokens: int | None = None  # Per step, over the whole batch; likewise bytes and flops.
     bytes: int | None = None
     flops: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kprof.records.machine import Probe, best_ceilings
 from kprof.records.result import Result
 from kprof.records.run import Run
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.report.figures import duration, scaled, size
 from kprof.report.parts import Table
 
@@ -62,25 +62,25 @@ def _tables(machine: str | None, probes: list[Probe], copied_at: str | None) -> 
         )
 
 
-def machine_notices(run: Run) -> list[tuple[str, Notice]]:
+def machine_warnings(run: Run) -> list[tuple[str, ResultWarning]]:
     """Each with what it is about."""
     return [
-        (f"ceilings of {name}" if name else "ceilings", notice)
+        (f"ceilings of {name}" if name else "ceilings", warning)
         for name, probes in run.machines().items()
-        for notice in _notices(probes)
+        for warning in _warnings(probes)
     ]
 
 
-def _notices(probes: list[Probe]) -> list[Notice]:
-    notices = [notice for probe in probes for notice in probe.notices]
+def _warnings(probes: list[Probe]) -> list[ResultWarning]:
+    warnings = [warning for probe in probes for warning in probe.warnings]
     for device in dict.fromkeys(device.id for probe in probes for device in probe.devices):
-        if busy := [name for name, best in best_ceilings(probes, device).items() if best.notices]:
+        if busy := [name for name, best in best_ceilings(probes, device).items() if best.warnings]:
             message = (
                 f"these ceilings of {device} were measured while the machine was busy: {', '.join(busy)}"
             )
             next_step = "They may be too low. Delete results/machine and run again: no job is measured again."
-            notices.append(Notice(code="busy", message=message, next_step=next_step))
-    return notices
+            warnings.append(ResultWarning(code="busy", message=message, next_step=next_step))
+    return warnings
 
 
 def provenance_table(result: Result) -> Table:

@@ -19,10 +19,10 @@ from kprof.records.result import Result
 from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, Run, slug
 from kprof.records.store import write_atomically
 from kprof.records.tables import TABLES
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.report import compare
 from kprof.report.glance import Glance, glance
-from kprof.report.machine import machine_notices, machine_tables, moment, provenance_table
+from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table
 from kprof.report.parts import Chart, JobView, Section, Swatch, Table
 
 # Each takes a JobView, and returns a Section.
@@ -49,7 +49,9 @@ class Shown:
     section: Section | None = None
     glance: Glance | None = None
     rows: list[list[Table | Chart | str]] = field(default_factory=list)
-    notices: list[tuple[str, Notice]] = field(default_factory=list)  # With the phases that each is about.
+    warnings: list[tuple[str, ResultWarning]] = field(
+        default_factory=list
+    )  # With the phases that each is about.
     log: str = ""
     broken: bool = False
 
@@ -69,7 +71,7 @@ def render(folder: Path) -> None:
         jobs=jobs,
         experiments=[(name, list(group)) for name, group in groupby(jobs, lambda job: job.entry.experiment)],
         machine=list(machine_tables(run)),
-        machine_notices=machine_notices(run),
+        machine_warnings=machine_warnings(run),
         written=moment(run.finished_at),
         rerun=shlex.join(["kprof", "run", run.config]),
         baseline=baseline,
@@ -99,13 +101,13 @@ def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> S
     shown.section = section
     blocks = [*section.blocks, provenance_table(result)]
     shown.rows = [list(row) for _, row in groupby(blocks, lambda block: isinstance(block, Chart))]
-    phases: dict[str, tuple[list[str], Notice]] = {}
+    phases: dict[str, tuple[list[str], ResultWarning]] = {}
     for timing in result.timings:
-        for notice in timing.notices:
-            phases.setdefault(notice.message, ([], notice))[0].append(timing.phase)
-    about = [*(("", n) for n in result.notices), *((", ".join(names), n) for names, n in phases.values())]
-    steps = [notice.next_step for _, notice in about]
-    shown.notices = sorted(about, key=lambda pair: steps.index(pair[1].next_step))
+        for warning in timing.warnings:
+            phases.setdefault(warning.message, ([], warning))[0].append(timing.phase)
+    about = [*(("", n) for n in result.warnings), *((", ".join(names), n) for names, n in phases.values())]
+    steps = [warning.next_step for _, warning in about]
+    shown.warnings = sorted(about, key=lambda pair: steps.index(pair[1].next_step))
     return shown
 
 
@@ -136,7 +138,7 @@ def _summary(jobs: list[Shown], baseline: Section | None) -> Iterator[str]:
     ordered = sorted(jobs, key=lambda job: job.entry.status != "failed")
     for job in ordered[:_SUMMARY_JOBS]:
         if job.section and job.section.findings:
-            doubts = f" Warnings: {len(job.notices)}." if job.notices else ""
+            doubts = f" Warnings: {len(job.warnings)}." if job.warnings else ""
             yield f"{job.entry.job}: {job.section.findings[0].text}{doubts}"
         elif job.entry.reason:
             yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"

@@ -7,10 +7,11 @@ from itertools import groupby, islice, pairwise
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
-from kprof.records.timing import OTHER, Notice, Span, Timing
+from kprof.records.timing import OTHER, Span, Timing
+from kprof.records.warning import ResultWarning
 from kprof.traces.phases import Phase, Step, split_phases, steps
 from kprof.traces.summary import PhaseFacts
-from kprof.traces.totals import Tally, doubts, trace_facts
+from kprof.traces.totals import Tally, trace_facts, trace_warnings
 from kprof.traces.trace import Label, Trace, What
 
 # Each is shared among the phases.
@@ -21,7 +22,7 @@ SMALLER = "(smaller)"
 def measurement(trace: Trace) -> Measurement:
     phases = split_phases(trace)
     facts = trace_facts(trace, phases)
-    result = Measurement(trace=facts, notices=[Notice(**doubt._asdict()) for doubt in doubts(trace, facts)])
+    result = Measurement(trace=facts, warnings=list(trace_warnings(trace, facts)))
     rooms = _rooms({phase.name: len(phase.middle[0]) for phase in phases})
     for phase, found in zip(phases, facts.phases, strict=True):
         room = rooms[phase.name]
@@ -38,7 +39,7 @@ def measurement(trace: Trace) -> Measurement:
                 f"alike, and the timeline holds the first {room:,}"
             )
             next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
-            result.notices.append(Notice(code="grouped_ops", message=message, next_step=next_step))
+            result.warnings.append(ResultWarning(code="grouped_ops", message=message, next_step=next_step))
     return result
 
 
@@ -48,7 +49,9 @@ def _timing(phase: Phase, facts: PhaseFacts) -> Timing:
     )
     if facts.timed_ops < facts.device_ops:
         message = f"its time is that of {facts.timed_ops:,} of its {facts.device_ops:,} ops"
-        timing.notices.append(Notice(code="coverage", message=message, next_step="Read it as a lower bound."))
+        timing.warnings.append(
+            ResultWarning(code="coverage", message=message, next_step="Read it as a lower bound.")
+        )
     return timing
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
+from kprof.records.warning import ResultWarning
 from kprof.traces.summary import EAGER, REPLAY, REST
-from kprof.traces.trace import ABSENT, EAGER_SECTION, TRACE_SECTION, Doubt, Label, Place, Trace, What, plain
+from kprof.traces.trace import ABSENT, EAGER_SECTION, TRACE_SECTION, Label, Place, Trace, What, plain
 from kprof.traces.transfer import first_difference
 
 Run = Sequence[int]  # The ops of one pass, as indices.
@@ -50,7 +51,7 @@ def split_phases(trace: Trace) -> list[Phase]:
         names = {phase.name for phase in kept[:MOST_PHASES]}
         left_over += [run for phase in kept[MOST_PHASES:] for run in phase.runs]
         message = f"of {len(phases):,} different op sequences, the {MOST_PHASES} with most time are phases"
-        trace.doubts.append(Doubt("phases", message, f"The others are added up under `{REST}`."))
+        trace.warnings.append(ResultWarning("phases", message, f"The others are added up under `{REST}`."))
         phases = [phase for phase in phases if phase.name in names]
     for phase in phases:
         if phase.name.startswith(REPLAY) and sources:
@@ -170,7 +171,7 @@ def _transfer(trace: Trace, sources: list[Phase], phase: Phase) -> list[Run]:
             f"and get no labels from it. In run {number + 1:,}, {difference}"
         )
         next_step = "They count in the totals. Put exactly the captured work in the `eager` section."
-        trace.doubts.append(Doubt("sequences_differ", message, next_step))
+        trace.warnings.append(ResultWarning("sequences_differ", message, next_step))
     if not any(matches):
         return []
     differing = [run for run, match in zip(phase.runs, matches, strict=True) if not match]
@@ -204,7 +205,9 @@ def _keep_whole_runs(trace: Trace, phase: Phase) -> list[Run]:
     partial = [phase.runs[number] for number in sorted({*range(len(shapes))} - {*kept})]
     if partial:
         message = f"{len(partial):,} of {len(shapes):,} runs of {phase.name} lack ops or times"
-        trace.doubts.append(Doubt("partial_runs", message, f"They count under `{REST}`, not as samples."))
+        trace.warnings.append(
+            ResultWarning("partial_runs", message, f"They count under `{REST}`, not as samples.")
+        )
     phase.runs = [phase.runs[number] for number in kept]
     return partial
 
@@ -215,7 +218,7 @@ def _take_samples(trace: Trace, phase: Phase) -> None:
         message = (
             f"the samples of {phase.name} are {len(runs):,} of its {len(phase.runs):,} runs, evenly spaced"
         )
-        trace.doubts.append(Doubt("sampled_runs", message, "The range's totals cover them all."))
+        trace.warnings.append(ResultWarning("sampled_runs", message, "The range's totals cover them all."))
     phase.samples_us = [_device_us(trace, run) for run in runs]
     ranked = sorted(range(len(runs)), key=phase.samples_us.__getitem__)
     phase.middle = [runs[number] for number in ranked[(len(runs) - 1) // 2 : len(runs) // 2 + 1]]

@@ -11,13 +11,13 @@ from typing import TextIO
 
 from kprof.errors import KprofError
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
+from kprof.records.warning import ResultWarning
 from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
 from kprof.traces.pytorch_events import Events, Operator
 from kprof.traces.trace import (
     SECTIONS,
     UNKNOWN,
-    Doubt,
     Label,
     Place,
     Trace,
@@ -56,7 +56,7 @@ def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
             f"{events.unlaunched:,} of {len(events.what):,} kernels and copies have no launch in the trace"
         )
         next_step = "They count in the totals, but their operator is not known, and their stage may not be."
-        trace.doubts.append(Doubt("no_launch", message, next_step))
+        trace.warnings.append(ResultWarning("no_launch", message, next_step))
     _label(trace, events, annotations)
     _mark_graph_launches(trace, events.ids, events.graph_calls)
     trace.streams = events.streams

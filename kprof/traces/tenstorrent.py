@@ -8,6 +8,7 @@ from functools import cache
 from typing import TextIO
 
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
+from kprof.records.warning import ResultWarning
 from kprof.traces.sheet import Sheet, find_header
 from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, Columns
 from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
@@ -15,7 +16,6 @@ from kprof.traces.trace import (
     ABSENT,
     SECTIONS,
     UNKNOWN,
-    Doubt,
     Label,
     Place,
     Trace,
@@ -165,7 +165,7 @@ class _Reader:
         trace.devices = len({self._devices[row] for row in selected} - {-1}) or 1
         trace.cores = trace.cores or self._columns.most_cores or None
         trace.signposts = plain_signposts(self._signposts)
-        trace.doubts += self._doubts(unpaired)
+        trace.warnings += self._warnings(unpaired)
         return trace
 
     def _captured_rows(self) -> list[int]:
@@ -192,30 +192,32 @@ class _Reader:
                 del candidates[before]
         return rows
 
-    def _doubts(self, unpaired: list[str]) -> Iterator[Doubt]:
+    def _warnings(self, unpaired: list[str]) -> Iterator[ResultWarning]:
         sheet, original = self._sheet, "Import the file as Tracy wrote it."
         if unpaired:
             message = f"not every device ran the same ops ({', '.join(unpaired)})"
-            yield Doubt(
+            yield ResultWarning(
                 "unpaired", message, "Ops of one name after that may be paired wrongly across devices."
             )
         if self._ignored:
             message = f"rows of an unknown {OP_TYPE} were left out: {self._ignored:,}"
-            yield Doubt("ignored_rows", f"{message}, the first being {self._first_ignored}", original)
+            yield ResultWarning("ignored_rows", f"{message}, the first being {self._first_ignored}", original)
         if self._unordered_at:
             message = f"time runs backwards at line {self._unordered_at}"
-            yield Doubt(
+            yield ResultWarning(
                 "order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original
             )
         if sheet.rounded_at:
             message = f"numbers were rounded to scientific notation, first on line {sheet.rounded_at}"
-            yield Doubt("rounded", message, original)
+            yield ResultWarning("rounded", message, original)
         if not sheet.ends_in_newline and len(sheet.header) - 1 in (self._columns.duration, self._columns.gap):
-            yield Doubt("cut_off", f"line {sheet.line} has no line end, so its time may be cut off", original)
+            yield ResultWarning(
+                "cut_off", f"line {sheet.line} has no line end, so its time may be cut off", original
+            )
         if section := self._place.section:
             message = f"the `{section}` section never ends, so the file may be cut off at line {sheet.line}"
-            yield Doubt(
+            yield ResultWarning(
                 "cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does."
             )
         if not self._trace.has_gaps:
-            yield Doubt("no_gaps", f"the file gives no {GAP}, so gaps are not known", original)
+            yield ResultWarning("no_gaps", f"the file gives no {GAP}, so gaps are not known", original)

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kprof.measure.labels import OUTSIDE
+from kprof.records.warning import ResultWarning
 from kprof.traces.phases import Phase, steps
 from kprof.traces.summary import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
-from kprof.traces.trace import Doubt, Trace
+from kprof.traces.trace import Trace
 
 _MOST_NAMES, _MOST_GAPS = 40, 5
 
@@ -80,9 +81,9 @@ def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
     )
 
 
-def doubts(trace: Trace, facts: TraceFacts) -> Iterator[Doubt]:
+def trace_warnings(trace: Trace, facts: TraceFacts) -> Iterator[ResultWarning]:
     if facts.synthetic:
-        yield Doubt(
+        yield ResultWarning(
             "synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration."
         )
     if facts.timed_ops < facts.device_ops:
@@ -94,10 +95,10 @@ def doubts(trace: Trace, facts: TraceFacts) -> Iterator[Doubt]:
             "The profiler's buffer may have overflowed: set Tracy's `--op-support-count` above the op count, "
             "and flush the profiler between sections. Ops captured but never replayed look the same."
         )
-        yield Doubt(
+        yield ResultWarning(
             "coverage", message, next_step if trace.source_format == "tenstorrent" else "Profile again."
         )
-    yield from trace.doubts
+    yield from trace.warnings
 
 
 def _gap_us(trace: Trace, gaps: Tally) -> float | None:

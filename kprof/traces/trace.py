@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from kprof.errors import KprofError
 from kprof.measure.labels import KIND_PREFIX, STAGE_PREFIX
+from kprof.records.warning import ResultWarning
 
 EAGER_SECTION, TRACE_SECTION = "eager", "trace"
 SECTIONS = (EAGER_SECTION, TRACE_SECTION)
@@ -59,14 +60,6 @@ class Stream(NamedTuple):
     name: str
 
 
-class Doubt(NamedTuple):
-    """The fields of a `Notice`."""
-
-    code: str
-    message: str
-    next_step: str
-
-
 @dataclass
 class Trace:
     """An op takes about 50 bytes here, so that millions fit. A time that is not known is NaN."""
@@ -92,7 +85,7 @@ class Trace:
     unlisted_host_ops: int = 0
     captured_ops: int = 0
     signposts: list[str] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    warnings: list[ResultWarning] = field(default_factory=list)
 
 
 def plain(text: str) -> str:

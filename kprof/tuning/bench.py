@@ -12,7 +12,8 @@ from kprof.measure.device import Work
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, Timer, cold_timer, sample
 from kprof.records.machine import DeviceInfo
-from kprof.records.timing import Notice, Timing
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
 from kprof.tuning.configs import Config, config_label
 from kprof.tuning.correctness import Examiner
@@ -48,9 +49,9 @@ class Bench:
             budget = replace(budget, max_seconds=_TRIAL_SECONDS)
         return Attempt(samples_ms=sample([case], self._timer([case]), budget)[case.name].samples_ms)
 
-    def final(self, configs: Sequence[Config]) -> tuple[list[Timing], list[Notice]]:
+    def final(self, configs: Sequence[Config]) -> tuple[list[Timing], list[ResultWarning]]:
         """These configs, the reference and the alternatives, interleaved."""
-        cases, notices = [], []
+        cases, warnings = [], []
         for config in configs:
             case, fault = self._config_case(config)
             if fault:
@@ -66,11 +67,13 @@ class Bench:
                 fault = f"it raised {summary(error)}"
             if fault:
                 message = f"'{name}' was not timed: {fault}"
-                notices.append(Notice(code="alternative", message=message, next_step="Mend it or remove it."))
+                warnings.append(
+                    ResultWarning(code="alternative", message=message, next_step="Mend it or remove it.")
+                )
             else:
                 cases.append(replace(case, decides=False))
         timings = sample(cases, self._timer(cases), replace(self._budget, margin=_FINAL_MARGIN))
-        return list(timings.values()), notices
+        return list(timings.values()), warnings
 
     def _config_case(self, config: Config) -> tuple[Case, str | None]:
         launch = Pinned(self._problem.kernel.launch, self._examiner.arguments, config)

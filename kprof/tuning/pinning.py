@@ -9,7 +9,7 @@ from typing import Any
 from unittest import mock
 
 from kprof.kernels.registry import COMPILE_OPTIONS
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config
 from kprof.tuning.problem import launch_parameters
@@ -99,14 +99,14 @@ def fixed_grid_doubt(changes: Iterable[tuple[str, str]]) -> str | None:
     return f"kprof sets {where}, but the grid is a plain tuple and stays as it was" if where else None
 
 
-def fixed_grid_notices(attempts: Iterable[Attempt]) -> list[Notice]:
+def fixed_grid_warnings(attempts: Iterable[Attempt]) -> list[ResultWarning]:
     """From screening or compiling, where an attempt that went well has no other reason."""
     next_step = (
         "If the grid depends on that value, configs will skip or repeat work: "
         "make the grid a function of the arguments, or have `launch` take the parameter."
     )
     doubts = {attempt.reason for attempt in attempts if attempt.status == "ok" and attempt.reason}
-    return [Notice(code="fixed_grid", message=doubt, next_step=next_step) for doubt in sorted(doubts)]
+    return [ResultWarning(code="fixed_grid", message=doubt, next_step=next_step) for doubt in sorted(doubts)]
 
 
 def _known(kernel: Any, config: Config, positional: int) -> Config:

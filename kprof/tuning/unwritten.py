@@ -1,4 +1,4 @@
-"""In a dry run, notices when launch code reads a value that a skipped kernel should have written."""
+"""In a dry run, warnings when launch code reads a value that a skipped kernel should have written."""
 
 import ast
 import contextlib

@@ -49,8 +49,8 @@ def test_mps_events_stamped_out_of_order_never_give_a_negative_time():
 @pytest.mark.gpu
 def test_a_card_has_ceilings_and_both_timers_agree():
     device = open_device("torch", find_devices("torch")[0], 1)
-    ceilings, notices = measure_ceilings(device, "torch", wall_timer(device))
-    assert notices == []
+    ceilings, warnings = measure_ceilings(device, "torch", wall_timer(device))
+    assert warnings == []
     assert 50e9 < max(c.per_second for c in ceilings if c.resource == "bandwidth") < 20e12
     work = device.matmul(8192, 8192, "float32")
     wall_ms, event_ms = (

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from kprof.cli.compare import compare
 from kprof.errors import KprofError
 from kprof.records.machine import DeviceInfo
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from tests.compare.runs import scaled, timed, write_run
 from tests.project import ROOT
 from tests.records.samples import HOST
@@ -70,7 +70,7 @@ def test_an_adjusted_ratio_stands_beside_the_measured_one(tmp_path):
 
 def test_a_busy_machine_and_another_host_are_mentioned(runs, tmp_path):
     new = timed(scaled(1.1), host=HOST.model_copy(update={"name": "ci-7"}))
-    new.timings[0].notices.append(Notice(code="busy", message="", next_step=""))
+    new.timings[0].warnings.append(ResultWarning(code="busy", message="", next_step=""))
     shown = kprof_compare(runs[0], write_run(tmp_path / "elsewhere", new)).stdout
     assert "warned of busy" in shown
     assert "Other work ran while job decode was timed" in shown

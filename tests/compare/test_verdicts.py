@@ -14,7 +14,8 @@ from kprof.kinds.sweep.facts import SweepFacts
 from kprof.plan.config import load_config
 from kprof.records.machine import DeviceInfo
 from kprof.records.run import Run
-from kprof.records.timing import Notice, Timing
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import SweepRow
 from tests.compare.runs import STAGES, scaled, timed, write_run
 from tests.project import ROOT
@@ -156,7 +157,9 @@ def test_a_replay_that_broke(between, old, new, verdict):
 
 
 def test_a_language_model_whose_output_is_no_longer_finite(between):
-    found = between(timed(), timed(notices=[Notice(code="not_finite", message="not finite", next_step="")]))
+    found = between(
+        timed(), timed(warnings=[ResultWarning(code="not_finite", message="not finite", next_step="")])
+    )
     assert ((None, "wrong") in verdicts(found), found.exit_status()) == (True, 1)
 
 
@@ -281,7 +284,7 @@ def test_a_trace_has_the_hardware_that_it_was_taken_on(between):
 
 def test_a_trace_with_untimed_ops_has_no_verdict(between):
     partial = slowed(stored("trace"), 0.5)
-    partial.timings[0].notices.append(Notice(code="coverage", message="", next_step=""))
+    partial.timings[0].warnings.append(ResultWarning(code="coverage", message="", next_step=""))
     assert between(stored("trace"), partial).rows[0].verdict == "inconclusive"
 
 

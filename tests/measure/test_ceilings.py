@@ -25,15 +25,15 @@ class KnownDevice(QueueDevice):
 def measured(**settings):
     clock = FakeClock()
     device = KnownDevice(clock, **settings)
-    ceilings, notices = measure_ceilings(device, "fake", wall_timer(device, clock), seconds=0.02)
-    return best_ceilings([probe(ceilings=ceilings)], "cuda:0"), [notice.message for notice in notices]
+    ceilings, warnings = measure_ceilings(device, "fake", wall_timer(device, clock), seconds=0.02)
+    return best_ceilings([probe(ceilings=ceilings)], "cuda:0"), [warning.message for warning in warnings]
 
 
 def test_ceilings_are_the_devices_known_rates():
-    best, notices = measured()
+    best, warnings = measured()
     rates = {name: ceiling.per_second for name, ceiling in best.items()}
     assert rates == pytest.approx({"bandwidth": 1e12, "float32": 1e13, "float16": 4e13}, rel=0.01)
-    assert notices == ["fake has no bfloat16 matmul ceiling on cuda:0: no such type"]
+    assert warnings == ["fake has no bfloat16 matmul ceiling on cuda:0: no such type"]
 
 
 def test_the_buffer_is_far_beyond_the_cache():
@@ -41,6 +41,6 @@ def test_the_buffer_is_far_beyond_the_cache():
 
 
 def test_no_bandwidth_is_better_than_the_bandwidth_of_the_cache():
-    best, notices = measured(cache_bytes=2**28, free=2**30)
+    best, warnings = measured(cache_bytes=2**28, free=2**30)
     assert "bandwidth" not in best
-    assert "too little memory" in notices[0]
+    assert "too little memory" in warnings[0]

@@ -43,13 +43,13 @@ def test_noisy_work_stops_on_the_time_budget(clock):
     timing = take(clock, (noise.uniform(10, 90) for _ in itertools.count()), max_seconds=2, warmup=0)
     assert timing.stopped_by == "budget"
     assert 2000 <= sum(timing.samples_ms) < 2090
-    assert [notice.code for notice in timing.notices] == ["noise"]
+    assert [warning.code for warning in timing.warnings] == ["noise"]
 
 
 def test_work_slower_than_the_budget_still_gets_three_samples(clock):
     timing = take(clock, itertools.repeat(5000), max_seconds=1)
     assert len(timing.samples_ms) == 3
-    assert [notice.code for notice in timing.notices] == ["few_samples"]
+    assert [warning.code for warning in timing.warnings] == ["few_samples"]
 
 
 def test_fixed_counts_are_kept_and_samples_stay_in_order(clock):

@@ -1,6 +1,6 @@
 import pytest
 
-from kprof.measure.breakdown import coverage, coverage_notices, typical_ms, with_remainder
+from kprof.measure.breakdown import coverage, coverage_warnings, typical_ms, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.measure.signposts import Signposts, Site
 from kprof.measure.timeline import Timeline
@@ -72,4 +72,4 @@ def test_the_remainder_is_signed_and_nothing_is_rescaled(step_ms, rest_ms, doubt
     spans = with_remainder([part], Timing(phase="decode", samples_ms=[step_ms], bytes=100))
     assert [(s.layer_kind, s.self_ms, s.bytes) for s in spans] == [("ffn", 10, 70), ("other", rest_ms, 30)]
     assert coverage(spans) == pytest.approx(10 / step_ms)
-    assert bool(coverage_notices(spans)) == doubted
+    assert bool(coverage_warnings(spans)) == doubted

@@ -54,7 +54,7 @@ def test_a_stage_that_cannot_repeat_says_so():
             return (Stage("execute", f"{RUNNERS}:own_id"),)
 
     found = measure(task(f"{RUNNERS}:own_id", Swept(repeats=3), "execute"))
-    assert [notice.code for notice in found.notices] == ["not_repeated"]
+    assert [warning.code for warning in found.warnings] == ["not_repeated"]
     assert found.timings[0].samples_ms[0] == os.getpid()
 
 

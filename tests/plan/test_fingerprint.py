@@ -1,4 +1,4 @@
-"""No source file can drop out of a fingerprint unnoticed."""
+"""No source file can drop out of a fingerprint unwarningd."""
 
 import ast
 import importlib.util

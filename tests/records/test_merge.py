@@ -11,7 +11,8 @@ from kprof.kinds.replay.facts import Agreement, ReplayFacts, replay_ratio
 from kprof.records.merge import merge
 from kprof.records.result import Measurement
 from kprof.records.run import Run
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 from kprof.report.figures import interval
 from kprof.report.parts import JobView
 from kprof.report.timed import timings_table
@@ -44,7 +45,7 @@ def test_the_interval_covers_the_spread_between_processes():
     (timing,) = merge([process([ms] * 200) for ms in (10, 11, 11, 11, 12)]).timings
     summary = timing.summary()
     assert summary.low < 10.2 < summary.median == 11 < 11.8 < summary.high
-    assert [notice.code for notice in timing.notices] == ["spread"]
+    assert [warning.code for warning in timing.warnings] == ["spread"]
 
 
 def test_the_table_and_the_report_show_that_interval(tmp_path):
@@ -80,16 +81,16 @@ def test_a_fault_in_one_process_shows():
     assert not merge(runs).replay.agreement.identical
 
 
-def test_what_only_some_processes_timed_is_left_out_with_a_notice():
+def test_what_only_some_processes_timed_is_left_out_with_a_warning():
     runs = [process([10]), process([10])]
     runs[0].timings.append(Timing(phase="replay", samples_ms=[5]))
     runs[1].spans = []
     merged = merge(runs)
     assert ([timing.phase for timing in merged.timings], merged.spans) == (["eager"], [])
-    assert "replay could not be timed in every process" in merged.notices[0].message
+    assert "replay could not be timed in every process" in merged.warnings[0].message
 
 
-def test_a_notice_is_given_once_and_says_how_often_it_came():
-    always, once = (Notice(code=code, message=code, next_step="") for code in ("always", "once"))
-    merged = merge([process([1], notices=[always]), process([1], notices=[once, always])])
-    assert [notice.message for notice in merged.notices] == ["always", "once (in one of 2 processes)"]
+def test_a_warning_is_given_once_and_says_how_often_it_came():
+    always, once = (ResultWarning(code=code, message=code, next_step="") for code in ("always", "once"))
+    merged = merge([process([1], warnings=[always]), process([1], warnings=[once, always])])
+    assert [warning.message for warning in merged.warnings] == ["always", "once (in one of 2 processes)"]

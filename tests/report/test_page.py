@@ -1,7 +1,7 @@
 import pytest
 
 from kprof.errors import KprofError
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.report import figures
 from kprof.report.page import render
 from tests.records.samples import llm_result, write_reports
@@ -47,7 +47,7 @@ def test_the_page_opens_with_findings_computed_from_the_data(browser, tmp_path, 
 def test_all_user_text_stays_text(browser, tmp_path):
     result = llm_result(kind="<b>$x_{$</b>")
     result.settings["model"] = result.command = HOSTILE
-    result.notices = [Notice(code="x", message=HOSTILE, next_step=f"`{HOSTILE}`")]
+    result.warnings = [ResultWarning(code="x", message=HOSTILE, next_step=f"`{HOSTILE}`")]
     page = open_page(
         browser, rendered(tmp_path, {HOSTILE: result, "b": f"{HOSTILE}\nkprof: failed: {HOSTILE}"})
     )

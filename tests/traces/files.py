@@ -83,8 +83,8 @@ def labels(result, phase):
     return [(row.stage, row.layer_kind) for row in result.ops if row.phase == phase and row.role == "device"]
 
 
-def notices(result):
-    return {notice.code: notice.message for notice in result.notices}
+def warnings(result):
+    return {warning.code: warning.message for warning in result.warnings}
 
 
 def samples_us(result):

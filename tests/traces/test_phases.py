@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from tests.traces.files import csv_text, imported, labels, notices, op, replay, samples_us
+from tests.traces.files import csv_text, imported, labels, op, replay, samples_us, warnings
 
 EAGER = ["eager", "m:a", "c:norm", op("Norm", 1500, 9), "m:b", "c:ffn", op("Matmul", 2500, 9000), "eager_end"]
 LABELS = [("a", "norm"), ("b", "ffn")]
@@ -22,7 +22,7 @@ def test_every_replay_is_a_sample_and_the_breakdown_adds_up_to_their_median(tmp_
     spans = {(s.stage, s.layer_kind): s.self_ms for s in result.spans if s.phase == "replay"}
     assert spans == pytest.approx({LABELS[0]: 0.0015, LABELS[1]: 0.003})
     assert sum(spans.values()) == pytest.approx(statistics.median(result.timings[1].samples_ms))
-    assert (result.trace.main_phase.gap_us, result.trace.device_us, result.notices) == (0.1, 33, [])
+    assert (result.trace.main_phase.gap_us, result.trace.device_us, result.warnings) == (0.1, 33, [])
     assert {row.evidence for row in (*result.timings, *result.spans, *result.ops)} == {"imported"}
 
 
@@ -58,7 +58,7 @@ def test_a_section_without_replay_ids_is_cut_into_lengths_of_the_eager_run(tmp_p
 )
 def test_sequences_that_differ_name_the_op_and_keep_unlabelled_totals(tmp_path, second, named):
     result = imported(tmp_path, csv_text(*EAGER[1:-1], *replay(1, op("Norm", 1000), second)))
-    assert named in notices(result)["sequences_differ"]
+    assert named in warnings(result)["sequences_differ"]
     assert (labels(result, "replay"), samples_us(result)["replay"]) == ([(None, None)] * 2, [3])
 
 
@@ -66,8 +66,8 @@ def test_a_replay_that_lacks_ops_or_times_is_no_sample(tmp_path):
     replays = [*replay(1, *step()), *replay(2, *step(matmul_ns=None)), *replay(3, step()[0])]
     result = imported(tmp_path, csv_text(*EAGER, *replays))
     assert samples_us(result) == {"eager": [4], "replay": [3], "rest": [2]}
-    assert "In run 3, the replay ends before op 2, Matmul" in notices(result)["sequences_differ"]
-    assert "1 of 2 runs" in notices(result)["partial_runs"]
+    assert "In run 3, the replay ends before op 2, Matmul" in warnings(result)["sequences_differ"]
+    assert "1 of 2 runs" in warnings(result)["partial_runs"]
 
 
 def test_each_captured_trace_is_a_phase_with_the_labels_of_its_own_eager_section(tmp_path):
@@ -82,7 +82,7 @@ def test_only_the_largest_of_many_captured_traces_are_phases(tmp_path):
     text = csv_text(*(row for n in range(1, 11) for row in replay(1, op("A", 1000 * n, 1), graph=n)))
     result = imported(tmp_path, text)
     assert samples_us(result) == {**{f"replay {n}": [n] for n in range(3, 11)}, "rest": [3]}
-    assert "of 10 different op sequences" in notices(result)["phases"]
+    assert "of 10 different op sequences" in warnings(result)["phases"]
 
 
 def test_a_small_replay_does_not_lead_a_trace_that_is_mostly_eager(tmp_path):
@@ -99,14 +99,14 @@ def test_a_long_trace_is_stored_in_bounded_size_with_its_totals_intact(tmp_path,
     assert sum(row.count for row in result.ops) == 400
     assert sum(row.time_ms for row in result.ops) == pytest.approx(80.2)
     assert sum(span.self_ms for span in result.spans) == pytest.approx(80.2)
-    assert "400 ops" in notices(result)["grouped_ops"]
+    assert "400 ops" in warnings(result)["grouped_ops"]
 
 
 def test_of_very_many_replays_evenly_spaced_ones_are_samples(tmp_path, monkeypatch):
     monkeypatch.setattr("kprof.traces.phases.MOST_SAMPLES", 3)
     result = imported(tmp_path, csv_text(*(replay(n, op("A", 1000 * n, 1))[0] for n in range(1, 8))))
     assert (samples_us(result), result.trace.device_us) == ({"replay": [1, 4, 7]}, 28)
-    assert "3 of its 7 runs" in notices(result)["sampled_runs"]
+    assert "3 of its 7 runs" in warnings(result)["sampled_runs"]
 
 
 def test_the_timeline_lays_ops_end_to_end_with_their_gaps(tmp_path):

@@ -17,8 +17,8 @@ from tests.traces.files import (
     kernel,
     labels,
     launch,
-    notices,
     samples_us,
+    warnings,
 )
 
 STEPS = json_text(
@@ -112,7 +112,7 @@ def test_a_kernel_without_a_launch_takes_the_annotation_on_its_stream(tmp_path):
     text = json_text(event("gpu_user_annotation", "mine", 10, 5, 7, 0), kernel("k", 10, 5, 99))
     result = imported(tmp_path, text)
     assert labels(result, "eager") == [("mine", None)]
-    assert "1 of 1 kernels" in notices(result)["no_launch"]
+    assert "1 of 1 kernels" in warnings(result)["no_launch"]
 
 
 def test_a_bare_list_of_events_with_old_category_names_is_read(tmp_path):
@@ -121,7 +121,7 @@ def test_a_bare_list_of_events_with_old_category_names_is_read(tmp_path):
         kernel("k", 5, 2, 1, category="Kernel"),
     ]
     result = imported(tmp_path, json.dumps(events))
-    assert (result.trace.device_us, result.notices) == (2, [])
+    assert (result.trace.device_us, result.warnings) == (2, [])
 
 
 def test_kernels_that_overlap_on_one_stream_are_clipped_only_in_the_timeline(tmp_path):

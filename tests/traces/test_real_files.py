@@ -20,7 +20,7 @@ def test_every_expected_figure_is_matched_to_the_nanosecond(real_data):
         for total, (name, count, us) in zip(facts.by_op, case.get("top_ops", []), strict=False):
             assert (total.name, total.count, total.time_us) == (name, count, pytest.approx(us, abs=1e-3))
         assert sum(span.self_ms for span in result.spans) == pytest.approx(case["device_us"] / 1e3)
-        assert not result.notices
+        assert not result.warnings
 
 
 def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(real_data, tmp_path):
@@ -37,4 +37,4 @@ def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(real_data, tmp_pa
     result = imported(tmp_path, "\n".join(lines))
     assert labels(result, "replay") == expected
     assert samples_us(result) == {"eager": [314.162], "replay": [318.328]}
-    assert (result.trace.captured_ops, result.notices) == (22, [])
+    assert (result.trace.captured_ops, result.warnings) == (22, [])

@@ -3,7 +3,7 @@
 import pytest
 
 from kprof.errors import KprofError
-from tests.traces.files import csv_text, imported, labels, notices, op, replay
+from tests.traces.files import csv_text, imported, labels, op, replay, warnings
 
 HOST = {"name": "(torch) add", "type": "python_fallback", "host_ns": 7000}
 MARKED = csv_text(
@@ -80,14 +80,14 @@ def test_the_slowest_device_wins_and_a_collective_takes_the_mean(tmp_path):
     )
     result = imported(tmp_path, text)
     assert [(row.time_ms, row.gap_ms) for row in result.ops[1:]] == [(0.005, 0.00007), (0.005, 0.0002)]
-    assert (result.trace.devices, result.trace.device_ops, result.notices) == (2, 3, [])
+    assert (result.trace.devices, result.trace.device_ops, result.warnings) == (2, 3, [])
 
 
 def test_an_op_that_one_device_lacks_does_not_shift_the_pairs_after_it(tmp_path):
     text = csv_text(op("Extra", 1000, device=1), op("A", 2000), op("A", 3000, device=1))
     result = imported(tmp_path, text)
     assert (result.trace.device_ops, result.trace.device_us) == (2, 4)
-    assert "Extra" in notices(result)["unpaired"]
+    assert "Extra" in warnings(result)["unpaired"]
 
 
 def test_lost_and_invalid_times_are_empty_and_coverage_is_reported(tmp_path):
@@ -96,14 +96,14 @@ def test_lost_and_invalid_times_are_empty_and_coverage_is_reported(tmp_path):
     result = imported(tmp_path, text)
     assert [row.time_ms for row in result.ops] == [0.001, None, None, 0.002, None]
     assert (result.trace.device_us, result.trace.gap_us, result.trace.coverage) == (3, 0.005, 0.4)
-    assert "2 of 5 device ops" in notices(result)["coverage"]
-    assert [notice.code for notice in result.timings[0].notices] == ["coverage"]
+    assert "2 of 5 device ops" in warnings(result)["coverage"]
+    assert [warning.code for warning in result.timings[0].warnings] == ["coverage"]
 
 
 def test_without_any_time_there_is_no_total_and_no_timing(tmp_path):
     result = imported(tmp_path, csv_text(op("A", None), op("B", None)))
     assert (result.trace.device_us, result.trace.gap_us, result.timings, result.spans) == (None, None, [], [])
-    assert notices(result).keys() == {"coverage", "no_gaps"}
+    assert warnings(result).keys() == {"coverage", "no_gaps"}
 
 
 @pytest.mark.parametrize("calls", [(1, 2), (None, None)], ids=["by call count", "by position"])
@@ -139,4 +139,4 @@ def test_an_op_says_why_it_takes_its_time(tmp_path):
     ],
 )
 def test_signs_of_an_edited_file_are_reported(tmp_path, rows, code, message):
-    assert message in notices(imported(tmp_path, csv_text(*rows)))[code]
+    assert message in warnings(imported(tmp_path, csv_text(*rows)))[code]

@@ -1,12 +1,12 @@
 """What pruning and the interpreter say of launch code that they cannot simply run."""
 
 import pytest
-from tests.tuning.test_execute import ON_H100
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.tuning.unwritten import may_write
+from tests.kinds.sweep.test_execute import ON_H100
 from tests.tuning.sweeps import by, swept, workshop
 
 pytest.importorskip("triton")
@@ -88,15 +88,15 @@ def test_a_parameter_set_under_a_fixed_grid_is_pointed_out(screen):
     assert screen("plain").reason is None
     result = swept("awkward.py:kernel", target="a100", space={"way": "fixed grid", "BLOCK": [64, 32]})
     rows = by("BLOCK", result.sweep.rows)
-    (notice,) = result.notices
-    assert "BLOCK of double, but the grid is a plain tuple" in notice.message
+    (warning,) = result.warnings
+    assert "BLOCK of double, but the grid is a plain tuple" in warning.message
     assert (rows[64].outcome, rows[32].outcome) == ("verified", "wrong")
-    assert notice.message in rows[32].reason
+    assert warning.message in rows[32].reason
 
 
 @pytest.mark.parametrize("budget", [None, 2], ids=["pruning sees it", "only the search sees it"])
 def test_a_fixed_grid_is_pointed_out_once_on_the_target_too(budget):
     shop = workshop("awkward.py:overlapping", budget=budget, **ON_H100)
     first = prune(shop)
-    assert [notice.code for notice in first.notices] == ([] if budget else ["fixed_grid"])
-    assert [notice.code for notice in execute(shop, first).notices].count("fixed_grid") == 1
+    assert [warning.code for warning in first.warnings] == ([] if budget else ["fixed_grid"])
+    assert [warning.code for warning in execute(shop, first).warnings].count("fixed_grid") == 1

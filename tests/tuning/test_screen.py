@@ -76,7 +76,7 @@ def test_falls_back_to_a_full_compile(in_every_worker, code, why):
     in_every_worker(code)
     result = pruned("ordinary.py:plain", target="a100")
     assert result.sweep.screening == "full"
-    assert why in result.notices[0].message
+    assert why in result.warnings[0].message
     assert [(row.outcome, row.shared_bytes) for row in result.sweep.rows] == [
         ("fits", 16384),
         ("fits", 32768),

@@ -8,7 +8,7 @@ from pathlib import Path
 from kprof.errors import KprofError
 from kprof.kinds.ffn.facts import ACTIVATION, FfnStage, as_ranges
 from kprof.models.gguf_file import Matrix, read_model
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 SUFFIXES = {"ffn": "", "experts": "_exps", "shared_expert": "_shexp"}  # Of a block's tensors in GGUF.
 _TENSOR = re.compile(r"blk\.(\d+)\.ffn_(gate_up|gate|up|down)(|_exps|_shexp)\.weight")
@@ -72,7 +72,7 @@ class FeedForward:
     blocks: list[Block]  # Of the whole model, in order.
     activation: str
     activation_source: str
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[ResultWarning] = field(default_factory=list)
 
     @property
     def layers(self) -> list[int]:
@@ -111,11 +111,11 @@ def checked_block(model: str, layer: int, kind: str, found: dict[str, Matrix], t
     return Block(layer, kind, {**firsts, "down": found["down"]}, top_k)
 
 
-def left_out(names: Iterable[str]) -> list[Notice]:
+def left_out(names: Iterable[str]) -> list[ResultWarning]:
     if not (names := sorted(names)):
         return []
     message = f"kprof does not run feed-forward matrices such as {names[0]} ({len(names):,} in all)"
-    return [Notice(code="left_out", message=message, next_step="The totals are short by their time.")]
+    return [ResultWarning(code="left_out", message=message, next_step="The totals are short by their time.")]
 
 
 def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:

@@ -15,7 +15,7 @@ from kprof.kinds.ffn.blocks import SUFFIXES, Block, FeedForward, checked_block, 
 from kprof.models.checkpoint import read_json, safetensors_header
 from kprof.models.gguf_file import BLOCKS, Matrix
 from kprof.models.sizes import read_architecture
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _IN_LAYER = re.compile(r"(.*?)\b(?:layers|h|blocks)\.(\d+)\.(.*?)(?:\.weight)?")
 _OTHER_TOWERS = re.compile("vis(ion|ual)|audio|encoder|mtp|projector")
@@ -107,8 +107,8 @@ def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) ->
             name = f"blk.{layer}.ffn_{part}{SUFFIXES[kind]}.weight"
             matrices[part], origins[name] = Matrix(name, fitting_type(types[part], shape[-1]), shape), tensors
         blocks.append(checked_block(model, layer, kind, matrices, sizes.top_k))
-    notices = [*_fallback_notices(blocks, types), *left_out(unknown)]
-    return Plan(FeedForward(model, sizes.model_type, blocks, *_activation(config, blocks), notices), origins)
+    warnings = [*_fallback_warnings(blocks, types), *left_out(unknown)]
+    return Plan(FeedForward(model, sizes.model_type, blocks, *_activation(config, blocks), warnings), origins)
 
 
 def _tensors(path: Path) -> Iterator[tuple[Stored, int]]:
@@ -181,13 +181,13 @@ def _activation(config: dict[str, Any], blocks: Sequence[Block]) -> tuple[str, s
     return "silu" if blocks[0].gated else "gelu", f"in place of {name}" if name else "assumed"
 
 
-def _fallback_notices(blocks: Sequence[Block], types: Mapping[str, str]) -> Iterator[Notice]:
+def _fallback_warnings(blocks: Sequence[Block], types: Mapping[str, str]) -> Iterator[ResultWarning]:
     changed: dict[tuple[str, str, int], dict[str, None]] = {}
     for part, matrix in (item for block in blocks for item in block.matrices.items()):
         if matrix.type != types[part]:
             changed.setdefault((types[part], matrix.type, matrix.shape[-1]), {})[part] = None
     for (wanted, used, length), parts in changed.items():
-        yield Notice(
+        yield ResultWarning(
             code="fallback_type",
             message=f"{' and '.join(parts)} {'are' if len(parts) > 1 else 'is'} {used}, not {wanted}, "
             f"which needs rows of a multiple of {BLOCKS[wanted][0]} and these have {length:,}",

@@ -69,7 +69,7 @@ def _total(job: JobView, facts: FfnFacts) -> Finding:
 def _advice(job: JobView, facts: FfnFacts, share: float | None) -> str | None:
     """What spoils the figure comes first, then what would gain most."""
     result = job.result
-    if any(notice.code == "slow_build" for notice in result.notices):
+    if any(warning.code == "slow_build" for warning in result.warnings):
         return "This ggml was built without fast kernels: build it on this machine, and set `libggml`."
     if facts.in_cache:
         fix = " Add to `layers`." if len(facts.layers) < facts.model_layers else ""

@@ -18,13 +18,14 @@ from kprof.kinds.ffn.gate import compare_gates, let_threads_sleep
 from kprof.kinds.ffn.graphs import Walk
 from kprof.kinds.ffn.settings import FfnSettings
 from kprof.kinds.ffn.weights import quantised_model
-from kprof.measure.breakdown import coverage_notices, typical_ms, with_remainder
+from kprof.measure.breakdown import coverage_warnings, typical_ms, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.download import model_files
 from kprof.plan.task import Task
 from kprof.records.machine import GgmlBuild
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 
 _ASSUMED_CACHE_BYTES = 64 * 10**6  # Where the system does not say, as on a Mac.
 _CACHES_TO_BE_COLD = 2
@@ -52,15 +53,15 @@ def profile(task: Task[FfnSettings]) -> Measurement:
         gate, gate_timings = compare_gates(walk, model, session, device, budget, task.threads)
     stages, picked = [step.stage for step in walk.steps], len(blocks) < len(model.blocks)
     # With no dtype, so that no float matmul ceiling is applied to integer kernels.
-    found = Measurement(timings=[timing], spans=spans, notices=list(model.notices))
+    found = Measurement(timings=[timing], spans=spans, warnings=list(model.warnings))
     # Only the whole model's timing has tokens: the tokens/s of a few layers would mean nothing.
     if picked:
         found.timings.append(_whole_model(model, settings.tokens, stages, timing, spans))
     else:
         timing.tokens = settings.tokens
     found.timings += gate_timings
-    in_cache = _cache_notices(cycled_bytes, task.device.cache_bytes, picked)
-    found.notices += [*in_cache, *_build_notices(library.build, stages, settings.repack)]
+    in_cache = _cache_warnings(cycled_bytes, task.device.cache_bytes, picked)
+    found.warnings += [*in_cache, *_build_warnings(library.build, stages, settings.repack)]
     found.ffn = FfnFacts(
         architecture=model.architecture,
         files=[path.name for path in files],
@@ -114,11 +115,11 @@ def time_walk(walk: Walk, device: GgmlDevice, budget: Budget) -> tuple[Timing, l
         for stage, ms, times in zip(stages, typical_ms(samples), samples, strict=True)
     ]
     spans = with_remainder(parts, timing)
-    timing.notices += coverage_notices(spans)
+    timing.warnings += coverage_warnings(spans)
     if faults > max(len(passes), 64):  # A few are the program's own code.
         message = f"the process waited for the disk {faults:,} times, so these are not memory's times"
-        timing.notices.append(
-            Notice(code="paging", message=message, next_step="Free memory, or set `layers`.")
+        timing.warnings.append(
+            ResultWarning(code="paging", message=message, next_step="Free memory, or set `layers`.")
         )
     return timing, spans
 
@@ -156,8 +157,10 @@ def _whole_model(
             f"{len(unlike)} stages, such as {unlike[0].path} ({unlike[0].type}), have a type or shape that "
             "no timed layer has, so their time is scaled by bytes"
         )
-        whole.notices.append(
-            Notice(code="unlike_layers", message=message, next_step=f"Add {unlike[0].layer} to `layers`.")
+        whole.warnings.append(
+            ResultWarning(
+                code="unlike_layers", message=message, next_step=f"Add {unlike[0].layer} to `layers`."
+            )
         )
     return whole
 
@@ -181,14 +184,14 @@ def _skip_if_too_large(blocks: Sequence[Block], weight_bytes: int, tokens: int, 
         )
 
 
-def _cache_notices(cycled_bytes: int, cache_bytes: int | None, picked: bool) -> list[Notice]:
+def _cache_warnings(cycled_bytes: int, cache_bytes: int | None, picked: bool) -> list[ResultWarning]:
     size = cache_bytes or _ASSUMED_CACHE_BYTES
     if cycled_bytes >= _CACHES_TO_BE_COLD * size:
         return []
     fit = "may fit" if not cache_bytes else "fit" if cycled_bytes <= size else "partly fit"
     cache = f"{cache_bytes / 1e6:,.0f} MB cache" if cache_bytes else "cache, whose size is not known"
     return [
-        Notice(
+        ResultWarning(
             code="in_cache",
             message=f"the {round(cycled_bytes / 1e6, 2):g} MB of timed weights {fit} in the {cache}",
             next_step="A real step reads them from memory, so the totals may be too low. Add to `layers`."
@@ -198,15 +201,15 @@ def _cache_notices(cycled_bytes: int, cache_bytes: int | None, picked: bool) -> 
     ]
 
 
-def _build_notices(build: GgmlBuild, stages: Sequence[FfnStage], repack: bool) -> Iterator[Notice]:
+def _build_warnings(build: GgmlBuild, stages: Sequence[FfnStage], repack: bool) -> Iterator[ResultWarning]:
     if (feature := _FAST_FEATURES.get(platform.machine())) and feature not in build.features:
-        yield Notice(
+        yield ResultWarning(
             code="slow_build",
             message=f"this ggml was built without {feature}, which makes its kernels many times slower",
             next_step="If the processor has it, build ggml on this machine and set `libggml`.",
         )
     if repack and all(stage.layout in (None, libggml.MAPPED) for stage in stages):
-        yield Notice(
+        yield ResultWarning(
             code="not_repacked",
             message="this ggml has no other layout for these types and shapes on this processor",
             next_step="The weights were read as mapped, as they are without `repack`.",

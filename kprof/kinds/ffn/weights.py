@@ -20,7 +20,7 @@ def quantise(task: Task[FfnSettings]) -> Measurement:
     plan, path = _plan(task), task.output.with_suffix(".gguf")
     remove_partial_files(path)
     _write(plan, task.settings, path)
-    return Measurement(notices=plan.model.notices)
+    return Measurement(warnings=plan.model.warnings)
 
 
 def quantised_model(task: Task[FfnSettings]) -> FeedForward:

@@ -22,7 +22,8 @@ from kprof.kinds.sweep.settings import SweepSettings
 from kprof.measure.sampler import DEFAULT_SECONDS
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
-from kprof.records.timing import Notice, Timing
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import config_label
 from kprof.tuning.context import Workshop
@@ -48,7 +49,7 @@ class _Contest:
     def __init__(self, shop: Workshop, settings: KernelSettings, bout: Bout, ring: Crew) -> None:
         self._shop, self._settings, self._bout, self._ring = shop, settings, bout, ring
         self._card: Card = ring.ask("card")
-        self._config, self._notices = self._card.default, list[Notice]()
+        self._config, self._warnings = self._card.default, list[ResultWarning]()
         self._found: dict[str, Implementation] = {}
 
     def hold(self, sweeps: Sequence[Result]) -> Measurement:
@@ -82,8 +83,8 @@ class _Contest:
             compiled=launch.compiled if launch else None,
             implementations=list(self._found.values()),
         )
-        notices = [*self._notices, *_doubts(settings, card)]
-        return Measurement(dtype=card.dtype, timings=timings, notices=notices, kernel=facts)
+        warnings = [*self._warnings, *_doubts(settings, card)]
+        return Measurement(dtype=card.dtype, timings=timings, warnings=warnings, kernel=facts)
 
     def _target(self) -> Target | None:
         """The GPU that is timed, if Triton has a backend for it, and otherwise the one named."""
@@ -94,16 +95,18 @@ class _Contest:
             return named.model_copy(update={"present": True})
         if named:
             message = f"every figure is of {device.name}, the GPU that is here, and none of {named.name}"
-            self._notices.append(Notice(code="other_target", message=message, next_step="Remove `target`."))
+            self._warnings.append(
+                ResultWarning(code="other_target", message=message, next_step="Remove `target`.")
+            )
         unnamed = self._shop.settings.model_copy(update={"target": None})
         return replace(self._shop, request=replace(self._shop.request, settings=unnamed)).target()
 
     def _tune(self, sweeps: Sequence[Result]) -> bool:
-        config, notices = tuned.winner(sweeps, self._bout.device, self._card.full_shape)
+        config, warnings = tuned.winner(sweeps, self._bout.device, self._card.full_shape)
         if config is not None and not self._ring.ask("allows", config):
             why = f"`valid` excludes the sweep's winner, {config_label(config)}, at this shape"
-            config, notices = None, [tuned.not_tuned(why, "Add this shape to the sweep.")]
-        self._notices += notices
+            config, warnings = None, [tuned.not_tuned(why, "Add this shape to the sweep.")]
+        self._warnings += warnings
         self._config = self._config if config is None else config
         return config is not None
 
@@ -169,19 +172,19 @@ def _failure(error: KprofError) -> Attempt:
     )
 
 
-def _doubts(settings: KernelSettings, card: Card) -> list[Notice]:
-    notices = []
+def _doubts(settings: KernelSettings, card: Card) -> list[ResultWarning]:
+    warnings = []
     if card.inexact:
         message = (
             f"answers were checked in the inputs' own dtype: in float64, `reference` raised {card.inexact}"
         )
-        notices.append(
-            Notice(code="not_float64", message=message, next_step="Let it follow its inputs' dtype.")
+        warnings.append(
+            ResultWarning(code="not_float64", message=message, next_step="Let it follow its inputs' dtype.")
         )
     if "dtype" in settings.shape_changes() and card.shape["dtype"] != card.full_shape["dtype"]:
         message = f"a CPU is timed in float32, so {card.full_shape['dtype']} applies to Triton alone"
-        notices.append(Notice(code="float32", message=message, next_step="Time that dtype on a GPU."))
-    return notices
+        warnings.append(ResultWarning(code="float32", message=message, next_step="Time that dtype on a GPU."))
+    return warnings
 
 
 def profile(task: Task[KernelSettings]) -> Measurement:

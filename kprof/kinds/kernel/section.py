@@ -142,7 +142,7 @@ def _about_table(job: JobView, facts: KernelFacts) -> Table:
             form = f"{_config_title(facts)}: {config_label(facts.config)}"
         if text := " ".join(filter(None, [form, each.reason if each.outcome == "measured" else None])):
             rows.append([each.name, text.replace("`", "")])
-    exact = "" if any(notice.code == "not_float64" for notice in job.result.notices) else " in float64"
+    exact = "" if any(warning.code == "not_float64" for warning in job.result.warnings) else " in float64"
     checked = f"against the reference{exact}, at the shape that is timed"
     if facts.check_shape is not None:
         checked = f"against the reference{exact} at {_shape(facts.check_shape)}, and again at the shape timed"

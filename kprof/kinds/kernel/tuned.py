@@ -7,36 +7,36 @@ from typing import Any
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Result
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import Config, config_label
 
 
 def winner(
     sweeps: Sequence[Result], device: DeviceInfo, shape: Mapping[str, Any]
-) -> tuple[Config | None, list[Notice]]:
+) -> tuple[Config | None, list[ResultWarning]]:
     """Of the sweep's jobs for this kernel: one timed on this card if there is one, at the nearest shape."""
     timed = [(r.device, r.sweep) for r in sweeps if r.device and r.sweep and r.sweep.finalists()]
     if not timed:
         return None, [_no_winner(sweeps)]
     card, facts = min(timed, key=lambda pair: (pair[0].name != device.name, _distance(pair[1], shape)))
-    notices = []
+    warnings = []
     if card.name != device.name:
         message = f"the config from `tuned_by` won on {card.name}, and this job runs on {device.name}"
         next_step = "Give both experiments the same `device`."
-        notices.append(Notice(code="tuned_elsewhere", message=message, next_step=next_step))
+        warnings.append(ResultWarning(code="tuned_elsewhere", message=message, next_step=next_step))
     if other := {key: value for key, value in facts.shape.items() if shape.get(key) != value}:
         ours = config_label({key: shape.get(key) for key in other})
         message = f"the config from `tuned_by` won at {config_label(other)}, and this job has {ours}"
         next_step = "Another may be faster here: add this shape to the sweep."
-        notices.append(Notice(code="tuned_other_shape", message=message, next_step=next_step))
-    return facts.finalists()[0].config, notices
+        warnings.append(ResultWarning(code="tuned_other_shape", message=message, next_step=next_step))
+    return facts.finalists()[0].config, warnings
 
 
-def not_tuned(why: str, next_step: str) -> Notice:
-    return Notice(code="not_tuned", message=f"the default config is used: {why}", next_step=next_step)
+def not_tuned(why: str, next_step: str) -> ResultWarning:
+    return ResultWarning(code="not_tuned", message=f"the default config is used: {why}", next_step=next_step)
 
 
-def _no_winner(sweeps: Sequence[Result]) -> Notice:
+def _no_winner(sweeps: Sequence[Result]) -> ResultWarning:
     if not sweeps:
         return not_tuned("the sweep under `tuned_by` has no job for this kernel", "Add the kernel to it.")
     none = "the sweep under `tuned_by` has no measured winner"

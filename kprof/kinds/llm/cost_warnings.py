@@ -5,34 +5,34 @@ from collections.abc import Iterator, Sequence
 from kprof.kinds.llm.costs import Census
 from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import Block
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _NEGLIGIBLE = 0.01
 
 
-def count_notices(
+def count_warnings(
     model: LanguageModel, blocks: Sequence[Block], census: Census, finite: bool
-) -> Iterator[Notice]:
+) -> Iterator[ResultWarning]:
     if not finite:
-        yield Notice(
+        yield ResultWarning(
             code="not_finite",
             message="the model's output is not finite, so its routing is not that of real text",
             next_step="Try `dtype: bfloat16` or `float32`.",
         )
     if not model.counts_flops:
-        yield Notice(
+        yield ResultWarning(
             code="no_flops",
             message="FLOPs and parameters are not counted: the weights are packed by a quantiser",
             next_step="Times and bytes hold.",
         )
     if census.unrouted:
-        yield Notice(
+        yield ResultWarning(
             code="unrouted",
             message="this implementation runs every expert, chosen or not, so all of them count as read",
             next_step="A serving engine reads only the chosen ones.",
         )
     if census.cacheless:
-        yield Notice(
+        yield ResultWarning(
             code="uncounted",
             message=f"{len(census.cacheless)} attention layers have no cache of their own, "
             "so the bytes and FLOPs of attending are left out for them",
@@ -44,7 +44,7 @@ def count_notices(
     headless = not any(block.kind == "head" and count for block, count in census.bytes.items())
     if headless or unseen > _NEGLIGIBLE * sum(weight.size_bytes for weight in weights):
         what = "the output head" if headless else f"{unseen / 1e6:,.1f} MB of weights"
-        yield Notice(
+        yield ResultWarning(
             code="uncounted",
             message=f"no module call accounts for {what}, which the bytes and FLOPs therefore leave out",
             next_step="That is right for a part that text does not use, such as a vision tower; otherwise "

@@ -9,7 +9,8 @@ from kprof.kinds.llm.module_tree import Block, Node
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
 from kprof.records.timeline import Slice
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class LanguageModel(Protocol):
     config: dict[str, Any]  # With the defaults that the backend filled in.
     load_ms: float
     implementation: dict[str, str]
-    notices: list[Notice]
+    warnings: list[ResultWarning]
     counts_flops: bool  # False if its weights are packed in a way that kprof cannot see through.
     decodes_in_latent: bool  # Whether one token attends to a latent cache as it is, without expanding it.
     pipelined: Callable[[int], object] | None  # Generates that many tokens, overlapping host and device.

@@ -27,15 +27,15 @@ from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json, remote_code_error
 from kprof.models.sizes import read_architecture
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _SCALES = ("scales", "biases", "global_scale")
 _GROUP_SIZES = (64, 32)  # mlx-lm's default, then one for a model too narrow for that.
 
 
-def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[Any, list[Notice]]:
+def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[Any, list[ResultWarning]]:
     module, config = _read(folder, settings)
-    notices, made = [], settings.weights == "random"
+    warnings, made = [], settings.weights == "random"
     if made:
         _cast(module, random_dtype(config, settings))
         _randomise(module, settings.seed)
@@ -52,7 +52,7 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
         if made:
             _quantise_as(module, stored)
     elif settings.quantize:
-        notices += _quantise(module, config, settings.quantize)
+        warnings += _quantise(module, config, settings.quantize)
     on_cpu = device.info.id == "cpu"
     if on_cpu and any(isinstance(m, SwitchLinear) and m.weight.dtype != mx.float32 for m in module.modules()):
         reason = "MLX's CPU backend runs unquantised experts only in float32"
@@ -61,7 +61,9 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
             raise Skip(f"{reason}: use `dtype: float32`{other}")
         _cast(module, "float32")
         next_step = "Run it on Metal." if settings.quantize else "Set `quantize` for smaller weights."
-        notices.append(Notice(code="dtype", message=f"{reason}, so the model was cast", next_step=next_step))
+        warnings.append(
+            ResultWarning(code="dtype", message=f"{reason}, so the model was cast", next_step=next_step)
+        )
     weight_bytes = sum(array.nbytes for array in _arrays(module))
     converted = weight_bytes != source_bytes
     cache = _cache_bytes(module, config, settings)
@@ -71,7 +73,7 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
             mx.eval([value for value in part.values() if isinstance(value, mx.array)])
     mx.eval(module.parameters())
     mx.clear_cache()
-    return module, notices
+    return module, warnings
 
 
 def module_tree(module: Any, path: str = "") -> Node:
@@ -216,7 +218,7 @@ def _cast(module: Any, dtype: str) -> None:
     module.update(tree_map_with_path(cast, module.parameters()))
 
 
-def _quantise(module: Any, config: dict[str, Any], bits: int) -> list[Notice]:
+def _quantise(module: Any, config: dict[str, Any], bits: int) -> list[ResultWarning]:
     """As `mlx_lm.convert` does, so with the wider layers that the model's own recipe asks for."""
     widths = [m.weight.shape[-1] for m in module.modules() if hasattr(m, "to_quantized")]
     group_size = next((size for size in _GROUP_SIZES if any(width % size == 0 for width in widths)), None)
@@ -227,5 +229,7 @@ def _quantise(module: Any, config: dict[str, Any], bits: int) -> list[Notice]:
         message = (
             f"{left} of {len(widths)} matrices stay unquantised: their rows do not divide by {group_size}"
         )
-        return [Notice(code="unquantised", message=message, next_step="See the weight types for what ran.")]
+        return [
+            ResultWarning(code="unquantised", message=message, next_step="See the weight types for what ran.")
+        ]
     return []

@@ -22,15 +22,16 @@ from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Signposts, Site
-from kprof.records.timing import OTHER, Notice
+from kprof.records.timing import OTHER
+from kprof.records.warning import ResultWarning
 
 PREFILL_CHUNK = 2048  # mlx-lm's `prefill_step_size`.
 
 
 def load(folder: Path, settings: LlmSettings, device: MlxDevice) -> "MlxModel":
     start = time.perf_counter()
-    module, notices = load_module(folder, settings, device)
-    return MlxModel(module, device, (time.perf_counter() - start) * 1e3, notices)
+    module, warnings = load_module(folder, settings, device)
+    return MlxModel(module, device, (time.perf_counter() - start) * 1e3, warnings)
 
 
 class MlxModel:
@@ -38,8 +39,8 @@ class MlxModel:
     decodes_in_latent = True
     profiled = None
 
-    def __init__(self, module: Any, device: MlxDevice, load_ms: float, notices: list[Notice]) -> None:
-        self._module, self._device, self.load_ms, self.notices = module, device, load_ms, notices
+    def __init__(self, module: Any, device: MlxDevice, load_ms: float, warnings: list[ResultWarning]) -> None:
+        self._module, self._device, self.load_ms, self.warnings = module, device, load_ms, warnings
         self.tree, self.config = module_tree(module), stated_sizes(module)
         self.implementation = {"prefill chunk": str(PREFILL_CHUNK)}
         self.pipelined: Callable[[int], object] | None = self._pipelined

@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _TEXT = Path(__file__).with_name("prompt.txt")
 _VOCABULARIES = ("vocab.json", "vocab.txt", "*.model", "*.tiktoken")
@@ -12,14 +12,14 @@ _VOCABULARIES = ("vocab.json", "vocab.txt", "*.model", "*.tiktoken")
 
 def token_rows(
     folder: Path, prompt: str | None, batch: int, length: int, vocab_size: int | None, seed: int, code: bool
-) -> tuple[list[list[int]], list[Notice]]:
+) -> tuple[list[list[int]], list[ResultWarning]]:
     """Each row starts at another place in the text, and wraps around at its end."""
-    text, notices = prompt or _TEXT.read_text(encoding="utf-8"), []
+    text, warnings = prompt or _TEXT.read_text(encoding="utf-8"), []
     encoded = _encode(folder, text, code)
     if encoded is None:
         encoded = [], [byte % (vocab_size or 256) for byte in text.encode()]
-        notices.append(
-            Notice(
+        warnings.append(
+            ResultWarning(
                 code="no_tokenizer",
                 message="the model has no tokenizer, so the prompt's bytes stand in for its tokens",
                 next_step="Add tokenizer.json to the model's folder if routing should be that of real text.",
@@ -34,8 +34,8 @@ def token_rows(
             "put the model's own tokenizer in its folder"
         )
     if prompt and len(opening) + len(tokens) < batch * (length - 1):
-        notices.append(
-            Notice(
+        warnings.append(
+            ResultWarning(
                 code="short_prompt",
                 message=f"`prompt` has {len(tokens)} tokens, and was repeated to fill {batch} x {length - 1}",
                 next_step="Give a longer `prompt`: repeated text can route to fewer experts.",
@@ -44,7 +44,7 @@ def token_rows(
     first = 0 if prompt else random.Random(seed).randrange(len(tokens))
     stride = max(1, len(tokens) // batch)
     rows = [[tokens[(first + row * stride + i) % len(tokens)] for i in range(length)] for row in range(batch)]
-    return [(opening + row)[:length] for row in rows], notices
+    return [(opening + row)[:length] for row in rows], warnings
 
 
 def _encode(folder: Path, text: str, code: bool) -> tuple[list[int], list[int]] | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from kprof.errors import KprofError
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 DEVIATION = 0.02
 _PIECE = 2**20
@@ -48,8 +48,8 @@ def random_rows(settings: LlmSettings, vocab_size: int | None) -> list[list[int]
     return [draw.choices(range(vocab_size or 256), k=settings.context + 1) for _ in range(settings.batch)]
 
 
-def random_notices(config: dict[str, Any], routed: bool) -> Iterator[Notice]:
-    yield Notice(
+def random_warnings(config: dict[str, Any], routed: bool) -> Iterator[ResultWarning]:
+    yield ResultWarning(
         code="random_weights",
         message="the weights and tokens are random, so "
         + ("routing is not real" if routed else "no output is real"),
@@ -60,7 +60,7 @@ def random_notices(config: dict[str, Any], routed: bool) -> Iterator[Notice]:
     )
     packed = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
     if packed and not config.get("quantization"):
-        yield Notice(
+        yield ResultWarning(
             code="unquantised",
             message=f"the checkpoint is packed by {packed.get('quant_method', 'a quantiser')}, "
             "and the random weights are not",

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kprof.backends import open_device
 from kprof.errors import Skip
-from kprof.kinds.llm.cost_warnings import count_notices
+from kprof.kinds.llm.cost_warnings import count_warnings
 from kprof.kinds.llm.costs import HALF_TYPES, Census, Watcher
 from kprof.kinds.llm.facts import HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
@@ -19,10 +19,10 @@ from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.paging import PagingWatch
 from kprof.kinds.llm.prompt import token_rows
-from kprof.kinds.llm.random_weights import random_notices, random_rows
+from kprof.kinds.llm.random_weights import random_rows, random_warnings
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.stored import commonest, stored_types
-from kprof.measure.breakdown import coverage_notices, with_remainder
+from kprof.measure.breakdown import coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.checkpoint import read_json
@@ -31,7 +31,8 @@ from kprof.models.sizes import Architecture, read_architecture
 from kprof.plan.backends import BACKENDS
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 
 _POSITION_TABLES = ("wpe", "embed_positions", "position_embeddings")
 _PIPELINED_SECONDS = 0.5
@@ -68,15 +69,15 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
         reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
         if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
             raise Skip(reason)
-        model.notices.append(
-            Notice(code="context", message=reason, next_step="The time holds; the output may not.")
+        model.warnings.append(
+            ResultWarning(code="context", message=reason, next_step="The time holds; the output may not.")
         )
     if settings.weights == "random":
         routed = any(block.kind == "experts" for block in find_blocks(model.tree))
-        model.notices[:0] = random_notices(config, routed)
+        model.warnings[:0] = random_warnings(config, routed)
         model.set_tokens(random_rows(settings, architecture.vocab_size))
         return Loaded(model, device, architecture, load_peak_bytes)
-    rows, notices = token_rows(
+    rows, warnings = token_rows(
         folder,
         settings.prompt,
         settings.batch,
@@ -85,7 +86,7 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
         settings.seed,
         settings.trust_remote_code,
     )
-    model.notices += notices
+    model.warnings += warnings
     model.set_tokens(rows)
     return Loaded(model, device, architecture, load_peak_bytes, commonest(stored_types(folder)))
 
@@ -103,7 +104,7 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         output, decode_census = watcher.run(model.decode, settings.context, device.finish)
         rough_step_s = time.perf_counter() - start
         peak_bytes = device.peak_bytes()
-        found.notices += count_notices(model, blocks, decode_census, model.finite(output[1]))
+        found.warnings += count_warnings(model, blocks, decode_census, model.finite(output[1]))
 
         phase = partial(_phase, loaded, settings, blocks, found)
         tokens = settings.batch * settings.context
@@ -125,7 +126,7 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         else:
             host_time = clock.host_time(found.timings[-1])
 
-    found.notices[:0] = model.notices
+    found.warnings[:0] = model.warnings
     weights = model.tree.all_weights()
     types: Counter[str] = Counter()
     for weight in weights:
@@ -152,7 +153,7 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
 
 def _widened_in_loading(loaded: Loaded, settings: LlmSettings, types: Counter[str]) -> Promotion | None:
     """transformers follows the type that config.json names, whatever the files hold."""
-    announced = settings.dtype != "auto" or any(notice.code == "dtype" for notice in loaded.model.notices)
+    announced = settings.dtype != "auto" or any(warning.code == "dtype" for warning in loaded.model.warnings)
     if announced or loaded.stored_type not in HALF_TYPES or commonest(types) != "float32":
         return None
     return Promotion(stored=loaded.stored_type, share=1, stage=None)
@@ -191,13 +192,15 @@ def _phase(
     """Samples these cases with the breakdown of the first, and adds it all to `found`."""
     step = timed[0]
     print(f"Timing {step.name}")
-    model, breakdown, notices = loaded.model, None, []
+    model, breakdown, warnings = loaded.model, None, []
     if step.name in settings.breakdown:
         try:
             breakdown = model.breakdown(step, blocks)
         except MemoryError as error:
             next_step = "Lower `context` or `batch` to get one."
-            notices.append(Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step))
+            warnings.append(
+                ResultWarning(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step)
+            )
     cases = [*timed, *(breakdown.cases if breakdown else [])]
     watch = PagingWatch()
     timings = sample(cases, wall_timer(loaded.device), Budget.of(settings))
@@ -217,8 +220,8 @@ def _phase(
         spans = with_remainder(parts, timing)
         found.spans += spans
         found.timeline += breakdown.timeline(len(timing.samples_ms))
-        notices += coverage_notices(spans)
-    timing.notices += notices
+        warnings += coverage_warnings(spans)
+    timing.warnings += warnings
     for case in timed:
         timings[case.name].tokens = tokens
         found.timings.append(timings[case.name])

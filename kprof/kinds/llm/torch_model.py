@@ -23,7 +23,8 @@ from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.records.timeline import Slice
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
@@ -41,7 +42,7 @@ class TorchModel:
         self._module, self._device, self.load_ms = module, device, load_ms
         self.tree, self.config = _tree(module, ""), module.config.get_text_config(decoder=True).to_dict()
         self.implementation = {"attention": str(module.config._attn_implementation)}
-        self.notices: list[Notice] = []
+        self.warnings: list[ResultWarning] = []
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
         # torch's profiler does not see the kernels of Apple's GPU.
         self.profiled: Callable[[Case], tuple[float, float]] | None = (
@@ -61,13 +62,13 @@ class TorchModel:
 
     def _note_fallback(self, kernel: str, package: str) -> None:
         self.implementation[f"kernel {kernel}"] = f"plain torch, without {package}"
-        notice = Notice(
+        warning = ResultWarning(
             code="fallback",
             message=f"some layers ran as plain torch ops, because the kernels of {package} were not usable",
             next_step=f"Install {package} to time what a deployment would run.",
         )
-        if self._device.place.type == "cuda" and notice not in self.notices:  # They exist only for cards.
-            self.notices.append(notice)
+        if self._device.place.type == "cuda" and warning not in self.warnings:  # They exist only for cards.
+            self.warnings.append(warning)
 
     def set_tokens(self, rows: list[list[int]]) -> None:
         tokens = torch.tensor(rows, device=self._device.place)

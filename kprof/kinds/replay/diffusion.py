@@ -19,7 +19,7 @@ from kprof.models.checkpoint import DENOISERS, SCHEDULERS, read_json
 from kprof.models.download import model_folder
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 _TEXT_TOKENS = 77  # The length to which CLIP pads a prompt.
 # What describes the noise that the model was trained on. The rest of a scheduler's config is its method.
@@ -43,15 +43,15 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     denoiser = load_denoiser(config.parent, settings).to(device.place)
     schedule = next((read_json(folder / name) for name in SCHEDULERS if name in files), None)
     sampler = Sampler(denoiser, schedule or {}, settings.steps)
-    inputs, notices = _inputs(denoiser, settings)
+    inputs, warnings = _inputs(denoiser, settings)
     program = TorchProgram(sampler, (), inputs, {"denoiser": denoiser}, device, denoiser.dtype)
     found = measure(program, settings, device)
     assert found.replay
     found.replay.evaluations = len(sampler.timesteps)
-    found.notices += notices
+    found.warnings += warnings
     if schedule is None:
         message = "the model has no scheduler_config.json, so the default noise schedule was used"
-        found.notices.append(Notice(code="no_schedule", message=message, next_step="The times hold."))
+        found.warnings.append(ResultWarning(code="no_schedule", message=message, next_step="The times hold."))
     return found
 
 
@@ -109,7 +109,7 @@ class Sampler:
         return state  # type: ignore[no-any-return]
 
 
-def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[Notice]]:
+def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[ResultWarning]]:
     """Seeded noise, and stand-ins for a text embedding and a class. `input` replaces any of them."""
     config, batch, generator = (
         denoiser.config,
@@ -156,9 +156,9 @@ def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any],
         raise KprofError(
             f"the model also needs {', '.join(lacking)}: save them in an .npz, and name it as `input`"
         )
-    notices = []
+    warnings = []
     if made_up:
         message = f"stand-ins were used for {', '.join(made_up)}"
         next_step = f"Text is taken to have {_TEXT_TOKENS} tokens. Saved arrays can be named as `input`."
-        notices.append(Notice(code="made_up", message=message, next_step=next_step))
-    return inputs | made_up, notices
+        warnings.append(ResultWarning(code="made_up", message=message, next_step=next_step))
+    return inputs | made_up, warnings

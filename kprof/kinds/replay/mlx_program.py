@@ -24,7 +24,8 @@ from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
 from kprof.records.ops import Op
-from kprof.records.timing import OTHER, Notice, Timing
+from kprof.records.timing import OTHER, Timing
+from kprof.records.warning import ResultWarning
 from kprof.traces.transfer import first_difference
 
 
@@ -71,14 +72,14 @@ class _Phase:
     chains: Chains | None = None
     capture_ms: float = 0
     unlabelled: str | None = None
-    notices: list[Notice] = field(default_factory=list)
+    warnings: list[ResultWarning] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.cases = self.chains.cases if self.chains else []
         self.op_count: int | None = len(self.ops)
 
     def parts(self, timings: Mapping[str, Timing]) -> Parts:
-        timings[self.step.name].notices += self.notices
+        timings[self.step.name].warnings += self.warnings
         if self.chains:
             timings[self.step.name].method = "chains"
             return Parts([span for span, _ in self.chains.parts(timings)])
@@ -111,7 +112,7 @@ class MlxProgram:
 
     def eager(self, signposts: bool) -> _Phase:
         step = Case(EAGER, lambda: self._call(*self._inputs), self._restored)
-        chains, notices = None, []
+        chains, warnings = None, []
         try:
             if signposts and any(_holds_arrays(leaf) for _, leaf in tree_flatten(self._arguments)):
                 raise KprofError(
@@ -120,8 +121,10 @@ class MlxProgram:
             chains = Chains(None, step, self._sites, self._device.free_bytes() // 2) if signposts else None
         except (MemoryError, KprofError) as error:
             next_step = "Use smaller inputs, and plain arrays."
-            notices.append(Notice(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step))
-        self._eager = _Phase(step, _primitives(_once(step)), chains, notices=notices)
+            warnings.append(
+                ResultWarning(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step)
+            )
+        self._eager = _Phase(step, _primitives(_once(step)), chains, warnings=warnings)
         return self._eager
 
     def capture(self, signposts: bool) -> _Phase:

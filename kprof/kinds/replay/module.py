@@ -16,7 +16,7 @@ from kprof.plan.backends import BACKENDS
 from kprof.plan.fingerprint import PACKAGE
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 
 def profile(task: Task[ModuleSettings]) -> Measurement:
@@ -30,8 +30,10 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
     found = measure(backend.program(function, args, kwargs, settings, device), settings, device)
     if unwatched := _unwatched_files(set(sys.modules) - imported_before, settings):
         message = f"editing {', '.join(unwatched[:3])} would not make this job stale, although it is imported"
-        found.notices.append(
-            Notice(code="unwatched", message=message, next_step="List it, or its folder, under `depends`.")
+        found.warnings.append(
+            ResultWarning(
+                code="unwatched", message=message, next_step="List it, or its folder, under `depends`."
+            )
         )
     return found
 

@@ -7,11 +7,11 @@ from kprof.errors import KprofError
 from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts
 from kprof.kinds.replay.program import Phase, Program, Replay, all_finite, compare
 from kprof.kinds.replay.settings import ReplaySettings
-from kprof.measure.breakdown import coverage_notices, with_remainder
+from kprof.measure.breakdown import coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, sample, wall_timer
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 
 
 def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement:
@@ -42,7 +42,7 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         for phase in phases:
             timing, parts = timings[phase.step.name], phase.parts(timings)
             spans = with_remainder(parts.spans, timing) if parts.spans else []
-            timing.notices += coverage_notices(spans, stages=True) if spans else []
+            timing.warnings += coverage_warnings(spans, stages=True) if spans else []
             found.timings.append(timing)
             found.spans += spans
             found.ops += parts.ops
@@ -63,14 +63,14 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         settings.eager
         and settings.signposts
         and not found.spans
-        and not any(n.code == "no_breakdown" for n in found.timings[0].notices)
+        and not any(n.code == "no_breakdown" for n in found.timings[0].warnings)
     ):
         message = "no breakdown: the callable ran no module that kprof can reach, and sent no signpost"
         next_step = "Return the module itself, not scripted or compiled, or add `kprof.signpost`."
-        found.notices.append(Notice(code="no_breakdown", message=message, next_step=next_step))
+        found.warnings.append(ResultWarning(code="no_breakdown", message=message, next_step=next_step))
     if not all(facts.finite.values()):
         next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."
-        found.notices.append(
-            Notice(code="not_finite", message="the output is not finite", next_step=next_step)
+        found.warnings.append(
+            ResultWarning(code="not_finite", message="the output is not finite", next_step=next_step)
         )
     return found

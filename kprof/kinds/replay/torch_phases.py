@@ -18,7 +18,8 @@ from kprof.measure.sampler import Case
 from kprof.measure.signposts import Site
 from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 from kprof.traces.transfer import first_difference
 
 
@@ -40,7 +41,7 @@ class Eager:
                 "the model ran other ops after sampling than before, so its samples differ in their work"
             )
             next_step = "Keep its state in arguments or buffers, which are put back before each run."
-            timing.notices.append(Notice(code="stateful", message=message, next_step=next_step))
+            timing.warnings.append(ResultWarning(code="stateful", message=message, next_step=next_step))
         if not self._timeline:
             return Parts()
         timing.method, timing.instrumented_ms = "signposts", timings[self.cases[0].name].samples_ms
@@ -126,7 +127,9 @@ def counted(timing: Timing, ops: Sequence[Dispatched]) -> Timing:
     timing.bytes, timing.flops = _totals(ops)
     if unknown := sorted({op.name for op in ops if op.flops is None}):
         message = f"FLOPs are not known for {', '.join(unknown[:3])}, nor therefore for the whole"
-        timing.notices.append(Notice(code="no_flops", message=message, next_step="Times and bytes hold."))
+        timing.warnings.append(
+            ResultWarning(code="no_flops", message=message, next_step="Times and bytes hold.")
+        )
     return timing
 
 

@@ -7,7 +7,7 @@ from kprof.kinds.sweep.prune import prune, refuse_if_all_failed
 from kprof.kinds.sweep.shortlist import verify
 from kprof.kinds.sweep.trials import Trials
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import is_transient
 from kprof.tuning.context import Workshop
 
@@ -17,9 +17,9 @@ def execute(shop: Workshop, pruned: Measurement) -> Measurement:
         pruned = prune(shop, on_device=True)
     assert pruned.sweep
     facts = pruned.sweep.model_copy(deep=True)
-    done = Measurement(dtype=pruned.dtype, notices=list(pruned.notices), sweep=facts)
+    done = Measurement(dtype=pruned.dtype, warnings=list(pruned.warnings), sweep=facts)
     if not facts.target.present:
-        done.notices += verify(shop, facts) + _shortages(facts)
+        done.warnings += verify(shop, facts) + _shortages(facts)
         return done
     compiled_for = facts.target if facts.target.architecture else TARGETS["sm_80"]
     with shop.bench() as bench:
@@ -28,17 +28,17 @@ def execute(shop: Workshop, pruned: Measurement) -> Measurement:
             trials = Trials(facts, compilers, bench)
             trials.run(shop.settings.budget, shop.settings.seed)
         refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, bench)
-        done.timings, notices = hold_final(facts, bench)
+        done.timings, warnings = hold_final(facts, bench)
     facts.checked = "on the device, at the shape that was timed"
-    done.notices += [notice for notice in trials.grid_notices if notice not in done.notices]
-    done.notices += trials.notices + notices + _shortages(facts)
+    done.warnings += [warning for warning in trials.grid_warnings if warning not in done.warnings]
+    done.warnings += trials.warnings + warnings + _shortages(facts)
     return done
 
 
-def _shortages(facts: SweepFacts) -> list[Notice]:
+def _shortages(facts: SweepFacts) -> list[ResultWarning]:
     reasons = [row.reason for row in facts.rows if row.outcome == "failed" and is_transient(row.reason)]
     if not reasons:
         return []
     message = f"{len(reasons)} of the configs failed because the machine was short of something: {reasons[0]}"
     next_step = "That is not held against them. Free it, and `kprof run --remeasure` tries them again."
-    return [Notice(code="shortage", message=message, next_step=next_step)]
+    return [ResultWarning(code="shortage", message=message, next_step=next_step)]

@@ -7,7 +7,8 @@ from kprof.isolate import Died, Raised, TimedOut
 from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
 from kprof.measure.sampler import DEFAULT_SECONDS
 from kprof.records.stats import estimate, paired_ratio
-from kprof.records.timing import Notice, Timing
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
 from kprof.tuning.configs import Config, SweepRow, config_label
 from kprof.tuning.pool import Crew
@@ -19,12 +20,12 @@ TIE = 1.005  # A smaller gap than this comes and goes with where the tensors lie
 _SECONDS_EACH = 60  # On top of the time limit for one config.
 
 
-def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[Notice]]:
+def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[ResultWarning]]:
     """Updates `facts` in place."""
     while entrants := _entrants(facts):
         try:
             extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(entrants)
-            timings, notices = bench.ask("final", entrants, extra_s=extra_s)
+            timings, warnings = bench.ask("final", entrants, extra_s=extra_s)
         except WrongInFinal as error:
             config, fault = error.args
             wrong = Attempt(status="wrong", reason=f"right at first, but in the final {fault}")
@@ -40,7 +41,7 @@ def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[Notic
                 ) from None
         else:
             _rank(facts, timings)
-            return timings, notices
+            return timings, warnings
     return [], []
 
 

@@ -15,11 +15,11 @@ from kprof.kinds.sweep.autotune import first_configs
 from kprof.kinds.sweep.facts import Autotuned, SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.records.result import Measurement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, Step
 from kprof.tuning.configs import Config, SweepRow, config_key, config_label
 from kprof.tuning.context import Workshop
-from kprof.tuning.pinning import fixed_grid_notices
+from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import Crew
 from kprof.tuning.problem import Description
 from kprof.tuning.verdict import after_compiling, unpruned
@@ -47,7 +47,7 @@ def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) 
             crew.warm(math.prod(map(len, space.values())) // _CONFIGS_PER_WORKER - 1)
         described: Description = crew.ask("describe")
         target = target or _plain_device(shop, crew, described)
-        limits, notices = _limits(shop.settings.shared_limit, target)
+        limits, warnings = _limits(shop.settings.shared_limit, target)
         configs = _to_screen(described, shop, target)
         searching = target.present and len(described.configs) > (shop.settings.budget or math.inf)
         screening: Literal["early", "full", "none"] = "none"
@@ -57,8 +57,8 @@ def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) 
             # A search screens what it proposes. One config now shows whether screening can be trusted.
             rows = screener.probe(configs) if searching else screener.rows(configs)
             attempts = screener.attempts([row.config for row in rows])
-            notices += screener.notices + _idle_parameters(described.space, attempts)
-            notices += fixed_grid_notices(attempt for _, attempt in attempts)
+            warnings += screener.warnings + _idle_parameters(described.space, attempts)
+            warnings += fixed_grid_warnings(attempt for _, attempt in attempts)
             if compile_ahead and target.present and not searching:
                 _compile_all(crew, [row.config for row in rows if row.outcome == "fits"])
             if any(row.screened for row in rows):
@@ -78,7 +78,7 @@ def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) 
         rows=rows,
         autotuned=autotuned,
     )
-    return Measurement(dtype=_dtype(described), sweep=facts, notices=notices)
+    return Measurement(dtype=_dtype(described), sweep=facts, warnings=warnings)
 
 
 def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
@@ -103,7 +103,7 @@ class Screener:
     def __init__(self, crew: Crew, target: Target, limit: int, early: bool) -> None:
         self._crew, self._target, self._limit = crew, target, limit
         self._found: dict[str, Attempt] = {}
-        self.early, self.notices = early, list[Notice]()
+        self.early, self.warnings = early, list[ResultWarning]()
         if not early:
             self._fall_back("kprof does not know this version of Triton")
 
@@ -165,7 +165,7 @@ class Screener:
         if sized:
             message = f"screening is unchecked, as no full compile that it tried succeeded: {full.reason}"
             next_step = "Mend that, or raise `timeout_seconds`, before you rely on the rejections."
-            self.notices.append(Notice(code="unchecked", message=message, next_step=next_step))
+            self.warnings.append(ResultWarning(code="unchecked", message=message, next_step=next_step))
         return None
 
     def _compile(self, config: Config) -> Attempt:
@@ -178,7 +178,9 @@ class Screener:
     def _fall_back(self, why: str) -> None:
         self.early = False
         message = f"every config was compiled in full, which is as exact but much slower: {why}"
-        self.notices.append(Notice(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9."))
+        self.warnings.append(
+            ResultWarning(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9.")
+        )
 
 
 def disagreement(config: Config, early: Attempt, full: Attempt) -> str | None:
@@ -203,7 +205,7 @@ def _plain_device(shop: Workshop, crew: Crew, described: Description) -> Target:
     return Target(name=shop.device.id, present=True)
 
 
-def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[Notice]]:
+def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[ResultWarning]]:
     most = target.shared_bytes
     if most is None:
         return [], []
@@ -214,7 +216,7 @@ def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[Noti
         f"`shared_limit` {max(wanted)} is more than a block can have on {target.name}, so {most} was used"
     )
     next_step = "To ask about a GPU with more, write its limits under `target`."
-    return limits, [Notice(code="shared_limit", message=message, next_step=next_step)]
+    return limits, [ResultWarning(code="shared_limit", message=message, next_step=next_step)]
 
 
 def _to_screen(described: Description, shop: Workshop, target: Target) -> list[Config]:
@@ -230,9 +232,11 @@ def _to_screen(described: Description, shop: Workshop, target: Target) -> list[C
     return [configs[index] for index in sorted(chosen)]
 
 
-def _idle_parameters(space: dict[str, list[object]], attempts: list[tuple[Config, Attempt]]) -> list[Notice]:
+def _idle_parameters(
+    space: dict[str, list[object]], attempts: list[tuple[Config, Attempt]]
+) -> list[ResultWarning]:
     """Those whose value never changes what is asked of Triton: often a name that the launch drops."""
-    notices = []
+    warnings = []
     for name in space:
         groups: dict[str, list[str | None]] = {}
         for config, attempt in (pair for pair in attempts if pair[1].kernels):
@@ -241,8 +245,8 @@ def _idle_parameters(space: dict[str, list[object]], attempts: list[tuple[Config
         if compared and all(len(set(asked)) == 1 for asked in compared):
             message = f"{name} changes nothing that Triton is asked to compile or launch"
             next_step = "Unless it steers other code, pass it on in `launch` or take it out of `space`."
-            notices.append(Notice(code="idle_parameter", message=message, next_step=next_step))
-    return notices
+            warnings.append(ResultWarning(code="idle_parameter", message=message, next_step=next_step))
+    return warnings
 
 
 def _dtype(described: Description) -> str | None:

@@ -10,7 +10,7 @@ from kprof.models.download import model_folder
 from kprof.models.sizes import read_architecture
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.context import Workshop
 from kprof.tuning.problem import Request
 
@@ -19,13 +19,13 @@ def prune(task: Task[SweepSettings]) -> Measurement:
     return pruning.prune(workshop(task), compile_ahead=task.scheduled)
 
 
-def model_notices(task: Task[SweepSettings]) -> list[Notice]:
+def model_warnings(task: Task[SweepSettings]) -> list[ResultWarning]:
     config = _model_config(task)
     if not (config and (config.get("quantization_config") or config.get("quantization"))):
         return []
     message = f"{task.settings.model} is quantised, and only its sizes were taken: the kernel is not"
     next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
-    return [Notice(code="quantised", message=message, next_step=next_step)]
+    return [ResultWarning(code="quantised", message=message, next_step=next_step)]
 
 
 def workshop(task: Task[SweepSettings]) -> Workshop:
@@ -50,5 +50,5 @@ def _model_config(task: Task[SweepSettings]) -> dict[str, Any] | None:
 def execute(task: Task[SweepSettings]) -> Measurement:
     assert task.previous
     measurement = executing.execute(workshop(task), Result.read(task.previous))
-    measurement.notices += model_notices(task)
+    measurement.warnings += model_warnings(task)
     return measurement

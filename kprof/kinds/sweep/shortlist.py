@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import Config, SweepRow, config_key
 from kprof.tuning.context import Workshop
 from kprof.tuning.verdict import after_compiling, after_running
 
 
-def verify(shop: Workshop, facts: SweepFacts) -> list[Notice]:
+def verify(shop: Workshop, facts: SweepFacts) -> list[ResultWarning]:
     """Updates `facts` in place."""
     chosen = shortlist(facts.rows, facts.default, shop.settings.shortlist)
     if not chosen:
         return []
-    rows, notices, widened = {config_key(row.config): row for row in facts.rows}, [], False
+    rows, warnings, widened = {config_key(row.config): row for row in facts.rows}, [], False
     progress = Progress("Checked", len(chosen))
     with (
         shop.compilers(facts.target, shop.threads - 1) as compilers,
@@ -27,7 +27,7 @@ def verify(shop: Workshop, facts: SweepFacts) -> list[Notice]:
         for config, future in zip(chosen, compiling, strict=True):
             early, full = compilers.stored("screen", config), future.result()
             if facts.screening == "early" and early and (doubt := disagreement(config, early, full)):
-                notices.append(screening_doubt(doubt))
+                warnings.append(screening_doubt(doubt))
             row = after_compiling(config, full, facts.target, facts.shared_limits[-1])
             if row.outcome == "fits":
                 attempt = interpreter.attempt("interpret", config)
@@ -39,7 +39,7 @@ def verify(shop: Workshop, facts: SweepFacts) -> list[Notice]:
         sizes = ", ".join(f"{key}={value}" for key, value in shape.items())
         facts.checked = f"in Triton's interpreter, at {sizes}"
         facts.checked += ", with bfloat16 widened to float32, as it interprets bfloat16 wrongly" * widened
-    return notices
+    return warnings
 
 
 def shortlist(rows: Sequence[SweepRow], default: Config, size: int) -> list[Config]:
@@ -51,8 +51,8 @@ def shortlist(rows: Sequence[SweepRow], default: Config, size: int) -> list[Conf
     return first + [others[(2 * place + 1) * len(others) // (2 * count)] for place in range(count)]
 
 
-def screening_doubt(doubt: str) -> Notice:
+def screening_doubt(doubt: str) -> ResultWarning:
     message = f"the figures of configs that were not compiled in full may be off: {doubt}"
-    return Notice(
+    return ResultWarning(
         code="screening", message=message, next_step="Report this, and use another Triton meanwhile."
     )

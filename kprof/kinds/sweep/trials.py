@@ -11,10 +11,10 @@ from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
 from kprof.kinds.sweep.shortlist import screening_doubt
 from kprof.plan.fingerprint import digest
-from kprof.records.timing import Notice
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config, SweepRow, config_key
-from kprof.tuning.pinning import fixed_grid_notices
+from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import Crew
 from kprof.tuning.problem import Description
 from kprof.tuning.search import Searcher
@@ -30,8 +30,8 @@ class Trials:
         self._rows = {config_key(row.config): row for row in facts.rows}
         self._timed: dict[str, SweepRow] = {}  # By the identity of what ran.
         self._wrong = dict(self._wrong_before())  # Likewise.
-        self.notices: list[Notice] = []
-        self.grid_notices: list[Notice] = []  # A search meets configs that pruning never saw.
+        self.warnings: list[ResultWarning] = []
+        self.grid_warnings: list[ResultWarning] = []  # A search meets configs that pruning never saw.
 
     def run(self, budget: int | None, seed: int) -> None:
         """Updates the facts in place."""
@@ -103,13 +103,15 @@ class Trials:
         if after_compiling(config, early, self._facts.target, self._limit).outcome != "fits":
             return early
         full = self._compilers.attempt("compile", config)
-        if (doubt := disagreement(config, early, full)) and not self.notices:
-            self.notices.append(screening_doubt(doubt))
+        if (doubt := disagreement(config, early, full)) and not self.warnings:
+            self.warnings.append(screening_doubt(doubt))
         return full
 
     def _trial(self, config: Config, prepared: Future[Attempt] | None) -> SweepRow:
         compiled = prepared.result() if prepared else Attempt()
-        self.grid_notices += [new for new in fixed_grid_notices([compiled]) if new not in self.grid_notices]
+        self.grid_warnings += [
+            new for new in fixed_grid_warnings([compiled]) if new not in self.grid_warnings
+        ]
         row = (
             after_compiling(config, compiled, self._facts.target, self._limit)
             if prepared

@@ -12,7 +12,8 @@ from kprof.kinds.ffn.findings import findings
 from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.records.machine import Ceiling
 from kprof.records.run import Entry
-from kprof.records.timing import Notice, Span, Timing
+from kprof.records.timing import Span, Timing
+from kprof.records.warning import ResultWarning
 from kprof.report.parts import JobView
 from tests.records.samples import llm_result
 
@@ -25,12 +26,12 @@ def measured(tmp_path_factory):
     return profile(write(folder / "m.gguf", dense()), folder, layers=0)
 
 
-def lead(measured, share, in_cache=False, repack=False, threads=4, notices=()):
+def lead(measured, share, in_cache=False, repack=False, threads=4, warnings=()):
     whole, result = measured.timings[1], llm_result()
     changes = {
         "ffn": measured.ffn.model_copy(update={"in_cache": in_cache}),
         "host": result.host.model_copy(update={"threads": 4}),
-        "notices": [Notice(code=code, message="", next_step="") for code in notices],
+        "warnings": [ResultWarning(code=code, message="", next_step="") for code in warnings],
     }
     result = result.model_copy(
         update=dict(measured) | changes | {"settings": {"repack": repack}, "threads": threads}
@@ -43,7 +44,7 @@ def lead(measured, share, in_cache=False, repack=False, threads=4, notices=()):
 @pytest.mark.parametrize(
     ("share", "facts", "advice"),
     [
-        (0.1, {"notices": ["slow_build"], "in_cache": True}, "set `libggml`"),
+        (0.1, {"warnings": ["slow_build"], "in_cache": True}, "set `libggml`"),
         (0.8, {"in_cache": True}, "Add to `layers`"),
         (1.2, {}, "above the ceiling"),
         (0.8, {}, "smaller types"),

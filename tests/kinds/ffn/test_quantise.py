@@ -71,7 +71,7 @@ def test_default_types_and_a_fallback_that_is_said(tmp_path):
     save(tmp_path / "odd", "llama", hidden_size=96, intermediate_size=100, num_hidden_layers=1)
     found = profile(tmp_path / "odd", tmp_path, weight_types={"up": "Q6_K"})
     assert list(types_of(found).values()) == ["Q5_0", "Q8_0", "F16"]
-    assert [notice.message for notice in found.notices if notice.code == "fallback_type"] == [
+    assert [warning.message for warning in found.warnings if warning.code == "fallback_type"] == [
         "gate is Q5_0, not Q4_K, which needs rows of a multiple of 256 and these have 96",
         "up is Q8_0, not Q6_K, which needs rows of a multiple of 256 and these have 96",
         "down is F16, not Q6_K, which needs rows of a multiple of 256 and these have 100",

@@ -113,10 +113,10 @@ def test_picked_layers_give_a_modelled_total_by_type(run):
     # Both timed layers stand for an untimed one, except in down, where only layer 0 has its type.
     timed, untimed = sum(ms.values()), (sum(ms.values()) + ms["blk.0.ffn.down"] - ms["blk.3.ffn.down"]) / 2
     expected = statistics.median(walk.samples_ms) * (timed + 2 * untimed) / timed
-    assert (whole.evidence, whole.samples_ms, whole.notices) == ("modelled", [pytest.approx(expected)], [])
+    assert (whole.evidence, whole.samples_ms, whole.warnings) == ("modelled", [pytest.approx(expected)], [])
     assert (whole.bytes, whole.tokens, walk.tokens) == (walk.bytes + 2 * (2 * Q4_K + Q6_K), 1, None)
-    (notice,) = phases(run(tensors, layers=0))["whole_model"].notices
-    assert (notice.code, notice.next_step) == ("unlike_layers", "Add 3 to `layers`.")
+    (warning,) = phases(run(tensors, layers=0))["whole_model"].warnings
+    assert (warning.code, warning.next_step) == ("unlike_layers", "Add 3 to `layers`.")
 
 
 def test_weights_that_fit_in_the_cache_are_warned_of(run):
@@ -211,7 +211,7 @@ def test_matrices_of_unknown_kinds_are_warned_of_and_draft_layers_left_out(run):
     }
     found = run(tensors, metadata={"block_count": 2, "nextn_predict_layers": 1})
     assert (found.ffn.layers, found.ffn.model_layers) == ([0], 1)
-    assert found.notices[0].message.endswith("such as blk.0.ffn_up_chexps.weight (1 in all)")
+    assert found.warnings[0].message.endswith("such as blk.0.ffn_up_chexps.weight (1 in all)")
 
 
 def test_a_job_that_would_time_the_disk_is_skipped(run, monkeypatch):

@@ -77,7 +77,7 @@ def card_without_triton(bout):
 def test_the_other_implementations_run_without_triton(bout):
     with ForkedWorker({}) as worker:
         chosen = bout("cifg", shape={"tokens": 3})
-        card, status = worker.call("tests.kinds.kernel.test_ring:card_without_triton", chosen)
+        card, status = worker.call("tests.kinds.kernel.test_device_worker:card_without_triton", chosen)
     assert (card.lacks_triton, status) == (True, "ok")
     assert (card.shape["batch"], card.shape["dtype"], card.full_shape["dtype"]) == (1, "float32", "float16")
 

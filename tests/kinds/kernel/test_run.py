@@ -57,6 +57,6 @@ def test_on_a_gpu_events_time_the_work_alone(cache, tuned, expected):
         assert timing.samples_ms == pytest.approx([ms] * 6)
     facts = result.kernel
     assert (facts.config, facts.tuned) == ({"BLOCK": 64 if tuned else 16}, tuned)
-    assert (result.dtype, facts.clock, result.notices) == ("float16", "events", [])
+    assert (result.dtype, facts.clock, result.warnings) == ("float16", "events", [])
     assert (facts.target.present, facts.target.architecture) == (True, "sm_90")
     assert facts.compiled.occupancy > 0

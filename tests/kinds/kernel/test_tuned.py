@@ -7,8 +7,8 @@ A100 = DeviceInfo(id="cuda:1", name="NVIDIA A100", architecture="sm_80")
 
 
 def chosen(sweeps, **shape):
-    config, notices = winner(sweeps, H100, shape)
-    return config, [notice.code for notice in notices]
+    config, warnings = winner(sweeps, H100, shape)
+    return config, [warning.code for warning in warnings]
 
 
 def test_the_winner_on_this_card_at_the_nearest_shape_is_taken():
@@ -27,6 +27,6 @@ def test_another_dtype_is_further_than_any_size():
 
 
 def test_a_sweep_that_timed_nothing_has_no_winner_to_give():
-    config, (notice,) = winner([swept_result(None, {})], H100, {})
+    config, (warning,) = winner([swept_result(None, {})], H100, {})
     assert config is None
-    assert "its target (h100) is not here" in notice.message
+    assert "its target (h100) is not here" in warning.message

@@ -128,7 +128,7 @@ def test_bytes_per_token_equal_a_count_by_hand(measured, model, backend):
     found, expected = measured(model, backend), BY_HAND[model](backend)
     assert total(found, "bytes") == expected
     assert (found.timings[1].bytes, found.timings[1].tokens) == (sum(expected.values()), 1)
-    assert (found.notices, found.llm.promotion) == ([], None)
+    assert (found.warnings, found.llm.promotion) == ([], None)
 
 
 @every_model
@@ -184,9 +184,9 @@ def test_the_config_alone_gives_the_same_counts(tiny, measured, tmp_path, model,
     found, real = profile(tmp_path, backend, weights="random", samples=1, warmup=0), measured(model, backend)
     assert total(found, "bytes") == BY_HAND[model](backend)
     assert found.llm.weight_types == real.llm.weight_types
-    [notice] = found.notices  # So its output is finite, too.
-    assert notice.code == "random_weights"
-    assert ("routing is not real" in notice.message) == ("experts" in BY_HAND[model](backend))
+    [warning] = found.warnings  # So its output is finite, too.
+    assert warning.code == "random_weights"
+    assert ("routing is not real" in warning.message) == ("experts" in BY_HAND[model](backend))
 
 
 def test_torch_says_that_a_mixed_bit_checkpoint_is_for_mlx(tiny):

@@ -125,7 +125,7 @@ def test_a_missing_mamba_kernel_is_recorded_and_on_a_card_warned_of(tiny, place)
     loaded.device.place, loaded.model.profiled = torch.device(place), None
     found = llm.measure(loaded, valid)
     assert "plain torch, without mamba_ssm" in found.llm.implementation.values()
-    assert any("mamba_ssm" in notice.next_step for notice in found.notices) == (place == "cuda")
+    assert any("mamba_ssm" in warning.next_step for warning in found.warnings) == (place == "cuda")
 
 
 @pytest.mark.parametrize(("backend", "bits"), [("torch", None), ("mlx", None), ("mlx", 4)])
@@ -149,7 +149,7 @@ def test_experts_too_narrow_to_quantise_are_not_told_to_be_quantised(tiny):
 
 def test_a_quantiser_that_random_weights_leave_out_is_named(tiny, tmp_path):
     folder = edited(tiny, tmp_path, weights=False, quantization_config={"quant_method": "fp8"})
-    assert "packed by fp8" in prepare(folder, "torch", weights="random")[0].model.notices[1].message
+    assert "packed by fp8" in prepare(folder, "torch", weights="random")[0].model.warnings[1].message
 
 
 @both

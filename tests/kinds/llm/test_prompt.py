@@ -5,21 +5,21 @@ from kprof.kinds.llm.prompt import token_rows
 
 
 def rows(folder, prompt=None, batch=1, length=65, vocab_size=256, seed=0):
-    found, notices = token_rows(folder, prompt, batch, length, vocab_size, seed, code=False)
-    return found, [notice.code for notice in notices]
+    found, warnings = token_rows(folder, prompt, batch, length, vocab_size, seed, code=False)
+    return found, [warning.code for warning in warnings]
 
 
 def test_rows_are_varied_differ_from_each_other_and_follow_the_seed(tiny):
-    found, notices = rows(tiny("llama"), batch=8)
-    assert ({len(row) for row in found}, notices) == ({65}, [])
+    found, warnings = rows(tiny("llama"), batch=8)
+    assert ({len(row) for row in found}, warnings) == ({65}, [])
     assert len({tuple(row) for row in found}) == 8
     assert min(len(set(row)) for row in found) > 15
     assert found == rows(tiny("llama"), batch=8)[0] != rows(tiny("llama"), batch=8, seed=1)[0]
 
 
 def test_the_users_prompt_is_read_from_its_start_and_repeated_with_a_warning(tiny):
-    [[a, b, c, again]], notices = rows(tiny("llama"), "abc", length=4)
-    assert (b - a, c - a, again, notices) == (1, 2, a, [])
+    [[a, b, c, again]], warnings = rows(tiny("llama"), "abc", length=4)
+    assert (b - a, c - a, again, warnings) == (1, 2, a, [])
     assert rows(tiny("llama"), "abc", length=9)[1] == ["short_prompt"]
 
 

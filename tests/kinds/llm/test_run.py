@@ -36,7 +36,7 @@ def test_decode_bytes_and_flops_equal_a_count_by_hand(tiny, backend):
         found.llm.weight_bytes == (LAYERS * (ATTENTION + FFN + 2 * HIDDEN) + HIDDEN + VOCAB * HIDDEN) * FLOAT
     )
     assert [(t.phase, t.tokens) for t in found.timings][:2] == [("prefill", 20), ("decode", 2)]
-    assert (found.dtype, found.notices) == ("float32", [])
+    assert (found.dtype, found.warnings) == ("float32", [])
 
 
 def test_torch_prefill_is_one_causal_pass_with_the_head_on_the_last_token(tiny):
@@ -186,7 +186,7 @@ def test_no_room_for_recorded_inputs_costs_the_breakdown_alone(tiny):
     loaded.device.free_bytes = lambda: 20_000
     found = llm.measure(loaded, settings)
     assert {span.phase for span in found.spans} == {"decode"}
-    assert "no_breakdown" in [notice.code for notice in found.timings[0].notices]
+    assert "no_breakdown" in [warning.code for warning in found.timings[0].warnings]
 
 
 @both
@@ -212,7 +212,7 @@ def test_the_dtype_that_really_ran_is_recorded(tiny, tmp_path):
     )
     assert profile(tmp_path, "torch").dtype == "bfloat16"
     cast = profile(tmp_path, "mlx")
-    assert (cast.dtype, cast.notices[0].code) == ("float32", "dtype")
+    assert (cast.dtype, cast.warnings[0].code) == ("float32", "dtype")
     with pytest.raises(Skip, match="only in float32"):
         prepare(tmp_path, "mlx", dtype="bfloat16")
 

@@ -28,7 +28,7 @@ def test_every_evaluation_block_and_solver_update_is_labelled_in_both_phases(tmp
     if device != "cpu":
         pytest.importorskip("diffusers")  # A machine with a card may have only torch.
     found = profile(save_denoiser(tmp_path), device)
-    assert (found.replay.evaluations, found.replay.unlabelled, found.notices) == (3, None, [])
+    assert (found.replay.evaluations, found.replay.unlabelled, found.warnings) == (3, None, [])
     assert found.replay.agreement.identical
     for phase in ("eager", "replay"):
         kinds = {span.stage: span.layer_kind for span in found.spans if span.phase == phase}
@@ -61,10 +61,10 @@ def test_the_loop_is_second_order_dpm_solver_plus_plus_on_the_models_schedule(tm
 
 def test_a_conditional_model_runs_on_stand_ins_and_says_so_or_on_saved_inputs(tmp_path):
     folder = save_denoiser(tmp_path, conditional=True)
-    assert [notice.code for notice in profile(folder, steps=1).notices] == ["made_up"]
+    assert [warning.code for warning in profile(folder, steps=1).warnings] == ["made_up"]
     np.savez(tmp_path / "in.npz", sample=np.ones((2, 4, 4, 4)), encoder_hidden_states=np.ones((2, 5, 8)))
     found = profile(folder, steps=1, input="in.npz")
-    assert (found.notices, found.replay.agreement.identical) == ([], True)
+    assert (found.warnings, found.replay.agreement.identical) == ([], True)
     assert next(op.shapes for op in found.ops if op.stage == "eval0.conv_in").startswith("2x4x4x4")
     with pytest.raises(KprofError, match="has a batch of 2, and `batch` is 3"):
         profile(folder, input="in.npz", batch=3)

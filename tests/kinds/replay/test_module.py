@@ -126,7 +126,7 @@ def test_sequences_that_differ_name_the_op_and_keep_the_unlabelled_totals():
 
 def test_an_output_that_is_not_finite_is_reported():
     found = profile("infinite")
-    assert (found.replay.finite, found.notices[-1].code) == ({"eager": False, "replay": False}, "not_finite")
+    assert (found.replay.finite, found.warnings[-1].code) == ({"eager": False, "replay": False}, "not_finite")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_bad_saved_inputs_name_the_cause(tmp_path, write, message):
 def test_buffers_and_caches_are_put_back_and_a_row_write_counts_one_row():
     found = profile("stateful", replays=6)
     assert found.replay.agreement.identical
-    assert "stateful" not in [notice.code for notice in found.timings[0].notices]
+    assert "stateful" not in [warning.code for warning in found.timings[0].warnings]
     assert [op.shapes for op in found.ops if op.op == "aten::mv"] == ["3x4, 4"]
     assert (found.timings[0].flops, found.timings[0].bytes < 1000) == (24, True)
     assert profile("models_mlx.py:stateful").replay.agreement.max_relative_difference < 1e-5
@@ -189,8 +189,8 @@ def test_a_tensor_that_is_overwritten_or_lends_its_shape_is_not_read():
 
 def test_state_that_cannot_be_put_back_and_a_missing_breakdown_are_warned_of():
     found = profile("changing")
-    assert "stateful" in [notice.code for notice in found.timings[0].notices]
-    assert [notice.code for notice in found.notices] == ["no_breakdown"]
+    assert "stateful" in [warning.code for warning in found.timings[0].warnings]
+    assert [warning.code for warning in found.warnings] == ["no_breakdown"]
 
 
 def test_a_tensor_that_is_passed_twice_stays_one():
@@ -217,8 +217,8 @@ def test_an_import_that_is_not_watched_is_named(tmp_path, monkeypatch):
         "import torch, far_sizes\ndef build(): return torch.nn.ReLU(), torch.ones(4)"
     )
     monkeypatch.syspath_prepend(tmp_path / "lib")
-    [notice] = profile(f"{tmp_path}/m.py:build").notices
-    assert (notice.code, "far_sizes.py" in notice.message) == ("unwatched", True)
+    [warning] = profile(f"{tmp_path}/m.py:build").warnings
+    assert (warning.code, "far_sizes.py" in warning.message) == ("unwatched", True)
 
 
 def test_a_wrong_build_is_named():

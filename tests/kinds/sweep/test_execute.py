@@ -70,7 +70,7 @@ def test_finalists_are_timed_with_the_default_and_the_reference_and_ties_are_tie
     assert [medians[phase] for phase in ("BLOCK=16", "reference", "sum")] == pytest.approx([4.0, 10.0, 6.0])
     assert len({timing.group for timing in result.timings}) == 1
     assert "broken" not in medians
-    assert any("'broken' was not timed" in notice.message for notice in result.notices)
+    assert any("'broken' was not timed" in warning.message for warning in result.warnings)
 
 
 def test_a_grown_space_runs_only_what_is_missing(timed, monkeypatch, capfd):

@@ -8,7 +8,6 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
-from tests.tuning.test_execute import ON_H100
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.execute import execute
@@ -19,6 +18,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.configs import SweepRow
 from kprof.tuning.context import Workshop
+from tests.kinds.sweep.test_execute import ON_H100
 from tests.project import ROOT
 from tests.tuning import stand_in
 from tests.tuning.sweeps import pruned, swept, workshop
@@ -57,7 +57,7 @@ class Compilers:
 def test_a_self_check_that_crashes_neither_passes_nor_undoes_a_rejection(sizes, full, outcomes, codes):
     screener = Screener(Compilers(full), TARGETS["a100"], 100, early=True)
     assert [row.outcome for row in screener.rows([{"size": size} for size in sizes])] == outcomes
-    assert [notice.code for notice in screener.notices] == codes
+    assert [warning.code for warning in screener.warnings] == codes
 
 
 def test_a_search_outlives_a_default_that_does_not_compile():

@@ -46,14 +46,14 @@ def test_a_stand_in_is_modelled_and_several_limits_compile_once(capfd):
     assert {row["evidence"] for row in table} == {"modelled"}
     assert table[2]["shared_share"] == 65536 / 32768
     assert "power of 2" in table[3]["reason"]
-    assert "65536 is more than a block can have" in result.notices[0].message
+    assert "65536 is more than a block can have" in result.warnings[0].message
 
 
 def test_a_dropped_parameter_is_pointed_out_and_a_budget_bounds_the_work():
     space = {"K": [16 * step for step in range(1, 200)]}
     result = pruned("ordinary.py:drops_its_config", target="h100", space=space, shape={"k": 1600}, budget=5)
     assert (result.sweep.valid_configs, len(result.sweep.rows)) == (100, 5)
-    assert [notice.message.split()[0] for notice in result.notices] == ["K"]
+    assert [warning.message.split()[0] for warning in result.warnings] == ["K"]
 
 
 def test_without_a_gpu_a_shortlist_is_checked_and_nothing_is_timed():

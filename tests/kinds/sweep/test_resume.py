@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from tests.tuning.test_execute import ON_H100, launches
 
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.tuning import context as workshops
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.journal import forget_times
+from tests.kinds.sweep.test_execute import ON_H100, launches
 from tests.tuning import stand_in
 from tests.tuning.sweeps import by, swept, workshop
 
@@ -86,10 +86,10 @@ def test_a_disk_that_was_full_while_pruning_costs_no_config(tmp_path, monkeypatc
     pruned = prune(shop)
     assert "No space left" in by("BLOCK", pruned.sweep.rows)[32].reason
     monkeypatch.setattr("kprof.kinds.sweep.execute.verify", lambda shop, facts: [])
-    assert [notice.code for notice in execute(shop, pruned).notices] == ["shortage"]
+    assert [warning.code for warning in execute(shop, pruned).warnings] == ["shortage"]
     full.unlink()
     result = execute(shop, pruned)
-    assert (by("BLOCK", result.sweep.rows)[32].outcome, result.notices) == ("fits", [])
+    assert (by("BLOCK", result.sweep.rows)[32].outcome, result.warnings) == ("fits", [])
 
 
 def test_a_search_builds_on_stored_times_and_spends_its_budget_once_for_each_space(tmp_path, monkeypatch):

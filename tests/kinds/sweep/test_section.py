@@ -170,7 +170,7 @@ def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp
         "At tokens=64, the default config is as fast as the config in this file.",
         "At tokens=128, 'vLLM' is faster than the config in this file.",
     ]
-    assert page.locator("details:has-text('Tuned MoE file') .notices li").all_text_contents() == warnings
+    assert page.locator("details:has-text('Tuned MoE file') .warnings li").all_text_contents() == warnings
     assert json.loads(next(reports.rglob("*.provenance.json")).read_text())["warnings"] == warnings
 
 
