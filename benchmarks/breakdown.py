@@ -61,7 +61,11 @@ def main() -> None:
     options = parser.parse_args()
     met = []
     for job in load_config(options.config).jobs:
-        if isinstance(job.settings, LlmSettings) and options.job in job.label and not job.settings.obstacle():
+        if (
+            isinstance(job.settings, LlmSettings)
+            and options.job in job.label
+            and not job.settings.skip_reason()
+        ):
             print(job.label)
             met.append(measure(job.settings, options.seconds))
     sys.exit(not (met and all(met)))

@@ -47,7 +47,7 @@ def measure(
         shop = workshop(
             SweepSettings.model_validate({"kernel": values["kernel"], "budget": trials}, context=here)
         )
-        sweeps.append(Result.model_construct(sweep=execute(shop, prune(shop)).sweep, device=card))
+        sweeps.append(Result.model_construct(facts=execute(shop, prune(shop)).facts, device=card))
         values = {**values, "tuned_by": "search"}
     settings = KernelSettings.model_validate(values, context=here)
     return hold(workshop(settings.as_sweep()), settings, sweeps)
@@ -55,7 +55,7 @@ def measure(
 
 def show(found: Measurement) -> float | None:
     """Returns Triton's speed over that of the fastest other implementation."""
-    facts, timings = found.kernel, {timing.phase: timing for timing in found.timings}
+    facts, timings = found.facts, {timing.phase: timing for timing in found.timings}
     assert facts
     print(f"\n{facts.kernel}: {config_label(facts.shape)}")
     print(f"  {'tuned' if facts.tuned else 'default'} config: {config_label(facts.config)}")
@@ -107,8 +107,8 @@ def main() -> int:
             print(f"\n{name} failed: {error}")
             sound = False
             continue
-        assert found.kernel
-        sound &= all(each.outcome in ("measured", "not_run") for each in found.kernel.implementations)
+        assert found.facts
+        sound &= all(each.outcome in ("measured", "not_run") for each in found.facts.implementations)
         if (ratio := show(found)) is not None:
             ratios[name] = ratio
     if ratios:

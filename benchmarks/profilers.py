@@ -26,7 +26,7 @@ from kprof.kinds.llm import run as llm
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, Timer, sample, wall_timer
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.download import fetch, model_folder
 from kprof.records.manifest import Manifest
 from kprof.records.stats import estimate, paired_ratio
@@ -51,7 +51,9 @@ class Profiled:
         return self._last.key_averages()
 
     @staticmethod
-    def _in_range(site: Site, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _in_range(
+        site: CallSite, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         with torch.profiler.record_function(site.stage):
             return run(*args, **kwargs)
 
@@ -96,7 +98,9 @@ def lone_blocks(step: Case, blocks: Sequence[Block]) -> list[tuple[Case, str, in
     ]
     found = []
 
-    def observe(site: Site, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def observe(
+        site: CallSite, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         times = 1 if site.layer is None else len(layers)
         found.append((Alone(site.stage, run, args, kwargs).case, site.kind, times))
         return run(*args, **kwargs)
@@ -121,7 +125,7 @@ def steps_to_table(case: Case, table: Callable[[], object], step: Case, timer: T
     return statistics.median(ratios)
 
 
-def outermost(block: Site) -> Site:
+def outermost(block: CallSite) -> CallSite:
     return outermost(block.parent) if block.parent else block
 
 

@@ -14,7 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kprof.backends import find_devices, open_device
-from kprof.compare.verdicts import Comparison, compare
+from kprof.compare.comparison import Comparison
+from kprof.compare.verdicts import compare
 from kprof.kinds.replay.mlx_program import program
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.measure.sampler import Budget, sample, wall_timer
@@ -69,7 +70,7 @@ def run(folder: Path, arguments: str, repeats: int) -> Path:
     source = folder / EXAMPLE.name
     source.write_text(f"{EXAMPLE.read_text()}\n\ndef variant():\n    return build({arguments})\n")
     settings = settings_of(f"{source}:variant", repeats)
-    (stage,) = settings.stages()
+    (stage,) = settings.task_specs()
     output = folder / stage.rule / "result.json"
     with silenced():
         job.run(Task("module", settings, stage.runner, "", output, versions(stage.libraries), 1, CPU), "")

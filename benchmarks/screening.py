@@ -49,7 +49,7 @@ def main() -> None:
 
     seconds: list[float] = []
     with cold(seconds):
-        facts = prune(shop).sweep
+        facts = prune(shop).facts
     assert facts.screening == "early"
     rows = facts.rows[part - 1 :: parts]
     with cold(seconds), shop.compilers(facts.target, options.workers) as crew:

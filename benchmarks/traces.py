@@ -22,8 +22,8 @@ KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 IMPORT = [
     sys.executable,
     "-c",
-    "import sys, pathlib, kprof.traces.measurement as job;"
-    "print(len(job.measurement(job.read_trace(pathlib.Path(sys.argv[1]))).model_dump_json()))",
+    "import sys, pathlib, kprof.kinds.trace.run as job;"
+    "print(len(job.import_file(pathlib.Path(sys.argv[1])).model_dump_json()))",
 ]
 
 

@@ -79,7 +79,7 @@ def profile_on(library, model, scratch):
 
 
 def types_of(found):
-    return {(s.layer, s.block, s.part): s.type for s in found.ffn.stages if s.part != "activation"}
+    return {(s.layer, s.block, s.part): s.type for s in found.facts.stages if s.part != "activation"}
 
 
 def codes(found):

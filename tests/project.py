@@ -81,7 +81,7 @@ class Project:
 
 
 def started(output, verb="Profiling"):
-    """The labels of the jobs whose stage a run started."""
+    """The labels of the jobs whose task a run started."""
     return sorted(re.findall(rf"^Job \d+: {verb} (.*)$", output, re.MULTILINE))
 
 

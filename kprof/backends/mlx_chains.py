@@ -18,7 +18,7 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Span, Timing
 
@@ -36,7 +36,7 @@ class Chainable(Protocol):
 
 @dataclass(frozen=True)
 class _Recorded:
-    block: Site
+    block: CallSite
     call: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -47,7 +47,9 @@ class _Recorded:
 class Chains:
     method: Literal["signposts", "chains"] = "chains"
 
-    def __init__(self, model: Chainable | None, step: Case, blocks: Sequence[Site], limit_bytes: int) -> None:
+    def __init__(
+        self, model: Chainable | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
+    ) -> None:
         """`model` is one with a cache, which its blocks read and write."""
         self._phase, self._cache_arrays = step.name, model.cache_arrays if model else list
         self._groups: dict[Group, list[_Recorded]] = {}
@@ -59,10 +61,10 @@ class Chains:
             around = step.around if any(call.cached for call in calls) else nullcontext
             self.cases.append(Case(str(group), partial(self._chain, calls), around, decides=False))
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
         """Self time is a chain less the chains inside it, each less the cost of its one evaluation."""
         names = {group: str(group) for group in self._groups}
-        rows: list[tuple[Span, Sequence[Site]]] = []
+        rows: list[tuple[Span, Sequence[CallSite]]] = []
         for (kind, part), calls in self._groups.items():
             inner = [
                 names[g]
@@ -104,11 +106,15 @@ def arrays_in(tree: object) -> list[Any]:
     return [leaf for _, leaf in tree_flatten(tree) if isinstance(leaf, mx.array)]
 
 
-def _record(model: Chainable | None, step: Case, blocks: Sequence[Site], limit_bytes: int) -> list[_Recorded]:
+def _record(
+    model: Chainable | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
+) -> list[_Recorded]:
     calls: list[_Recorded] = []
     unevaluated, last, held_bytes = model.unevaluated() if model else frozenset(), True, 0
 
-    def observe(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def observe(
+        site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         nonlocal last, held_bytes
         if site.owner is model:
             last = kwargs.get("last", True)
@@ -124,18 +130,18 @@ def _record(model: Chainable | None, step: Case, blocks: Sequence[Site], limit_b
                 raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")
         return call(*args, **kwargs)
 
-    passes = [Site(model, "", OTHER, "forward")] if model else []
+    passes = [CallSite(model, "", OTHER, "forward")] if model else []
     with step.around(), Signposts([*passes, *blocks], observe).installed():
         mx.eval(step.run())
     mx.eval(arrays_in([(call.args, call.kwargs) for call in calls]))
     return calls
 
 
-def _group(block: Site | None) -> Group:
+def _group(block: CallSite | None) -> Group:
     return (block.kind, block.part) if block else (OTHER, None)
 
 
-def _stage(blocks: Sequence[Site], name: str) -> str:
+def _stage(blocks: Sequence[CallSite], name: str) -> str:
     """`model.layers.*.mlp`, or `model.*.norm` where the blocks have several names."""
     paths = sorted({re.sub(r"\.\d+(?=\.|$)", ".*", block.stage) for block in blocks})
     if len(paths) == 1:

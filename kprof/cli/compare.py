@@ -54,8 +54,8 @@ def compare(
         text = "\n".join((_markdown if markdown else _terminal)(section(comparison)))
         encoding = sys.stdout.encoding
         print(text.encode(encoding, "replace").decode(encoding))
-    if (obstacle := comparison.obstacle()) and (as_json or fail_on_regression):
-        print(f"kprof: {_plain(obstacle)}", file=sys.stderr)
+    if (reason := comparison.why_incomparable()) and (as_json or fail_on_regression):
+        print(f"kprof: {_plain(reason)}", file=sys.stderr)
     elif fail_on_regression and (undecided := comparison.undecided()):
         share = f"{len(undecided)} of {len(comparison.rows)}"
         print(f"kprof: {share} verdicts are inconclusive, which does not fail the check", file=sys.stderr)

@@ -30,6 +30,7 @@ def prune(
 ) -> None:
     """Show which configs of a kernel can run on a GPU, which need not be present. Options may be repeated."""
     from kprof.kinds.sweep import prune as pruning
+    from kprof.kinds.sweep.facts import SweepFacts
     from kprof.plan.host import usable_threads
     from kprof.tuning.context import Workshop
     from kprof.tuning.problem import Request
@@ -42,13 +43,13 @@ def prune(
     }
     rows = []
     for settings in _sweeps(values, target):
-        if obstacle := settings.obstacle():
-            raise KprofError(obstacle)
+        if reason := settings.skip_reason():
+            raise KprofError(reason)
         pruned = pruning.prune(Workshop(Request(settings), usable_threads()))
-        assert pruned.sweep
-        rows += pruned.sweep.table()
+        assert isinstance(pruned.facts, SweepFacts)
+        rows += pruned.facts.table()
         if not as_json:
-            _show(pruned.sweep)
+            _show(pruned.facts)
         for warning in pruned.warnings:
             print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)
     if as_json:
@@ -62,8 +63,8 @@ def _sweeps(values: dict[str, Any], targets: list[str]) -> list["SweepSettings"]
 
     try:
         return [
-            SweepSettings.model_validate({**variant, "target": target}, context={"folder": Path()})
-            for variant in SweepSettings.variants(values)
+            SweepSettings.model_validate({**expanded, "target": target}, context={"folder": Path()})
+            for expanded in SweepSettings.expand(values)
             for target in targets
         ]
     except ValidationError as invalid:

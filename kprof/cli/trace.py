@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from kprof.traces.summary import PhaseFacts, Total, TraceFacts
+    from kprof.traces.summary import PhaseSummary, Total, TraceSummary
 
 _ROWS = 12
 
@@ -27,10 +27,10 @@ def trace(
     """Show where the device time of a trace goes."""
     from kprof.traces.formats import read_trace
     from kprof.traces.phases import split_phases
-    from kprof.traces.totals import trace_facts, trace_warnings
+    from kprof.traces.totals import summarise_trace, trace_warnings
 
     read = read_trace(file, start, end)
-    facts = trace_facts(read, split_phases(read))
+    facts = summarise_trace(read, split_phases(read))
     warnings = list(trace_warnings(read, facts))
     if as_json:
         extras = {"evidence": "imported", "warnings": [asdict(warning) for warning in warnings]}
@@ -42,7 +42,7 @@ def trace(
         print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)
 
 
-def _lines(facts: "TraceFacts") -> Iterator[str]:
+def _lines(facts: "TraceSummary") -> Iterator[str]:
     device = f" from {facts.device}" if facts.device else ""
     devices = f", {facts.devices} devices" if facts.devices > 1 else ""
     yield f"{facts.source_format} trace{device}{devices}. Times are imported, in us."
@@ -63,7 +63,7 @@ def _lines(facts: "TraceFacts") -> Iterator[str]:
                 yield from _totals(f"{title} in {main.phase}", totals, main.device_us)
 
 
-def _phase_row(phase: "PhaseFacts") -> list[str]:
+def _phase_row(phase: "PhaseSummary") -> list[str]:
     counts = [f"{count:,}" for count in (phase.runs, phase.device_ops, phase.labelled_ops)]
     return [phase.phase, *counts, _us(phase.device_us), _us(phase.gap_us)]
 

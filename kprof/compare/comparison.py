@@ -79,7 +79,7 @@ class Comparison(Stored):
         """They do not fail a check, and may hide a regression."""
         return [row for row in self.rows if row.verdict == "inconclusive"]
 
-    def obstacle(self) -> str | None:
+    def why_incomparable(self) -> str | None:
         """Why the two runs cannot show whether anything regressed."""
         if not self.matched:
             return "no job that finished in the baseline has the name and axes of one in the new run"
@@ -88,7 +88,7 @@ class Comparison(Stored):
 
     def exit_status(self) -> int:
         """That of `--fail-on-regression`."""
-        return 2 if self.obstacle() else 1 if self.regressions() else 0
+        return 2 if self.why_incomparable() else 1 if self.regressions() else 0
 
     def table(self) -> list[dict[str, object]]:
         """Each row has its experiment, its job and the job's axes, then `COMPARISON_COLUMNS`."""

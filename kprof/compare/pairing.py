@@ -32,8 +32,7 @@ class Side:
         setting, _, key = name.partition(".")
         if not key:
             return self.result.settings.get(setting, _NOT_STORED)
-        facts = getattr(self.result, self.entry.kind, None)
-        return getattr(facts, setting, {}).get(key)
+        return getattr(self.result.facts, setting, {}).get(key)
 
 
 def read_sides(folder: Path) -> list[Side]:
@@ -106,9 +105,11 @@ def _circumstances(result: Result, home: str, unmoved: tuple[str, ...]) -> dict[
         "thread count": result.threads,
     }
     system: dict[str, object] = {"host": result.host.name, "operating system": result.host.os}
-    if result.trace:  # The machine that read the file has no part in its times.
-        hardware, system = {"device": result.trace.device, "device count": result.trace.devices}, {}
-    ran = {"dtype as run": result.dtype, **(result.llm.implementation if result.llm else {})}
+    if (
+        imported := result.facts.imported_hardware()
+    ):  # The machine that read the file has no part in its times.
+        hardware, system = imported, {}
+    ran = {"dtype as run": result.dtype, **result.facts.implementation_choices()}
     return {
         "hardware": hardware,
         "version": result.versions,

@@ -2,29 +2,22 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from kprof.compare.attribution import attribute
-from kprof.compare.comparison import COMPARISON_COLUMNS, Aside, Change, Comparison, Difference, Verdict
+from kprof.compare.comparison import Aside, Change, Comparison, Difference, Verdict
 from kprof.compare.pairing import Side, differences, pair, read_sides
 from kprof.compare.ratio import ratio
 from kprof.errors import KprofError
-from kprof.kinds.sweep.facts import SweepFacts
-from kprof.records.faults import faults
+from kprof.records.facts import first_few
 from kprof.records.result import Result
 from kprof.records.run import Entry
 from kprof.records.timing import Timing
-from kprof.tuning.configs import config_key, config_label
-
-__all__ = ["COMPARISON_COLUMNS", "Comparison", "compare"]
 
 ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.
-WINNER = "winner"  # The one phase of a sweep: the fastest config of each run, whichever that is.
-_RAN = ("fits", "verified", "measured")
 _DISTURBED = ("busy", "drift", "oversubscribed", "shared_node")
-_MOST_NAMED = 3
 
 
 def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
@@ -67,35 +60,29 @@ def _row(entry: Entry, phase: str | None, verdict: Verdict, reason: str | None, 
     return Change(**named, phase=phase, verdict=verdict, reason=reason, **figures)
 
 
-def _phases(result: Result) -> dict[str, Timing]:
-    timings = {timing.phase: timing for timing in result.timings if timing.samples_ms}
-    if not result.sweep:
-        return timings
-    finalists = result.sweep.finalists()
-    best = timings.get(config_label(finalists[0].config)) if finalists else None
-    return {WINNER: best} if best else {}
+def _phases(result: Result) -> Mapping[str, Timing]:
+    return result.facts.comparable_phases(
+        {timing.phase: timing for timing in result.timings if timing.samples_ms}
+    )
 
 
 def _job(
     entry: Entry, old: Result, new: Result, threshold: float, error_rate: float, same_hardware: bool
 ) -> Iterator[Change]:
-    known = {fault.key for fault in faults(old)}
+    known = {fault.key for fault in old.faults()}
     wrong: dict[str | None, list[str]] = {}
-    for fault in (fault for fault in faults(new) if fault.key not in known):
+    for fault in (fault for fault in new.faults() if fault.key not in known):
         wrong.setdefault(fault.phase, []).append(fault.text)
     # The time of a wrong answer gets no ratio.
-    yield from (_row(entry, phase, "wrong", _some(texts)) for phase, texts in wrong.items())
-    if old.sweep and new.sweep and (lost := _lost_configs(old.sweep, new.sweep)):
-        yield _row(entry, None, "failed", lost)
-    if old.kernel and new.kernel:
-        yield from (_row(entry, *change) for change in new.kernel.lost_since(old.kernel))
+    yield from (_row(entry, phase, "wrong", first_few(texts)) for phase, texts in wrong.items())
+    if type(old.facts) is type(new.facts):
+        yield from (_row(entry, *loss) for loss in new.facts.lost_since(old.facts))
     timed = _phases(new)
     for phase, was in _phases(old).items():
         if phase in wrong:
             continue
         if phase not in timed:
-            failure = new.replay and new.replay.failure
-            reason = f"it could not be captured: {failure}" if failure else "the new run did not time it"
+            reason = new.facts.why_untimed() or "the new run did not time it"
             yield _row(entry, phase, "missing", reason, old_ms=statistics.median(was.samples_ms))
         else:
             yield _timed(entry, phase, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware)
@@ -144,22 +131,6 @@ def _timed(
     return row
 
 
-def _lost_configs(old: SweepFacts, new: SweepFacts) -> str | None:
-    """A config that no longer fits is a trade-off. One that fails, or none left that runs, is not."""
-    ran = {config_key(row.config) for row in old.rows if row.outcome in _RAN}
-    if failed := [row for row in new.rows if row.outcome == "failed" and config_key(row.config) in ran]:
-        return _some(f"{config_label(row.config)} now fails ({row.reason})" for row in failed)
-    if ran and all(row.outcome == "rejected" for row in new.rows):
-        return f"no config can run on {new.target.name} any more"
-    return None
-
-
-def _some(texts: Iterable[str]) -> str:
-    listed = list(dict.fromkeys(texts))
-    more = f"; and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
-    return "; ".join(listed[:_MOST_NAMED]) + more
-
-
 def _gathered(found: Iterable[Difference]) -> list[Difference]:
     """Each once, with all the jobs that it applies to. Hardware comes first."""
     groups: dict[object, Difference] = {}
@@ -183,9 +154,9 @@ def _asides(before: list[Side], after: list[Side], partners: dict[Side, Side]) -
                 yield Aside(job=job, reason=f"the baseline did not time {', '.join(added)}")
             elif not was:
                 yield Aside(job=job, reason="neither run timed it, so only its answers are compared")
-            known = {fault.key for fault in faults(old.result)}
-            if still := [fault.text for fault in faults(side.result) if fault.key in known]:
-                yield Aside(job=job, reason=f"as in the baseline, {_some(still)}")
+            known = {fault.key for fault in old.result.faults()}
+            if still := [fault.text for fault in side.result.faults() if fault.key in known]:
+                yield Aside(job=job, reason=f"as in the baseline, {first_few(still)}")
     for side in before:
         if side.entry.status != "ok" and side not in partners:
             yield Aside(job=side.entry.job, reason=f"it is gone, and its status was {side.entry.status}")

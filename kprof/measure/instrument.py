@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from kprof.errors import KprofError
 from kprof.measure.labels import Labeller, announce, listening
 from kprof.measure.layer_kinds import module_sites
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.measure.sinks import Sink, listener_for
 from kprof.measure.targets import find_calls
 
@@ -37,7 +37,9 @@ def instrument(
         yield model
 
 
-def _sites(model: object, stages: Mapping[str, Any] | None, kinds: Mapping[str, Any] | None) -> list[Site]:
+def _sites(
+    model: object, stages: Mapping[str, Any] | None, kinds: Mapping[str, Any] | None
+) -> list[CallSite]:
     sites = {}
     for site in reversed(module_sites(model)):
         stage, kind = site.stage if stages is None else "", site.kind if kinds is None else ""
@@ -52,7 +54,7 @@ def _sites(model: object, stages: Mapping[str, Any] | None, kinds: Mapping[str, 
                 raise KprofError(f"the {level} '{label}': {error}") from None
             for call in calls:
                 key = id(call.owner), call.method
-                site = sites.get(key, Site(call.owner, "", "", call.method, call.entry))
+                site = sites.get(key, CallSite(call.owner, "", "", call.method, call.entry))
                 sites[key] = (
                     replace(site, stage=label, in_tree=False)
                     if level == "stage"

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 
 OUTSIDE = "other"  # Both labels, outside everything. Not imported from the records, which need pydantic.
 STAGE_PREFIX, KIND_PREFIX, END_SUFFIX = "m:", "c:", "_end"  # As they are sent, and read from a trace.
 COUNTER = "{i}"
-Event = Site | None  # A site entered, or None for leaving the innermost.
+Event = CallSite | None  # A site entered, or None for leaving the innermost.
 
 
 class Label(NamedTuple):
@@ -23,7 +23,7 @@ class Label(NamedTuple):
 
 
 class Listener(Protocol):
-    def enter(self, site: Site) -> None: ...
+    def enter(self, site: CallSite) -> None: ...
 
     def leave(self) -> None: ...
 
@@ -44,7 +44,7 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def announce(site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def announce(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The observer that tells whoever is listening."""
     listener = current_listener()
     if listener is None:
@@ -81,8 +81,8 @@ def section(name: str) -> Iterator[None]:
 
 
 @lru_cache(4096)
-def _named(name: str, kind: str) -> Site:
-    return Site(None, str(name), kind)
+def _named(name: str, kind: str) -> CallSite:
+    return CallSite(None, str(name), kind)
 
 
 @dataclass
@@ -99,9 +99,9 @@ class Labeller:
     With `numbered` off, only `{i}` is filled in.
     """
 
-    def __init__(self, sites: Collection[Site] = (), numbered: bool = True) -> None:
-        self._seen_again: set[Site] = set()
-        self._repeated: set[Site] = set()
+    def __init__(self, sites: Collection[CallSite] = (), numbered: bool = True) -> None:
+        self._seen_again: set[CallSite] = set()
+        self._repeated: set[CallSite] = set()
         self._numbered = numbered
         self._stack = [_Frame(Label("", OUTSIDE))]
         # Beside a real `conv1`, the second call of `conv` needs another name.
@@ -112,7 +112,7 @@ class Labeller:
         stage, kind = self._stack[-1].label
         return Label(stage or OUTSIDE, kind)
 
-    def enter(self, site: Site) -> Label:
+    def enter(self, site: CallSite) -> Label:
         outer = self._stack[-1]
         kind = site.kind or outer.label.kind
         if not site.stage:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kprof.measure.labels import OUTSIDE
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 
 # Each kind, with a pattern for the class name and one for the attribute name. The first match wins.
 Patterns = tuple[tuple[str, str, str], ...]
@@ -60,25 +60,25 @@ def children(module: Any) -> Iterator[tuple[str, Any]]:
             yield from ((f"{name}.{below}", child) for below, child in children(value))
 
 
-def module_sites(root: object) -> list[Site]:
+def module_sites(root: object) -> list[CallSite]:
     """Every module below the root as a stage. Inside a labelled block, they inherit its kind."""
     if not is_module(root):
         return []
     sites = [site for name, child in children(root) for site in _sites(child, name, None)]
     # torch's own attention uses its child's weights, and never calls it.
     if not sites or type(root).__name__ == "MultiheadAttention":
-        return [Site(root, "model", match(root, "", BLOCKS) or plain_kind(root))]
+        return [CallSite(root, "model", match(root, "", BLOCKS) or plain_kind(root))]
     return sites
 
 
-def _sites(module: object, path: str, inside: str | None, moe: bool = False) -> Iterator[Site]:
+def _sites(module: object, path: str, inside: str | None, moe: bool = False) -> Iterator[CallSite]:
     name, below = path.rpartition(".")[2], list(children(module))
     kind = match(module, name, MOE_PARTS) if moe else None if inside else _block_kind(module, name)
     if below and kind is None and inside is None:
         own = OUTSIDE
     else:
         own = kind or ("" if inside else plain_kind(module))
-    yield Site(module, path, own, in_tree=True)
+    yield CallSite(module, path, own, in_tree=True)
     holds_experts = kind == "ffn" and any(match(child, n, MOE_PARTS) == "experts" for n, child in below)
     for child_name, child in below:
         yield from _sites(child, f"{path}.{child_name}", kind or inside, holds_experts)
@@ -117,7 +117,7 @@ def modules_of(function: Any) -> dict[str, Any]:
     return {name: value for name, value in held.items() if is_module(value)}
 
 
-def sites_of(modules: dict[str, Any]) -> list[Site]:
+def sites_of(modules: dict[str, Any]) -> list[CallSite]:
     """Where there are several modules, each one's name starts its stages."""
     if len(modules) == 1:
         return module_sites(*modules.values())

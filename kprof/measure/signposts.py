@@ -14,7 +14,7 @@ Undo = Callable[[], object]
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class CallSite:
     """Something that gets called, with the two labels that its time goes under. An empty one is inherited.
 
     `method` is a method of the owner, a method of all its instances if it is a class, or a function that it
@@ -29,11 +29,11 @@ class Site:
     in_tree: bool = False  # `stage` is a path from the model's root, not a name within the enclosing stage.
     layer: int | None = None
     part: str | None = None
-    parent: "Site | None" = None  # The enclosing site, within a MoE block.
+    parent: "CallSite | None" = None  # The enclosing site, within a MoE block.
 
 
 # Given the site, the original callable and one call's arguments. It makes the call.
-Observer = Callable[[Site, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+Observer = Callable[[CallSite, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
 class Signposts:
@@ -44,12 +44,12 @@ class Signposts:
     without signposts. So with `beside_timing`, objects are moved to a subclass for the time being instead.
     """
 
-    def __init__(self, sites: Iterable[Site], observer: Observer, beside_timing: bool = False) -> None:
-        unique: dict[tuple[int, object], Site] = {}
+    def __init__(self, sites: Iterable[CallSite], observer: Observer, beside_timing: bool = False) -> None:
+        unique: dict[tuple[int, object], CallSite] = {}
         for site in sites:
             unique.setdefault((id(site.owner), site.method), site)
         self._changes = [partial(_replace, site, observer) for site in unique.values() if _is_held(site)]
-        tables: dict[type, dict[str, dict[int, Site]]] = {}
+        tables: dict[type, dict[str, dict[int, CallSite]]] = {}
         for site in (site for site in unique.values() if not _is_held(site)):
             tables.setdefault(type(site.owner), {}).setdefault(site.method, {})[id(site.owner)] = site
         for base, table in tables.items():
@@ -70,7 +70,7 @@ class Signposts:
             yield
 
 
-def _is_held(site: Site) -> bool:
+def _is_held(site: CallSite) -> bool:
     return (
         site.entry
         or isinstance(site.owner, type | types.ModuleType)
@@ -89,7 +89,7 @@ def _move(owner: object, subclass: type) -> Undo:
     return undo
 
 
-def _wrap_method(home: type, name: str, sites: dict[int, Site], observer: Observer) -> Undo:
+def _wrap_method(home: type, name: str, sites: dict[int, CallSite], observer: Observer) -> Undo:
     own = vars(home).get(name)
 
     @functools.wraps(getattr(home, name))  # Callers may inspect its signature.
@@ -107,7 +107,7 @@ def _set_on_class(home: type, name: str, value: object) -> Undo:
     return partial(delattr, home, name) if own is _ABSENT else partial(setattr, home, name, own)
 
 
-def _replace(site: Site, observer: Observer) -> Undo:
+def _replace(site: CallSite, observer: Observer) -> Undo:
     """Puts a wrapper in a function's place. What the model itself puts there meanwhile is left alone."""
     owner, name = site.owner, site.method
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from kprof.errors import KprofError, nearest
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX, Label, Labeller, Listener
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 
 Sink = str | Callable[[str], object]
 _RANGES = {"nvtx": "torch.cuda.nvtx", "torch.profiler": "torch.profiler"}
@@ -37,7 +37,7 @@ class Markers:
     def __init__(self, send: Callable[[str], object], labeller: Labeller) -> None:
         self._send, self._labeller = send, labeller
 
-    def enter(self, site: Site) -> None:
+    def enter(self, site: CallSite) -> None:
         for text in _changes(self._labeller.label, self._labeller.enter(site)):
             self._send(text)
 
@@ -64,7 +64,7 @@ class Ranges:
         self._range, self._labeller = open_range, labeller
         self._open: list[contextlib.ExitStack] = []
 
-    def enter(self, site: Site) -> None:
+    def enter(self, site: CallSite) -> None:
         self._open.append(contextlib.ExitStack())
         for text in _changes(self._labeller.label, self._labeller.enter(site)):
             self._open[-1].enter_context(self._range(text))

@@ -13,7 +13,7 @@ _DEPTH = 12
 
 
 class Call(NamedTuple):
-    """The fields of a Site that say what is called."""
+    """The fields of a CallSite that say what is called."""
 
     owner: Any
     method: Any

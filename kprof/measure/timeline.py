@@ -10,7 +10,7 @@ from kprof.measure.breakdown import typical_ms
 from kprof.measure.device import EventDevice
 from kprof.measure.labels import Event, Label, Labeller, announce, listening
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span
 
@@ -26,7 +26,9 @@ class Timeline:
     While the step runs it only takes marks. Labels are worked out afterwards, outside the timer.
     """
 
-    def __init__(self, step: Case, sites: Sequence[Site], device: EventDevice, numbered: bool = True) -> None:
+    def __init__(
+        self, step: Case, sites: Sequence[CallSite], device: EventDevice, numbered: bool = True
+    ) -> None:
         self._step, self._device, self._mark = step, device, device.mark
         self._marks: list[Any] = []
         self._events: list[Event] = []
@@ -38,7 +40,7 @@ class Timeline:
         )
         self.case = replace(step, name=f"{step.name} with signposts", around=self._around)
 
-    def enter(self, site: Site) -> None:
+    def enter(self, site: CallSite) -> None:
         self._events.append(site)
         self._marks.append(self._mark())
 
@@ -49,9 +51,9 @@ class Timeline:
     def section(self, name: str) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def spans(self, samples: int) -> list[tuple[Span, Site]]:
+    def spans(self, samples: int) -> list[tuple[Span, CallSite]]:
         """Self times over the last `samples` runs, in order of first entry."""
-        times: dict[tuple[Label, Site], list[float]] = defaultdict(lambda: [0.0] * samples)
+        times: dict[tuple[Label, CallSite], list[float]] = defaultdict(lambda: [0.0] * samples)
         for index, run in enumerate(self._runs[-samples:]):
             stack: list[list[float]] = []
             previous_ms = 0.0

@@ -21,7 +21,7 @@ _NAMES = {
 _ALWAYS = ("layers", "hidden_size", "heads", "kv_heads", "head_size", "vocab_size")
 
 
-class Architecture(Record):
+class ModelSizes(Record):
     """Sizes as the model's config states them. None where it has no such thing."""
 
     model_type: str
@@ -40,7 +40,7 @@ class Architecture(Record):
     max_context: int | None = None
 
 
-def read_architecture(config: dict[str, Any], completed: dict[str, Any] | None = None) -> Architecture:
+def read_sizes(config: dict[str, Any], completed: dict[str, Any] | None = None) -> ModelSizes:
     """A config.json may leave out a size that is its family's default. The `completed` one has it."""
     defaults = {k: v for k, v in (completed or {}).items() if any(k in _NAMES[size] for size in _ALWAYS)}
     text = {**defaults, **config, **(config.get("text_config") or {})}
@@ -50,7 +50,7 @@ def read_architecture(config: dict[str, Any], completed: dict[str, Any] | None =
         )
         for field, names in _NAMES.items()
     }
-    found = Architecture(model_type=str(config.get("model_type", "unknown")), **sizes)
+    found = ModelSizes(model_type=str(config.get("model_type", "unknown")), **sizes)
     if found.heads and found.hidden_size:
         found.head_size = found.head_size or found.hidden_size // found.heads
         found.kv_heads = found.kv_heads or (1 if text.get("multi_query") else found.heads)

@@ -61,7 +61,11 @@ def aggregate(
         gathered.add_copy(machine, other)
     order = list(dict.fromkeys(entry.experiment for entry in run.entries))
     run.entries.sort(key=lambda entry: order.index(entry.experiment))
-    write_tables(folder, run, gathered.results)
+    views = run.views(folder, gathered.results)
+    write_tables(folder, run, views)
+    for view in views.values():
+        for name, text in view.facts.report_files(view).items():
+            write_atomically(folder / name, text)
     run.write(folder / INDEX)
     if baseline:
         gathered.add_comparison(baseline)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kprof.errors import KprofError
+from kprof.kinds import KINDS
 from kprof.plan.backends import BACKENDS
 from kprof.plan.config import Config
 from kprof.plan.editables import editable_digests
@@ -19,7 +20,7 @@ from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import this_host
 from kprof.plan.jobs import Job
-from kprof.plan.layout import JOB_RUNNER, REPORTS, RESULTS, job_tasks, manifest_path, probe_path
+from kprof.plan.layout import REPORTS, RESULTS, job_tasks, manifest_path, probe_path
 from kprof.plan.machines import DEFAULT, Site, site_of
 from kprof.plan.settings import Settings
 from kprof.plan.sources import Source
@@ -63,7 +64,7 @@ class Graph:
             name: {backend: probe_path(backend, site.key) for backend in BACKENDS}
             for name, site in self._sites.items()
         }
-        self._stages: dict[str, tuple[Job, Task[Settings]]] = {}
+        self._by_key: dict[str, tuple[Job, Task[Settings]]] = {}
         self.read_probe, self._read_manifest = cache(Probe.read), cache(Manifest.read)
         self._drop_damaged_checkpoints()
 
@@ -76,12 +77,12 @@ class Graph:
         """One function per job, so that a checkpoint that fails holds up only the jobs that need it."""
         return [*map(str, self._probe_paths()), *(partial(self._job_files, job) for job in self.config.jobs)]
 
-    def stage_inputs(self, wildcards: Any) -> list[str]:
-        _, task = self.stage(wildcards.key)
+    def task_inputs(self, wildcards: Any) -> list[str]:
+        _, task = self.task(wildcards.key)
         return [str(path) for path in (task.previous, *task.upstream) if path]
 
-    def stage_label(self, wildcards: Any) -> str:
-        return self.stage(wildcards.key)[0].label
+    def task_label(self, wildcards: Any) -> str:
+        return self.task(wildcards.key)[0].label
 
     def probe_label(self, wildcards: Any) -> str:
         site = self.probed_site(wildcards)
@@ -93,22 +94,23 @@ class Graph:
     def stamp(self, rule: str) -> str:
         """Known before any checkpoint has run, so it covers what decides each fingerprint."""
         config = self.config
-        stages = {stage for job in config.jobs for stage in job.settings.stages()}
-        libraries = {name for stage in stages for name in stage.libraries}
+        specs = {spec: job for job in config.jobs for spec in job.settings.task_specs()}
+        libraries = {name for spec in specs for name in spec.libraries}
         others = [*config.copied().values(), *filter(None, [config.baseline])]
         parts: list[object] = [
             [str(config.path), config.text],
-            [(job.settings.model_dump(mode="json"), job.settings.obstacle()) for job in config.jobs],
+            [(job.settings.model_dump(mode="json"), job.settings.skip_reason()) for job in config.jobs],
             sorted(self.sources),
             list(map(str, self._probe_paths())),
-            sorted(source_digest([stage.runner, *stage.modules], stage.data) for stage in stages),
+            sorted(source_digest(job.modules(spec), spec.data) for spec, job in specs.items()),
             [versions(libraries), self._editables_elsewhere()],
             [Source(str(folder / INDEX)).key for folder in others],
-            source_digest(["kprof.pipeline.work", JOB_RUNNER]),
+            source_digest(["kprof.pipeline.work", *(kind.module("facts") for kind in KINDS.values())]),
             this_host().model_dump(exclude={"memory_bytes"}),
         ]
         if rule == "render":
-            parts.append(source_digest(["kprof.report.page"], ["report/**/*.py", "report/templates/*"]))
+            sections = [kind.module("section") for kind in KINDS.values()]
+            parts.append(source_digest(["kprof.report.page", *sections], ["report/templates/*"]))
         return str(STAMPS / f"{rule}-{digest(*parts)}")
 
     def site(self, job: Job) -> Site:
@@ -126,15 +128,15 @@ class Graph:
                 return self._sites[name]
         raise _changed()
 
-    def stage(self, key: str) -> tuple[Job, Task[Settings]]:
+    def task(self, key: str) -> tuple[Job, Task[Settings]]:
         for job in self.config.jobs:
-            if key in self._stages:
+            if key in self._by_key:
                 break
             with contextlib.suppress(_NotYet):
                 self._tasks(job)
-        if key not in self._stages:
+        if key not in self._by_key:
             raise _changed()
-        return self._stages[key]
+        return self._by_key[key]
 
     def furthest(self, job: Job) -> Path:
         """The job's result, or else the first file on the way to it that is missing."""
@@ -178,7 +180,7 @@ class Graph:
             return self._read_manifest(_present(manifest_path(source)))
 
         tasks = job_tasks(job, probe, manifest, site)
-        self._stages |= {task.fingerprint: (job, task) for task in tasks}
+        self._by_key |= {task.fingerprint: (job, task) for task in tasks}
         return tasks
 
     def _drop_damaged_checkpoints(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs one stage of a job, and stores its measurement with its provenance."""
+"""Runs one task of a job, and stores its measurement with its provenance."""
 
 import time
 

@@ -11,7 +11,7 @@ from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import install_hint, take_inventory
 from kprof.plan.fingerprint import versions
 from kprof.plan.host import gpu_identity, node_hardware, this_host
-from kprof.plan.machines import ANY_GPU, Site, keeps_promise
+from kprof.plan.machines import ANY_GPU, Site, device_matches
 from kprof.records.machine import DeviceInfo, Probe
 from kprof.records.result import now
 
@@ -31,7 +31,7 @@ def probe(backend: str, output: Path, site: Site) -> None:
                 "or repair it and delete results/machine"
             )
     if site.key:
-        _check_promise(site, found.devices)
+        _check_expected_device(site, found.devices)
         found.hardware, found.drivers = node_hardware(), gpu_identity()["drivers"]
         found.inventory = take_inventory()
     for info in found.devices:
@@ -43,25 +43,27 @@ def probe(backend: str, output: Path, site: Site) -> None:
     found.write(output)
 
 
-def _check_promise(site: Site, own: list[DeviceInfo]) -> None:
-    """A backend has to see the card: jobs on a card that only the driver sees would run on the CPU."""
-    promise = site.machine.promise
+def _check_expected_device(site: Site, own: list[DeviceInfo]) -> None:
+    """A backend has to see the GPU: jobs on a GPU that only the driver sees would run on the CPU."""
+    expected = site.machine.expected_device
 
-    def kept(devices: list[DeviceInfo]) -> bool:
-        if promise == ANY_GPU:
+    def found_in(devices: list[DeviceInfo]) -> bool:
+        if expected == ANY_GPU:
             return any(device.id != "cpu" for device in devices)
-        return not promise or keeps_promise(promise, [this_host().chip, *(device.name for device in devices)])
+        return not expected or device_matches(
+            expected, [this_host().chip, *(device.name for device in devices)]
+        )
 
     seen = list(own)
     for backend in BACKENDS:
-        if kept(seen):
+        if found_in(seen):
             return
         with contextlib.suppress(ImportError):
             seen += find_devices(backend)
-    if not kept(seen):
+    if not found_in(seen):
         names = ", ".join(dict.fromkeys([this_host().chip, *(device.name for device in seen)]))
         raise KprofError(
-            f"machine '{site.name}' promises {'a GPU' if promise == ANY_GPU else promise}, but on node "
+            f"machine '{site.name}' expects {'a GPU' if expected == ANY_GPU else expected}, but on node "
             f"{this_host().name} the installed backends see only {names}: correct its `partition`, `gpu` or "
             "`python`, or set `expect` to the device's name"
         )

@@ -1,4 +1,4 @@
-"""Calls a stage's runner: here, or with `repeats` in that many fresh processes, one after another."""
+"""Calls a task's runner: here, or with `repeats` in that many fresh processes, one after another."""
 
 import pkgutil
 
@@ -17,7 +17,7 @@ def measure(task: Task[Settings]) -> Measurement:
     if repeats > 1 and task.output.parent.name == _REPEATED:
         return merge([_in_a_fresh_process(task, number, repeats) for number in range(1, repeats + 1)])
     found: Measurement = pkgutil.resolve_name(task.runner)(task)
-    if repeats > 1 and task.runner == task.settings.stages()[-1].runner:
+    if repeats > 1 and task.runner == task.settings.task_specs()[-1].runner:
         message = f"`repeats` is {repeats}, but a {task.kind} is timed in one process"
         found.warnings.append(
             ResultWarning(code="not_repeated", message=message, next_step="Remove `repeats`.")

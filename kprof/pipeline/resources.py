@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kprof.kernels.registry import KERNELS, builtin_literal
-from kprof.kinds.sweep.settings import SweepSettings
 from kprof.pipeline.graph import Graph
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
 from kprof.plan.settings import Settings, Timed
@@ -19,12 +17,7 @@ _NAMES = (
 _BASE_MB = 4000  # Python, a framework and a device's runtime.
 _PROBE_MB = 8000  # Its buffers are several times the last-level cache.
 _WEIGHT_COPIES = 3.5  # Seen while loading a 16-bit checkpoint as float32.
-_COMPILER_MB = 700
-_COMPILERS = 32
 _TIMED_PHASES = 8  # No kind samples more often than this for `max_seconds`.
-# Rough, and generous: a sweep that runs out of time resumes from its journal.
-_COMPILE_S, _TRIAL_S = 10, 2
-_USER_CONFIGS = 1000  # A user's space is known only once their file has been imported.
 _NODE_SHARE = 0.9  # A scheduler keeps some of a node's memory back, and refuses a job that asks for it.
 
 
@@ -46,10 +39,8 @@ def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
 
 def estimate(task: Task[Settings], workers: int) -> Need:
     weights_mb = sum(sum(manifest.files.values()) for manifest in task.manifests) / 1e6
-    if isinstance(task.settings, SweepSettings):
-        compilers = min(workers, _COMPILERS)
-        seconds = _config_count(task.settings) * (_COMPILE_S / compilers + task.timed * _TRIAL_S)
-        return Need(_BASE_MB + compilers * _COMPILER_MB, 10 + seconds / 60)
+    if stated := task.settings.workload(workers, task.timed):
+        return Need(_BASE_MB + stated[0], stated[1])
     timed = task.settings if isinstance(task.settings, Timed) else Timed()
     once = 5 + weights_mb / 1000 + _TIMED_PHASES * (timed.max_seconds or 10) / 60
     sized = any(source.model and not source.config_only for source in task.settings.sources())
@@ -81,16 +72,10 @@ def request(
     }
 
 
-def _config_count(sweep: SweepSettings) -> int:
-    if sweep.kernel not in KERNELS:
-        return _USER_CONFIGS
-    return math.prod(map(len, (builtin_literal(sweep.kernel, "SPACE") | sweep.space).values()))
-
-
 def _of_job(graph: Graph, wildcards: Any, attempt: int) -> dict[str, object]:
     if wildcards.get("backend"):
         return request(graph.probed_site(wildcards).machine, True, Need(_PROBE_MB, 10), attempt)
-    job, task = graph.stage(wildcards.key)
+    job, task = graph.task(wildcards.key)
     site, node = graph.site(job), graph.node(job)
     need = estimate(task, task.threads if task.timed else site.helper_threads)
     node_mb = node.host.memory_bytes / 2**20 if node and task.timed else math.inf

@@ -15,7 +15,6 @@ from kprof.pipeline.graph import Graph
 from kprof.plan.config import load_config
 from kprof.plan.layout import REPORTS, RESULTS, manifest_path
 from kprof.records.run import SUMMARY
-from kprof.tuning.journal import forget_times
 
 
 def read_graph(workflow: Any, checkpoints: Any) -> Graph:
@@ -48,7 +47,8 @@ def begin(graph: Graph, workflow: Any) -> None:
     else:
         signal.signal(signal.SIGINT, _interrupt_jobs)
     if "execute" in workflow.dag_settings.forcerun or workflow.dag_settings.forceall:
-        forget_times(RESULTS / "sweeps")
+        for settings in {type(job.settings) for job in graph.config.jobs}:
+            settings.forget_times(RESULTS)
 
 
 def _announce_downloads(graph: Graph) -> None:

@@ -17,7 +17,8 @@ from kprof.pipeline.graph import STAMPS, Graph
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
 from kprof.plan.host import this_host
-from kprof.plan.layout import JOB_RUNNER, PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
+from kprof.plan.jobs import JOB_RUNNER
+from kprof.plan.layout import PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
 from kprof.plan.machines import Site
 from kprof.records.result import Result
 from kprof.records.run import SUMMARY
@@ -46,8 +47,8 @@ class Work:
             self._refuse_off_cluster(site)
             call(PROBE_RUNNER, wildcards.backend, output, site)
 
-    def run_stage(self, key: str) -> None:
-        job, task = self._graph.stage(key)
+    def run_task(self, key: str) -> None:
+        job, task = self._graph.task(key)
         site = Site() if task.skip else self._graph.site(job)
         if site.scheduled and not task.timed:
             # This is not the node whose threads the planner counted.
@@ -58,9 +59,9 @@ class Work:
                 _check_readable(task.previous)
             call(JOB_RUNNER, task, self._graph.command)
             # The job read its files later than they were hashed, so it may not be what its name says.
-            modules = [name for stage in job.settings.stages() for name in (stage.runner, *stage.modules)]
+            modules = [name for spec in job.settings.task_specs() for name in job.modules(spec)]
             edited = [source.location for source in job.settings.sources() if source.changed()]
-            edited += edited_source([JOB_RUNNER, *modules])
+            edited += edited_source(modules)
             node = self._graph.node(job)
             with installed_as(node.inventory if node else None):
                 now = versions(task.versions.keys() - {"python"}, fresh=True)
@@ -125,7 +126,7 @@ class Work:
 
 
 def _check_readable(result: Path) -> None:
-    """No report reads an earlier stage's result, so nothing else would ever clear a damaged one."""
+    """No report reads an earlier task's result, so nothing else would ever clear a damaged one."""
     try:
         Result.read(result)
     except Corrupt as error:

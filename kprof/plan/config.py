@@ -9,26 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from kprof.errors import ConfigError, nearest
-from kprof.kinds.ffn.settings import FfnSettings
-from kprof.kinds.kernel.settings import KernelSettings
-from kprof.kinds.llm.settings import LlmSettings
-from kprof.kinds.replay.settings import DiffusionSettings, ModuleSettings
-from kprof.kinds.sweep.settings import SweepSettings
-from kprof.kinds.trace.settings import TraceSettings
+from kprof.kinds import KINDS
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
 from kprof.plan.machines import DEFAULT, Machine, ReportsFolder
-from kprof.plan.settings import Settings
 
-KINDS: dict[str, type[Settings]] = {
-    "llm": LlmSettings,
-    "ffn": FfnSettings,
-    "diffusion": DiffusionSettings,
-    "module": ModuleSettings,
-    "kernel": KernelSettings,
-    "sweep": SweepSettings,
-    "trace": TraceSettings,
-}
 MAX_JOBS = 2000
 _KEYS = ("experiments", "machines", "baseline")
 
@@ -136,7 +121,7 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
     kind = values.get("kind")
     if kind is not None and (not isinstance(kind, str) or kind not in KINDS):
         raise error(f"'{kind}' is not a kind. {nearest(kind, KINDS)}", "kind")
-    candidates = [KINDS[kind]] if kind else KINDS.values()
+    candidates = [KINDS[name].settings() for name in ([kind] if kind else KINDS)]
     valid = ["name", "kind", *sorted({key for settings in candidates for key in settings.model_fields})]
     for key in (key for key in values if key not in valid):
         raise error(f"unknown key. {nearest(key, valid)}", key)
@@ -149,20 +134,21 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
         raise error(f"two experiments are named '{name}'", "name")
     del values["kind"]
 
+    model = KINDS[kind].settings()
     jobs: dict[str, Job] = {}
     taken = {job.label for job in earlier}
-    for variant in KINDS[kind].variants(values):
-        lists = axis_lists(variant, KINDS[kind].all_axes())
+    for expanded in model.expand(values):
+        lists = axis_lists(expanded, model.all_axes())
         for path in (path for path, choices in lists.items() if not choices):
             raise error("an empty list leaves no job to run", *path)
         if (count := len(earlier) + len(jobs) + job_count(lists)) > MAX_JOBS:
             raise error(f"brings the config to {count:,} jobs, and the limit is {MAX_JOBS:,}")
-        for one in combinations(variant, lists):
+        for one in combinations(expanded, lists):
             try:
-                settings = KINDS[kind].model_validate(one, context={"folder": document.path.parent})
+                settings = model.model_validate(one, context={"folder": document.path.parent})
             except ValidationError as invalid:
                 first = invalid.errors()[0]
-                raise error(_explain(first, KINDS[kind].all_axes()), *first["loc"]) from None
+                raise error(_explain(first, model.all_axes()), *first["loc"]) from None
             job = Job(name, label(name, settings, lists), kind, settings)
             if job.label in jobs or job.label in taken:
                 raise error(f"lists the job {job.label} twice")

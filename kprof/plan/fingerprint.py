@@ -13,6 +13,7 @@ from kprof.plan.editables import editable_digests
 from kprof.plan.environment import canonical, installed
 
 PACKAGE = Path(__file__).resolve().parent.parent
+_REGISTRY = PACKAGE / "kinds" / "__init__.py"  # Adding a kind changes no other kind's results.
 _IMPORT = re.compile(r"^ *(?:from ((?:kprof\b|\.)[\w.]*) )?import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -50,7 +51,7 @@ def import_closure(modules: Iterable[str]) -> set[Path]:
     """Each may be written `module:function`."""
     pending, found = _resolved(modules, "a fingerprint names"), set()
     while pending:
-        if (path := pending.pop()) not in found:
+        if (path := pending.pop()) not in found and path != _REGISTRY:
             found.add(path)
             pending += _imports(path)
     return found

@@ -44,17 +44,17 @@ def cpu_identity() -> dict[str, object]:
 
 
 def gpu_identity() -> dict[str, list[str]]:
-    """Changes when a card, its driver or the choice of visible cards does. Opens no device."""
-    cards = sorted(_ROOT.glob("proc/driver/nvidia/gpus/*/information"))
+    """Changes when a GPU, its driver or the choice of visible GPUs does. Opens no device."""
+    nvidia = sorted(_ROOT.glob("proc/driver/nvidia/gpus/*/information"))
     others = sorted(_ROOT.glob("sys/class/drm/renderD*/device/device"))
     return {
-        "cards": [
+        "nvidia": [
             line
-            for card in cards
-            for line in read_or_empty(card).splitlines()
+            for gpu in nvidia
+            for line in read_or_empty(gpu).splitlines()
             if "Model" in line or "UUID" in line
         ],
-        "others": [read_or_empty(card) for card in others],
+        "others": [read_or_empty(gpu) for gpu in others],
         "nodes": sorted(
             path.name for name in ("nvidia[0-9]*", "kfd", "dxg") for path in _ROOT.glob(f"dev/{name}")
         ),
@@ -64,10 +64,10 @@ def gpu_identity() -> dict[str, list[str]]:
 
 
 def node_hardware() -> list[str]:
-    """What the nodes of one machine have in common: the processors, and the models of their cards."""
-    cards = gpu_identity()
-    models = {line.partition(":")[2].strip() for line in cards["cards"] if line.startswith("Model")}
-    models |= {f"PCI device {device}" for device in cards["others"]}
+    """What the nodes of one machine have in common: the processors, and the models of their GPUs."""
+    gpus = gpu_identity()
+    models = {line.partition(":")[2].strip() for line in gpus["nvidia"] if line.startswith("Model")}
+    models |= {f"PCI device {device}" for device in gpus["others"]}
     return [this_host().chip, f"{this_host().cpus} CPUs", *sorted(models)]
 
 

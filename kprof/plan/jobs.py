@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kprof.plan.settings import Settings
+from kprof.kinds import KINDS
+from kprof.plan.settings import Settings, TaskSpec
+
+JOB_RUNNER = "kprof.pipeline.job:run"
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,11 @@ class Job:
     kind: str
     settings: Settings
     after: tuple["Job", ...] = ()  # Those whose results it reads.
+
+    def modules(self, spec: TaskSpec) -> list[str]:
+        """Those of kprof from which all the code behind one of its tasks is imported."""
+        kind = KINDS[self.kind]
+        return [JOB_RUNNER, kind.module("settings"), kind.module("facts"), spec.runner, *spec.modules]
 
 
 def axis_lists(values: dict[str, Any], axes: tuple[str, ...]) -> dict[tuple[str, ...], list[Any]]:

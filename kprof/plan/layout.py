@@ -1,4 +1,4 @@
-"""Where each stage's output lives. A path holds the fingerprint, so a file that exists is up to date."""
+"""Where each task's output lives. A path holds the fingerprint, so a file that exists is up to date."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
@@ -20,7 +20,6 @@ from kprof.records.manifest import Manifest
 RESULTS = Path("results")
 REPORTS = Path("reports")
 PROBE_RUNNER = "kprof.pipeline.probe:probe"
-JOB_RUNNER = "kprof.pipeline.job:run"
 
 
 def manifest_path(source: Source) -> Path:
@@ -44,19 +43,19 @@ def _this_site(libraries: tuple[str, ...]) -> object:
 def job_tasks(
     job: Job, probe: Callable[[str], Probe], manifest: Callable[[Source], Manifest], site: Site | None = None
 ) -> list[Task[Settings]]:
-    """The job's stages. `probe` and `manifest` supply what is only known once earlier rules have run."""
+    """In order. `probe` and `manifest` supply what is only known once earlier rules have run."""
     settings, site = job.settings, site or Site()
     backend = settings.backend_name()
     # All that is known of another site comes from its probe: nothing of this host describes it.
     node = probe(backend) if backend and site.key else None
     with installed_as(node.inventory if node else None):
-        skip, device = settings.obstacle(), None
-        stages = [(stage, versions(stage.libraries)) for stage in settings.stages()]
+        skip, device = settings.skip_reason(), None
+        specs = [(spec, versions(spec.libraries)) for spec in settings.task_specs()]
     if not skip and backend:
         device, skip = _device(settings, probe(backend))
     usable = site.machine.threads((node.host if node else this_host()).threads)
     threads = (settings.threads if isinstance(settings, Timed) else None) or usable
-    host, cards = _identities(site, node)
+    host, gpus = _identities(site, node)
     # A job that will be skipped downloads nothing.
     manifests = () if skip else tuple(manifest(source) for source in settings.sources())
     upstream = (
@@ -64,28 +63,28 @@ def job_tasks(
     )
 
     tasks: list[Task[Settings]] = []
-    for stage, libraries in stages[-1:] if skip else stages:
-        card = [device.model_dump(), cards] if device and device.id != "cpu" else None
+    for spec, libraries in specs[-1:] if skip else specs:
+        gpu = [device.model_dump(), gpus] if device and device.id != "cpu" else None
         fingerprint = digest(
             job.kind,
-            settings.model_dump(mode="json", exclude={"machine", *stage.ignores}),
+            settings.model_dump(mode="json", exclude={"machine", *spec.ignores}),
             [found.version for found in manifests],
-            source_digest([JOB_RUNNER, stage.runner, *stage.modules], stage.data),
+            source_digest(job.modules(spec), spec.data),
             libraries,
             host,
-            # A stage that only prepares weights is shared by the jobs that time them.
-            None if "threads" in stage.ignores else [card, threads],
+            # A task that only prepares weights is shared by the jobs that time them.
+            None if "threads" in spec.ignores else [gpu, threads],
             skip,
             sorted(path.stem for path in upstream),
             tasks[-1].fingerprint if tasks else None,
         )
-        timed = not skip and stage.rule in TIMING_RULES
+        timed = not skip and spec.rule in TIMING_RULES
         task = Task(
             job.kind,
             settings,
-            stage.runner,
+            spec.runner,
             fingerprint,
-            output=RESULTS / ("skip" if skip else stage.rule) / f"{fingerprint}.json",
+            output=RESULTS / ("skip" if skip else spec.rule) / f"{fingerprint}.json",
             versions=libraries,
             threads=threads,
             device=device,
@@ -94,7 +93,7 @@ def job_tasks(
             skip=skip,
             upstream=upstream,
             hardware=tuple(node.hardware) if node and timed else (),
-            site=digest(host, cards),
+            site=digest(host, gpus),
             scheduled=site.scheduled,
             shared_node=timed and not site.machine.exclusive,
         )
@@ -116,7 +115,7 @@ def _identities(site: Site, node: Probe | None) -> tuple[object, object]:
         return cpu_identity(), gpu_identity()
     if not site.scheduled:
         return [machine_identity(site.machine), cpu_identity()], gpu_identity()
-    # Not the host's name, nor the cards' serial numbers: the scheduler picks any node that is alike.
+    # Not the host's name, nor the GPUs' serial numbers: the scheduler picks any node that is alike.
     return [
         machine_identity(site.machine),
         node.host.model_dump(include={"chip", "os", "cpus"}),

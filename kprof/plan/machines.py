@@ -87,7 +87,7 @@ class Machine(BaseModel):
         return bool(self.partition or self.gpu or self.constraint)
 
     @property
-    def promise(self) -> str | None:
+    def expected_device(self) -> str | None:
         """What the name of one of its devices must hold."""
         return self.expect or self.gpu
 
@@ -119,7 +119,7 @@ class Site:
 
     @property
     def helper_threads(self) -> int:
-        """Of a stage that runs on a CPU node."""
+        """Of a task that runs on a CPU node."""
         return self.machine.cpus or CPUS
 
 
@@ -140,7 +140,7 @@ def machine_identity(machine: Machine) -> object:
     )
 
 
-def keeps_promise(promise: str, names: Iterable[str]) -> bool:
+def device_matches(expected: str, names: Iterable[str]) -> bool:
     """By whole words, so that `a10` is not an A100, though `rtx4090` is an RTX 4090."""
 
     def words(text: str) -> list[str]:
@@ -149,7 +149,7 @@ def keeps_promise(promise: str, names: Iterable[str]) -> bool:
     def runs(name: list[str]) -> set[str]:
         return {"".join(name[start:end]) for end in range(len(name) + 1) for start in range(end)}
 
-    return any(runs(words(name)).issuperset(words(promise)) for name in names)
+    return any(runs(words(name)).issuperset(words(expected)) for name in names)
 
 
 def _installed_beside(python: str | None) -> list[str]:

@@ -1,32 +1,21 @@
 """The config's JSON Schema, for editors. It comes from the models that check a config, and is laxer."""
 
 import json
-from typing import Any, get_args
+from typing import Any
 
-from kprof.hardware.gpus import TARGETS
-from kprof.kernels.registry import KERNELS
-from kprof.kinds.ffn.settings import DEFAULT_TYPES, WeightType
-from kprof.plan.backends import FRAMEWORKS
-from kprof.plan.config import KINDS
+from kprof.kinds import KINDS
 from kprof.plan.machines import Machine
-from kprof.plan.settings import DEVICES, Settings
+from kprof.plan.settings import Settings
 
 Schema = dict[str, Any]
 
-# Offered, and not required: these keys take other values too.
-_SUGGESTIONS = {
-    "backend": FRAMEWORKS,
-    "device": list(DEVICES),
-    "kernel": [*KERNELS, "all"],
-    "target": list(TARGETS),
-}
 _COUNT = {"type": "string", "pattern": r"^\d+([kK]|(\.\d*)?[eE][+-]?\d+)$"}
 
 
 def schema_text() -> str:
     definitions: Schema = {}
-    for name, settings in KINDS.items():
-        definitions[name] = _kind(name, settings, definitions)
+    for name, kind in KINDS.items():
+        definitions[name] = _kind(name, kind.settings(), definitions)
     experiment = {
         "type": "object",
         "required": ["name", "kind"],
@@ -60,14 +49,11 @@ def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
     definitions |= {model: _as_typed(part) for model, part in schema.pop("$defs", {}).items()}
     schema = dict(_as_typed(schema))
     keys = schema["properties"]
-    for key in keys.keys() & _SUGGESTIONS.keys():
-        keys[key] = {"anyOf": [{"enum": _SUGGESTIONS[key]}, keys[key]]}
+    for key, values in settings.suggestions().items():
+        keys[key] = {"anyOf": [{"enum": values}, keys[key]]}
     if "dtype" in keys:
         keys["dtype"] = {"anyOf": [keys["dtype"], {"type": "string"}]}  # FP16 and the like.
-    if "weight_types" in keys:  # One for all matrices too, and in lower case.
-        one = {"anyOf": [{"enum": list(get_args(WeightType))}, {"type": "string", "pattern": "[a-z]"}]}
-        each = {"type": ["object", "null"], "properties": dict.fromkeys(DEFAULT_TYPES, one)}
-        keys["weight_types"] = {"anyOf": [one, each | {"additionalProperties": False}]}
+    keys |= settings.key_schemas()
     for axis in settings.all_axes():
         keys[axis] = {"anyOf": [keys[axis], {"type": "array", "minItems": 1, "items": keys[axis]}]}
     return schema | {"properties": {"name": {}, "kind": {"const": name}, **keys}}

@@ -53,14 +53,6 @@ def _device(name: str) -> str:
     return DEVICES[family] + colon + index
 
 
-def _backend(name: str) -> str:
-    if name == "ggml":
-        raise ValueError(f"ggml runs only `kind: ffn`. Valid here: {', '.join(FRAMEWORKS)}.")
-    if name not in FRAMEWORKS:
-        raise ValueError(f"'{name}' is not a backend. {nearest(name, FRAMEWORKS)}")
-    return name
-
-
 def _count(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
@@ -78,14 +70,13 @@ def _dtype(value: object) -> object:
 Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 DtypeSpelling = BeforeValidator(_dtype)
 Dtype = Annotated[Literal["auto", "float32", "float16", "bfloat16"], DtypeSpelling]
-BackendName = Annotated[str, AfterValidator(_backend)]
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Natural = Annotated[int, BeforeValidator(_count), Field(ge=0)]
 ExistingPath = Annotated[str, AfterValidator(_existing)]
 
 
 @dataclass(frozen=True)
-class Stage:
+class TaskSpec:
     """One rule's share of a job, and what its result depends on beside the job's inputs."""
 
     rule: str  # Of workflow/rules/measure.smk.
@@ -110,11 +101,29 @@ class Settings(BaseModel):
     depends: Annotated[list[ExistingPath], Listed] = []
 
     @classmethod
-    def variants(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
+    def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
         """An experiment as written, as one or more to which the axes then apply."""
         return [values]
 
-    def stages(self) -> tuple[Stage, ...]:
+    @classmethod
+    def suggestions(cls) -> dict[str, list[str]]:
+        """For an editor: values to offer for keys that take others too."""
+        return {}
+
+    @classmethod
+    def key_schemas(cls) -> dict[str, Any]:
+        """For an editor: the JSON Schema of keys that take more forms than their type says."""
+        return {}
+
+    @classmethod
+    def forget_times(cls, results: Path) -> None:
+        """Before its jobs are measured again: drops any times that it keeps outside their results."""
+
+    def workload(self, workers: int, timed: bool) -> tuple[float, float] | None:
+        """For a scheduler: a task's MB beside a framework's, and its minutes. By default, a model's."""
+        return None
+
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         """In order. The last one's result is the job's."""
         raise NotImplementedError
 
@@ -129,7 +138,7 @@ class Settings(BaseModel):
         """The backend whose devices the job needs, if any."""
         return None
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         """Why the job must be skipped, as far as the settings and the installed libraries show."""
         return None
 
@@ -166,3 +175,7 @@ class Timed(Settings):
 
     def machine_name(self) -> str | None:
         return self.machine
+
+    @classmethod
+    def suggestions(cls) -> dict[str, list[str]]:
+        return {"device": list(DEVICES)} | ({"backend": FRAMEWORKS} if "backend" in cls.model_fields else {})

@@ -1,4 +1,4 @@
-"""Everything that a runner is given for one stage of one job."""
+"""Everything that a runner is given for one task: a job's share of one rule."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +24,13 @@ class Task(Generic[S_co]):
     threads: int
     device: DeviceInfo | None = None
     manifests: tuple[Manifest, ...] = ()  # In the order of `settings.sources()`.
-    previous: Path | None = None  # The result of the stage before.
+    previous: Path | None = None  # The result of the task before.
     skip: str | None = None
     upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
     hardware: tuple[str, ...] = ()  # What the node must have, if a scheduler picks it.
     shared_node: bool = False
     site: str | None = None  # A digest of its machine. The nodes that a scheduler may pick share it.
-    scheduled: bool = False  # Whether its stages may each get a node of their own.
+    scheduled: bool = False  # Whether its tasks may each get a node of their own.
 
     @property
     def rule(self) -> str:

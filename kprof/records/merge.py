@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from kprof.records.faults import faults
 from kprof.records.result import Measurement
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
@@ -42,7 +41,7 @@ def _speaker(runs: Sequence[Measurement], timings: dict[str, Timing]) -> Measure
         own = (timing for timing in run.timings if medians.get(timing.phase))
         return sum(abs(statistics.median(t.samples_ms) / medians[t.phase] - 1) for t in own)
 
-    return min(runs, key=lambda run: (-len(faults(run)), len(run.timings), distance(run)))
+    return min(runs, key=lambda run: (-len(run.faults()), len(run.timings), distance(run)))
 
 
 def _timing(each: Sequence[Timing]) -> Timing:

@@ -1,23 +1,33 @@
 """The stored result of one job."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Generic, Literal, cast
 
-from kprof.kinds.ffn.facts import FfnFacts
-from kprof.kinds.kernel.facts import KernelFacts
-from kprof.kinds.llm.facts import LlmFacts
-from kprof.kinds.replay.facts import ReplayFacts
-from kprof.kinds.sweep.facts import SweepFacts
+from pydantic import (
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    model_serializer,
+    model_validator,
+)
+from typing_extensions import TypeVar
+
+from kprof.kinds import KINDS
+from kprof.records.facts import Facts, Fault
 from kprof.records.machine import DeviceInfo, Host
 from kprof.records.ops import Op
 from kprof.records.store import Record, Stored, Warnings
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
-from kprof.traces.summary import TraceFacts
+
+F_co = TypeVar("F_co", bound=Facts, default=Facts, covariant=True)
 
 
-class Measurement(Record):
+class Measurement(Record, Generic[F_co]):
     """What a runner returns."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
 
     dtype: str | None = None  # Of the activations, as they really ran.
     timings: list[Timing] = []
@@ -25,15 +35,13 @@ class Measurement(Record):
     warnings: Warnings = []
     ops: list[Op] = []
     timeline: list[Slice] = []
-    llm: LlmFacts | None = None
-    ffn: FfnFacts | None = None
-    replay: ReplayFacts | None = None
-    kernel: KernelFacts | None = None
-    sweep: SweepFacts | None = None
-    trace: TraceFacts | None = None
+    facts: F_co = Field(cast(F_co, Facts()), exclude=True)
+
+    def faults(self) -> list[Fault]:
+        return self.facts.faults(self.warnings)
 
 
-class Result(Stored, Measurement):
+class Result(Stored, Measurement[F_co], Generic[F_co]):
     """A measurement with its provenance. It holds no experiment name, so that renaming one costs nothing."""
 
     kind: str
@@ -50,6 +58,22 @@ class Result(Stored, Measurement):
     versions: dict[str, str]
     duration_s: float
     finished_at: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_facts(cls, values: Any) -> Any:
+        """In a file, they stand under the name of their kind's folder."""
+        kind = KINDS.get(str(values.get("kind"))) if isinstance(values, dict) else None
+        if not kind or values.get(kind.folder) is None:
+            return values
+        return {**values, "facts": TypeAdapter(kind.facts()).validate_python(values[kind.folder])}
+
+    @model_serializer(mode="wrap")
+    def _write_facts(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values = dump(self) | dict.fromkeys(kind.folder for kind in KINDS.values())
+        if type(self.facts) is not Facts:
+            values[KINDS[self.kind].folder] = TypeAdapter(type(self.facts)).dump_python(self.facts)
+        return dict(values)
 
 
 def now() -> str:

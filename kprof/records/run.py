@@ -2,11 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 from kprof.records.machine import Ceiling, Probe, best_ceilings
-from kprof.records.result import Result
+from kprof.records.result import F_co, Result
 from kprof.records.store import Record, Stored
 
 INDEX = "run.json"
@@ -46,9 +48,9 @@ class Run(Stored):
         names = dict.fromkeys(probe.machine for probe in self.probes)
         return {name: [probe for probe in self.probes if probe.machine == name] for name in names}
 
-    def ceilings(self, result: Result | None, machine: str | None = None) -> dict[str, Ceiling]:
+    def ceilings(self, result: Result, machine: str | None = None) -> dict[str, Ceiling]:
         """Those of the device that the result was measured on."""
-        if not result or not result.device:
+        if not result.device:
             return {}
         probes = self.machines().get(machine, [])
         # In a mixed partition, another backend's probe may have landed on another kind of node.
@@ -59,8 +61,41 @@ class Run(Stored):
         """Each job's result, by its label. A failed job has none."""
         return {entry.job: Result.read(folder / entry.result) for entry in self.entries if entry.result}
 
+    def views(self, folder: Path, results: Mapping[str, Result]) -> "dict[str, JobView]":
+        """Of each job that has a result, by its label."""
+        stored = [(entry, results[entry.job]) for entry in self.entries if entry.job in results]
+        finished = [(entry, result) for entry, result in stored if entry.status == "ok"]
+        return {
+            entry.job: JobView(entry, result, self.ceilings(result, entry.machine), folder, finished)
+            for entry, result in stored
+        }
+
 
 def slug(label: str) -> str:
     """A label as a file name or an anchor. The hash parts labels that differ only in punctuation."""
     words = re.sub(r"[^a-z0-9]+", "-", label.lower())[:80].strip("-") or "job"
     return f"{words}-{hashlib.sha256(label.encode(errors='replace')).hexdigest()[:6]}"
+
+
+@dataclass(frozen=True)
+class JobView(Generic[F_co]):
+    """A job that finished."""
+
+    entry: Entry
+    result: Result[F_co]
+    ceilings: Mapping[str, Ceiling]
+    folder: Path
+    finished: Sequence[tuple[Entry, Result[Any]]] = ()  # Every such job of the run, itself included.
+
+    @property
+    def facts(self) -> F_co:
+        return self.result.facts
+
+    @property
+    def siblings(self) -> list[tuple[Entry, Result[F_co]]]:
+        """Those of its own experiment."""
+        own = (self.entry.experiment, self.entry.kind)
+        return [(entry, result) for entry, result in self.finished if (entry.experiment, entry.kind) == own]
+
+    def anchor(self, part: str = "") -> str:
+        return slug(self.entry.job) + (f"-{part}" if part else "")

@@ -27,14 +27,14 @@ def section(comparison: Comparison) -> Section:
 
 def _findings(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
     counts = ", ".join(f"{n} {verdict}" for verdict, n in Counter(row.verdict for row in rows).items())
-    if obstacle := comparison.obstacle():
+    if reason := comparison.why_incomparable():
         next_step = "Measure both on one kind of machine." if comparison.matched else "Check the two folders."
-        yield Finding(f"The runs cannot be compared, since {obstacle}.", ANCHOR, next_step)
+        yield Finding(f"The runs cannot be compared, since {reason}.", ANCHOR, next_step)
     yield Finding(f"Against the baseline: {counts or 'no times to compare, and nothing broke'}.", ANCHOR)
     notable = [row for row in rows if row.verdict not in ("same", "inconclusive")]
     for row in notable[:_MOST_FINDINGS] if comparison.matched else []:
         yield Finding(_sentence(row), ANCHOR)
-    if not obstacle:
+    if not reason:
         yield from _doubts(comparison, rows)
     if reused := sum(row.ci_low == row.ci_high == 1 and row.evidence == "measured" for row in rows):
         text = (

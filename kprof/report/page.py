@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import pkgutil
 import shlex
 import traceback
 from collections.abc import Iterator
@@ -15,39 +14,29 @@ from markupsafe import Markup
 
 from kprof.compare.comparison import Comparison
 from kprof.errors import KprofError
-from kprof.records.result import Result
-from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, Run, slug
+from kprof.kinds import KINDS
+from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, JobView, Run, slug
 from kprof.records.store import write_atomically
-from kprof.records.tables import TABLES
+from kprof.records.tables import table_columns
 from kprof.records.warning import ResultWarning
 from kprof.report import compare
-from kprof.report.glance import Glance, glance
+from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table
-from kprof.report.parts import Chart, JobView, Section, Swatch, Table
+from kprof.report.parts import Chart, Section, Swatch, Table
 
-# Each takes a JobView, and returns a Section.
-SECTIONS = {
-    "llm": "kprof.kinds.llm.section:section",
-    "ffn": "kprof.kinds.ffn.section:section",
-    "diffusion": "kprof.kinds.replay.section:section",
-    "module": "kprof.kinds.replay.section:section",
-    "kernel": "kprof.kinds.kernel.section:section",
-    "sweep": "kprof.kinds.sweep.section:section",
-    "trace": "kprof.kinds.trace.section:section",
-}
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass
-class Shown:
+class JobBlock:
     """One job on the page."""
 
     entry: Entry
     anchor: str
     section: Section | None = None
-    glance: Glance | None = None
+    summary: JobSummary | None = None
     rows: list[list[Table | Chart | str]] = field(default_factory=list)
     warnings: list[tuple[str, ResultWarning]] = field(
         default_factory=list
@@ -58,8 +47,8 @@ class Shown:
 
 def render(folder: Path) -> None:
     run = Run.read(folder / INDEX)
-    results = run.results(folder)
-    jobs = [_show(entry, results, run, folder) for entry in run.entries]
+    views = run.views(folder, run.results(folder))
+    jobs = [_job_block(entry, views.get(entry.job), folder) for entry in run.entries]
     baseline = compare.section(Comparison.read(path)) if (path := folder / COMPARISON).exists() else None
     page = _environment().get_template("report.html")
     script = (_TEMPLATES / "tables.js").read_text(encoding="utf-8")
@@ -75,7 +64,7 @@ def render(folder: Path) -> None:
         written=moment(run.finished_at),
         rerun=shlex.join(["kprof", "run", run.config]),
         baseline=baseline,
-        tables=[*TABLES, *(["comparison"] if baseline else [])],
+        tables=[*table_columns(), *(["comparison"] if baseline else [])],
     )
     write_atomically(folder / "report.html", html)
     write_atomically(folder / SUMMARY, "".join(f"{line}\n" for line in _summary(jobs, baseline)))
@@ -83,18 +72,17 @@ def render(folder: Path) -> None:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 
 
-def _show(entry: Entry, results: dict[str, Result], run: Run, folder: Path) -> Shown:
-    shown, result = Shown(entry, slug(entry.job)), results.get(entry.job)
+def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
+    shown = JobBlock(entry, slug(entry.job))
     if entry.log:
         log = (folder / entry.log).read_text(encoding="utf-8").strip()
         shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
-    if not result or result.status != "ok":
+    if not view or entry.status != "ok":
         return shown
-    finished = [(other, results[other.job]) for other in run.entries if other.status == "ok"]
-    view = JobView(entry, result, run.ceilings(result, entry.machine), folder, finished)
+    result = view.result
     try:
-        section = pkgutil.resolve_name(SECTIONS[entry.kind])(view)
-        shown.glance = glance(view, section.phase)
+        section = KINDS[entry.kind].section(view)
+        shown.summary = job_summary(view, section.phase)
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True
         return shown
@@ -133,7 +121,7 @@ def _prose(text: str) -> Markup:
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
 
 
-def _summary(jobs: list[Shown], baseline: Section | None) -> Iterator[str]:
+def _summary(jobs: list[JobBlock], baseline: Section | None) -> Iterator[str]:
     yield from (finding.text for finding in (baseline.findings if baseline else []))
     ordered = sorted(jobs, key=lambda job: job.entry.status != "failed")
     for job in ordered[:_SUMMARY_JOBS]:

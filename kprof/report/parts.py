@@ -2,33 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from markupsafe import Markup
-
-from kprof.records.machine import Ceiling
-from kprof.records.result import Result
-from kprof.records.run import Entry, slug
-
-
-@dataclass(frozen=True)
-class JobView:
-    """A job that finished."""
-
-    entry: Entry
-    result: Result
-    ceilings: Mapping[str, Ceiling]
-    folder: Path
-    finished: Sequence[tuple[Entry, Result]] = ()  # Every such job of the run, itself included.
-
-    @property
-    def siblings(self) -> list[tuple[Entry, Result]]:
-        """Those of its own experiment."""
-        own = (self.entry.experiment, self.entry.kind)
-        return [(entry, result) for entry, result in self.finished if (entry.experiment, entry.kind) == own]
-
-    def anchor(self, part: str = "") -> str:
-        return slug(self.entry.job) + (f"-{part}" if part else "")
 
 
 @dataclass(frozen=True)

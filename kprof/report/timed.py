@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from kprof.measure.breakdown import coverage
 from kprof.records.rates import Rate, grouped_rates, step_rate
+from kprof.records.run import JobView
 from kprof.records.stats import P99_SAMPLES
 from kprof.records.timing import OTHER, Timing
 from kprof.report import charts
 from kprof.report.canvas import swatch
 from kprof.report.figures import UNKNOWN, change, count, duration, interval, number, percent, scaled, size
-from kprof.report.parts import Chart, JobView, Swatch, Table
+from kprof.report.parts import Chart, Swatch, Table
 
 RATE_COLUMNS = ("Time", "Share", "Bytes", "GB/s", "Of bandwidth", "FLOPs", "Of matmul peak")
 _STOPPED = {"interval": "tight interval", "budget": "time budget", "count": "sample count"}
@@ -73,14 +74,15 @@ def timings_table(job: JobView) -> Table:
     )
 
 
-def breakdown_table(job: JobView, timing: Timing, folded: bool = False) -> Table:
+def breakdown_table(job: JobView, timing: Timing, folded: bool = False, by_op: bool = False) -> Table:
+    """`by_op`: any module was taken apart, and bytes were counted for each op."""
     whole = step_rate(job.result, timing, job.ceilings)
     rows: list[list[str | Swatch]] = [
         [swatch(kind), *rate_cells(rate, whole.ms)] for kind, rate in by_kind(job, timing.phase).items()
     ]
     spans = [span for span in job.result.spans if span.phase == timing.phase]
     note = f"The layers add up to {percent(coverage(spans))} of the step timed by itself"
-    if job.result.replay:
+    if by_op:
         note += f", and all stages to {percent(coverage(spans, stages=True))}"
     note += "; other is the signed rest. "
     if any(span.part == "moe" for span in job.result.spans):
@@ -90,7 +92,7 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False) -> Table
     if timing.method == "chains":
         note += "Each kind was timed as one chain over all layers, on inputs recorded from the step. "
     if timing.bytes:
-        counted = "each op's inputs and outputs, even if cached" if job.result.replay else "the tensors"
+        counted = "each op's inputs and outputs, even if cached" if by_op else "the tensors"
         note += f"Bytes and FLOPs are counted from {counted}, not read from hardware counters."
     return Table(
         f"Breakdown of {timing.phase}",

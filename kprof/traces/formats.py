@@ -34,6 +34,6 @@ def _read(file: Path, start: str | None, end: str | None) -> Trace:
         trace: Trace = reader.read(head, text, start, end)
     if not any(trace.what[op].role == "device" for op in trace.selected):
         bounds = [f" {word} '{name}'" for word, name in (("after", start), ("before", end)) if name]
-        ignored = [f": {warning.message}" for doubt in trace.warnings if doubt.code == "ignored_rows"]
+        ignored = [f": {warning.message}" for warning in trace.warnings if warning.code == "ignored_rows"]
         raise KprofError(f"no device op ran{' and'.join(bounds) or ' in it'}{''.join(ignored)}")
     return trace

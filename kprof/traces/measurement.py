@@ -10,8 +10,8 @@ from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Span, Timing
 from kprof.records.warning import ResultWarning
 from kprof.traces.phases import Phase, Step, split_phases, steps
-from kprof.traces.summary import PhaseFacts
-from kprof.traces.totals import Tally, trace_facts, trace_warnings
+from kprof.traces.summary import PhaseSummary, TraceSummary
+from kprof.traces.totals import Tally, summarise_trace, trace_warnings
 from kprof.traces.trace import Label, Trace, What
 
 # Each is shared among the phases.
@@ -19,10 +19,10 @@ MOST_OPS, MOST_SPANS = 12_000, 8_000
 SMALLER = "(smaller)"
 
 
-def measurement(trace: Trace) -> Measurement:
+def measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
     phases = split_phases(trace)
-    facts = trace_facts(trace, phases)
-    result = Measurement(trace=facts, warnings=list(trace_warnings(trace, facts)))
+    facts = summarise_trace(trace, phases)
+    result = Measurement(warnings=list(trace_warnings(trace, facts)))
     rooms = _rooms({phase.name: len(phase.middle[0]) for phase in phases})
     for phase, found in zip(phases, facts.phases, strict=True):
         room = rooms[phase.name]
@@ -40,10 +40,10 @@ def measurement(trace: Trace) -> Measurement:
             )
             next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
             result.warnings.append(ResultWarning(code="grouped_ops", message=message, next_step=next_step))
-    return result
+    return result, facts
 
 
-def _timing(phase: Phase, facts: PhaseFacts) -> Timing:
+def _timing(phase: Phase, facts: PhaseSummary) -> Timing:
     timing = Timing(
         phase=phase.name, samples_ms=[round(us / 1e3, 9) for us in phase.samples_us], evidence="imported"
     )

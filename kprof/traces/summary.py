@@ -1,4 +1,4 @@
-"""What an imported trace stores beside its timings, spans and ops.
+"""The totals of a trace, and of each of its phases.
 
 These are dataclasses, which pydantic stores as well, so that `kprof trace` has no models to build.
 """
@@ -28,7 +28,7 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class PhaseFacts:
+class PhaseSummary:
     """Of the phase's median run. Each list holds the largest entries, largest first."""
 
     phase: str
@@ -50,7 +50,7 @@ class PhaseFacts:
 
 
 @dataclass(frozen=True)
-class TraceFacts:
+class TraceSummary:
     """Of the whole selected range, over all phases and runs."""
 
     source_format: str
@@ -71,17 +71,17 @@ class TraceFacts:
     copies: list[Total]
     host: list[Total]
     signposts: list[str]  # The first that are neither stages nor layer kinds.
-    phases: list[PhaseFacts]
+    phases: list[PhaseSummary]
 
     @property
     def synthetic(self) -> bool:
         return self.device == "synthetic"
 
     @property
-    def main_phase(self) -> PhaseFacts:
+    def main_phase(self) -> PhaseSummary:
         """The replay with the most time, since that is what is served, unless replays are a small aside."""
 
-        def total_us(phase: PhaseFacts) -> float:
+        def total_us(phase: PhaseSummary) -> float:
             return (phase.device_us or 0) * phase.runs
 
         timed = [phase for phase in self.phases if phase.device_us]

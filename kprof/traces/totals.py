@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kprof.measure.labels import OUTSIDE
 from kprof.records.warning import ResultWarning
 from kprof.traces.phases import Phase, steps
-from kprof.traces.summary import LOW_CORE_SHARE, Gap, PhaseFacts, Total, TraceFacts
+from kprof.traces.summary import LOW_CORE_SHARE, Gap, PhaseSummary, Total, TraceSummary
 from kprof.traces.trace import Trace
 
 _MOST_NAMES, _MOST_GAPS = 40, 5
@@ -50,7 +50,7 @@ class _ByName(Tally):
         return [Total(name, tally.count, tally.time_us) for name, tally in names]
 
 
-def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
+def summarise_trace(trace: Trace, phases: list[Phase]) -> TraceSummary:
     roles: dict[str, _ByName] = defaultdict(_ByName)
     gaps = Tally()
     for op in trace.selected:
@@ -58,7 +58,7 @@ def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
             roles[what.role].add_op(what.op, trace.duration_us[op])
             gaps.add(trace.gap_us[op])
     device, host = roles["device"], roles["host"]
-    return TraceFacts(
+    return TraceSummary(
         source_format=trace.source_format,
         device=trace.device,
         devices=trace.devices,
@@ -81,7 +81,7 @@ def trace_facts(trace: Trace, phases: list[Phase]) -> TraceFacts:
     )
 
 
-def trace_warnings(trace: Trace, facts: TraceFacts) -> Iterator[ResultWarning]:
+def trace_warnings(trace: Trace, facts: TraceSummary) -> Iterator[ResultWarning]:
     if facts.synthetic:
         yield ResultWarning(
             "synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration."
@@ -106,7 +106,7 @@ def _gap_us(trace: Trace, gaps: Tally) -> float | None:
     return 0.0 if trace.has_gaps and gaps.count == 1 and not gaps.timed else gaps.time_us
 
 
-def _phase_facts(trace: Trace, phase: Phase) -> PhaseFacts:
+def _phase_facts(trace: Trace, phase: Phase) -> PhaseSummary:
     device, low_core, conversions, gaps = _ByName(), _ByName(), _ByName(), Tally()
     stages, kinds = _ByName(), _ByName()
     longest: list[tuple[float, int, str]] = []
@@ -126,7 +126,7 @@ def _phase_facts(trace: Trace, phase: Phase) -> PhaseFacts:
         if gap_us > 0:
             keep = heapq.heappush if len(longest) < _MOST_GAPS else heapq.heappushpop
             keep(longest, (gap_us, device.count + (what.role != "device"), what.op))
-    return PhaseFacts(
+    return PhaseSummary(
         phase=phase.name,
         runs=len(phase.runs),
         device_ops=device.count,

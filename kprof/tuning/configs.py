@@ -20,7 +20,7 @@ def config_label(config: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items()) or "the only config"
 
 
-class SweepRow(Record):
+class ConfigRow(Record):
     """Where a launch has several kernels, each resource is that of the kernel that is worst off in it."""
 
     config: Config
@@ -40,11 +40,11 @@ class SweepRow(Record):
     rank: int | None = None  # Finalists that cannot be told apart share one.
     speedup: float | None = None  # Over the default config, in the final.
 
-    def under(self, limit: int | None) -> "SweepRow":
+    def under(self, limit: int | None) -> "ConfigRow":
         """What becomes of this config where a block may have only `limit` bytes of shared memory."""
         if limit is None or self.shared_bytes is None or self.shared_bytes <= limit:
             return self
-        return SweepRow(
+        return ConfigRow(
             **self.model_dump(include={"config", "shared_bytes", "registers", "spill_bytes"}),
             outcome="rejected",
             reason=f"shared memory: requires {self.shared_bytes} bytes, allowed {limit}",

@@ -83,7 +83,7 @@ class KernelChoice(ModelChoice, Timed):
     timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 120
 
     @classmethod
-    def variants(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
+    def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
         """Of several built-in kernels, each takes those keys of `space` and `shape` that it has."""
         names = list(KERNELS) if values.get("kernel") == "all" else values.get("kernel")
         if not isinstance(names, list) or not names or not all(str(name) in KERNELS for name in names):
@@ -98,6 +98,10 @@ class KernelChoice(ModelChoice, Timed):
                     others = {key for some in keys for key in some} - set(own)
                     variant[field] = {key: value for key, value in values[field].items() if key not in others}
         return variants
+
+    @classmethod
+    def suggestions(cls) -> dict[str, list[str]]:
+        return super().suggestions() | {"kernel": [*KERNELS, "all"], "target": list(TARGETS)}
 
     @field_validator("kernel")
     @classmethod

@@ -4,14 +4,14 @@ from kprof.hardware.gpus import ARCHITECTURES
 from kprof.hardware.target import Target
 from kprof.records.stats import estimate
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import Config, SweepRow
+from kprof.tuning.configs import Config, ConfigRow
 from kprof.tuning.occupancy import occupancy, register_warps
 
 NO_TRITON = "not pruned: the launch has no Triton in it"
 
 
-def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int | None) -> SweepRow:
-    row = SweepRow(config=config, outcome="fits", evidence="modelled" if target.stand_in else "compiled")
+def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int | None) -> ConfigRow:
+    row = ConfigRow(config=config, outcome="fits", evidence="modelled" if target.stand_in else "compiled")
     if attempt.status != "ok":
         # What does not run without a GPU may still run on one.
         gets_a_try = attempt.status == "unknown" and target.present
@@ -36,11 +36,11 @@ def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int
     return row
 
 
-def unpruned(config: Config) -> SweepRow:
-    return SweepRow(config=config, outcome="fits", reason=NO_TRITON, screened=False)
+def unpruned(config: Config) -> ConfigRow:
+    return ConfigRow(config=config, outcome="fits", reason=NO_TRITON, screened=False)
 
 
-def after_running(row: SweepRow, attempt: Attempt) -> SweepRow:
+def after_running(row: ConfigRow, attempt: Attempt) -> ConfigRow:
     """In the interpreter, or on the device."""
     changes: dict[str, object] = {"outcome": attempt.status, "reason": attempt.reason}
     if attempt.status == "unknown":

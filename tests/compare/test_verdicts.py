@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from kprof.compare.verdicts import COMPARISON_COLUMNS, Comparison, compare
+from kprof.compare.comparison import COMPARISON_COLUMNS, Comparison
+from kprof.compare.verdicts import compare
 from kprof.errors import KprofError
 from kprof.hardware.target import Target
 from kprof.kinds.kernel.facts import Implementation, KernelFacts
@@ -16,7 +17,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.run import Run
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 from tests.compare.runs import STAGES, scaled, timed, write_run
 from tests.project import ROOT
 from tests.records.samples import HOST
@@ -137,7 +138,7 @@ def module(difference=0.0, finite=True, failure=None):
     facts = ReplayFacts(
         method="m", finite={"eager": True, "replay": finite}, failure=failure, agreement=agreement
     )
-    return timed(phases=("eager",) if failure else ("eager", "replay"), kind="module", llm=None, replay=facts)
+    return timed(phases=("eager",) if failure else ("eager", "replay"), kind="module", facts=facts)
 
 
 @pytest.mark.parametrize(
@@ -168,9 +169,9 @@ def sweep(*outcomes, **changes):
     rows, timings = [], []
     for block, outcome in enumerate(outcomes):
         if isinstance(outcome, str):
-            rows.append(SweepRow(config={"B": block}, outcome=outcome))
+            rows.append(ConfigRow(config={"B": block}, outcome=outcome))
         else:
-            rows.append(SweepRow(config={"B": block}, outcome="measured", final_ms=outcome))
+            rows.append(ConfigRow(config={"B": block}, outcome="measured", final_ms=outcome))
             timings.append(Timing(phase=f"B={block}", samples_ms=[outcome] * 9))
     facts = SweepFacts(
         kernel="k",
@@ -182,7 +183,7 @@ def sweep(*outcomes, **changes):
         screening="full",
         rows=rows,
     )
-    return timed(kind="sweep", llm=None, sweep=facts, timings=timings, spans=[], **changes)
+    return timed(kind="sweep", facts=facts, timings=timings, spans=[], **changes)
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ def test_an_untimed_triton_kernel_is_judged_by_its_outcome(between, old, new, ex
     def contest(outcome):
         triton = [Implementation(name="triton", outcome=outcome, reason="why")] if outcome else []
         facts = KernelFacts(kernel="k", shape={}, full_shape={}, implementations=triton)
-        return timed(kind="kernel", llm=None, kernel=facts, timings=[], spans=[])
+        return timed(kind="kernel", facts=facts, timings=[], spans=[])
 
     found = between(contest(old), contest(new))
     assert (verdicts(found), found.exit_status()) == ([("triton", each) for each in expected], len(expected))
@@ -278,7 +279,7 @@ def test_a_trace_has_the_hardware_that_it_was_taken_on(between):
     old = stored("trace")
     elsewhere = slowed(old, 1.25).model_copy(update={"host": HOST, "threads": 64})
     assert between(old, elsewhere).exit_status() == 1
-    elsewhere.trace = type(old.trace)(**vars(old.trace) | {"device": "wormhole_b0"})
+    elsewhere.facts = type(old.facts)(**vars(old.facts) | {"device": "wormhole_b0"})
     assert between(old, elsewhere).exit_status() == 2
 
 

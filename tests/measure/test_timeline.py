@@ -2,7 +2,7 @@ import pytest
 
 from kprof.measure.breakdown import coverage, coverage_warnings, typical_ms, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.measure.timeline import Timeline
 from kprof.records.timing import Span, Timing
 from tests.fakes import FakeClock, QueueDevice
@@ -24,7 +24,7 @@ def test_self_times_come_from_the_device_without_a_synchronise_per_block():
     device = QueueDevice(clock)
     twice, unobserved = Layer(device, 3), Layer(device, 0.5)
     outer = Layer(device, 10, twice, unobserved, twice)
-    sites = [Site(outer, "outer", "ffn"), Site(twice, "twice", "experts")]
+    sites = [CallSite(outer, "outer", "ffn"), CallSite(twice, "twice", "experts")]
     timeline = Timeline(Case("step", outer), sites, device)
     sample([timeline.case], wall_timer(device, clock), Budget(samples=2, warmup=1), clock)
     times = {span.stage: span.samples_ms for span, _ in timeline.spans(2)}
@@ -48,7 +48,7 @@ def test_signposts_touch_only_their_objects_and_leave_after_an_exception():
         seen.append(site.stage)
         return call(*args, **kwargs)
 
-    signposts = Signposts([Site(watched, "a", "ffn")], observer)
+    signposts = Signposts([CallSite(watched, "a", "ffn")], observer)
     with signposts.installed():
         assert (watched(), other()) == ([], [])
         assert (type(watched).__name__, type(other)) == ("Layer", Layer)

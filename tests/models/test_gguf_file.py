@@ -87,7 +87,7 @@ def test_any_changed_byte_of_the_header_is_refused_or_leaves_tensors_within_the_
 def test_splits_must_all_be_there_under_their_own_names(tmp_path):
     write(tmp_path / "m.gguf", dense(), split_max_tensors=2)
     first, second, third = sorted(tmp_path.glob("m-*"))
-    assert profile(tmp_path, tmp_path, file="m.gguf").ffn.layers == [0, 1]
+    assert profile(tmp_path, tmp_path, file="m.gguf").facts.layers == [0, 1]
     second.rename(tmp_path / "alone.gguf")
     with pytest.raises(KprofError, match=f"{second.name} is missing, of 3 splits"):
         profile(third, tmp_path)
@@ -99,7 +99,7 @@ def test_splits_must_all_be_there_under_their_own_names(tmp_path):
 
 def test_a_file_with_no_suffix_is_read_as_ollama_keeps_it(whole, tmp_path):
     (tmp_path / "sha256-00ff").write_bytes(whole)
-    assert profile(tmp_path / "sha256-00ff", tmp_path).ffn.files == ["sha256-00ff"]
+    assert profile(tmp_path / "sha256-00ff", tmp_path).facts.files == ["sha256-00ff"]
 
 
 SPLITS = [f"Q8_0/m-Q8_0-0000{number}-of-00002.gguf" for number in (1, 2)]

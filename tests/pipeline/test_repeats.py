@@ -12,7 +12,7 @@ from kprof.isolate import Died
 from kprof.kinds.replay.facts import replay_ratio
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.pipeline.repeats import measure
-from kprof.plan.settings import Stage, Timed
+from kprof.plan.settings import TaskSpec, Timed
 from kprof.plan.task import Task
 from tests.project import ROOT
 
@@ -48,10 +48,10 @@ def test_what_stops_a_process_stops_the_job(runner, error, text):
         measure(task(f"{RUNNERS}:{runner}", Timed(repeats=2)))
 
 
-def test_a_stage_that_cannot_repeat_says_so():
+def test_a_task_that_cannot_repeat_says_so():
     class Swept(Timed):
-        def stages(self):
-            return (Stage("execute", f"{RUNNERS}:own_id"),)
+        def task_specs(self):
+            return (TaskSpec("execute", f"{RUNNERS}:own_id"),)
 
     found = measure(task(f"{RUNNERS}:own_id", Swept(repeats=3), "execute"))
     assert [warning.code for warning in found.warnings] == ["not_repeated"]
@@ -61,11 +61,11 @@ def test_a_stage_that_cannot_repeat_says_so():
 def test_a_real_module_keeps_its_pairs_and_its_sum():
     pytest.importorskip("mlx.core")
     written = {"source": "models_mlx.py:plain", "repeats": 2, "samples": 3, "replays": 5, "warmup": 1}
-    settings = ModuleSettings.model_validate(written, context={"folder": ROOT / "tests/replay"})
-    found = measure(task(settings.stages()[0].runner, settings, device=find_devices("mlx")[0]))
+    settings = ModuleSettings.model_validate(written, context={"folder": ROOT / "tests/kinds/replay"})
+    found = measure(task(settings.task_specs()[0].runner, settings, device=find_devices("mlx")[0]))
     assert [timing.process_samples for timing in found.timings] == [[3, 3], [5, 5]]
     assert sum(s.self_ms for s in found.spans) == pytest.approx(
         statistics.median(found.timings[0].samples_ms)
     )
     assert replay_ratio(found.timings).low > 0
-    assert found.replay.finite == {"eager": True, "replay": True}
+    assert found.facts.finite == {"eager": True, "replay": True}

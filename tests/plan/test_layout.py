@@ -8,7 +8,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.manifest import Manifest
 from tests.records.samples import CPU, ceiling, probe
 
-CARDS = [DeviceInfo(id="cuda:0", name="A"), DeviceInfo(id="cuda:1", name="B")]
+GPUS = [DeviceInfo(id="cuda:0", name="A"), DeviceInfo(id="cuda:1", name="B")]
 
 
 def task(found=None, commit="a" * 40, name="a", **settings):
@@ -27,12 +27,12 @@ def test_names_defaults_and_ceilings_are_not_in_the_fingerprint():
     assert len({one.fingerprint for one in same}) == 1
 
 
-def test_settings_revision_and_card_are():
+def test_settings_revision_and_gpu_are():
     different = [
         task(),
         task(context=9),
         task(commit="b" * 40),
-        *(task(with_devices(card)) for card in CARDS),
+        *(task(with_devices(gpu)) for gpu in GPUS),
     ]
     assert len({one.fingerprint for one in different}) == len(different)
 
@@ -68,7 +68,7 @@ def test_a_missing_library_skips_with_the_fix_and_downloads_nothing(monkeypatch)
     [("auto", "cuda:0"), ("gpu", "cuda:0"), ("rocm", "cuda:0"), ("cuda:1", "cuda:1"), ("cpu", "cpu")],
 )
 def test_a_device_is_chosen_automatically_or_by_name(wanted, chosen):
-    assert task(with_devices(*CARDS, CPU), device=wanted).device.id == chosen
+    assert task(with_devices(*GPUS, CPU), device=wanted).device.id == chosen
 
 
 def test_an_absent_device_skips_and_never_falls_back_to_the_cpu():
@@ -76,7 +76,7 @@ def test_an_absent_device_skips_and_never_falls_back_to_the_cpu():
 
 
 def test_source_closure_follows_imports_but_not_the_other_backend_or_the_report():
-    [stage] = task().settings.stages()
-    files = {str(path.relative_to(PACKAGE)) for path in import_closure([stage.runner, *stage.modules])}
+    [spec] = task().settings.task_specs()
+    files = {str(path.relative_to(PACKAGE)) for path in import_closure([spec.runner, *spec.modules])}
     assert {"measure/sampler.py", "records/stats.py", "kinds/llm/torch_model.py", "backends/cpu.py"} <= files
     assert [name for name in files if "mlx" in name or name.startswith(("report/", "sweep/"))] == []

@@ -2,7 +2,7 @@ import pytest
 
 from kprof.errors import ConfigError
 from kprof.plan.config import load_config
-from kprof.plan.machines import keeps_promise
+from kprof.plan.machines import device_matches
 
 JOB = "experiments: [{name: a, kind: llm, model: m, machine: %s}]\n"
 
@@ -27,7 +27,7 @@ def test_a_bad_machine_or_baseline_is_named(tmp_path, text, words):
 
 
 @pytest.mark.parametrize(
-    ("promise", "device", "kept"),
+    ("expected", "device", "matches"),
     [
         ("a100", "NVIDIA A100-SXM4-80GB", True),
         ("a100_80gb", "NVIDIA A100-SXM4-80GB", True),
@@ -37,5 +37,5 @@ def test_a_bad_machine_or_baseline_is_named(tmp_path, text, words):
         ("rtx4090", "NVIDIA GeForce RTX 4090", True),
     ],
 )
-def test_a_promise_is_kept_by_whole_words(promise, device, kept):
-    assert keeps_promise(promise, ["AMD EPYC", device]) == kept
+def test_a_device_matches_by_whole_words(expected, device, matches):
+    assert device_matches(expected, ["AMD EPYC", device]) == matches

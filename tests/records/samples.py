@@ -1,7 +1,7 @@
 """Records with round figures, for tests of what is computed from them."""
 
 from kprof.kinds.llm.facts import LlmFacts, Routing
-from kprof.models.sizes import Architecture
+from kprof.models.sizes import ModelSizes
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.machine import Ceiling, DeviceInfo, Host, Probe
 from kprof.records.result import Result
@@ -77,8 +77,8 @@ def llm_result(attention_ms=(1, 1, 1, 1), kind="attention"):
             Timing(phase="decode", samples_ms=decode, tokens=1, bytes=1e9, flops=1e9, method="signposts"),
         ],
         spans=spans,
-        llm=LlmFacts(
-            architecture=Architecture(model_type="moe", layers=4),
+        facts=LlmFacts(
+            architecture=ModelSizes(model_type="moe", layers=4),
             parameters=10**9,
             weight_bytes=4 * 10**9,
             weight_types={"float32": 4 * 10**9},

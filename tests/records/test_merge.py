@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from kprof.kinds.replay.facts import Agreement, ReplayFacts, replay_ratio
 from kprof.records.merge import merge
 from kprof.records.result import Measurement
-from kprof.records.run import Run
+from kprof.records.run import JobView, Run
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
 from kprof.report.figures import interval
-from kprof.report.parts import JobView
 from kprof.report.timed import timings_table
 from tests.compare.runs import timed, write_run
 
@@ -77,8 +76,8 @@ def test_a_fault_in_one_process_shows():
     def facts(identical):
         return ReplayFacts(method="m", finite={"eager": True}, agreement=Agreement(identical=identical))
 
-    runs = [process([ms], replay=facts(identical=ms != 30)) for ms in (10, 11, 30)]
-    assert not merge(runs).replay.agreement.identical
+    runs = [process([ms], facts=facts(identical=ms != 30)) for ms in (10, 11, 30)]
+    assert not merge(runs).facts.agreement.identical
 
 
 def test_what_only_some_processes_timed_is_left_out_with_a_warning():

@@ -26,7 +26,7 @@ def test_the_page_opens_with_findings_computed_from_the_data(browser, tmp_path, 
     )
     assert lead.bounding_box()["y"] < 400
     assert "400 tokens/s, at 40% of the float32 matmul ceiling" in page.locator(".finding .more").inner_text()
-    assert page.locator(".glance").inner_text().split("\n") == [
+    assert page.locator(".summary").inner_text().split("\n") == [
         "decode 20.0 ms",
         "experts 60%",
         "50% of bandwidth",

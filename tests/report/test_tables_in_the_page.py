@@ -24,7 +24,7 @@ def section(job):
 
 @pytest.fixture
 def page(browser, tmp_path, monkeypatch):
-    monkeypatch.setitem(report.SECTIONS, "llm", f"{__name__}:section")
+    monkeypatch.setattr("kprof.kinds.llm.section.section", section)
     report.render(reports := write_reports(tmp_path, {"a": llm_result()}))
     return open_page(browser, reports)
 

@@ -4,8 +4,7 @@ import csv
 import io
 import json
 
-from kprof.traces.formats import read_trace
-from kprof.traces.measurement import measurement
+from kprof.kinds.trace.run import import_file
 
 COLUMNS = {
     "name": "OP CODE",
@@ -76,7 +75,7 @@ def imported(folder, content, start=None, end=None):
     """The file has no suffix: its format must be told from its content."""
     path = folder / "profile"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return measurement(read_trace(path, start, end))
+    return import_file(path, start, end)
 
 
 def labels(result, phase):

@@ -61,7 +61,7 @@ REFUSED = {
 @pytest.mark.parametrize("content", SAVED_AGAIN.values(), ids=SAVED_AGAIN)
 def test_a_file_saved_again_gives_the_same_result(tmp_path, content):
     result = imported(tmp_path, content)
-    assert (result.trace.device_us, result.trace.gap_us, result.ops[0].stage) == (177.604, 1.2, "étape")
+    assert (result.facts.device_us, result.facts.gap_us, result.ops[0].stage) == (177.604, 1.2, "étape")
     assert result == imported(tmp_path, CSV)
 
 

@@ -22,7 +22,7 @@ def test_every_replay_is_a_sample_and_the_breakdown_adds_up_to_their_median(tmp_
     spans = {(s.stage, s.layer_kind): s.self_ms for s in result.spans if s.phase == "replay"}
     assert spans == pytest.approx({LABELS[0]: 0.0015, LABELS[1]: 0.003})
     assert sum(spans.values()) == pytest.approx(statistics.median(result.timings[1].samples_ms))
-    assert (result.trace.main_phase.gap_us, result.trace.device_us, result.warnings) == (0.1, 33, [])
+    assert (result.facts.main_phase.gap_us, result.facts.device_us, result.warnings) == (0.1, 33, [])
     assert {row.evidence for row in (*result.timings, *result.spans, *result.ops)} == {"imported"}
 
 
@@ -86,7 +86,7 @@ def test_only_the_largest_of_many_captured_traces_are_phases(tmp_path):
 
 
 def test_a_small_replay_does_not_lead_a_trace_that_is_mostly_eager(tmp_path):
-    facts = imported(tmp_path, csv_text(op("Big", 90_000), *replay(1, op("Small", 1000)))).trace
+    facts = imported(tmp_path, csv_text(op("Big", 90_000), *replay(1, op("Small", 1000)))).facts
     assert facts.main_phase.phase == "eager"
 
 
@@ -105,7 +105,7 @@ def test_a_long_trace_is_stored_in_bounded_size_with_its_totals_intact(tmp_path,
 def test_of_very_many_replays_evenly_spaced_ones_are_samples(tmp_path, monkeypatch):
     monkeypatch.setattr("kprof.traces.phases.MOST_SAMPLES", 3)
     result = imported(tmp_path, csv_text(*(replay(n, op("A", 1000 * n, 1))[0] for n in range(1, 8))))
-    assert (samples_us(result), result.trace.device_us) == ({"replay": [1, 4, 7]}, 28)
+    assert (samples_us(result), result.facts.device_us) == ({"replay": [1, 4, 7]}, 28)
     assert "3 of its 7 runs" in warnings(result)["sampled_runs"]
 
 

@@ -45,7 +45,7 @@ def test_a_kernel_takes_the_labels_and_operator_around_its_launch_not_around_its
     assert labels(result, "eager") == [("block0.attn", "attention"), ("block0.mine", None), (None, None)]
     mm, add, _ = result.ops
     assert (mm.op, mm.shapes, mm.dtype, mm.grid) == ("aten::mm", "4x8, 8x2", "Half", "2x1x1")
-    assert (mm.kernel, add.op, result.trace.device) == ("void gemm<8>(float*)", "ns::add", "Test GPU")
+    assert (mm.kernel, add.op, result.facts.device) == ("void gemm<8>(float*)", "ns::add", "Test GPU")
 
 
 def test_copies_are_apart_and_busy_time_is_a_union_on_each_device(tmp_path):
@@ -54,7 +54,7 @@ def test_copies_are_apart_and_busy_time_is_a_union_on_each_device(tmp_path):
         *(kernel("a", 10, 10, 1), kernel("b", 15, 10, 2, stream=8), kernel("c", 40, 1, 4)),
         *(kernel("Memcpy HtoD", 28, 2, 3, category="gpu_memcpy"), kernel("d", 12, 5, 5, device=1)),
     )
-    facts = imported(tmp_path, text).trace
+    facts = imported(tmp_path, text).facts
     assert (facts.device_ops, facts.device_us, facts.busy_us, facts.gap_us, facts.devices) == (
         4,
         26,
@@ -68,7 +68,7 @@ def test_copies_are_apart_and_busy_time_is_a_union_on_each_device(tmp_path):
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 15)), min_size=1, max_size=8))
 def test_busy_and_idle_time_match_a_count_of_microseconds(tmp_path_factory, stretches):
     text = json_text(*(kernel("k", ts, dur, n, stream=n) for n, (ts, dur) in enumerate(stretches)))
-    facts = imported(tmp_path_factory.getbasetemp(), text).trace
+    facts = imported(tmp_path_factory.getbasetemp(), text).facts
     busy = {us for ts, dur in stretches for us in range(ts, ts + dur)}
     assert (facts.busy_us, facts.gap_us) == (len(busy), max(busy) + 1 - min(busy) - len(busy))
 
@@ -83,7 +83,7 @@ def test_each_graph_launch_is_a_replay_labelled_from_the_eager_section(tmp_path,
         *(launch(52, 4, api), kernel("x", 70, 2, 4), kernel("y", 73, 4, 4)),
     )
     result = imported(tmp_path, text)
-    assert (samples_us(result), result.trace.replays) == ({"eager": [7], "replay": [4, 6]}, 2)
+    assert (samples_us(result), result.facts.replays) == ({"eager": [7], "replay": [4, 6]}, 2)
     assert (labels(result, "replay"), result.ops[-1].op) == ([("a", None), ("b", None)], "aten::relu")
     assert samples_us(imported(tmp_path, text, "trace", "trace_end")) == {"replay": [4, 6]}
 
@@ -100,7 +100,7 @@ def test_graphs_that_differ_only_in_grid_are_not_pooled(tmp_path):
     [("ProfilerStep#2", None, 6), (None, "ProfilerStep#1", 1), ("ProfilerStep#2", "ProfilerStep#2", 2)],
 )
 def test_a_range_selects_kernels_by_their_launch(tmp_path, start, end, device_us):
-    assert imported(tmp_path, STEPS, start, end).trace.device_us == device_us
+    assert imported(tmp_path, STEPS, start, end).facts.device_us == device_us
 
 
 def test_an_unknown_annotation_lists_the_near_ones(tmp_path):
@@ -121,13 +121,13 @@ def test_a_bare_list_of_events_with_old_category_names_is_read(tmp_path):
         kernel("k", 5, 2, 1, category="Kernel"),
     ]
     result = imported(tmp_path, json.dumps(events))
-    assert (result.trace.device_us, result.warnings) == (2, [])
+    assert (result.facts.device_us, result.warnings) == (2, [])
 
 
 def test_kernels_that_overlap_on_one_stream_are_clipped_only_in_the_timeline(tmp_path):
     result = imported(tmp_path, json_text(kernel("a", 10, 5, 1), kernel("b", 14, 5, 2)))
     assert [(one.start_us, one.duration_us) for one in result.timeline] == [(0, 4), (4, 5)]
-    assert result.trace.device_us == 10
+    assert result.facts.device_us == 10
 
 
 def test_a_trace_that_torch_wrote_without_a_gpu_is_refused_with_the_cause(tmp_path):

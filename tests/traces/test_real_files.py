@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from kprof.traces.formats import read_trace
-from kprof.traces.measurement import measurement
+from kprof.kinds.trace.run import import_file
 from tests.traces.files import imported, labels, samples_us
 
 
@@ -13,8 +12,8 @@ def test_every_expected_figure_is_matched_to_the_nanosecond(real_data):
     cases = json.loads((real_data / "expected_traces.json").read_text())
     assert cases
     for case in cases:
-        result = measurement(read_trace(real_data / case["file"], case.get("start"), case.get("end")))
-        facts = result.trace
+        result = import_file(real_data / case["file"], case.get("start"), case.get("end"))
+        facts = result.facts
         expected = {key: case[key] for key in case.keys() - {"file", "start", "end", "top_ops"}}
         assert {key: getattr(facts, key) for key in expected} == pytest.approx(expected, abs=1e-3), case
         for total, (name, count, us) in zip(facts.by_op, case.get("top_ops", []), strict=False):
@@ -37,4 +36,4 @@ def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(real_data, tmp_pa
     result = imported(tmp_path, "\n".join(lines))
     assert labels(result, "replay") == expected
     assert samples_us(result) == {"eager": [314.162], "replay": [318.328]}
-    assert (result.trace.captured_ops, result.warnings) == (22, [])
+    assert (result.facts.captured_ops, result.warnings) == (22, [])

@@ -30,7 +30,7 @@ MARKED = csv_text(
     ],
 )
 def test_a_range_ends_at_the_first_signpost_after_its_start(tmp_path, start, end, ops, device_us, gap_us):
-    facts = imported(tmp_path, MARKED, start, end).trace
+    facts = imported(tmp_path, MARKED, start, end).facts
     assert (facts.device_ops, facts.device_us, facts.gap_us) == (ops, device_us, gap_us)
 
 
@@ -61,7 +61,7 @@ def test_labels_stick_until_the_next_of_their_level_also_into_a_range(tmp_path):
 
 def test_host_ops_are_apart_and_keep_the_gap_after_them(tmp_path):
     result = imported(tmp_path, csv_text(HOST, op("A", 1000, 500), op("B", 1000, -40)))
-    facts = result.trace
+    facts = result.facts
     assert (facts.host_ops, facts.host_us, facts.device_ops, facts.device_us, facts.gap_us) == (
         1,
         7,
@@ -80,13 +80,13 @@ def test_the_slowest_device_wins_and_a_collective_takes_the_mean(tmp_path):
     )
     result = imported(tmp_path, text)
     assert [(row.time_ms, row.gap_ms) for row in result.ops[1:]] == [(0.005, 0.00007), (0.005, 0.0002)]
-    assert (result.trace.devices, result.trace.device_ops, result.warnings) == (2, 3, [])
+    assert (result.facts.devices, result.facts.device_ops, result.warnings) == (2, 3, [])
 
 
 def test_an_op_that_one_device_lacks_does_not_shift_the_pairs_after_it(tmp_path):
     text = csv_text(op("Extra", 1000, device=1), op("A", 2000), op("A", 3000, device=1))
     result = imported(tmp_path, text)
-    assert (result.trace.device_ops, result.trace.device_us) == (2, 4)
+    assert (result.facts.device_ops, result.facts.device_us) == (2, 4)
     assert "Extra" in warnings(result)["unpaired"]
 
 
@@ -95,14 +95,14 @@ def test_lost_and_invalid_times_are_empty_and_coverage_is_reported(tmp_path):
     text = csv_text(op("A", 1000, 0), op("B", -1, 5), stale, op("C", 2000, 5_000_000), op("Lost", None))
     result = imported(tmp_path, text)
     assert [row.time_ms for row in result.ops] == [0.001, None, None, 0.002, None]
-    assert (result.trace.device_us, result.trace.gap_us, result.trace.coverage) == (3, 0.005, 0.4)
+    assert (result.facts.device_us, result.facts.gap_us, result.facts.coverage) == (3, 0.005, 0.4)
     assert "2 of 5 device ops" in warnings(result)["coverage"]
     assert [warning.code for warning in result.timings[0].warnings] == ["coverage"]
 
 
 def test_without_any_time_there_is_no_total_and_no_timing(tmp_path):
     result = imported(tmp_path, csv_text(op("A", None), op("B", None)))
-    assert (result.trace.device_us, result.trace.gap_us, result.timings, result.spans) == (None, None, [], [])
+    assert (result.facts.device_us, result.facts.gap_us, result.timings, result.spans) == (None, None, [], [])
     assert warnings(result).keys() == {"coverage", "no_gaps"}
 
 
@@ -111,7 +111,7 @@ def test_captured_ops_did_not_run_and_lost_ones_did(tmp_path, calls):
     lost = [op("A", None, call=8), op("B", None, call=9)]
     captured = [op("A", None, call=calls[0]), op("B", None, call=calls[1])]
     replayed = replay(1, op("A", 1000, 5, call=calls[0]), op("B", 1000, 5, call=calls[1]))
-    facts = imported(tmp_path, csv_text(*lost, *captured, *replayed)).trace
+    facts = imported(tmp_path, csv_text(*lost, *captured, *replayed)).facts
     assert (facts.captured_ops, facts.device_ops, facts.timed_ops) == (2, 4, 2)
 
 

@@ -79,7 +79,7 @@ def test_widening_reaches_into_a_dataclass_and_makes_no_right_kernel_wrong(inter
 
 
 def test_a_reference_that_needs_a_gpu_leaves_configs_unchecked():
-    (row,) = swept("awkward.py:gpu_reference", target="a100").sweep.rows
+    (row,) = swept("awkward.py:gpu_reference", target="a100").facts.rows
     assert row.outcome == "fits"
     assert "`reference` raised NotImplementedError: no kernel for the CPU" in row.reason
 
@@ -87,7 +87,7 @@ def test_a_reference_that_needs_a_gpu_leaves_configs_unchecked():
 def test_a_parameter_set_under_a_fixed_grid_is_pointed_out(screen):
     assert screen("plain").reason is None
     result = swept("awkward.py:kernel", target="a100", space={"way": "fixed grid", "BLOCK": [64, 32]})
-    rows = by("BLOCK", result.sweep.rows)
+    rows = by("BLOCK", result.facts.rows)
     (warning,) = result.warnings
     assert "BLOCK of double, but the grid is a plain tuple" in warning.message
     assert (rows[64].outcome, rows[32].outcome) == ("verified", "wrong")

@@ -7,7 +7,7 @@ from kprof.isolate import Died, Raised
 from kprof.kinds.sweep.progress import Progress
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.code_key import code_digest
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 from kprof.tuning.journal import Journal, forget_times
 from kprof.tuning.pool import Crew
 
@@ -89,7 +89,7 @@ def test_progress_gives_count_best_and_time_left(capsys):
     clock = iter([0, 0, 10, 20])
     progress = Progress("Tried", 10, clock=lambda: next(clock))
     for block, ms, stored in ((1, 3.0, True), (2, 1.5, False), (3, 2.0, False)):
-        progress.add(SweepRow(config={"B": block}, outcome="measured", median_ms=ms), stored)
+        progress.add(ConfigRow(config={"B": block}, outcome="measured", median_ms=ms), stored)
     assert capsys.readouterr().err.splitlines()[-1] == (
         "Tried 3/10: 3 measured; 1 from an earlier run; best so far 1.5 ms (B=2); about 70 s left"
     )

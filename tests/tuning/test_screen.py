@@ -44,7 +44,7 @@ def test_a_binary_is_the_same_from_another_file_and_line(tmp_path, target):
 
 def test_a_large_tile_with_four_stages_is_rejected_on_l40s():
     tile = {"BLOCK_SIZE_M": [16, 128], "BLOCK_SIZE_N": 256, "BLOCK_SIZE_K": 128, "num_stages": [4, 2]}
-    facts = pruned("fused_moe", target="l40s", space={**tile, "GROUP_SIZE_M": 1, "num_warps": 8}).sweep
+    facts = pruned("fused_moe", target="l40s", space={**tile, "GROUP_SIZE_M": 1, "num_warps": 8}).facts
     rows = {(row.config["BLOCK_SIZE_M"], row.config["num_stages"]): row for row in facts.rows}
     # Three stages of both 16-bit operands are in flight.
     required = 3 * (128 + 256) * 128 * 2
@@ -55,7 +55,7 @@ def test_a_large_tile_with_four_stages_is_rejected_on_l40s():
 
 
 def test_autotune_and_heuristics_give_way_to_the_swept_config():
-    rows = by("K", pruned("ordinary.py:autotuned", target="a100").sweep.rows)
+    rows = by("K", pruned("ordinary.py:autotuned", target="a100").facts.rows)
     assert [rows[k].shared_bytes for k in (32, 64)] == [2 * (64 + 64) * k * 2 for k in (32, 64)]
 
 
@@ -75,10 +75,10 @@ def test_autotune_and_heuristics_give_way_to_the_swept_config():
 def test_falls_back_to_a_full_compile(in_every_worker, code, why):
     in_every_worker(code)
     result = pruned("ordinary.py:plain", target="a100")
-    assert result.sweep.screening == "full"
+    assert result.facts.screening == "full"
     assert why in result.warnings[0].message
-    assert [(row.outcome, row.shared_bytes) for row in result.sweep.rows] == [
+    assert [(row.outcome, row.shared_bytes) for row in result.facts.rows] == [
         ("fits", 16384),
         ("fits", 32768),
     ]
-    assert all(row.registers and row.occupancy for row in result.sweep.rows)
+    assert all(row.registers and row.occupancy for row in result.facts.rows)

@@ -2,7 +2,7 @@ import pytest
 
 from kprof.errors import Skip
 from kprof.kernels.registry import builtin_literal
-from kprof.models.sizes import read_architecture
+from kprof.models.sizes import read_sizes
 from kprof.tuning.shapes import resolve_shape
 from tests.tuning.sweeps import settings
 
@@ -12,7 +12,7 @@ MOE = DENSE | {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_s
 
 def shape(kernel, config=MOE, defaults=None, **values):
     chosen = settings(kernel, model="owner/name", **values)
-    sizes = read_architecture(config).model_dump()
+    sizes = read_sizes(config).model_dump()
     return resolve_shape(defaults or builtin_literal(kernel, "SHAPE"), chosen, sizes)
 
 

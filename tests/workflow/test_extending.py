@@ -1,14 +1,15 @@
-"""What docs/architecture.md promises: a backend is one file and one line."""
+"""What docs/architecture.md promises: what it takes to add a backend, or a kind."""
 
 import shutil
 from pathlib import Path
 
-LINE = '"toy": Backend("kprof.backends.toy", ("numpy",), program="kprof.backends.toy"),'
+LINE = '"toy": Backend("kprof.backends.toy", ("numpy",)),'
 
 
-def test_a_backend_is_one_file_and_one_line(project):
+def test_a_backend_is_one_file_and_one_line_and_a_file_in_each_kind_that_it_runs(project):
     package = project.own_checkout() / "kprof"
     shutil.copy(Path(__file__).with_name("toy_backend.py"), package / "backends/toy.py")
+    shutil.copy(Path(__file__).with_name("toy_program.py"), package / "kinds/replay")
     table = package / "plan/backends.py"
     table.write_text(table.read_text().replace("BACKENDS = {", f"BACKENDS = {{\n    {LINE}"))
     (project.folder / "mine.py").write_text(

@@ -46,10 +46,10 @@ def test_a_job_is_skipped_on_a_machine_whose_libraries_are_not_this_hosts(run):
     assert (result["status"], result["versions"]["mlx-metal"]) == ("skipped", "9.9")
 
 
-def test_a_node_that_is_not_what_was_promised_is_an_error(run):
+def test_a_node_that_is_not_what_was_expected_is_an_error(run):
     job = run.jobs()["a[backend=mlx,context=2,machine=other]"]
     assert job["status"] == "failed"
-    assert "machine 'other' promises H100" in job["reason"]
+    assert "machine 'other' expects H100" in job["reason"]
     assert this_host().chip in job["reason"]
 
 

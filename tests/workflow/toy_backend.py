@@ -1,12 +1,8 @@
-"""A whole backend for `kind: module`, on numpy. A test copies it to kprof/backends/toy.py."""
-
-import contextlib
+"""A backend on numpy. A test copies it to kprof/backends/toy.py."""
 
 import numpy as np
 
 from kprof.backends import cpu
-from kprof.kinds.replay.program import Parts
-from kprof.measure.sampler import Case
 
 
 def devices():
@@ -32,33 +28,3 @@ class Device:
 
     def matmul(self, rows, size, dtype):
         return None
-
-
-def seed(value):
-    np.random.seed(value)
-
-
-def program(function, args, kwargs, settings, device):
-    return Program(lambda: function(*args, **kwargs))
-
-
-class Program:
-    """Its own eager phase too, which it does not take apart."""
-
-    method, dtype, cases, op_count = "none", None, (), None
-    running = contextlib.nullcontext
-
-    def __init__(self, run):
-        self.step = Case("eager", run)
-
-    def eager(self, signposts):
-        return self
-
-    def parts(self, timings):
-        return Parts()
-
-    def capture(self, signposts):
-        raise NotImplementedError("numpy has no graphs")
-
-    def outputs(self, step):
-        return [np.asarray(step.run(), "float64")]

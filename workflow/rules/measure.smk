@@ -1,4 +1,4 @@
-# The stages of a job.
+# The tasks of a job.
 #
 # How many threads one starts is its own setting. Inputs are ancient: the fingerprint in the output's name says
 # whether it is stale.
@@ -6,7 +6,7 @@
 
 rule profile:
     input:
-        ancient(graph.stage_inputs),
+        ancient(graph.task_inputs),
     output:
         result="results/profile/{key}.json",
     log:
@@ -15,16 +15,16 @@ rule profile:
     resources:
         **resources(graph),
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Profiling {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)
 
 
 rule quantise:
     input:
-        ancient(graph.stage_inputs),
+        ancient(graph.task_inputs),
     output:
         result="results/quantise/{key}.json",
     log:
@@ -33,16 +33,16 @@ rule quantise:
     resources:
         **resources(graph),
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Quantising {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)
 
 
 rule prune:
     input:
-        ancient(graph.stage_inputs),
+        ancient(graph.task_inputs),
     output:
         result="results/prune/{key}.json",
     log:
@@ -51,16 +51,16 @@ rule prune:
     resources:
         **resources(graph),
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Pruning {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)
 
 
 rule execute:
     input:
-        ancient(graph.stage_inputs),
+        ancient(graph.task_inputs),
     output:
         result="results/execute/{key}.json",
     log:
@@ -69,28 +69,28 @@ rule execute:
     resources:
         **resources(graph),
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Executing {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)
 
 
 # These two time nothing, so they may share the machine, and are not worth a place in a cluster's queue.
 rule import_trace:
     input:
-        ancient(graph.stage_inputs),
+        ancient(graph.task_inputs),
     output:
         result="results/import_trace/{key}.json",
     log:
         "results/import_trace/{key}.log",
     localrule: True
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Importing {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)
 
 
 rule skip:
@@ -100,8 +100,8 @@ rule skip:
         "results/skip/{key}.log",
     localrule: True
     params:
-        job=graph.stage_label,
+        job=graph.task_label,
     message:
         "Skipping {params.job}"
     run:
-        work.run_stage(wildcards.key)
+        work.run_task(wildcards.key)

@@ -5,29 +5,30 @@ from collections.abc import Iterator
 
 from matplotlib.ticker import MaxNLocator
 
+from kprof.kinds.ffn.facts import FfnFacts
 from kprof.kinds.ffn.findings import stage_name
 from kprof.kinds.ffn.rates import stage_rates
+from kprof.records.run import JobView
 from kprof.report.canvas import INK, SERIES, new_axes, to_svg
 from kprof.report.figures import number
-from kprof.report.parts import Chart, JobView, Swatch
+from kprof.report.parts import Chart, Swatch
 
 _COLOURS = dict(zip(("gate", "up", "activation", "down", "gate_up"), SERIES, strict=False))
 _MOST_BARS = 12
 
 
-def ffn_charts(job: JobView) -> Iterator[Chart]:
+def ffn_charts(job: JobView[FfnFacts]) -> Iterator[Chart]:
     yield _bandwidth(job)
     yield _layers(job)
 
 
-def _bandwidth(job: JobView) -> Chart:
-    assert job.result.ffn
+def _bandwidth(job: JobView[FfnFacts]) -> Chart:
     matmuls = [found for found in stage_rates(job.result, job.ceilings) if found.first.weight_bytes]
     shown = sorted(matmuls, key=lambda found: -found.total_ms)[:_MOST_BARS]
     axes, speeds = new_axes(), [found.rate.gb_per_s or 0 for found in shown]
     bars = axes.barh(range(len(shown)), speeds, 0.7, color=[_COLOURS[found.first.part] for found in shown])
     axes.bar_label(bars, list(map(number, speeds)), padding=3)
-    names = [f"{stage_name(found.first, job.result.ffn)} {found.first.type}" for found in shown]
+    names = [f"{stage_name(found.first, job.facts)} {found.first.type}" for found in shown]
     axes.set_yticks(range(len(shown)), names)
     axes.invert_yaxis()
     axes.tick_params(left=False)
@@ -42,9 +43,8 @@ def _bandwidth(job: JobView) -> Chart:
     return Chart("How fast each matmul reads its weights", to_svg(axes), note)
 
 
-def _layers(job: JobView) -> Chart:
-    assert job.result.ffn
-    layers, times = job.result.ffn.layers, dict[str, Counter[int]]()
+def _layers(job: JobView[FfnFacts]) -> Chart:
+    layers, times = job.facts.layers, dict[str, Counter[int]]()
     for span in job.result.spans:
         if span.part and span.layer is not None:
             times.setdefault(span.part, Counter()).update({span.layer: span.self_ms})

@@ -14,7 +14,7 @@ from kprof.errors import KprofError
 from kprof.kinds.ffn.blocks import SUFFIXES, Block, FeedForward, checked_block, left_out
 from kprof.models.checkpoint import read_json, safetensors_header
 from kprof.models.gguf_file import BLOCKS, Matrix
-from kprof.models.sizes import read_architecture
+from kprof.models.sizes import read_sizes
 from kprof.records.warning import ResultWarning
 
 _IN_LAYER = re.compile(r"(.*?)\b(?:layers|h|blocks)\.(\d+)\.(.*?)(?:\.weight)?")
@@ -84,7 +84,7 @@ def fitting_type(wanted: str, row_length: int) -> str:
 def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) -> Plan:
     """Reads only the config and the files' headers."""
     config = read_json(next(path for path in files if path.name == "config.json"))
-    sizes, shards = read_architecture(config), [path for path in files if path.suffix == ".safetensors"]
+    sizes, shards = read_sizes(config), [path for path in files if path.suffix == ".safetensors"]
     if not shards:
         raise KprofError(f"model {model} has no safetensors weights: save it again with save_pretrained")
     if config.get("quantization_config") or config.get("quantization"):

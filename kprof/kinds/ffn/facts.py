@@ -1,8 +1,11 @@
 """What a feed-forward job stores beside its timings and spans."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
+from kprof.records.facts import Columns, Facts, Row
 from kprof.records.machine import GgmlBuild
+from kprof.records.run import JobView
 from kprof.records.store import Record
 
 # Phases.
@@ -13,6 +16,11 @@ GATE_BLAS = "gate_blas"
 GATE_ACCELERATOR = "gate_accelerator"
 
 ACTIVATION = "activation"
+_COLUMNS = (
+    "scope layer block stage implementation type layout shape experts_read bytes median_ms p90_ms p99_ms "
+    "gb_per_s bandwidth_share tokens_per_s evidence error "
+    "speedup speedup_low speedup_high saved_per_layer_ms saved_per_token_ms reason"
+)
 
 
 class FfnStage(Record):
@@ -61,7 +69,7 @@ class GateFacts(Record):
     runs: list[GateRun]
 
 
-class FfnFacts(Record):
+class FfnFacts(Record, Facts):
     architecture: str
     files: list[str] = []  # Of a GGUF source. Empty if kprof quantised the weights.
     tokens: int
@@ -80,6 +88,13 @@ class FfnFacts(Record):
     def layers(self) -> list[int]:
         """Those that were timed."""
         return sorted({stage.layer for stage in self.stages})
+
+    columns: ClassVar[Columns] = {"ffn": _COLUMNS}
+
+    def table_rows(self, job: JobView["FfnFacts"], table: str) -> Iterator[Row]:
+        from kprof.kinds.ffn.table import ffn_rows  # It imports this module.
+
+        return ffn_rows(job.result, job.ceilings)
 
 
 def as_ranges(numbers: Sequence[int]) -> str:

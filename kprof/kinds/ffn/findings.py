@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts, FfnStage
 from kprof.kinds.ffn.rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
 from kprof.records.rates import NEAR_CEILING
+from kprof.records.run import JobView
 from kprof.report.figures import duration, interval, number, percent
-from kprof.report.parts import Finding, JobView
+from kprof.report.parts import Finding
 
 _BLOCKS = {"ffn": "dense", "experts": "experts'", "shared_expert": "shared"}
 _DISTURBED, _WAKING_MS = 3, 0.5  # A cold cache and sleeping threads account for less than this.
@@ -22,9 +23,8 @@ def tokens_text(tokens: int) -> str:
     return f"{tokens:,} token{'' if tokens == 1 else 's'}"
 
 
-def findings(job: JobView) -> Iterator[Finding]:
-    facts = job.result.ffn
-    assert facts
+def findings(job: JobView[FfnFacts]) -> Iterator[Finding]:
+    facts = job.facts
     yield _total(job, facts)
     gates = {found.run.phase: found for found in gate_rates(job.result, job.ceilings)}
     ggml = gates.pop(GATE_GGML, None)
@@ -32,7 +32,7 @@ def findings(job: JobView) -> Iterator[Finding]:
         yield _gate(job, facts, ggml, list(gates.values()))
 
 
-def _gate(job: JobView, facts: FfnFacts, ggml: GateRate, others: list[GateRate]) -> Finding:
+def _gate(job: JobView[FfnFacts], facts: FfnFacts, ggml: GateRate, others: list[GateRate]) -> Finding:
     """ggml's threads wait for each other by spinning, so a busy machine can slow it a hundredfold."""
     same = (facts.gate.block, facts.gate.part)
     rates = stage_rates(job.result, job.ceilings)
@@ -48,7 +48,7 @@ def _gate(job: JobView, facts: FfnFacts, ggml: GateRate, others: list[GateRate])
     return Finding(f"With the {facts.gate.part} in float32, {text}.", job.anchor("gate"))
 
 
-def _total(job: JobView, facts: FfnFacts) -> Finding:
+def _total(job: JobView[FfnFacts], facts: FfnFacts) -> Finding:
     whole = model_timing(job.result)
     rate, rates = total_rate(whole, job.ceilings), stage_rates(job.result, job.ceilings)
     text = f"On ggml the FFN takes {duration(rate.ms)} for {tokens_text(facts.tokens)}"
@@ -66,7 +66,7 @@ def _total(job: JobView, facts: FfnFacts) -> Finding:
     return Finding(text, job.anchor("stages"), _advice(job, facts, rate.bandwidth_share))
 
 
-def _advice(job: JobView, facts: FfnFacts, share: float | None) -> str | None:
+def _advice(job: JobView[FfnFacts], facts: FfnFacts, share: float | None) -> str | None:
     """What spoils the figure comes first, then what would gain most."""
     result = job.result
     if any(warning.code == "slow_build" for warning in result.warnings):

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, WALK, WHOLE_MODEL, FfnStage, GateRun
+from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, WALK, WHOLE_MODEL, FfnFacts, FfnStage, GateRun
 from kprof.records.machine import Ceiling
 from kprof.records.rates import Rate, grouped_rates, rate
 from kprof.records.result import Result
@@ -43,11 +43,10 @@ class GateRate:
     saved_per_token_ms: float  # Modelled: over all the model's layers.
 
 
-def stage_rates(result: Result, ceilings: Ceilings, by_layer: bool = False) -> list[StageRate]:
-    assert result.ffn
+def stage_rates(result: Result[FfnFacts], ceilings: Ceilings, by_layer: bool = False) -> list[StageRate]:
     samples = {span.stage: span.samples_ms or [span.self_ms] for span in result.spans}
     groups: dict[object, list[FfnStage]] = {}
-    for stage in result.ffn.stages:
+    for stage in result.facts.stages:
         groups.setdefault(stage.path if by_layer else (stage.work, stage.layout), []).append(stage)
     found = []
     for stages in groups.values():
@@ -58,16 +57,16 @@ def stage_rates(result: Result, ceilings: Ceilings, by_layer: bool = False) -> l
     return found
 
 
-def layer_rates(result: Result, ceilings: Ceilings) -> dict[int, Rate]:
+def layer_rates(result: Result[FfnFacts], ceilings: Ceilings) -> dict[int, Rate]:
     """Each timed layer's stages together."""
     return grouped_rates(result, WALK, lambda span: span.layer, ceilings)
 
 
-def walk_timing(result: Result) -> Timing:
+def walk_timing(result: Result[FfnFacts]) -> Timing:
     return next(timing for timing in result.timings if timing.phase == WALK)
 
 
-def model_timing(result: Result) -> Timing:
+def model_timing(result: Result[FfnFacts]) -> Timing:
     """Of all the model's feed-forward blocks. Its evidence says whether all were timed."""
     return next((timing for timing in result.timings if timing.phase == WHOLE_MODEL), walk_timing(result))
 
@@ -77,9 +76,8 @@ def total_rate(timing: Timing, ceilings: Ceilings) -> Rate:
     return rate(statistics.median(timing.samples_ms), timing.bytes, timing.flops, None, ceilings)
 
 
-def gate_rates(result: Result, ceilings: Ceilings) -> list[GateRate]:
-    assert result.ffn
-    gate, timings = result.ffn.gate, {timing.phase: timing for timing in result.timings}
+def gate_rates(result: Result[FfnFacts], ceilings: Ceilings) -> list[GateRate]:
+    gate, timings = result.facts.gate, {timing.phase: timing for timing in result.timings}
     found = []
     for run in (run for run in gate.runs if not run.reason):
         timing, base = timings[run.phase], timings[GATE_GGML]
@@ -92,7 +90,7 @@ def gate_rates(result: Result, ceilings: Ceilings) -> list[GateRate]:
                 rate(statistics.median(timing.samples_ms), run.bytes, None, None, roof),
                 base.over(timing),
                 saved,
-                saved * gate.model_layers / result.ffn.tokens,
+                saved * gate.model_layers / result.facts.tokens,
             )
         )
     return found

@@ -62,7 +62,7 @@ def profile(task: Task[FfnSettings]) -> Measurement:
     found.timings += gate_timings
     in_cache = _cache_warnings(cycled_bytes, task.device.cache_bytes, picked)
     found.warnings += [*in_cache, *_build_warnings(library.build, stages, settings.repack)]
-    found.ffn = FfnFacts(
+    found.facts = FfnFacts(
         architecture=model.architecture,
         files=[path.name for path in files],
         tokens=settings.tokens,

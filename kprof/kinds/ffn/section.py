@@ -16,17 +16,17 @@ from kprof.kinds.ffn.rates import (
 from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.measure.breakdown import coverage
 from kprof.records.rates import Rate
+from kprof.records.run import JobView
 from kprof.records.stats import P99_SAMPLES
 from kprof.report.figures import UNKNOWN, count, duration, interval, number, percent, size
-from kprof.report.parts import JobView, Section, Table, Tile
+from kprof.report.parts import Section, Table, Tile
 from kprof.report.timed import timings_table
 
 _RATE_COLUMNS = ("Bytes", "GB/s", "Of bandwidth")
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.ffn
-    assert facts
+def section(job: JobView[FfnFacts]) -> Section:
+    facts = job.facts
     beside = beside_llm(job)
     blocks = [
         *ffn_charts(job),
@@ -42,7 +42,7 @@ def section(job: JobView) -> Section:
     return Section(said, tiles, blocks, phase=model_timing(job.result).phase)
 
 
-def _tiles(job: JobView, facts: FfnFacts) -> Iterator[Tile]:
+def _tiles(job: JobView[FfnFacts], facts: FfnFacts) -> Iterator[Tile]:
     whole, walk = model_timing(job.result), total_rate(walk_timing(job.result), job.ceilings)
     ms, layers = total_rate(whole, job.ceilings).ms, facts.layers
     yield Tile("FFN of the whole model", duration(ms), f"{whole.evidence}, {facts.model_layers} layers")
@@ -63,7 +63,7 @@ def _shape(stage: FfnStage) -> str:
     return f"{stage.experts_read} of {stage.shape[0]} experts, {matrix}" if stage.experts_read else matrix
 
 
-def _stage_table(job: JobView, facts: FfnFacts) -> Table:
+def _stage_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
     rates = stage_rates(job.result, job.ceilings)
     total_ms = sum(found.total_ms for found in rates)
     rows = [
@@ -92,7 +92,7 @@ def _stage_table(job: JobView, facts: FfnFacts) -> Table:
     return Table("Stages", columns, rows, note, job.anchor("stages"), text_columns=3)
 
 
-def _totals_table(job: JobView, facts: FfnFacts) -> Table:
+def _totals_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
     walk, whole = walk_timing(job.result), model_timing(job.result)
     named = [] if whole is walk else [(f"Timed layers: {as_ranges(facts.layers)}", walk)]
     rows = []
@@ -118,7 +118,7 @@ def _totals_table(job: JobView, facts: FfnFacts) -> Table:
     return Table("FFN totals", ("Layers", *columns), rows, note, job.anchor("totals"), text_columns=2)
 
 
-def _gate_table(job: JobView, facts: FfnFacts) -> Table:
+def _gate_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
     gate, rows = facts.gate, []
     types = (
         s.type
@@ -150,7 +150,7 @@ def _gate_table(job: JobView, facts: FfnFacts) -> Table:
     return Table(title, ("Run by", "Type", *columns), rows, note, job.anchor("gate"), text_columns=2)
 
 
-def _layer_table(job: JobView, facts: FfnFacts) -> Table:
+def _layer_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
     rows = [
         [
             str(layer),
@@ -169,7 +169,7 @@ def _layer_table(job: JobView, facts: FfnFacts) -> Table:
     return Table("Each layer", columns, rows, note, job.anchor("each-layer"), text_columns=2, folded=True)
 
 
-def _setup_table(job: JobView, facts: FfnFacts) -> Table:
+def _setup_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
     build, error = facts.ggml, max(stage.error or 0 for stage in facts.stages)
     layouts: dict[str, dict[str, None]] = {}
     for stage in facts.stages:

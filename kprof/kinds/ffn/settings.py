@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from kprof.errors import nearest
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.settings import Count, ExistingPath, Listed, Natural, Stage, Timed
+from kprof.plan.settings import Count, ExistingPath, Listed, Natural, TaskSpec, Timed
 from kprof.plan.sources import Source
 
 DEFAULT_TYPES = {"gate": "Q4_K", "up": "Q4_K", "down": "Q6_K"}
@@ -37,8 +37,15 @@ class FfnSettings(ModelChoice, Timed):
     libggml: ExistingPath | None = None
 
     @classmethod
-    def variants(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
+    def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
         return [{"tokens": [1, 6], **values}]
+
+    @classmethod
+    def key_schemas(cls) -> dict[str, Any]:
+        """One type for all matrices too, and in lower case."""
+        one = {"anyOf": [{"enum": list(get_args(WeightType))}, {"type": "string", "pattern": "[a-z]"}]}
+        each = {"type": ["object", "null"], "properties": dict.fromkeys(DEFAULT_TYPES, one)}
+        return {"weight_types": {"anyOf": [one, each | {"additionalProperties": False}]}}
 
     @model_validator(mode="before")
     @classmethod
@@ -94,9 +101,9 @@ class FfnSettings(ModelChoice, Timed):
         """The GGUF file's name or pattern. None for a model that is to be quantised."""
         return _gguf(self.model, self.file)
 
-    def stages(self) -> tuple[Stage, ...]:
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         libraries = ("gguf",) if self.libggml else BACKENDS["ggml"].libraries
-        quantise = Stage(
+        quantise = TaskSpec(
             "quantise",
             "kprof.kinds.ffn.weights:quantise",
             libraries,
@@ -104,7 +111,7 @@ class FfnSettings(ModelChoice, Timed):
         )
         # numpy and these frameworks run the gate in float32.
         others = (BACKENDS["torch"], BACKENDS["mlx"])
-        profile = Stage(
+        profile = TaskSpec(
             "profile",
             "kprof.kinds.ffn.run:profile",
             (*libraries, "numpy", *(other.libraries[0] for other in others)),
@@ -119,7 +126,7 @@ class FfnSettings(ModelChoice, Timed):
     def backend_name(self) -> str:
         return "ggml"
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         if self.libggml:
             return missing_library(["gguf"], "gguf")
         missing = missing_library(BACKENDS["ggml"].libraries, "gguf")

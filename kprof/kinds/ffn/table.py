@@ -2,24 +2,15 @@
 
 from collections.abc import Iterator
 
-from kprof.kinds.ffn.facts import GATE_GGML
+from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts
 from kprof.kinds.ffn.rates import Ceilings, gate_rates, layer_rates, model_timing, stage_rates, total_rate
+from kprof.records.facts import Row
 from kprof.records.rates import Rate
 from kprof.records.result import Result
-from kprof.records.run import Entry
 from kprof.records.stats import Summary
 
-FFN_COLUMNS = (
-    "scope layer block stage implementation type layout shape experts_read bytes median_ms p90_ms p99_ms "
-    "gb_per_s bandwidth_share tokens_per_s evidence error "
-    "speedup speedup_low speedup_high saved_per_layer_ms saved_per_token_ms reason"
-)
-Row = dict[str, object]
 
-
-def ffn_rows(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterator[Row]:
-    if not result or not result.ffn:
-        return
+def ffn_rows(result: Result[FfnFacts], ceilings: Ceilings) -> Iterator[Row]:
     for found in stage_rates(result, ceilings, by_layer=True):
         stage = found.first
         yield {
@@ -40,9 +31,8 @@ def ffn_rows(entry: Entry, result: Result | None, ceilings: Ceilings) -> Iterato
     yield from _gate_rows(result, ceilings)
 
 
-def _gate_rows(result: Result, ceilings: Ceilings) -> Iterator[Row]:
-    assert result.ffn
-    gate = result.ffn.gate
+def _gate_rows(result: Result[FfnFacts], ceilings: Ceilings) -> Iterator[Row]:
+    gate = result.facts.gate
     for found in gate_rates(result, ceilings):
         row = _figures("gate", found.rate, found.summary)
         row |= {"block": gate.block, "stage": gate.part, "implementation": found.run.name}

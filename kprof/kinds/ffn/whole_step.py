@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from kprof.kinds.ffn.facts import FfnFacts
 from kprof.kinds.ffn.findings import tokens_text
 from kprof.kinds.ffn.rates import model_timing
-from kprof.models.sizes import Architecture
+from kprof.kinds.llm.facts import LlmFacts
+from kprof.models.sizes import ModelSizes
 from kprof.records.result import Result
+from kprof.records.run import JobView
 from kprof.records.timing import Timing
 from kprof.report.figures import UNKNOWN, count, duration, percent
-from kprof.report.parts import Finding, JobView, Section, Table
+from kprof.report.parts import Finding, Section, Table
 
 _FFN_KINDS = ("ffn", "experts", "shared_expert")
 
@@ -18,7 +20,7 @@ _FFN_KINDS = ("ffn", "experts", "shared_expert")
 @dataclass(frozen=True)
 class _Step:
     job: str
-    result: Result
+    result: Result[LlmFacts]
     timing: Timing
 
     @property
@@ -38,17 +40,18 @@ class _Step:
 
     @property
     def types(self) -> str:
-        assert self.result.llm
-        return max(self.result.llm.weight_types.items(), key=lambda item: item[1], default=(UNKNOWN, 0))[0]
+        return max(self.result.facts.weight_types.items(), key=lambda item: item[1], default=(UNKNOWN, 0))[0]
 
 
-def beside_llm(job: JobView) -> Section:
-    facts, whole = job.result.ffn, model_timing(job.result)
+def beside_llm(job: JobView[FfnFacts]) -> Section:
+    facts, whole = job.facts, model_timing(job.result)
     assert facts
     steps = [
         _Step(entry.job, result, _nearest_step(result, facts.tokens))
         for entry, result in job.finished
-        if result.llm and entry.machine == job.entry.machine and _same_model(job.result, result)
+        if isinstance(result.facts, LlmFacts)
+        and entry.machine == job.entry.machine
+        and _same_model(job.result, result)
     ]
     if not steps:
         return Section([])
@@ -95,20 +98,18 @@ def _backend(result: Result) -> str:
     return f"{result.backend} on {result.device.id}" if result.device else str(result.backend)
 
 
-def _nearest_step(result: Result, tokens: int) -> Timing:
+def _nearest_step(result: Result[FfnFacts], tokens: int) -> Timing:
     timings = {timing.phase: timing for timing in result.timings}
     return timings["prefill" if timings["decode"].tokens != tokens == timings["prefill"].tokens else "decode"]
 
 
-def _same_model(own: Result, other: Result) -> bool:
-    assert own.ffn
-    assert other.llm
-    if own.ffn.files:
-        return _same_sizes(own.ffn, other.llm.architecture)
+def _same_model(own: Result[FfnFacts], other: Result[LlmFacts]) -> bool:
+    if own.facts.files:
+        return _same_sizes(own.facts, other.facts.architecture)
     return own.inputs[own.settings["model"]] == other.inputs.get(other.settings["model"])
 
 
-def _same_sizes(facts: FfnFacts, sizes: Architecture) -> bool:
+def _same_sizes(facts: FfnFacts, sizes: ModelSizes) -> bool:
     """GGUF keeps no dependable name of the model that it was made from, and times depend only on sizes."""
     downs = {stage.block: stage.shape for stage in facts.stages if stage.part == "down"}
     if facts.model_layers != sizes.layers or facts.top_k != sizes.top_k:

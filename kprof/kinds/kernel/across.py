@@ -3,13 +3,13 @@
 import statistics
 from collections.abc import Sequence
 
-from kprof.kinds.kernel.facts import BASELINE, speedups
+from kprof.kinds.kernel.facts import BASELINE, KernelFacts, speedups
 from kprof.kinds.sweep.findings import times
-from kprof.records.run import Entry
-from kprof.report.parts import Finding, JobView, Table
+from kprof.records.run import Entry, JobView
+from kprof.report.parts import Finding, Table
 
 
-def across(job: JobView) -> tuple[list[Table], list[Finding]]:
+def across(job: JobView[KernelFacts]) -> tuple[list[Table], list[Finding]]:
     entries = [entry for entry, _ in job.siblings]
     if not entries or entries[-1].job != job.entry.job:
         return [], []

@@ -3,20 +3,20 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, speedups
-from kprof.kinds.kernel.table import ceiling_share
+from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, ceiling_share, speedups
 from kprof.kinds.sweep.final import TIE
 from kprof.kinds.sweep.findings import times
 from kprof.records.rates import step_rate
+from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
 from kprof.report.figures import UNKNOWN, duration, percent
-from kprof.report.parts import Finding, JobView
+from kprof.report.parts import Finding
 
 _TROUBLE = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
 
 
-def by_speed(job: JobView) -> list[Timing]:
+def by_speed(job: JobView[KernelFacts]) -> list[Timing]:
     return sorted(job.result.timings, key=lambda timing: statistics.median(timing.samples_ms))
 
 
@@ -24,7 +24,7 @@ def bounds(ratio: Estimate) -> str:
     return UNKNOWN if ratio.low is None or ratio.high is None else f"{ratio.low:.2f} to {ratio.high:.2f}"
 
 
-def findings(job: JobView, facts: KernelFacts) -> Iterator[Finding]:
+def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]:
     """A wrong answer comes before any time."""
     yield from _outcomes(job, facts, "wrong")
     if ordered := by_speed(job):
@@ -39,13 +39,13 @@ def findings(job: JobView, facts: KernelFacts) -> Iterator[Finding]:
             yield Finding(f"`{each.name}` was not run: {each.reason}.", job.anchor("untimed"))
 
 
-def _outcomes(job: JobView, facts: KernelFacts, outcome: str) -> Iterator[Finding]:
+def _outcomes(job: JobView[KernelFacts], facts: KernelFacts, outcome: str) -> Iterator[Finding]:
     for each in (each for each in facts.implementations if each.outcome == outcome):
         lost = " Without it there are no speed-ups." * (each.name == BASELINE)
         yield Finding(f"`{each.name}` {_TROUBLE[outcome]}: {each.reason}.{lost}", job.anchor("untimed"))
 
 
-def _fastest(job: JobView, ordered: list[Timing]) -> Finding:
+def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
     best, rate = ordered[0], step_rate(job.result, ordered[0], job.ceilings)
     device = job.result.device
     where = "the CPU" if not device or device.id == "cpu" else device.name
@@ -61,17 +61,17 @@ def _fastest(job: JobView, ordered: list[Timing]) -> Finding:
     return Finding(text, job.anchor("timed"))
 
 
-def _triton_against_the_rest(job: JobView, ordered: list[Timing]) -> Iterator[Finding]:
+def _triton_against_the_rest(job: JobView[KernelFacts], ordered: list[Timing]) -> Iterator[Finding]:
     triton = next((timing for timing in ordered if timing.phase == TRITON), None)
     rival = next((timing for timing in ordered if timing.phase != TRITON), None)
     if triton and rival and min(triton.samples_ms) > 0:
         text = f"Triton has {_with_bounds(rival.over(triton))} the speed of the best other, `{rival.phase}`."
-        untuned = _clearly_slower(triton, rival) and job.result.kernel and not job.result.kernel.tuned
+        untuned = _clearly_slower(triton, rival) and not job.facts.tuned
         next_step = "It runs its default config: sweep it, and name the sweep under `tuned_by`."
         yield Finding(text, job.anchor("timed"), next_step if untuned else None)
 
 
-def _only_checked(job: JobView, facts: KernelFacts) -> Finding:
+def _only_checked(job: JobView[KernelFacts], facts: KernelFacts) -> Finding:
     text = "Triton is right in the interpreter, and needs a GPU to be timed."
     if not (facts.target and facts.compiled):
         return Finding(text, job.anchor("untimed"), "Name a `target`, such as h100, to compile it for one.")

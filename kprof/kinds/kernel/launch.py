@@ -10,7 +10,7 @@ from kprof.kernels.registry import KERNELS
 from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, Outcome
 from kprof.kinds.kernel.settings import INTERPRETER
 from kprof.kinds.kernel.worker_args import Card
-from kprof.tuning.configs import Config, SweepRow
+from kprof.tuning.configs import Config, ConfigRow
 from kprof.tuning.context import Workshop
 from kprof.tuning.journal import Journal
 from kprof.tuning.pinning import HAS_TRITON
@@ -23,7 +23,7 @@ from kprof.tuning.verdict import after_compiling
 class Study:
     name: str
     settled: Implementation | None = None  # None if it goes on to run on the device.
-    compiled: SweepRow | None = None
+    compiled: ConfigRow | None = None
 
 
 def study(shop: Workshop, card: Card, config: Config, target: Target | None) -> Study:
@@ -43,7 +43,7 @@ def _study(shop: Workshop, config: Config, target: Target | None, crews: ExitSta
     if not HAS_TRITON or not (shop.settings.kernel in KERNELS or compiler.ask("launches_triton", config)):
         return Study(LAUNCH)
 
-    def compile_for(gpu: Target) -> SweepRow:
+    def compile_for(gpu: Target) -> ConfigRow:
         return after_compiling(config, compiler.attempt("compile", config), gpu, gpu.shared_bytes)
 
     if target and target.present:
@@ -71,5 +71,5 @@ def _study(shop: Workshop, config: Config, target: Target | None, crews: ExitSta
     return _settled("failed", attempt.reason, compiled)
 
 
-def _settled(outcome: Outcome, reason: str | None, compiled: SweepRow | None = None) -> Study:
+def _settled(outcome: Outcome, reason: str | None, compiled: ConfigRow | None = None) -> Study:
     return Study(TRITON, Implementation(name=TRITON, outcome=outcome, reason=reason), compiled)

@@ -84,7 +84,7 @@ class _Contest:
             implementations=list(self._found.values()),
         )
         warnings = [*self._warnings, *_doubts(settings, card)]
-        return Measurement(dtype=card.dtype, timings=timings, warnings=warnings, kernel=facts)
+        return Measurement(dtype=card.dtype, timings=timings, warnings=warnings, facts=facts)
 
     def _target(self) -> Target | None:
         """The GPU that is timed, if Triton has a backend for it, and otherwise the one named."""

@@ -5,20 +5,19 @@ from dataclasses import replace
 
 from kprof.kinds.kernel import charts as kernel_charts
 from kprof.kinds.kernel.across import across
-from kprof.kinds.kernel.facts import BASELINE, LAUNCH, TRITON, KernelFacts, speedups
+from kprof.kinds.kernel.facts import BASELINE, LAUNCH, TRITON, KernelFacts, ceiling_share, speedups
 from kprof.kinds.kernel.findings import bounds, by_speed, findings
-from kprof.kinds.kernel.table import ceiling_share
 from kprof.kinds.sweep.findings import times
 from kprof.records.rates import step_rate
+from kprof.records.run import JobView
 from kprof.report.figures import UNKNOWN, count, duration, number, percent, scaled, size
-from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.parts import Chart, Section, Swatch, Table, Tile
 from kprof.report.timed import timings_table
 from kprof.tuning.configs import config_label
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.kernel
-    assert facts
+def section(job: JobView[KernelFacts]) -> Section:
+    facts = job.facts
     colours = kernel_charts.colours(each.name for each in facts.implementations)
     summary, said = across(job)
     blocks: list[Table | Chart | str] = [_times_table(job, facts, colours)] if job.result.timings else []
@@ -30,7 +29,7 @@ def section(job: JobView) -> Section:
     return Section([*findings(job, facts), *said], list(_tiles(job, facts)), blocks, phase=fastest)
 
 
-def _tiles(job: JobView, facts: KernelFacts) -> Iterator[Tile]:
+def _tiles(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Tile]:
     if ordered := by_speed(job):
         best, rate = ordered[0], step_rate(job.result, ordered[0], job.ceilings)
         yield Tile("Fastest", best.phase, duration(rate.ms))
@@ -48,7 +47,7 @@ def _tiles(job: JobView, facts: KernelFacts) -> Iterator[Tile]:
         )
 
 
-def _times_table(job: JobView, facts: KernelFacts, colours: dict[str, str]) -> Table:
+def _times_table(job: JobView[KernelFacts], facts: KernelFacts, colours: dict[str, str]) -> Table:
     gains, limit = speedups(job.result.timings), None
     rows: list[list[str | Swatch]] = []
     for timing in by_speed(job):
@@ -84,7 +83,7 @@ def _times_table(job: JobView, facts: KernelFacts, colours: dict[str, str]) -> T
     return Table("Right, and timed", (*columns, ceiling), rows, note, job.anchor("timed"))
 
 
-def _untimed_table(job: JobView, facts: KernelFacts) -> Iterator[Table]:
+def _untimed_table(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Table]:
     timed = {timing.phase for timing in job.result.timings}
     rows = [
         [
@@ -101,7 +100,7 @@ def _untimed_table(job: JobView, facts: KernelFacts) -> Iterator[Table]:
         yield Table("Not timed", columns, rows, anchor=job.anchor("untimed"), text_columns=3)
 
 
-def _charts(job: JobView, colours: dict[str, str]) -> Iterator[Chart]:
+def _charts(job: JobView[KernelFacts], colours: dict[str, str]) -> Iterator[Chart]:
     ordered, gains = by_speed(job), speedups(job.result.timings)
     if len(gains) > 1:
         svg = kernel_charts.speedups({t.phase: gains[t.phase] for t in ordered if t.phase in gains}, colours)
@@ -116,7 +115,7 @@ def _charts(job: JobView, colours: dict[str, str]) -> Iterator[Chart]:
         yield Chart("Samples", kernel_charts.samples(ordered, colours, least_ms), note)
 
 
-def _compiled_table(job: JobView, facts: KernelFacts) -> Iterator[Table]:
+def _compiled_table(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Table]:
     row, target = facts.compiled, facts.target
     if not (row and target and row.shared_bytes is not None):
         return
@@ -134,7 +133,7 @@ def _compiled_table(job: JobView, facts: KernelFacts) -> Iterator[Table]:
     )
 
 
-def _about_table(job: JobView, facts: KernelFacts) -> Table:
+def _about_table(job: JobView[KernelFacts], facts: KernelFacts) -> Table:
     rows = [["Kernel", facts.kernel]]
     for each in facts.implementations:
         form = each.form

@@ -8,7 +8,7 @@ from kprof.kernels.registry import KERNELS, check_keys
 from kprof.kinds.kernel.facts import FORMS, TRITON
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.settings import Listed, Settings, Stage
+from kprof.plan.settings import Listed, Settings, TaskSpec
 from kprof.tuning.settings import COMPILER, KernelChoice
 
 # What runs in the workers, which are started by name.
@@ -46,10 +46,10 @@ class KernelSettings(KernelChoice):
         """For the sweep's workers, which load, compile and interpret the kernel for this kind too."""
         return SweepSettings.model_construct(**{key: getattr(self, key) for key in KernelChoice.model_fields})
 
-    def stages(self) -> tuple[Stage, ...]:
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         backends = (backend.module for backend in BACKENDS.values())
         return (
-            Stage(
+            TaskSpec(
                 "profile",
                 "kprof.kinds.kernel.run:profile",
                 (*self.libraries(), *BACKENDS["mlx"].libraries),
@@ -58,5 +58,5 @@ class KernelSettings(KernelChoice):
             ),
         )
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         return missing_library(["torch"], "triton")

@@ -15,7 +15,11 @@ def winner(
     sweeps: Sequence[Result], device: DeviceInfo, shape: Mapping[str, Any]
 ) -> tuple[Config | None, list[ResultWarning]]:
     """Of the sweep's jobs for this kernel: one timed on this card if there is one, at the nearest shape."""
-    timed = [(r.device, r.sweep) for r in sweeps if r.device and r.sweep and r.sweep.finalists()]
+    timed = [
+        (r.device, r.facts)
+        for r in sweeps
+        if r.device and isinstance(r.facts, SweepFacts) and r.facts.finalists()
+    ]
     if not timed:
         return None, [_no_winner(sweeps)]
     card, facts = min(timed, key=lambda pair: (pair[0].name != device.name, _distance(pair[1], shape)))
@@ -40,7 +44,7 @@ def _no_winner(sweeps: Sequence[Result]) -> ResultWarning:
     if not sweeps:
         return not_tuned("the sweep under `tuned_by` has no job for this kernel", "Add the kernel to it.")
     none = "the sweep under `tuned_by` has no measured winner"
-    ran = [result.sweep for result in sweeps if result.sweep]
+    ran = [result.facts for result in sweeps if isinstance(result.facts, SweepFacts)]
     if not ran:
         return not_tuned(f"{none}, because it was skipped ({sweeps[0].reason})", "See that experiment.")
     if any(facts.target.present for facts in ran):

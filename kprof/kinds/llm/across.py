@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from kprof.kinds.llm import charts as llm_charts
+from kprof.kinds.llm.facts import LlmFacts
 from kprof.records.result import Result
-from kprof.records.run import Entry
+from kprof.records.run import Entry, JobView
 from kprof.records.stats import Estimate
 from kprof.report.canvas import SERIES
 from kprof.report.figures import UNKNOWN, interval, number, size
-from kprof.report.parts import Chart, Finding, JobView, Swatch, Table
+from kprof.report.parts import Chart, Finding, Swatch, Table
 
 K = TypeVar("K", bound=Hashable)
-Job = tuple[Entry, Result]
+Job = tuple[Entry, Result[LlmFacts]]
 
 # A chart takes a few tenths of a second and tens of kB, so their number must not grow with a run's size.
 CHARTED_JOBS = 12
@@ -33,7 +34,7 @@ class Across:
     blocks: list[Table | Chart | str] = field(default_factory=list)
 
 
-def is_charted(job: JobView) -> bool:
+def is_charted(job: JobView[LlmFacts]) -> bool:
     """The first job of every experiment comes before the second of any."""
     seen: Counter[str] = Counter()
     ranks = {}
@@ -43,7 +44,7 @@ def is_charted(job: JobView) -> bool:
     return job.entry.job not in sorted(ranks, key=ranks.__getitem__)[CHARTED_JOBS:]
 
 
-def across(job: JobView) -> Across:
+def across(job: JobView[LlmFacts]) -> Across:
     found, siblings = Across(), _language_jobs(job.siblings)
     if not siblings or siblings[0][0].job != job.entry.job:
         return found
@@ -56,7 +57,7 @@ def across(job: JobView) -> Across:
     return found
 
 
-def tokens_per_s(result: Result, phase: str) -> Estimate | None:
+def tokens_per_s(result: Result[LlmFacts], phase: str) -> Estimate | None:
     timing = next((timing for timing in result.timings if timing.phase == phase), None)
     if not timing or not timing.tokens:
         return None
@@ -64,7 +65,7 @@ def tokens_per_s(result: Result, phase: str) -> Estimate | None:
     return Estimate(scale / ms.median, ms.high and scale / ms.high, ms.low and scale / ms.low)
 
 
-def _against(job: JobView, jobs: Sequence[Job], axis: str) -> Iterator[Chart]:
+def _against(job: JobView[LlmFacts], jobs: Sequence[Job], axis: str) -> Iterator[Chart]:
     others = [name for name in _varying([entry.axes for entry, _ in jobs]) if name != axis]
     series = _grouped(jobs, lambda one: _label(one[0].axes, others))
     if not any(len(members) > 1 for members in series.values()):
@@ -99,7 +100,7 @@ def _against(job: JobView, jobs: Sequence[Job], axis: str) -> Iterator[Chart]:
         )
 
 
-def _side_by_side(job: JobView, found: Across) -> None:
+def _side_by_side(job: JobView[LlmFacts], found: Across) -> None:
     """Only equal work is compared: one model, one context and one batch, in whichever experiment."""
     jobs = [one for one in _language_jobs(job.finished) if _model(one[1]) == _model(job.result)]
     workloads = {
@@ -157,14 +158,14 @@ def _side_by_side(job: JobView, found: Across) -> None:
         found.findings.append(Finding(f"{text}to {number(rates[fast])} ({fast}).", anchor))
 
 
-def _table(job: JobView, jobs: Sequence[Job]) -> Table:
+def _table(job: JobView[LlmFacts], jobs: Sequence[Job]) -> Table:
     axes = _varying([entry.axes for entry, _ in jobs])
     rows = []
     for entry, result in jobs:
         row = [UNKNOWN if entry.axes.get(axis) is None else str(entry.axes[axis]) for axis in axes]
         for rate in (tokens_per_s(result, phase) for phase in _PHASES):
             row += [number(rate.median), interval(rate)] if rate else [UNKNOWN, UNKNOWN]
-        rows.append([*row, size(result.llm.peak_bytes if result.llm else None)])
+        rows.append([*row, size(result.facts.peak_bytes)])
     figures = ("Decode", "95% interval", "Prefill", "95% interval", "Peak memory")
     return Table(
         "All jobs of this experiment, in tokens/s",
@@ -177,10 +178,10 @@ def _table(job: JobView, jobs: Sequence[Job]) -> Table:
 
 
 def _language_jobs(jobs: Iterable[Job]) -> list[Job]:
-    return [(entry, result) for entry, result in jobs if result.llm]
+    return [(entry, result) for entry, result in jobs if isinstance(result.facts, LlmFacts)]
 
 
-def _model(result: Result) -> list[object]:
+def _model(result: Result[LlmFacts]) -> list[object]:
     return [result.settings.get(key) for key in ("model", "revision")]
 
 

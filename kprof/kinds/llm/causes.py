@@ -4,8 +4,9 @@ import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.llm.facts import LlmFacts, Paging
+from kprof.records.run import JobView
 from kprof.report.figures import UNKNOWN, count, duration, percent, size
-from kprof.report.parts import Finding, JobView
+from kprof.report.parts import Finding
 
 # Below these, it is a library's first use or the system's housekeeping.
 _FAULTS = 100
@@ -16,13 +17,13 @@ _PROMOTED = 0.05
 _HOST_BOUND = {"idle": 0.5, "thread": 0.8}
 
 
-def causes(job: JobView, facts: LlmFacts) -> Iterator[Finding]:
+def causes(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[Finding]:
     for cause in (_swapping, _working_set, _promotion, _host_bound):
         if said := cause(job, facts):
             yield Finding(said[0], job.anchor("model"), said[1])
 
 
-def evidence_rows(job: JobView, facts: LlmFacts) -> Iterator[list[str]]:
+def evidence_rows(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[list[str]]:
     if recommended := _recommended_bytes(job):
         yield ["Metal's recommended working set", size(recommended)]
     for phase, paging in facts.paging.items():
@@ -40,7 +41,7 @@ def evidence_rows(job: JobView, facts: LlmFacts) -> Iterator[list[str]]:
         yield ["Host time in decode", f"{UNKNOWN} (the profiler saw no kernel)"]
 
 
-def _swapping(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
+def _swapping(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
     samples = {timing.phase: len(timing.samples_ms) for timing in job.result.timings}
 
     def faulted(phase: str, paging: Paging) -> bool:
@@ -66,7 +67,7 @@ def _swapping(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
     )
 
 
-def _working_set(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
+def _working_set(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
     recommended, peak = _recommended_bytes(job), facts.peak_bytes
     if not recommended or not peak or peak <= _NEAR_WORKING_SET * recommended:
         return None
@@ -78,7 +79,7 @@ def _working_set(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
     )
 
 
-def _promotion(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
+def _promotion(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
     promotion = facts.promotion
     if not promotion or promotion.share < _PROMOTED:
         return None
@@ -96,7 +97,7 @@ def _promotion(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
     )
 
 
-def _host_bound(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
+def _host_bound(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
     host, share = facts.host_time, _host_share(job, facts)
     if not host or share is None or share < _HOST_BOUND[host.method]:
         return None
@@ -109,12 +110,12 @@ def _host_bound(job: JobView, facts: LlmFacts) -> tuple[str, str] | None:
     )
 
 
-def _host_share(job: JobView, facts: LlmFacts) -> float | None:
+def _host_share(job: JobView[LlmFacts], facts: LlmFacts) -> float | None:
     host = facts.host_time
     timing = next((timing for timing in job.result.timings if host and timing.phase == host.phase), None)
     return host.host_ms / statistics.median(timing.samples_ms) if host and timing else None
 
 
-def _recommended_bytes(job: JobView) -> int | None:
+def _recommended_bytes(job: JobView[LlmFacts]) -> int | None:
     device = job.result.device
     return device.memory_bytes if device and device.id == "metal" else None

@@ -14,8 +14,8 @@ from kprof.kinds.llm.facts import Promotion, Routing
 from kprof.kinds.llm.language_model import CacheShape, LanguageModel
 from kprof.kinds.llm.module_tree import Block, Node, Weight
 from kprof.measure.device import Work
-from kprof.measure.signposts import Signposts, Site
-from kprof.models.sizes import Architecture
+from kprof.measure.signposts import CallSite, Signposts
+from kprof.models.sizes import ModelSizes
 from kprof.records.timing import OTHER
 
 HALF_TYPES = ("float16", "bfloat16")
@@ -34,7 +34,7 @@ _CACHELESS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Leaf(Site):
+class _Leaf(CallSite):
     node: Node
 
 
@@ -64,8 +64,8 @@ class _Call:
 
 @dataclass
 class Census:
-    bytes: dict[Site, int] = field(default_factory=lambda: defaultdict(int))
-    flops: dict[Site, int] = field(default_factory=lambda: defaultdict(int))
+    bytes: dict[CallSite, int] = field(default_factory=lambda: defaultdict(int))
+    flops: dict[CallSite, int] = field(default_factory=lambda: defaultdict(int))
     dtypes: Counter[str] = field(default_factory=Counter)  # Activation type to the FLOPs done in it.
     used: set[int] = field(default_factory=set)  # Weights, by identity.
     experts_read: int = 0
@@ -93,7 +93,7 @@ class Census:
 class Watcher:
     """Runs a step under signposts, and keeps shapes and expert indices but no activations."""
 
-    def __init__(self, model: LanguageModel, blocks: Sequence[Block], sizes: Architecture) -> None:
+    def __init__(self, model: LanguageModel, blocks: Sequence[Block], sizes: ModelSizes) -> None:
         self._model, self._sizes = model, sizes
         self._block_nodes = {block.node for block in blocks}
         self._unevaluated = model.unevaluated()
@@ -102,7 +102,7 @@ class Watcher:
             for node in list(model.tree.walk())[1:]
             if node.weights and callable(node.module)
         ]
-        self._signposts = Signposts([Site(model, "", OTHER, "forward"), *blocks, *leaves], self._observe)
+        self._signposts = Signposts([CallSite(model, "", OTHER, "forward"), *blocks, *leaves], self._observe)
         self._calls: list[_Call] = []
         self._open: list[_Call] = []
         self._pass = _Pass(0, 0, 0, True)
@@ -119,7 +119,7 @@ class Watcher:
         return output, census
 
     def _observe(
-        self, site: Site, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, site: CallSite, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         values = [*args, *kwargs.values()]
         arrays = [value for value in values if hasattr(value, "shape") and hasattr(value, "dtype")]

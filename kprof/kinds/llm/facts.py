@@ -1,9 +1,18 @@
 """What a language-model job stores beside its timings and spans."""
 
-from typing import Literal
+import statistics
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
-from kprof.models.sizes import Architecture
+from kprof.models.sizes import ModelSizes
+from kprof.records.facts import Columns, Facts, Row
+from kprof.records.machine import Ceiling
+from kprof.records.rates import Rate, grouped_rates, rate
+from kprof.records.result import Result
+from kprof.records.run import JobView
 from kprof.records.store import Record
+from kprof.records.timing import Timing
 
 
 class Routing(Record):
@@ -37,8 +46,8 @@ class HostTime(Record):
     host_ms: float
 
 
-class LlmFacts(Record):
-    architecture: Architecture
+class LlmFacts(Record, Facts):
+    architecture: ModelSizes
     parameters: int | None
     weight_bytes: int
     weight_types: dict[str, int]  # Storage type to bytes.
@@ -51,3 +60,49 @@ class LlmFacts(Record):
     paging: dict[str, Paging] = {}  # By phase.
     promotion: Promotion | None = None
     host_time: HostTime | None = None
+
+    columns: ClassVar[Columns] = {
+        "jobs": "load_ms peak_bytes weight_bytes",
+        "timings": "bytes_per_expert expert_bytes_per_token moe_gb_per_s",
+    }
+
+    def job_cells(self, job: JobView) -> Row:
+        return self.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"})
+
+    def timing_cells(self, job: JobView["LlmFacts"], timing: Timing) -> Row:
+        moe = moe_rates(job.result, timing, job.ceilings)
+        return {
+            "bytes_per_expert": moe and moe.routing.bytes_per_expert,
+            "expert_bytes_per_token": moe and moe.expert_bytes_per_token,
+            "moe_gb_per_s": moe and moe.block and moe.block.gb_per_s,
+        }
+
+    def implementation_choices(self) -> Mapping[str, str]:
+        return self.implementation
+
+
+@dataclass(frozen=True)
+class MoeRates:
+    routing: Routing
+    expert_bytes_per_token: float
+    block: Rate | None  # All bytes of the MoE blocks, over their time. None without a breakdown.
+    over_step: Rate  # The experts' bytes, over the whole step's time.
+
+
+def part_rate(
+    result: Result, phase: str, parts: Container[str], ceilings: Mapping[str, Ceiling]
+) -> Rate | None:
+    """Of these parts of the MoE blocks together."""
+    return grouped_rates(result, phase, lambda span: span.part in parts, ceilings).get(True)
+
+
+def moe_rates(result: Result[LlmFacts], timing: Timing, ceilings: Mapping[str, Ceiling]) -> MoeRates | None:
+    routing = result.facts.routing.get(timing.phase)
+    if not routing or not timing.tokens:
+        return None
+    return MoeRates(
+        routing,
+        routing.expert_bytes / timing.tokens,
+        grouped_rates(result, timing.phase, lambda span: "moe" if span.part else None, ceilings).get("moe"),
+        rate(statistics.median(timing.samples_ms), routing.expert_bytes, None, result.dtype, ceilings),
+    )

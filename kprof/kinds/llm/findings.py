@@ -3,11 +3,13 @@
 import statistics
 from collections.abc import Iterator
 
+from kprof.kinds.llm.facts import LlmFacts
 from kprof.records.rates import NEAR_CEILING, Rate, step_rate
+from kprof.records.run import JobView
 from kprof.records.stats import estimate
 from kprof.records.timing import OTHER, Timing
 from kprof.report.figures import duration, number, percent, scaled, size
-from kprof.report.parts import Finding, JobView
+from kprof.report.parts import Finding
 from kprof.report.timed import by_kind
 
 _PLACES = {
@@ -25,21 +27,20 @@ _SLOW_DTYPE = 2.0
 _WORTH_TRYING = 0.1
 
 
-def findings(job: JobView, charted: bool) -> Iterator[Finding]:
+def findings(job: JobView[LlmFacts], charted: bool) -> Iterator[Finding]:
     timings = {timing.phase: timing for timing in job.result.timings}
     yield _decode(job, timings["decode"])
     yield _prefill(job, timings["prefill"])
     yield from _slow_layer(job, timings["decode"], job.anchor("layers" if charted else "decode"))
-    if is_random(job) and job.result.llm and job.result.llm.routing:
+    if is_random(job) and job.facts.routing:
         yield Finding("The weights are random, so routing is not real.", job.anchor("routing"))
 
 
-def is_random(job: JobView) -> bool:
+def is_random(job: JobView[LlmFacts]) -> bool:
     return job.result.settings.get("weights") == "random"
 
 
-def _decode(job: JobView, timing: Timing) -> Finding:
-    assert job.result.llm
+def _decode(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, largest = step_rate(job.result, timing, job.ceilings), _largest(job, timing)
     if largest:
         place, part = largest
@@ -54,14 +55,14 @@ def _decode(job: JobView, timing: Timing) -> Finding:
     if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):
         text += f"; the bandwidth ceiling allows {number(allowed)} tokens/s"
         # A quantised matmul is not held to the rate of a float one.
-        if whole.compute_bound and not any("bit" in name for name in job.result.llm.weight_types):
+        if whole.compute_bound and not any("bit" in name for name in job.facts.weight_types):
             lower = whole.tokens_per_s_at(whole.matmul_ms, timing.tokens)
             text += f", and the {job.result.dtype} matmul ceiling {number(lower)}"
     advice = _decode_advice(job, whole, largest)
     return Finding(f"{text}.", job.anchor("decode" if largest else "timings"), advice)
 
 
-def _decode_advice(job: JobView, whole: Rate, largest: tuple[str, Rate] | None) -> str | None:
+def _decode_advice(job: JobView[LlmFacts], whole: Rate, largest: tuple[str, Rate] | None) -> str | None:
     cache_bytes = job.result.device.cache_bytes if job.result.device else None
     if whole.bytes and cache_bytes and whole.bytes < 2 * cache_bytes:
         return (
@@ -83,7 +84,7 @@ def _decode_advice(job: JobView, whole: Rate, largest: tuple[str, Rate] | None) 
     return None
 
 
-def _prefill(job: JobView, timing: Timing) -> Finding:
+def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, largest = step_rate(job.result, timing, job.ceilings), _largest(job, timing)
     text = f"Prefill of {timing.tokens:,} token{'' if timing.tokens == 1 else 's'} makes {_speed(timing)}"
     if whole.compute_bound:
@@ -108,7 +109,7 @@ def _prefill(job: JobView, timing: Timing) -> Finding:
     return Finding(f"{text}.", job.anchor("prefill" if largest else "timings"), advice)
 
 
-def _slow_layer(job: JobView, timing: Timing, anchor: str) -> Iterator[Finding]:
+def _slow_layer(job: JobView[LlmFacts], timing: Timing, anchor: str) -> Iterator[Finding]:
     """A block that is surely slower than the same block, of the same bytes, in other layers."""
     peers: dict[tuple[str, int | None], list[float]] = {}
     spans = [
@@ -131,7 +132,7 @@ def _slow_layer(job: JobView, timing: Timing, anchor: str) -> Iterator[Finding]:
             yield Finding(f"{text}, against {duration(usual_ms)} in other layers.", anchor)
 
 
-def _largest(job: JobView, timing: Timing) -> tuple[str, Rate] | None:
+def _largest(job: JobView[LlmFacts], timing: Timing) -> tuple[str, Rate] | None:
     rates = by_kind(job, timing.phase)
     kind = max(rates, key=lambda name: rates[name].ms, default=None)
     return None if kind is None else (_PLACES.get(kind, kind), rates[kind])

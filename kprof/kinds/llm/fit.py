@@ -11,7 +11,7 @@ from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.measure.memory import cgroup_room, free_with_swap_bytes
-from kprof.models.sizes import Architecture
+from kprof.models.sizes import ModelSizes
 from kprof.plan.host import this_host
 
 _CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
@@ -30,7 +30,7 @@ class Demand:
 
 
 def cache_bytes(
-    sizes: Architecture, windows: Sequence[int | None], settings: LlmSettings, element_bytes: int
+    sizes: ModelSizes, windows: Sequence[int | None], settings: LlmSettings, element_bytes: int
 ) -> int:
     """`windows` has an entry for each layer that keeps keys and values. Recurrent states are left out."""
     width = sizes.latent_rank or 2 * (sizes.kv_heads or 0) * (sizes.head_size or 0)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 
 from kprof.kinds.llm.module_tree import Block, Node
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
@@ -29,7 +29,7 @@ class Breakdown(Protocol):
     method: Literal["signposts", "chains"]
     cases: list[Case]
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
         """Each row with its time, and the blocks that it stands for."""
 
     def timeline(self, samples: int) -> list[Slice]:

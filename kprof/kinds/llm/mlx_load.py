@@ -26,7 +26,7 @@ from kprof.kinds.llm.random_weights import DEVIATION, own_code_error, pieces, po
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json, remote_code_error
-from kprof.models.sizes import read_architecture
+from kprof.models.sizes import read_sizes
 from kprof.records.warning import ResultWarning
 
 _SCALES = ("scales", "biases", "global_scale")
@@ -169,7 +169,7 @@ def _cache_bytes(module: Any, config: dict[str, Any], settings: LlmSettings) -> 
     for array in _arrays(module):
         widths[array.itemsize] += array.size * mx.issubdtype(array.dtype, mx.floating)
     return cache_bytes(
-        read_architecture(config, stated_sizes(module)), windows, settings, widths.most_common(1)[0][0]
+        read_sizes(config, stated_sizes(module)), windows, settings, widths.most_common(1)[0][0]
     )
 
 

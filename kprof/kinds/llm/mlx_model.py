@@ -21,7 +21,7 @@ from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timing import OTHER
 from kprof.records.warning import ResultWarning
 
@@ -120,12 +120,12 @@ class MlxModel:
         outputs: dict[str, Any] = {}
 
         def observe(
-            site: Site, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+            site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
         ) -> Any:
             outputs[site.stage] = call(*args, **kwargs)
             return outputs[site.stage]
 
-        owners = [Site(node.module, node.path, OTHER) for node in self.tree.walk() if node.weights]
+        owners = [CallSite(node.module, node.path, OTHER) for node in self.tree.walk() if node.weights]
         saved = self._save()
         self.clear()
         with Signposts([*find_blocks(self.tree), *owners], observe).installed():

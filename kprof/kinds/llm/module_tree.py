@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, Patterns, match, plain_kind
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 from kprof.records.timing import OTHER
 
 # With names that, in a language model, can mean only one thing.
@@ -55,7 +55,7 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Block(Site):
+class Block(CallSite):
     """A site that gets a row in the breakdown."""
 
     node: Node

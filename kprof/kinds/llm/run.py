@@ -27,8 +27,7 @@ from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
-from kprof.models.sizes import Architecture, read_architecture
-from kprof.plan.backends import BACKENDS
+from kprof.models.sizes import ModelSizes, read_sizes
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.timing import Span, Timing
@@ -46,7 +45,7 @@ class Loaded:
 
     model: LanguageModel
     device: Device
-    architecture: Architecture
+    architecture: ModelSizes
     load_peak_bytes: int | None
     stored_type: str | None = None  # Of most of the checkpoint's bytes.
 
@@ -59,12 +58,12 @@ def profile(task: Task[LlmSettings]) -> Measurement:
 
 def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
     config = read_json(folder / "config.json")
-    backend = importlib.import_module(BACKENDS[settings.backend].llm)
+    backend = importlib.import_module(str(settings.model_module))
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
     device.reset_peak()
     model: LanguageModel = backend.load(folder, settings, device)
     load_peak_bytes = device.peak_bytes()
-    architecture = read_architecture(config, model.config)
+    architecture = read_sizes(config, model.config)
     if architecture.max_context and settings.context >= architecture.max_context:
         reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
         if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
@@ -133,7 +132,7 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         types[weight.type] += weight.size_bytes
     censuses = {"prefill": prefill_census, "decode": decode_census}
     found.dtype = commonest(decode_census.dtypes)
-    found.llm = LlmFacts(
+    found.facts = LlmFacts(
         architecture=loaded.architecture,
         parameters=sum(weight.elements for weight in weights) if model.counts_flops else None,
         weight_bytes=types.total(),

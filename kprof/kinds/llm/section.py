@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from kprof.kinds.llm.across import CHARTED_JOBS, across, is_charted
 from kprof.kinds.llm.causes import causes, evidence_rows
-from kprof.kinds.llm.facts import LlmFacts
+from kprof.kinds.llm.facts import LlmFacts, moe_rates, part_rate
 from kprof.kinds.llm.findings import findings, is_random
-from kprof.kinds.llm.moe import moe_rates, part_rate
 from kprof.records.rates import step_rate
+from kprof.records.run import JobView
 from kprof.records.timing import Timing
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, number, percent, size
-from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.parts import Chart, Section, Swatch, Table, Tile
 from kprof.report.timed import RATE_COLUMNS, breakdown_table, rate_cells, standard_charts, timings_table
 
 # Rows of the MoE table: the parts that each adds up, its colour and its name.
@@ -25,9 +25,8 @@ _MOE_ROWS = (
 )
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.llm
-    assert facts
+def section(job: JobView[LlmFacts]) -> Section:
+    facts = job.facts
     timings = {timing.phase: timing for timing in job.result.timings}
     together, charted = across(job), is_charted(job)
     blocks: list[Table | Chart | str] = [*together.blocks]
@@ -47,7 +46,7 @@ def section(job: JobView) -> Section:
     return Section(said, list(_tiles(job, facts, timings)), blocks, phase="decode")
 
 
-def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:
+def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:
     names = {"decode": "Decode", "decode_pipelined": "Decode, pipelined", "prefill": "Prefill"}
     for phase in (phase for phase in names if phase in timings):
         rate, tokens = step_rate(job.result, timings[phase], job.ceilings), timings[phase].tokens
@@ -68,7 +67,7 @@ def _tiles(job: JobView, facts: LlmFacts, timings: dict[str, Timing]) -> Iterato
     yield Tile("Load time", duration(facts.load_ms), "making random weights" if is_random(job) else note)
 
 
-def _moe_table(job: JobView, timing: Timing) -> Iterator[Table]:
+def _moe_table(job: JobView[LlmFacts], timing: Timing) -> Iterator[Table]:
     moe = moe_rates(job.result, timing, job.ceilings)
     if not moe or not moe.block:
         return
@@ -86,7 +85,7 @@ def _moe_table(job: JobView, timing: Timing) -> Iterator[Table]:
     )
 
 
-def _routing_table(job: JobView) -> Iterator[Table]:
+def _routing_table(job: JobView[LlmFacts]) -> Iterator[Table]:
     rows = [
         [
             timing.phase,
@@ -116,12 +115,12 @@ def _routing_table(job: JobView) -> Iterator[Table]:
         )
 
 
-def _model_table(job: JobView, facts: LlmFacts) -> Table:
+def _model_table(job: JobView[LlmFacts], facts: LlmFacts) -> Table:
     settings, sizes = job.result.settings, facts.architecture.model_dump(exclude_none=True)
     rows = [
         ["Model", settings["model"] + ", with random weights" * is_random(job)],
         ["Context and batch", f"{settings['context']:,} tokens, batch {settings['batch']}"],
-        ["Architecture", ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in sizes.items())],
+        ["ModelSizes", ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in sizes.items())],
         ["Parameters", count(facts.parameters)],
         ["Weights", ", ".join(f"{size(total)} as {name}" for name, total in facts.weight_types.items())],
         ["Activations", str(job.result.dtype)],

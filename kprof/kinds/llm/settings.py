@@ -4,10 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kprof.kinds.backend import BackendName, adapter
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
-from kprof.plan.settings import BackendName, Count, Dtype, Listed, Stage, Timed
+from kprof.plan.settings import Count, Dtype, Listed, TaskSpec, Timed
 from kprof.plan.sources import Source
+
+_LIBRARIES = {"torch": ("transformers",), "mlx": ("mlx-lm", "transformers")}  # Beside the backend's own.
 
 
 class LlmSettings(ModelChoice, Timed):
@@ -34,13 +37,18 @@ class LlmSettings(ModelChoice, Timed):
         """With random weights, only config.json is fetched and fingerprinted."""
         return self.trust_remote_code and self.weights != "random"
 
-    def stages(self) -> tuple[Stage, ...]:
+    @property
+    def model_module(self) -> str | None:
+        """It supplies `load()`, which returns a LanguageModel."""
+        return adapter(f"kprof.kinds.llm.{self.backend}_model")
+
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         backend = BACKENDS[self.backend]
-        stage = Stage(
+        stage = TaskSpec(
             "profile",
             "kprof.kinds.llm.run:profile",
-            libraries=(*backend.libraries, *backend.llm_libraries, "tokenizers"),
-            modules=(backend.module, backend.llm or backend.module),
+            libraries=(*backend.libraries, *_LIBRARIES.get(self.backend, ()), "tokenizers"),
+            modules=(backend.module, self.model_module or backend.module),
             data=("kinds/llm/prompt.txt",),
         )
         return (stage,)
@@ -51,10 +59,10 @@ class LlmSettings(ModelChoice, Timed):
     def backend_name(self) -> str:
         return self.backend
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         if self.quantize and self.backend != "mlx":
             return f"`quantize` sets MLX's bits, and does not apply to {self.backend}"
         backend = BACKENDS[self.backend]
-        if not backend.llm:
+        if not self.model_module:
             return f"the backend {self.backend} runs no language models"
-        return missing_library((backend.libraries[0], *backend.llm_libraries), backend.extra)
+        return missing_library((backend.libraries[0], *_LIBRARIES.get(self.backend, ())), backend.extra)

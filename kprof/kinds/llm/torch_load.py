@@ -19,7 +19,7 @@ from kprof.kinds.llm.random_weights import DEVIATION, own_code_error, pieces, po
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.stored import commonest, stored_types
 from kprof.models.checkpoint import read_json, remote_code_error
-from kprof.models.sizes import read_architecture
+from kprof.models.sizes import read_sizes
 
 _PAGE_BYTES = 4096
 _FLOATS = ("float32", "float16", "bfloat16")
@@ -62,7 +62,7 @@ def _demand(folder: Path, written: dict[str, Any], config: Any, settings: LlmSet
         for layer in transformers.DynamicCache(config=config).layers
         if isinstance(layer, DynamicLayer) and "Compressed" not in type(layer).__name__
     ]
-    sizes = read_architecture(written, text.to_dict())
+    sizes = read_sizes(written, text.to_dict())
     cache = cache_bytes(sizes, windows, settings, getattr(torch, dtype).itemsize)
     if not made and any(getattr(part, "quantization_config", None) for part in (config, text)):
         return Demand(stored.total(), cache)  # A quantiser decides what it unpacks.

@@ -20,7 +20,7 @@ from kprof.kinds.llm.module_tree import Block, Node, Weight
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.torch_load import load_module
 from kprof.measure.sampler import Case, wall_timer
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 from kprof.measure.timeline import Timeline
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
@@ -152,8 +152,8 @@ class InStep:
         self._phase, self._timeline = step.name, Timeline(step, blocks, device, numbered=False)
         self.cases = [self._timeline.case]
 
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[Site]]]:
-        rows: list[tuple[Span, Sequence[Site]]] = []
+    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
+        rows: list[tuple[Span, Sequence[CallSite]]] = []
         counted: set[Block] = set()  # A block that runs under two signposts has its bytes in the first row.
         for span, site in self._timeline.spans(len(timings[self._phase].samples_ms)):
             blocks = [site] if isinstance(site, Block) and site not in counted else []

@@ -46,8 +46,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     inputs, warnings = _inputs(denoiser, settings)
     program = TorchProgram(sampler, (), inputs, {"denoiser": denoiser}, device, denoiser.dtype)
     found = measure(program, settings, device)
-    assert found.replay
-    found.replay.evaluations = len(sampler.timesteps)
+    found.facts.evaluations = len(sampler.timesteps)
     found.warnings += warnings
     if schedule is None:
         message = "the model has no scheduler_config.json, so the default noise schedule was used"

@@ -1,12 +1,18 @@
 """What a job that is run eagerly and then replayed stores beside its timings, spans and ops."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
+from kprof.records.facts import Columns, Facts, Fault, Row
+from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
 
 EAGER, REPLAY = "eager", "replay"
+# Of the largest value. Beyond this, a replay's difference from eager is more than 16-bit rounding.
+_ROUNDING = 0.02
 
 
 class Agreement(Record):
@@ -17,7 +23,7 @@ class Agreement(Record):
     max_relative_difference: float | None = None  # Of the largest eager value.
 
 
-class ReplayFacts(Record):
+class ReplayFacts(Record, Facts):
     method: str  # What a replay is on this device.
     failure: str | None = None  # Why it could not be captured.
     capture_ms: float | None = None
@@ -27,6 +33,35 @@ class ReplayFacts(Record):
     finite: dict[str, bool]  # By phase.
     agreement: Agreement | None = None
     evaluations: int | None = None  # Of a diffusion model.
+
+    columns: ClassVar[Columns] = {"jobs": "capture_ms op_count dispatch_share finite replay_identical"}
+
+    def job_cells(self, job: JobView) -> Row:
+        ratio = replay_ratio(job.result.timings)
+        return self.model_dump(include={"capture_ms", "op_count"}) | {
+            "dispatch_share": ratio and 1 - ratio.median,
+            "finite": all(self.finite.values()),
+            "replay_identical": self.agreement and self.agreement.identical,
+        }
+
+    def faults(self, warnings: Sequence[ResultWarning]) -> list[Fault]:
+        listed = [
+            Fault(f"not finite {phase}", f"the output of {phase} is not finite", phase)
+            for phase, finite in self.finite.items()
+            if not finite
+        ]
+        if not self.agreement or self.agreement.identical:
+            return listed
+        largest, share = self.agreement.max_abs_difference, self.agreement.max_relative_difference
+        text = "the replay's output differs from eager's " + (
+            "in its shape, or in which values are finite" if largest is None else f"by up to {largest:.2g}"
+        )
+        # Two faults, so that a replay that used to differ by rounding and is now far off has a new one.
+        far = largest is None or (largest > 0 if share is None else share > _ROUNDING)
+        return [*listed, *(Fault(key, text, REPLAY) for key in ["differs", "far off"][: 1 + far])]
+
+    def why_untimed(self) -> str | None:
+        return self.failure and f"it could not be captured: {self.failure}"
 
 
 def replay_ratio(timings: Sequence[Timing]) -> Estimate | None:

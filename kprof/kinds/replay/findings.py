@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from kprof.kinds.replay.facts import REPLAY, ReplayFacts, replay_ratio
 from kprof.records.rates import NEAR_CEILING, Rate, step_rate
+from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.timing import OTHER, Timing
 from kprof.report.figures import duration, percent, scaled
-from kprof.report.parts import Finding, JobView
+from kprof.report.parts import Finding
 from kprof.report.timed import by_kind
 
 _WORTH_TRYING = 0.1  # Of the step.
@@ -21,13 +22,13 @@ _GAINS = {
 }
 
 
-def main_timing(job: JobView) -> Timing:
+def main_timing(job: JobView[ReplayFacts]) -> Timing:
     """Eager, unless so much of it is dispatch that only the replay's breakdown shows the work."""
     timings, ratio = job.result.timings, replay_ratio(job.result.timings)
     return timings[-1] if ratio and _worth_replaying(ratio) and by_kind(job, REPLAY) else timings[0]
 
 
-def findings(job: JobView, facts: ReplayFacts) -> Iterator[Finding]:
+def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]:
     """In the order in which their next steps matter."""
     capture, found = job.anchor("capture"), facts.agreement
     yield _lead(job, facts)
@@ -72,7 +73,7 @@ def _other_ops(facts: ReplayFacts) -> bool:
     return facts.method != "mx.compile" and bool(facts.unlabelled and facts.op_count)
 
 
-def _lead(job: JobView, facts: ReplayFacts) -> Finding:
+def _lead(job: JobView[ReplayFacts], facts: ReplayFacts) -> Finding:
     timing = main_timing(job)
     whole, kinds = step_rate(job.result, timing, job.ceilings), by_kind(job, timing.phase)
     places = {"work between the layers" if kind == OTHER else kind: rate for kind, rate in kinds.items()}
@@ -89,7 +90,7 @@ def _lead(job: JobView, facts: ReplayFacts) -> Finding:
     return Finding(f"{text}.", job.anchor(timing.phase if places else "timings"), _advice(job, whole, places))
 
 
-def _limit(job: JobView, rate: Rate) -> str:
+def _limit(job: JobView[ReplayFacts], rate: Rate) -> str:
     if rate.compute_bound and rate.matmul_share:
         return f", at {percent(rate.matmul_share)} of the {job.result.dtype} matmul ceiling"
     return f", at {percent(rate.bandwidth_share)} of memory bandwidth" if rate.bandwidth_share else ""
@@ -99,7 +100,7 @@ def _least_ms(rate: Rate) -> float:
     return max(rate.bandwidth_ms or 0, rate.matmul_ms or 0)
 
 
-def _advice(job: JobView, whole: Rate, places: dict[str, Rate]) -> str:
+def _advice(job: JobView[ReplayFacts], whole: Rate, places: dict[str, Rate]) -> str:
     steps = []
     counted = {name: rate for name, rate in places.items() if rate.flops is not None and _least_ms(rate)}
     spare = {name: rate.ms - _least_ms(rate) for name, rate in counted.items()}

@@ -22,7 +22,7 @@ from kprof.kinds.replay.program import Arrays, Parts
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 from kprof.records.ops import Op
 from kprof.records.timing import OTHER, Timing
 from kprof.records.warning import ResultWarning
@@ -59,7 +59,7 @@ def _from_saved(array: Any, replaced: Any) -> Any:
     return found.astype(replaced.dtype) if _is_float(replaced) else found
 
 
-def _outermost(sites: Sequence[Site]) -> list[Site]:
+def _outermost(sites: Sequence[CallSite]) -> list[CallSite]:
     """A chain holds whole blocks, so what is inside one gets no chain of its own."""
     blocks = [site for site in sites if site.kind not in ("", OTHER)]
     return [site for site in blocks if not any(site.stage.startswith(f"{outer.stage}.") for outer in blocks)]

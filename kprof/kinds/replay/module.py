@@ -23,7 +23,7 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
     settings = task.settings
     assert task.device
     device = open_device(settings.backend, task.device, task.threads)
-    backend = importlib.import_module(BACKENDS[settings.backend].program)
+    backend = importlib.import_module(str(settings.program_module))
     backend.seed(settings.seed)
     imported_before = set(sys.modules)
     function, args, kwargs = _build(settings)

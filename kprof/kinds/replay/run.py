@@ -14,9 +14,9 @@ from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 
 
-def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement:
+def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement[ReplayFacts]:
     facts = ReplayFacts(method=program.method, finite={})
-    found = Measurement(replay=facts)
+    found: Measurement[ReplayFacts] = Measurement(facts=facts)
     with program.running():
         phases: list[Phase] = [program.eager(settings.signposts)] if settings.eager else []
         outputs = {EAGER: program.outputs(phases[0].step)} if phases else {}

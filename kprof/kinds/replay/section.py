@@ -7,25 +7,25 @@ from collections.abc import Callable, Iterator
 from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts, replay_ratio
 from kprof.kinds.replay.findings import agreement, findings, main_timing, saving
 from kprof.records.rates import grouped_rates
+from kprof.records.run import JobView
 from kprof.records.timing import REMAINDER, Span
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, percent
-from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.parts import Chart, Section, Swatch, Table, Tile
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
 
 _MOST_ROWS = 40
 _ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.replay
-    assert facts
+def section(job: JobView[ReplayFacts]) -> Section:
+    facts = job.facts
     medians = {timing.phase: statistics.median(timing.samples_ms) for timing in job.result.timings}
     main = main_timing(job)
     timings = sorted(job.result.timings, key=lambda timing: timing is not main)
     split = [timing for timing in timings if by_kind(job, timing.phase)]
     blocks: list[Table | Chart | str] = [*standard_charts(job, [timing.phase for timing in timings])]
-    blocks += [breakdown_table(job, timing, folded=timing is not split[0]) for timing in split]
+    blocks += [breakdown_table(job, timing, folded=timing is not split[0], by_op=True) for timing in split]
     phases = [timing.phase for timing in split]
     if phases and facts.evaluations:
         blocks.append(_stage_table(job, phases, "Blocks, over all evaluations", _block, "stages"))
@@ -40,7 +40,7 @@ def section(job: JobView) -> Section:
     return Section(list(findings(job, facts)), list(_tiles(job, facts, medians)), blocks, phase=main.phase)
 
 
-def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Tile]:
+def _tiles(job: JobView[ReplayFacts], facts: ReplayFacts, medians: dict[str, float]) -> Iterator[Tile]:
     for phase, ms in medians.items():
         each = f"{duration(ms / facts.evaluations)} a step" if facts.evaluations else ""
         yield Tile(phase.capitalize(), duration(ms), each)
@@ -51,7 +51,7 @@ def _tiles(job: JobView, facts: ReplayFacts, medians: dict[str, float]) -> Itera
         yield Tile("Replayed ops", count(facts.op_count))
 
 
-def _replay_table(job: JobView, facts: ReplayFacts) -> Table:
+def _replay_table(job: JobView[ReplayFacts], facts: ReplayFacts) -> Table:
     rows = [["Replay", f"{facts.method}: failed with {facts.failure}" if facts.failure else facts.method]]
     unit = "kernels" if facts.method == "CUDA graph" else "ops"
     rows.append(
@@ -87,7 +87,7 @@ def _block(span: Span) -> str:
 
 
 def _stage_table(
-    job: JobView,
+    job: JobView[ReplayFacts],
     phases: list[str],
     title: str,
     key: Callable[[Span], str | None],
@@ -116,7 +116,7 @@ def _stage_table(
     return Table(title, columns, rows, note, job.anchor(anchor), folded=not ranked)
 
 
-def _ops_table(job: JobView) -> Iterator[Table]:
+def _ops_table(job: JobView[ReplayFacts]) -> Iterator[Table]:
     groups: dict[tuple[str, str], list[float]] = {}
     for op in job.result.ops:
         if op.time_ms is not None:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kprof.kinds.backend import BackendName, adapter
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, FRAMEWORKS, missing_library
-from kprof.plan.settings import BackendName, Count, Dtype, ExistingPath, Stage, Timed, from_config_folder
+from kprof.plan.settings import Count, Dtype, ExistingPath, TaskSpec, Timed, from_config_folder
 from kprof.plan.sources import Source
 from kprof.plan.user_code import UserObject
 
@@ -32,9 +33,9 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
     batch: Count | None = None  # That of `input`, or else 1.
     trust_remote_code: Literal[False] = False  # Only diffusers' own classes are loaded.
 
-    def stages(self) -> tuple[Stage, ...]:
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         modules = (BACKENDS["torch"].module,)
-        return (Stage("profile", "kprof.kinds.replay.diffusion:profile", ("torch", "diffusers"), modules),)
+        return (TaskSpec("profile", "kprof.kinds.replay.diffusion:profile", ("torch", "diffusers"), modules),)
 
     def sources(self) -> tuple[Source, ...]:
         return (replace(self.model_source(), diffusers=True), *super().sources())
@@ -42,7 +43,7 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
     def backend_name(self) -> str:
         return self.backend
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         if self.backend != "torch":
             return "diffusers models run only on torch"
         return missing_library(("torch", "diffusers"), "diffusion")
@@ -73,15 +74,20 @@ class ModuleSettings(ReplaySettings):
         )
         return next(imported, "torch")
 
+    @property
+    def program_module(self) -> str | None:
+        """It supplies `seed()` and `program()`."""
+        return adapter(f"kprof.kinds.replay.{self.backend}_program")
+
     def user_object(self) -> UserObject:
         return UserObject.parse(self.source)
 
-    def stages(self) -> tuple[Stage, ...]:
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         backend = BACKENDS[self.backend]
         libraries = (*backend.libraries, *self.user_object().libraries())
         # The user's code may call `kprof.instrument`.
-        modules = (backend.module, backend.program or backend.module, "kprof.measure.instrument")
-        return (Stage("profile", "kprof.kinds.replay.module:profile", libraries, modules),)
+        modules = (backend.module, self.program_module or backend.module, "kprof.measure.instrument")
+        return (TaskSpec("profile", "kprof.kinds.replay.module:profile", libraries, modules),)
 
     def sources(self) -> tuple[Source, ...]:
         return (*super().sources(), *(Source(str(file)) for file in self.user_object().files()))
@@ -89,8 +95,8 @@ class ModuleSettings(ReplaySettings):
     def backend_name(self) -> str:
         return self.backend
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         backend = BACKENDS[self.backend]
-        if not backend.program:
+        if not self.program_module:
             return f"the backend {self.backend} runs no modules"
         return missing_library(backend.libraries[:1], backend.extra)

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import flop_registry
 
 from kprof.measure.device import Work
 from kprof.measure.labels import Event, Label, Labeller, announce, listening
-from kprof.measure.signposts import Signposts, Site
+from kprof.measure.signposts import CallSite, Signposts
 
 # Bookkeeping that tracing adds or drops, and that does no work.
 _IDLE = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
@@ -26,7 +26,7 @@ _FIRST_UNREAD = re.compile(r"copy_|fill_|zero_|\w+_like|new_(zeros|ones|full)")
 _ROW_WRITES = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
 _MATRIX_OPERAND = {"mv": 0, "addmv": 1, "dot": 0, "vdot": 0}
 _UNCOUNTED = re.compile("rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg")
-_OP = Site(None, "", "")
+_OP = CallSite(None, "", "")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class _Recorder:
     def __init__(self) -> None:
         self.events: list[Event] = []
 
-    def enter(self, site: Site) -> None:
+    def enter(self, site: CallSite) -> None:
         self.events.append(site)
 
     def leave(self) -> None:
@@ -71,7 +71,9 @@ class _Recorder:
         return contextlib.nullcontext()
 
 
-def list_ops(work: Work, sites: Sequence[Site], labeller: Labeller) -> tuple[list[Dispatched], list[Label]]:
+def list_ops(
+    work: Work, sites: Sequence[CallSite], labeller: Labeller
+) -> tuple[list[Dispatched], list[Label]]:
     """Runs the work once."""
     ops, recorder = [], _Recorder()
 
@@ -88,7 +90,7 @@ def list_ops(work: Work, sites: Sequence[Site], labeller: Labeller) -> tuple[lis
 
 
 @contextlib.contextmanager
-def ops_as_sites(sites: Sequence[Site]) -> Iterator[None]:
+def ops_as_sites(sites: Sequence[CallSite]) -> Iterator[None]:
     """Announces each op that is dispatched as the next of these sites."""
     remaining = iter(sites)
     with _Mode(lambda op, args, kwargs: announce(next(remaining), op, args, kwargs)):

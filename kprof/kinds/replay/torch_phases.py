@@ -15,7 +15,7 @@ from kprof.kinds.replay.program import Parts
 from kprof.kinds.replay.torch_ops import Dispatched, list_ops, ops_as_sites
 from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import Site
+from kprof.measure.signposts import CallSite
 from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
 from kprof.records.timing import Span, Timing
@@ -24,7 +24,7 @@ from kprof.traces.transfer import first_difference
 
 
 class Eager:
-    def __init__(self, step: Case, sites: Sequence[Site] | None, device: TorchDevice) -> None:
+    def __init__(self, step: Case, sites: Sequence[CallSite] | None, device: TorchDevice) -> None:
         self.step, self.sites, self.labeller = step, sites, Labeller(sites or ())
         with step.around():
             self.ops, self.labels = list_ops(step.run, sites or (), self.labeller)
@@ -84,7 +84,7 @@ class OpGraph:
             expected, found = ([op.identity for op in ops] for ops in (eager.ops, self._ops))
             self.unlabelled = first_difference(expected, found)
         self._labels = eager.labels if eager and signposts and not self.unlabelled else None
-        sites = [Site(None, op.name, "") for op in self._ops]
+        sites = [CallSite(None, op.name, "") for op in self._ops]
 
         @contextlib.contextmanager
         def around() -> Iterator[None]:

@@ -1,54 +1,48 @@
 """What several jobs of one sweep show together. It stands in the section of the first of them."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kprof.kinds.sweep.compromise import compromise
-from kprof.kinds.sweep.export import is_tuned_moe, tuned_warnings, why_unnamed, write_tuned_moe
+from kprof.kinds.sweep.export import (
+    led_by,
+    tuned_folder,
+    tuned_moe_group,
+    tuned_moe_paths,
+    tuned_warnings,
+    why_unnamed,
+)
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.findings import times
 from kprof.records.result import Result
+from kprof.records.run import JobView
 from kprof.report.figures import UNKNOWN, duration, percent
-from kprof.report.parts import Finding, JobView, Table
-from kprof.tuning.configs import SweepRow, config_label
+from kprof.report.parts import Finding, Table
+from kprof.tuning.configs import ConfigRow, config_label
 
 
 @dataclass
 class Across:
     findings: list[Finding] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    winners: list[SweepRow] = field(default_factory=list)
+    winners: list[ConfigRow] = field(default_factory=list)
     tuned: dict[str, object] | None = None
 
 
-def across(job: JobView) -> Across:
+def across(job: JobView[SweepFacts]) -> Across:
     found = Across()
-    sweeps = [result.sweep for result in _led_by(job, lambda facts: None) if result.sweep]
+    sweeps = [result.facts for result in led_by(job, lambda facts: None)]
     if len(sweeps) > 1:
         _shapes(job, sweeps, found)
-    same_model = _led_by(job, lambda facts: {**facts.shape, "tokens": None})
-    if same_model and job.result.sweep and is_tuned_moe(job.result.sweep):
-        if why := why_unnamed(job.result.sweep):
+    if same_model := tuned_moe_group(job):
+        if why := why_unnamed(job.facts):
             found.findings.append(Finding(f"No tuned file was written: {why}.", job.anchor("top")))
         else:
             _tuned(job, same_model, found)
     return found
 
 
-def _led_by(job: JobView, trait: Callable[[SweepFacts], object]) -> list[Result]:
-    """The timed jobs of this kernel and target that share the trait, if this job is the first of them."""
-
-    def key(result: Result) -> object:
-        facts = result.sweep
-        return facts and facts.finalists() and (facts.kernel, facts.target, result.threads, trait(facts))
-
-    own = key(job.result)
-    group = [(entry, result) for entry, result in job.siblings if own and key(result) == own]
-    return [result for _, result in group] if group and group[0][0].job == job.entry.job else []
-
-
-def _shapes(job: JobView, sweeps: list[SweepFacts], found: Across) -> None:
+def _shapes(job: JobView[SweepFacts], sweeps: list[SweepFacts], found: Across) -> None:
     varied = [key for key, value in sweeps[0].shape.items() if any(s.shape[key] != value for s in sweeps)]
     names = [config_label({key: facts.shape[key] for key in varied}) for facts in sweeps]
     found.winners, single = [facts.finalists()[0] for facts in sweeps], compromise(sweeps)
@@ -73,10 +67,10 @@ def _shapes(job: JobView, sweeps: list[SweepFacts], found: Across) -> None:
     found.findings.append(Finding(text, job.anchor("shapes")))
 
 
-def _tuned(job: JobView, results: list[Result], found: Across) -> None:
-    folder = job.folder / "tuned" / job.anchor()
-    paths, warnings = write_tuned_moe(folder, results), tuned_warnings(results)
-    counts = sorted(result.sweep.shape["tokens"] for result in results if result.sweep)
+def _tuned(job: JobView[SweepFacts], results: list[Result[SweepFacts]], found: Across) -> None:
+    folder = job.folder / tuned_folder(job)
+    paths, warnings = [job.folder / path for path in tuned_moe_paths(job)], tuned_warnings(results)
+    counts = sorted(result.facts.shape["tokens"] for result in results)
     found.tuned = {
         "files": {path.name: str(path.relative_to(job.folder)) for path in paths},
         "warnings": warnings,

@@ -7,12 +7,12 @@ from markupsafe import Markup
 from matplotlib import colormaps
 
 from kprof.report.canvas import ACCENT, GRID, INK, new_axes, to_svg
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 
 _MOST_LABELLED = 100  # Cells. More leave no room for text.
 
 # The rows of one cell, to its shade from 0 (good, and dark) to 1, or None for grey, and its text.
-Cell = Callable[[list[SweepRow]], tuple[float | None, str]]
+Cell = Callable[[list[ConfigRow]], tuple[float | None, str]]
 
 
 def funnel(steps: Mapping[str, int]) -> Markup:
@@ -27,11 +27,11 @@ def funnel(steps: Mapping[str, int]) -> Markup:
 
 
 def heatmap(
-    rows: Sequence[SweepRow], down: tuple[str, list[Any]], across: tuple[str, list[Any]], cell: Cell
+    rows: Sequence[ConfigRow], down: tuple[str, list[Any]], across: tuple[str, list[Any]], cell: Cell
 ) -> Markup:
     """A parameter is its name and its values. One with an empty name stands for no parameter."""
     axes, colours = new_axes(), colormaps["Blues"]
-    groups: dict[tuple[int, int], list[SweepRow]] = {}
+    groups: dict[tuple[int, int], list[ConfigRow]] = {}
     for row in rows:
         y, x = (values.index(row.config.get(name)) for name, values in (down, across))
         groups.setdefault((y, x), []).append(row)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.tuning.configs import SweepRow, config_key
+from kprof.tuning.configs import ConfigRow, config_key
 
 
 @dataclass(frozen=True)
 class Compromise:
     """The one config that loses least, at worst, against each shape's fastest."""
 
-    row: SweepRow
+    row: ConfigRow
     losses: list[float]  # For each shape; 0.1 is 10% more time.
     candidates: int  # Configs that were timed at every shape.
 
@@ -24,7 +24,7 @@ def compromise(sweeps: Sequence[SweepFacts]) -> Compromise | None:
     fastest = [min(each.values(), default=0) for each in times]
     everywhere = [row for row in sweeps[0].rows if all(config_key(row.config) in each for each in times)]
 
-    def losses(row: SweepRow) -> list[float]:
+    def losses(row: ConfigRow) -> list[float]:
         return [each[config_key(row.config)] / best - 1 for each, best in zip(times, fastest, strict=True)]
 
     if not everywhere:

@@ -13,11 +13,11 @@ from kprof.tuning.context import Workshop
 
 
 def execute(shop: Workshop, pruned: Measurement) -> Measurement:
-    if pruned.sweep is None or _shortages(pruned.sweep):
+    if not isinstance(pruned.facts, SweepFacts) or _shortages(pruned.facts):
         pruned = prune(shop, on_device=True)
-    assert pruned.sweep
-    facts = pruned.sweep.model_copy(deep=True)
-    done = Measurement(dtype=pruned.dtype, warnings=list(pruned.warnings), sweep=facts)
+    assert isinstance(pruned.facts, SweepFacts)
+    facts = pruned.facts.model_copy(deep=True)
+    done = Measurement(dtype=pruned.dtype, warnings=list(pruned.warnings), facts=facts)
     if not facts.target.present:
         done.warnings += verify(shop, facts) + _shortages(facts)
         return done

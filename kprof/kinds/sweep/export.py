@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
 from kprof.kinds.sweep.facts import Autotuned, SweepFacts
 from kprof.kinds.sweep.final import rivals
 from kprof.records.result import Result
-from kprof.records.store import write_atomically
-from kprof.tuning.configs import Config, SweepRow
+from kprof.records.run import JobView
+from kprof.tuning.configs import Config, ConfigRow
 from kprof.tuning.settings import TRITONS
 
 # `triton.Config` takes these by name. AMD's options go in its dict, with the kernel's constants.
@@ -21,7 +21,7 @@ _DTYPE_SUFFIXES = {"float16": "", "bfloat16": ""} | {
 }
 
 
-def triton_configs(rows: Sequence[SweepRow], autotuned: Sequence[Autotuned] = ()) -> str:
+def triton_configs(rows: Sequence[ConfigRow], autotuned: Sequence[Autotuned] = ()) -> str:
     """One list, or one for each of the launch's own autotuners, whose first configs supply the rest.
 
     Warps and stages are always stated: `triton.Config` has defaults of its own, which were not tried.
@@ -65,31 +65,43 @@ def why_unnamed(facts: SweepFacts) -> str | None:
     return f"the shape's `dtype` is {stated}, and the servers' files go by {', '.join(_DTYPE_SUFFIXES)}"
 
 
-def tuned_warnings(results: Sequence[Result]) -> list[str]:
+def tuned_warnings(results: Sequence[Result[SweepFacts]]) -> list[str]:
     """Where the file is no gain on what is there without it."""
     counts: dict[tuple[str, str], list[int]] = {}
     for result in results:
-        assert result.sweep
-        for rival in rivals(result.sweep, result.timings).items():
-            counts.setdefault(rival, []).append(result.sweep.shape["tokens"])
+        for rival in rivals(result.facts, result.timings).items():
+            counts.setdefault(rival, []).append(result.facts.shape["tokens"])
     return [
         f"At tokens={', '.join(map(str, sorted(tokens)))}, {name} is {standing} the config in this file."
         for (name, standing), tokens in counts.items()
     ]
 
 
-def write_tuned_moe(folder: Path, results: Sequence[Result]) -> list[Path]:
-    """`results` differ only in their token count. SGLang reads from `folder`, vLLM from the files' own.
+def tuned_moe_group(job: JobView[SweepFacts]) -> list[Result[SweepFacts]]:
+    """The jobs that make one tuned file, if this is the first of them. They differ only in token count."""
+    return led_by(job, lambda facts: {**facts.shape, "tokens": None}) if is_tuned_moe(job.facts) else []
 
-    There are two files, vLLM's first, if the servers name the card differently.
-    """
-    sweeps = sorted((r.sweep for r in results if r.sweep), key=lambda facts: facts.shape["tokens"])
-    first, device = results[0], results[0].device
-    if device is None or not all(map(is_tuned_moe, sweeps)):
-        raise ValueError("a tuned file is written only from times measured on a GPU")
-    triton = next(first.versions[name] for name in TRITONS if name in first.versions).partition("+")[0]
-    folder = folder / "configs" / f"triton_{triton.replace('.', '_')}"
-    paths = [folder / name for name in _file_names(sweeps[0], device.name)]
+
+def tuned_folder(job: JobView[SweepFacts]) -> Path:
+    """From `reports/`. SGLang reads from this folder, and vLLM from the files' own."""
+    return Path("tuned", job.anchor())
+
+
+def tuned_moe_paths(job: JobView[SweepFacts]) -> list[Path]:
+    """There are two, vLLM's first, if the servers name the GPU differently."""
+    versions, device = job.result.versions, job.result.device
+    assert device
+    triton = next(versions[name] for name in TRITONS if name in versions).partition("+")[0]
+    folder = tuned_folder(job) / "configs" / f"triton_{triton.replace('.', '_')}"
+    return [folder / name for name in _file_names(job.facts, device.name)]
+
+
+def tuned_moe_files(job: JobView[SweepFacts]) -> dict[str, str]:
+    """Each one's path from `reports/`, and its text. Only times that were measured on a GPU give any."""
+    results, first, device = tuned_moe_group(job), job.result, job.result.device
+    if not results or not device or why_unnamed(job.facts):
+        return {}
+    sweeps = sorted((result.facts for result in results), key=lambda facts: facts.shape["tokens"])
     winners = {str(facts.shape["tokens"]): facts.finalists()[0] for facts in sweeps}
     body = {tokens: row.config for tokens, row in winners.items()}
     provenance = {
@@ -103,11 +115,12 @@ def write_tuned_moe(folder: Path, results: Sequence[Result]) -> list[Path]:
         "median_ms": {tokens: row.final_ms for tokens, row in winners.items()},
         "finished_at": max(result.finished_at for result in results),
     }
-    for path in paths:
-        write_atomically(path, json.dumps(body, indent=4) + "\n")
-        # Any key but a token count breaks SGLang's loader, so the rest goes beside it.
-        write_atomically(path.with_suffix(".provenance.json"), json.dumps(provenance, indent=4) + "\n")
-    return paths
+    # Any key but a token count breaks SGLang's loader, so the rest goes beside it.
+    return {
+        str(path.with_suffix(suffix)): json.dumps(content, indent=4) + "\n"
+        for path in tuned_moe_paths(job)
+        for suffix, content in ((".json", body), (".provenance.json", provenance))
+    }
 
 
 def _file_names(facts: SweepFacts, device_name: str) -> list[str]:
@@ -120,3 +133,15 @@ def _file_names(facts: SweepFacts, device_name: str) -> list[str]:
 
 def _dtype(facts: SweepFacts) -> str:
     return str(facts.shape.get("dtype")).removeprefix("torch.")
+
+
+def led_by(job: JobView[SweepFacts], trait: Callable[[SweepFacts], object]) -> list[Result[SweepFacts]]:
+    """The timed jobs of this kernel and target that share the trait, if this job is the first of them."""
+
+    def key(result: Result[SweepFacts]) -> object:
+        facts = result.facts
+        return facts.finalists() and (facts.kernel, facts.target, result.threads, trait(facts))
+
+    own = key(job.result)
+    group = [(entry, result) for entry, result in job.siblings if own and key(result) == own]
+    return [result for _, result in group] if group and group[0][0].job == job.entry.job else []

@@ -10,7 +10,7 @@ from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import Config, SweepRow, config_label
+from kprof.tuning.configs import Config, ConfigRow, config_label
 from kprof.tuning.pool import Crew
 from kprof.tuning.verdict import after_running
 
@@ -76,7 +76,7 @@ def _clearly_slower(samples_ms: Sequence[float], than_ms: Sequence[float]) -> bo
     return low is not None and low > TIE
 
 
-def _all_rows(facts: SweepFacts) -> list[SweepRow]:
+def _all_rows(facts: SweepFacts) -> list[ConfigRow]:
     return [*facts.rows, *filter(None, [facts.default_row])]
 
 
@@ -93,7 +93,7 @@ def _entrants(facts: SweepFacts) -> list[Config]:
     return list({_phase(row): row.same_as or row.config for row in chosen}.values())
 
 
-def _phase(row: SweepRow) -> str:
+def _phase(row: ConfigRow) -> str:
     return config_label(row.same_as or row.config)
 
 

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, rivals
+from kprof.records.run import JobView
 from kprof.records.stats import paired_ratio
 from kprof.report.figures import duration, percent
-from kprof.report.parts import Finding, JobView
-from kprof.tuning.configs import Outcome, SweepRow, config_label
+from kprof.report.parts import Finding
+from kprof.tuning.configs import ConfigRow, Outcome, config_label
 
 
 def times(ratio: float | None) -> str:
     return "\N{EN DASH}" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 
 
-def findings(job: JobView, facts: SweepFacts) -> Iterator[Finding]:
+def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     counts = Counter(row.outcome for row in facts.rows)
     if finalists := facts.finalists():
         yield _winner(job, facts, finalists)
@@ -35,7 +36,7 @@ def _configs(count: int) -> str:
     return f"{count:,} config{'s' * (count != 1)}"
 
 
-def _winner(job: JobView, facts: SweepFacts, finalists: list[SweepRow]) -> Finding:
+def _winner(job: JobView[SweepFacts], facts: SweepFacts, finalists: list[ConfigRow]) -> Finding:
     best, default = finalists[0], facts.default_row
     tied = [row for row in finalists if row.rank == 1]
     label, timed = config_label(best.config), sum(row.outcome == "measured" for row in facts.rows)
@@ -59,7 +60,7 @@ def _winner(job: JobView, facts: SweepFacts, finalists: list[SweepRow]) -> Findi
     return Finding(f"{text}.", job.anchor("top"), next_step)
 
 
-def _against_reference(job: JobView, best: SweepRow) -> Iterator[Finding]:
+def _against_reference(job: JobView[SweepFacts], best: ConfigRow) -> Iterator[Finding]:
     samples = {timing.phase: timing.samples_ms for timing in job.result.timings}
     if REFERENCE in samples:
         ratio = paired_ratio(samples[REFERENCE], samples[config_label(best.config)])
@@ -69,7 +70,7 @@ def _against_reference(job: JobView, best: SweepRow) -> Iterator[Finding]:
         yield Finding(text, job.anchor("timings"))
 
 
-def _fit(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
+def _fit(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
     target, total = facts.target, len(facts.rows)
     tried = f"{total:,}" if total == facts.valid_configs else f"the {total:,} tried"
     text = f"{counts['rejected']:,} of {tried} configs of {facts.kernel} cannot run on {target.name}"
@@ -86,7 +87,7 @@ def _fit(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
     )
 
 
-def _not_timed(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
+def _not_timed(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
     checked = counts["verified"] + counts["wrong"]
     text = f"Nothing was timed, so there is no winner: this machine has no {facts.target.name}."
     if facts.target.stand_in:
@@ -101,7 +102,7 @@ def _not_timed(job: JobView, facts: SweepFacts, counts: Counter[Outcome]) -> Fin
     return Finding(text, job.anchor("configs"), next_step)
 
 
-def _limits(job: JobView, facts: SweepFacts) -> Iterator[Finding]:
+def _limits(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     for limit in facts.shared_limits[:-1]:
         lost = sum(row.outcome != "rejected" and row.under(limit).outcome == "rejected" for row in facts.rows)
         text = f"A limit of {limit:,} bytes, in place of {facts.shared_limits[-1]:,}, costs {_configs(lost)}"

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from kprof.tuning.configs import SweepRow, config_label
+from kprof.tuning.configs import ConfigRow, config_label
 
 _EVERY_SECONDS = 3
 
@@ -17,12 +17,12 @@ class Progress:
         """`stored` of the total are known to be in the journal, and take no time."""
         self._verb, self._total, self._stored, self._clock = verb, total, stored, clock
         self._outcomes: Counter[str] = Counter()
-        self._best: SweepRow | None = None
+        self._best: ConfigRow | None = None
         self._fresh = 0
         self._start_s = self._shown_s = clock()
         self._reused = 0
 
-    def add(self, row: SweepRow, stored: bool = False) -> None:
+    def add(self, row: ConfigRow, stored: bool = False) -> None:
         self._outcomes[row.outcome] += 1
         self._reused += stored
         self._fresh += not stored

@@ -17,7 +17,7 @@ from kprof.kinds.sweep.progress import Progress
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, Step
-from kprof.tuning.configs import Config, SweepRow, config_key, config_label
+from kprof.tuning.configs import Config, ConfigRow, config_key, config_label
 from kprof.tuning.context import Workshop
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import Crew
@@ -78,7 +78,7 @@ def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) 
         rows=rows,
         autotuned=autotuned,
     )
-    return Measurement(dtype=_dtype(described), sweep=facts, warnings=warnings)
+    return Measurement(dtype=_dtype(described), facts=facts, warnings=warnings)
 
 
 def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
@@ -88,7 +88,7 @@ def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
         future.result()
 
 
-def refuse_if_all_failed(rows: Sequence[SweepRow], *crews: Crew) -> None:
+def refuse_if_all_failed(rows: Sequence[ConfigRow], *crews: Crew) -> None:
     """Then the fault is not in the configs, and a sweep that looked finished would hide it."""
     if rows and all(row.outcome == "failed" for row in rows):
         for crew in crews:
@@ -107,11 +107,11 @@ class Screener:
         if not early:
             self._fall_back("kprof does not know this version of Triton")
 
-    def rows(self, configs: Sequence[Config]) -> list[SweepRow]:
+    def rows(self, configs: Sequence[Config]) -> list[ConfigRow]:
         self._take("screen" if self.early else "compile", configs)
         return self._checked(configs)
 
-    def probe(self, configs: Sequence[Config]) -> list[SweepRow]:
+    def probe(self, configs: Sequence[Config]) -> list[ConfigRow]:
         """Like `rows`, but only as far as the first config that compiles."""
         taken = []
         for config in configs:
@@ -121,7 +121,7 @@ class Screener:
                 break
         return self._checked(taken)
 
-    def _checked(self, configs: Sequence[Config]) -> list[SweepRow]:
+    def _checked(self, configs: Sequence[Config]) -> list[ConfigRow]:
         if self.early and (doubt := self._check_itself(configs)):
             self._fall_back(doubt)
             self._take("compile", configs)
@@ -130,7 +130,7 @@ class Screener:
     def attempts(self, configs: Sequence[Config]) -> list[tuple[Config, Attempt]]:
         return [(config, self._found[config_key(config)]) for config in configs]
 
-    def _row(self, config: Config) -> SweepRow:
+    def _row(self, config: Config) -> ConfigRow:
         return after_compiling(config, self._found[config_key(config)], self._target, self._limit)
 
     def _take(self, step: Step, configs: Sequence[Config]) -> None:

@@ -4,10 +4,10 @@ from typing import Any
 
 from kprof.kinds.sweep import execute as executing
 from kprof.kinds.sweep import prune as pruning
-from kprof.kinds.sweep.settings import SweepSettings
+from kprof.kinds.sweep.settings import JOURNALS, SweepSettings
 from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
-from kprof.models.sizes import read_architecture
+from kprof.models.sizes import read_sizes
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
 from kprof.records.warning import ResultWarning
@@ -34,11 +34,11 @@ def workshop(task: Task[SweepSettings]) -> Workshop:
         stated = {**config, **(config.get("text_config") or {})}
         dtype = stated.get("dtype") or stated.get("torch_dtype")
         # Servers run a float32 checkpoint in 16 bits.
-        sizes = read_architecture(config).model_dump() | {
+        sizes = read_sizes(config).model_dump() | {
             "dtype": dtype if dtype in ("float16", "bfloat16") else None
         }
     depends = task.manifests[bool(settings.model) :][: len(settings.depends)]
-    folder = task.output.parent.parent / "sweeps"
+    folder = task.output.parent.parent / JOURNALS
     versions = tuple(manifest.version for manifest in depends)
     return Workshop(Request(settings, sizes), task.threads, task.device, folder, versions, site=task.site)
 

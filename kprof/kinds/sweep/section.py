@@ -11,10 +11,11 @@ from kprof.kinds.sweep.export import triton_configs
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, FINALISTS, rivals
 from kprof.kinds.sweep.findings import findings, limit_cost, times
+from kprof.records.run import JobView
 from kprof.report.figures import UNKNOWN, count, duration, number, percent, scaled, size
-from kprof.report.parts import Chart, JobView, Section, Table, Tile
+from kprof.report.parts import Chart, Section, Table, Tile
 from kprof.report.timed import timings_table
-from kprof.tuning.configs import SweepRow, config_label
+from kprof.tuning.configs import ConfigRow, config_label
 
 _MOST_ROWS = 300
 _MOST_HEATMAPS = 3
@@ -26,9 +27,8 @@ _SCREENING = {
 }
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.sweep
-    assert facts
+def section(job: JobView[SweepFacts]) -> Section:
+    facts = job.facts
     together, top = across(job), facts.finalists()[:FINALISTS]
     blocks: list[Table | Chart | str] = [
         *together.tables,
@@ -51,7 +51,7 @@ def section(job: JobView) -> Section:
     return Section(said, list(_tiles(job, facts, top)), blocks, "sweep.html", context, winner)
 
 
-def _tiles(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Iterator[Tile]:
+def _tiles(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]) -> Iterator[Tile]:
     target = facts.target
     built_for = f"modelled on {target.architecture}" if target.stand_in else target.architecture
     yield Tile(
@@ -94,12 +94,12 @@ def _funnel(facts: SweepFacts) -> dict[str, int]:
 def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
     fastest = min((row.median_ms for row in facts.rows if row.median_ms), default=None)
 
-    def slowdown(rows: list[SweepRow]) -> tuple[float | None, str]:
+    def slowdown(rows: list[ConfigRow]) -> tuple[float | None, str]:
         best = min((row.median_ms for row in rows if row.median_ms), default=None)
         # The palest shade is three times the fastest config's time.
         return (math.log(best / fastest, 3), times(best / fastest)) if best and fastest else (None, UNKNOWN)
 
-    def fit(rows: list[SweepRow]) -> tuple[float | None, str]:
+    def fit(rows: list[ConfigRow]) -> tuple[float | None, str]:
         fitting = sum(row.outcome not in ("rejected", "failed") for row in rows)
         return 1 - fitting / len(rows) if fitting else None, f"{fitting} of {len(rows)}"
 
@@ -124,7 +124,7 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
 _RESOURCES = ("Shared bytes", "Of limit", "Registers", "Spilled bytes", "Occupancy (limit)")
 
 
-def _resources(facts: SweepFacts, row: SweepRow) -> list[str]:
+def _resources(facts: SweepFacts, row: ConfigRow) -> list[str]:
     if facts.screening == "none":
         return []
     share = None if row.shared_bytes is None else row.shared_bytes / facts.shared_limits[-1]
@@ -133,7 +133,7 @@ def _resources(facts: SweepFacts, row: SweepRow) -> list[str]:
     return [*figures, (percent(row.occupancy) + limit).replace(" ", "\N{NO-BREAK SPACE}", 2)]
 
 
-def _varied(facts: SweepFacts, rows: Sequence[SweepRow]) -> dict[str, str]:
+def _varied(facts: SweepFacts, rows: Sequence[ConfigRow]) -> dict[str, str]:
     """The parameters worth a column, each with a heading that may break after an underscore."""
     names = [
         name for name, values in facts.space.items() if any([r.config.get(name)] != values for r in rows)
@@ -145,7 +145,7 @@ def _resource_columns(facts: SweepFacts) -> Sequence[str]:
     return () if facts.screening == "none" else _RESOURCES
 
 
-def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
+def _top_table(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]) -> Table:
     shared = Counter(row.rank for row in facts.finalists())
     ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
     if facts.default_row and facts.default_row.final_ms:
@@ -170,7 +170,7 @@ def _top_table(job: JobView, facts: SweepFacts, top: list[SweepRow]) -> Table:
     return Table("Fastest configs", columns, rows, note, job.anchor("top"))
 
 
-def _limits_table(job: JobView, facts: SweepFacts) -> Table:
+def _limits_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
     rows = []
     for limit in facts.shared_limits:
         fitting = sum(row.under(limit).outcome not in ("rejected", "failed") for row in facts.rows)
@@ -183,7 +183,7 @@ def _limits_table(job: JobView, facts: SweepFacts) -> Table:
     return Table("What each limit costs", columns, rows, anchor=job.anchor("limits"), text_columns=3)
 
 
-def _configs_table(job: JobView, facts: SweepFacts) -> Table:
+def _configs_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
     ordered = sorted(
         facts.rows, key=lambda r: (_ORDER.index(r.outcome), r.median_ms or 0, r.shared_bytes or 0)
     )
@@ -213,7 +213,7 @@ def _configs_table(job: JobView, facts: SweepFacts) -> Table:
     return Table(title, columns, rows, note, job.anchor("configs"), len(columns), folded=True)
 
 
-def _remark(row: SweepRow) -> str:
+def _remark(row: ConfigRow) -> str:
     """On one line, where it is short: a column that wraps at every word makes each row tall."""
     text = row.reason or ""
     if row.same_as:
@@ -239,7 +239,7 @@ def _about_table(facts: SweepFacts) -> Table:
     return Table("Kernel and target", (), rows, text_columns=2, folded=True)
 
 
-def _lists(facts: SweepFacts, top: list[SweepRow], winners: list[SweepRow]) -> Iterator[tuple[str, str]]:
+def _lists(facts: SweepFacts, top: list[ConfigRow], winners: list[ConfigRow]) -> Iterator[tuple[str, str]]:
     if facts.screening == "none":
         return
     fitting = [row for row in facts.rows if row.outcome in ("fits", "verified")]

@@ -1,14 +1,17 @@
 """Settings of `kind: sweep`: the configs of a Triton kernel, pruned and then executed."""
 
+import math
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from kprof.kernels import registry as kernels
-from kprof.kernels.registry import KERNELS
+from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
-from kprof.plan.settings import Count, Listed, Stage
+from kprof.plan.settings import Count, Listed, TaskSpec
+from kprof.tuning.journal import forget_times
 from kprof.tuning.settings import (
     BENCH,
     COMPILER,
@@ -18,6 +21,13 @@ from kprof.tuning.settings import (
     Scalar,
     no_triton,
 )
+
+_COMPILER_MB = 700
+_COMPILERS = 32
+# Rough, and generous: a sweep that runs out of time resumes from its journal.
+_COMPILE_S, _TRIAL_S = 10, 2
+_USER_CONFIGS = 1000  # A user's space is known only once their file has been imported.
+JOURNALS = "sweeps"  # The folder of `results/` that holds them.
 
 
 class SweepSettings(KernelChoice):
@@ -33,17 +43,27 @@ class SweepSettings(KernelChoice):
             kernels.check_builtin_space(info.data["kernel"], space)
         return {name: list(dict.fromkeys(values)) for name, values in space.items()}
 
-    def stages(self) -> tuple[Stage, ...]:
+    @classmethod
+    def forget_times(cls, results: Path) -> None:
+        forget_times(results / JOURNALS)
+
+    def workload(self, workers: int, timed: bool) -> tuple[float, float]:
+        configs, compilers = _USER_CONFIGS, min(workers, _COMPILERS)
+        if self.kernel in KERNELS:
+            configs = math.prod(map(len, (builtin_literal(self.kernel, "SPACE") | self.space).values()))
+        return compilers * _COMPILER_MB, 10 + configs * (_COMPILE_S / compilers + timed * _TRIAL_S) / 60
+
+    def task_specs(self) -> tuple[TaskSpec, ...]:
         modules = (COMPILER, *self.kernel_modules())
         return (
-            Stage(
+            TaskSpec(
                 "prune",
                 "kprof.kinds.sweep.run:prune",
                 self.libraries(),
                 modules,
                 ignores=frozenset({"samples", "warmup", "max_seconds", "shortlist"}),
             ),
-            Stage(
+            TaskSpec(
                 "execute",
                 "kprof.kinds.sweep.run:execute",
                 self.libraries(),
@@ -51,7 +71,7 @@ class SweepSettings(KernelChoice):
             ),
         )
 
-    def obstacle(self) -> str | None:
+    def skip_reason(self) -> str | None:
         if not installed_version("torch"):
             return f"torch is not installed: {install_hint('triton')}"
         if (self.kernel in KERNELS or self.target) and not any(map(installed_version, TRITONS)):

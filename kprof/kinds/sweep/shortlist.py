@@ -6,7 +6,7 @@ from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import Config, SweepRow, config_key
+from kprof.tuning.configs import Config, ConfigRow, config_key
 from kprof.tuning.context import Workshop
 from kprof.tuning.verdict import after_compiling, after_running
 
@@ -42,7 +42,7 @@ def verify(shop: Workshop, facts: SweepFacts) -> list[ResultWarning]:
     return warnings
 
 
-def shortlist(rows: Sequence[SweepRow], default: Config, size: int) -> list[Config]:
+def shortlist(rows: Sequence[ConfigRow], default: Config, size: int) -> list[Config]:
     """The default if it fits, and others spread evenly from the least shared memory to the most."""
     fitting = sorted((row for row in rows if row.outcome == "fits"), key=lambda row: row.shared_bytes or 0)
     first = [row.config for row in fitting if row.config == default]

@@ -13,7 +13,7 @@ from kprof.kinds.sweep.shortlist import screening_doubt
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import Config, SweepRow, config_key
+from kprof.tuning.configs import Config, ConfigRow, config_key
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import Crew
 from kprof.tuning.problem import Description
@@ -28,7 +28,7 @@ class Trials:
         self._facts, self._compilers, self._bench = facts, compilers, bench
         self._limit = facts.shared_limits[-1] if facts.shared_limits else None
         self._rows = {config_key(row.config): row for row in facts.rows}
-        self._timed: dict[str, SweepRow] = {}  # By the identity of what ran.
+        self._timed: dict[str, ConfigRow] = {}  # By the identity of what ran.
         self._wrong = dict(self._wrong_before())  # Likewise.
         self.warnings: list[ResultWarning] = []
         self.grid_warnings: list[ResultWarning] = []  # A search meets configs that pruning never saw.
@@ -107,7 +107,7 @@ class Trials:
             self.warnings.append(screening_doubt(doubt))
         return full
 
-    def _trial(self, config: Config, prepared: Future[Attempt] | None) -> SweepRow:
+    def _trial(self, config: Config, prepared: Future[Attempt] | None) -> ConfigRow:
         compiled = prepared.result() if prepared else Attempt()
         self.grid_warnings += [
             new for new in fixed_grid_warnings([compiled]) if new not in self.grid_warnings

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from kprof.kinds.trace.facts import TraceFacts
+from kprof.records.run import JobView
 from kprof.records.timing import OTHER
 from kprof.report.figures import UNKNOWN, duration, percent
-from kprof.report.parts import Finding, JobView
-from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, PhaseFacts, Total, TraceFacts
+from kprof.report.parts import Finding
+from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, PhaseSummary, Total
 
 _WORTH_SAYING = 0.02  # Of the phase's time.
 _STALL_US = 100_000
@@ -23,7 +25,7 @@ def short_name(op: str) -> str:
     return op.removesuffix("DeviceOperation") or op
 
 
-def findings(job: JobView, facts: TraceFacts) -> Iterator[Finding]:
+def findings(job: JobView[TraceFacts], facts: TraceFacts) -> Iterator[Finding]:
     main = facts.main_phase
     origin = "Synthetic trace, run on no device" if facts.synthetic else "Imported trace"
     if not main.device_us:
@@ -53,7 +55,7 @@ def findings(job: JobView, facts: TraceFacts) -> Iterator[Finding]:
         )
 
 
-def _lead(job: JobView, facts: TraceFacts, main: PhaseFacts, origin: str) -> Finding:
+def _lead(job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, origin: str) -> Finding:
     ops = f"{main.device_ops:,} ops"
     if main.timed_ops < main.device_ops:
         ops = f"the {main.timed_ops:,} of its {ops} that have a time"
@@ -69,7 +71,9 @@ def _lead(job: JobView, facts: TraceFacts, main: PhaseFacts, origin: str) -> Fin
     return Finding(text, job.anchor("ops" if kind.name == OTHER else "layer-kind"))
 
 
-def _gaps(job: JobView, facts: TraceFacts, main: PhaseFacts, device_us: float) -> Iterator[Finding]:
+def _gaps(
+    job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, device_us: float
+) -> Iterator[Finding]:
     if not main.gaps or not main.gap_us or main.gap_us < _WORTH_SAYING * device_us:
         return
     longest = main.gaps[0]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from kprof.kinds.trace.facts import TraceFacts
 from kprof.kinds.trace.settings import TraceSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
@@ -11,4 +12,10 @@ from kprof.traces.measurement import measurement
 
 def import_trace(task: Task[TraceSettings]) -> Measurement:
     settings = task.settings
-    return measurement(read_trace(Path(settings.file), settings.start, settings.end))
+    return import_file(Path(settings.file), settings.start, settings.end)
+
+
+def import_file(path: Path, start: str | None = None, end: str | None = None) -> Measurement:
+    found, summary = measurement(read_trace(path, start, end))
+    found.facts = TraceFacts(**vars(summary))
+    return found

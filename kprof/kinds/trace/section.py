@@ -5,24 +5,25 @@ from collections.abc import Callable, Iterator, Sequence
 
 from markupsafe import Markup
 
+from kprof.kinds.trace.facts import TraceFacts
 from kprof.kinds.trace.findings import findings, microseconds, share, short_name
 from kprof.records.ops import Op
 from kprof.records.rates import Rate
+from kprof.records.run import JobView
 from kprof.records.timing import OTHER
 from kprof.report import charts
 from kprof.report.canvas import swatch
 from kprof.report.figures import UNKNOWN, count, duration, percent
-from kprof.report.parts import Chart, JobView, Section, Swatch, Table, Tile
+from kprof.report.parts import Chart, Section, Swatch, Table, Tile
 from kprof.report.timed import timings_table
-from kprof.traces.summary import PhaseFacts, Total, TraceFacts
+from kprof.traces.summary import PhaseSummary, Total
 
 _FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler"}
 _BARS, _OP_ROWS = 11, 25
 
 
-def section(job: JobView) -> Section:
-    facts = job.result.trace
-    assert facts
+def section(job: JobView[TraceFacts]) -> Section:
+    facts = job.facts
     main = facts.main_phase
     blocks: list[Table | Chart | str] = [*_charts(job, main), _phases_table(job, facts)]
     for phase in sorted(facts.phases, key=lambda phase: phase is not main):
@@ -60,7 +61,7 @@ def _tiles(facts: TraceFacts) -> Iterator[Tile]:
         yield Tile("Host ops", microseconds(facts.host_us), f"{facts.host_ops:,} ops")
 
 
-def _charts(job: JobView, main: PhaseFacts) -> Iterator[Chart]:
+def _charts(job: JobView[TraceFacts], main: PhaseSummary) -> Iterator[Chart]:
     if not main.device_us:
         return
     if _named(main.by_kind):
@@ -72,7 +73,7 @@ def _charts(job: JobView, main: PhaseFacts) -> Iterator[Chart]:
         yield Chart("Samples", charts.samples(repeated), "The device time of each run, in the order run.")
 
 
-def _bars(phase: PhaseFacts, totals: Sequence[Total], shorten: Callable[[str], str] = str) -> Markup:
+def _bars(phase: PhaseSummary, totals: Sequence[Total], shorten: Callable[[str], str] = str) -> Markup:
     """The largest by name and the remainder as one bar, so that shares are of the whole phase."""
     shown: dict[str, float] = {}
     for total in totals[:_BARS]:
@@ -97,7 +98,7 @@ def _total_rows(totals: Sequence[Total]) -> list[list[str]]:
     return [[total.name, count(total.count), microseconds(total.time_us)] for total in totals]
 
 
-def _phases_table(job: JobView, facts: TraceFacts) -> Table:
+def _phases_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:
     rows = [
         [
             phase.phase,
@@ -124,7 +125,7 @@ def _phases_table(job: JobView, facts: TraceFacts) -> Table:
     )
 
 
-def _breakdowns(job: JobView, phase: PhaseFacts, folded: bool) -> Iterator[Table]:
+def _breakdowns(job: JobView[TraceFacts], phase: PhaseSummary, folded: bool) -> Iterator[Table]:
     for title, totals in (("Layer kind", phase.by_kind), ("Stage", phase.by_stage)):
         if _named(totals):
             rows: list[list[str | Swatch]] = [
@@ -144,7 +145,7 @@ def _breakdowns(job: JobView, phase: PhaseFacts, folded: bool) -> Iterator[Table
             )
 
 
-def _op_types_table(job: JobView, main: PhaseFacts) -> Table:
+def _op_types_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     few, converting = ({t.name: t.time_us for t in totals} for totals in (main.low_core, main.conversions))
     extras = {"On few cores": few, "Converting layouts": converting}
     extras = {title: times_us for title, times_us in extras.items() if times_us}
@@ -166,7 +167,7 @@ def _op_types_table(job: JobView, main: PhaseFacts) -> Table:
     )
 
 
-def _ops_table(job: JobView, main: PhaseFacts) -> Table:
+def _ops_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     """Ops that differ only in position and label make one row. An empty column is left out."""
     alike: dict[tuple[object, ...], list[Op]] = defaultdict(list)
     for op in job.result.ops:
@@ -216,7 +217,7 @@ def _ms(ops: list[Op]) -> float:
     return sum(op.time_ms or 0 for op in ops)
 
 
-def _gaps_table(job: JobView, main: PhaseFacts) -> Iterator[Table]:
+def _gaps_table(job: JobView[TraceFacts], main: PhaseSummary) -> Iterator[Table]:
     rows = [
         [gap.op, count(gap.position), microseconds(gap.gap_us), share(gap.gap_us, main.gap_us)]
         for gap in main.gaps
@@ -226,7 +227,7 @@ def _gaps_table(job: JobView, main: PhaseFacts) -> Iterator[Table]:
         yield Table(f"The longest gaps in {main.phase}", columns, rows, anchor=job.anchor("gaps"))
 
 
-def _source_table(job: JobView, facts: TraceFacts) -> Table:
+def _source_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:
     settings = job.result.settings
     start, end = (f"'{settings[key]}'" if settings[key] else f"the file's {key}" for key in ("start", "end"))
     rows = [

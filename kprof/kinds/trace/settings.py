@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from kprof.errors import KprofError
-from kprof.plan.settings import ExistingPath, Settings, Stage
+from kprof.plan.settings import ExistingPath, Settings, TaskSpec
 from kprof.plan.sources import Source
 from kprof.traces.locate import trace_file
 
@@ -27,8 +27,8 @@ class TraceSettings(Settings):
         except KprofError as error:
             raise ValueError(str(error)) from None
 
-    def stages(self) -> tuple[Stage, ...]:
-        return (Stage("import_trace", "kprof.kinds.trace.run:import_trace"),)
+    def task_specs(self) -> tuple[TaskSpec, ...]:
+        return (TaskSpec("import_trace", "kprof.kinds.trace.run:import_trace"),)
 
     def sources(self) -> tuple[Source, ...]:
         return (Source(self.file), *super().sources())

@@ -11,10 +11,9 @@ from tests.ggufs import dense, profile, write
 from kprof.kinds.ffn.findings import findings
 from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.records.machine import Ceiling
-from kprof.records.run import Entry
+from kprof.records.run import Entry, JobView
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
-from kprof.report.parts import JobView
 from tests.records.samples import llm_result
 
 ENTRY = Entry(experiment="a", job="a", kind="ffn", axes={}, status="ok")
@@ -29,7 +28,7 @@ def measured(tmp_path_factory):
 def lead(measured, share, in_cache=False, repack=False, threads=4, warnings=()):
     whole, result = measured.timings[1], llm_result()
     changes = {
-        "ffn": measured.ffn.model_copy(update={"in_cache": in_cache}),
+        "facts": measured.facts.model_copy(update={"in_cache": in_cache}),
         "host": result.host.model_copy(update={"threads": 4}),
         "warnings": [ResultWarning(code=code, message="", next_step="") for code in warnings],
     }
@@ -76,7 +75,7 @@ def test_the_ffn_of_an_llm_step_leaves_out_attention_and_the_router(measured):
     spans = [Span(phase="decode", stage=k, layer_kind=k, part=part, self_ms=ms) for k, part, ms in parts]
     timings = [Timing(phase=phase, samples_ms=[23.0], tokens=1) for phase in ("prefill", "decode")]
     step = llm_result().model_copy(update=same | {"spans": spans, "timings": timings})
-    facts = measured.ffn.model_copy(update={"files": []})
-    own = step.model_copy(update=dict(measured) | {"ffn": facts})
+    facts = measured.facts.model_copy(update={"files": []})
+    own = step.model_copy(update=dict(measured) | {"facts": facts})
     (found,) = beside_llm(JobView(ENTRY, own, {}, Path(), [(ENTRY, step)])).findings
     assert "5.00 ms of it in the FFN" in found.text

@@ -68,7 +68,7 @@ def test_its_splits_profile_as_the_whole_file_does(tools, tmp_path):
     subprocess.run([tools.with_name("llama-gguf-split"), *options, path, tmp_path / "part"], check=True)
     splits = sorted(tmp_path.glob("part-*"))
     found = profile(splits[2], tmp_path)
-    assert (types_of(found), found.ffn.files) == (types_in(path), [split.name for split in splits])
+    assert (types_of(found), found.facts.files) == (types_in(path), [split.name for split in splits])
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,9 @@ def test_a_job_runs_on_the_library_that_it_names(tools, require, tmp_path):
     library, path = require(found, "a shared build of llama.cpp"), write(tmp_path / "m.gguf", block(0))
     with Worker({"PYTHONPATH": str(ROOT)}) as worker:
         own = worker.call("tests.ggufs:profile_on", library.parent, path, tmp_path)
-    assert (own.ffn.ggml.path, library.resolve().name) == (str(library), f"libggml.so.{own.ffn.ggml.version}")
+    assert (own.facts.ggml.path, library.resolve().name) == (
+        str(library),
+        f"libggml.so.{own.facts.ggml.version}",
+    )
     if platform.machine() == "x86_64":
-        assert ("slow_build" in codes(own)) == ("AVX2" not in own.ffn.ggml.features)
+        assert ("slow_build" in codes(own)) == ("AVX2" not in own.facts.ggml.features)

@@ -48,9 +48,9 @@ def test_ggml_computes_what_the_models_own_block_does(tmp_path, family, module, 
 
     own = save(tmp_path / "model", family, **changes).get_submodule(module)
     found = profile(tmp_path / "model", tmp_path, layers=1, weight_types="f32")
-    assert (found.ffn.layers, found.ffn.model_layers, "left_out" in codes(found)) == ([1], 3, False)
+    assert (found.facts.layers, found.facts.model_layers, "left_out" in codes(found)) == ([1], 3, False)
     with libggml.Session(libggml.load(), 1) as session, torch.no_grad():
-        walk = Walk(session, read_gguf("m", [tmp_path / "quantised.gguf"]).blocks, 3, found.ffn.activation)
+        walk = Walk(session, read_gguf("m", [tmp_path / "quantised.gguf"]).blocks, 3, found.facts.activation)
         walk.run()
         first, got = walk.steps[0], walk.steps[-1].output
         x = torch.tensor(first.inputs[0]).reshape(3, -1)
@@ -80,8 +80,8 @@ def test_default_types_and_a_fallback_that_is_said(tmp_path):
 
 def test_shared_experts_are_blocks_of_their_own(tiny, tmp_path):
     found = profile(tiny("qwen2_moe"), tmp_path, layers=0)
-    shapes = {stage.block: stage.shape for stage in found.ffn.stages if stage.part == "down"}
-    assert (shapes, found.ffn.top_k) == ({"experts": [8, 64, 64], "shared_expert": [64, 128]}, 2)
+    shapes = {stage.block: stage.shape for stage in found.facts.stages if stage.part == "down"}
+    assert (shapes, found.facts.top_k) == ({"experts": [8, 64, 64], "shared_expert": [64, 128]}, 2)
     assert "left_out" not in codes(found)
 
 

@@ -40,16 +40,16 @@ def test_stages_have_their_own_types_and_counts_and_add_up(run):
     found = run(block(0) | block(1, TYPES | {"down": "Q4_K"}), tokens=6)
     flops, activation = 2 * 6 * HIDDEN * WIDTH, ("activation", "F32", 3 * 4 * 6 * WIDTH, None)
     first = [("gate", "Q4_K", Q4_K, flops), ("up", "Q4_K", Q4_K, flops), activation]
-    assert [(s.part, s.type, s.bytes, s.flops) for s in found.ffn.stages] == [
+    assert [(s.part, s.type, s.bytes, s.flops) for s in found.facts.stages] == [
         *first, ("down", "Q6_K", Q6_K, flops), *first, ("down", "Q4_K", Q4_K, flops)
     ]  # fmt: skip
     walk = phases(found)["ffn"]
     assert (walk.bytes, walk.flops, walk.tokens, walk.evidence) == (5 * Q4_K + Q6_K, 6 * flops, 6, "measured")
     assert sum(span.self_ms for span in found.spans) == pytest.approx(statistics.median(walk.samples_ms))
     assert "whole_model" not in phases(found)
-    assert all(0.001 < s.error < 0.02 and s.layout == "mapped" for s in found.ffn.stages if s.flops)
-    assert found.ffn.ggml.version[0].isdigit()
-    assert found.ffn.ggml.features
+    assert all(0.001 < s.error < 0.02 and s.layout == "mapped" for s in found.facts.stages if s.flops)
+    assert found.facts.ggml.version[0].isdigit()
+    assert found.facts.ggml.features
 
 
 @pytest.mark.parametrize("tokens", [1, 6])
@@ -59,9 +59,9 @@ def test_stages_have_their_own_types_and_counts_and_add_up(run):
 def test_every_form_of_block_passes_its_check(run, firsts, experts, activation, tokens):
     tensors = block(0, dict.fromkeys((*firsts, "down"), "Q4_K"), experts, "_exps" if experts else "")
     found = run(tensors, metadata=MOE, activation=activation, tokens=tokens)
-    assert [stage.part for stage in found.ffn.stages] == [*firsts, "activation", "down"]
-    assert max(stage.error for stage in found.ffn.stages) < 0.02
-    assert (found.ffn.gate.part, found.ffn.gate.runs[1].reason) == (firsts[0], None)
+    assert [stage.part for stage in found.facts.stages] == [*firsts, "activation", "down"]
+    assert max(stage.error for stage in found.facts.stages) < 0.02
+    assert (found.facts.gate.part, found.facts.gate.runs[1].reason) == (firsts[0], None)
 
 
 @pytest.mark.parametrize("name", WeightType.__args__)
@@ -73,7 +73,7 @@ def test_every_type_that_a_config_may_name_runs(run, name):
 def test_an_up_of_twice_the_width_is_a_fused_gate(run):
     tensors = block(0, {"down": "Q6_K"}) | {"blk.0.ffn_up.weight": ("Q4_K", (2 * WIDTH, HIDDEN))}
     found = run(tensors, "phi3")
-    assert ([s.part for s in found.ffn.stages], found.ffn.activation) == (
+    assert ([s.part for s in found.facts.stages], found.facts.activation) == (
         ["gate_up", "activation", "down"],
         "silu",
     )
@@ -81,8 +81,8 @@ def test_an_up_of_twice_the_width_is_a_fused_gate(run):
 
 def test_the_activation_follows_the_architecture(run):
     plain = block(0, {"up": "Q4_K", "down": "Q6_K"})
-    assert run(block(0), "gemma3").ffn.activation == run(plain, "gpt2").ffn.activation == "gelu"
-    assert run(plain, "nemotron").ffn.activation == "relu2"
+    assert run(block(0), "gemma3").facts.activation == run(plain, "gpt2").facts.activation == "gelu"
+    assert run(plain, "nemotron").facts.activation == "relu2"
     with pytest.raises(KprofError, match="no gated relu2"):
         run(block(0), activation="relu2")
 
@@ -91,9 +91,9 @@ def test_the_activation_follows_the_architecture(run):
 def test_only_the_chosen_experts_count_and_samples_go_through_all(run, tmp_path, tokens, read):
     tensors = block(0) | block(1, experts=(EXPERTS,), suffix="_exps") | block(1, suffix="_shexp")
     found = run(tensors, metadata=MOE, tokens=tokens)
-    gates = [(s.block, s.bytes, s.experts_read) for s in found.ffn.stages if s.part == "gate"]
+    gates = [(s.block, s.bytes, s.experts_read) for s in found.facts.stages if s.part == "gate"]
     assert gates == [("ffn", Q4_K, None), ("experts", read * Q4_K, read), ("shared_expert", Q4_K, None)]
-    assert (found.ffn.gate.block, found.ffn.gate.model_layers) == ("experts", 1)
+    assert (found.facts.gate.block, found.facts.gate.model_layers) == ("experts", 1)
     assert phases(found)["gate_blas"].bytes == read * HIDDEN * WIDTH * 4
     with libggml.Session(libggml.load(), 1) as session:
         walk, seen = Walk(session, read_gguf("m", [tmp_path / "m.gguf"]).blocks, tokens, "silu"), set()
@@ -138,16 +138,16 @@ def test_a_slow_stage_is_the_one_that_shows_as_slow(run, monkeypatch):
 
 def test_repacked_weights_are_named_or_their_absence_is(run):
     found = run(block(0), repack=True, tokens=6)
-    repacked = found.ffn.stages[0].layout != "mapped"
+    repacked = found.facts.stages[0].layout != "mapped"
     assert repacked != ("not_repacked" in codes(found))
-    assert repacked or not {"AVX2", "REPACK"} <= set(found.ffn.ggml.features)
+    assert repacked or not {"AVX2", "REPACK"} <= set(found.facts.ggml.features)
 
 
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 def test_the_accelerators_code_agrees_with_ggml_on_the_cpu(run, monkeypatch, backend):
     monkeypatch.setattr(ffn_gate, "best_accelerator", lambda: on_device(backend, cpu.info()))
     found = run(block(0, experts=(EXPERTS,), suffix="_exps"), metadata=MOE, tokens=6)
-    assert [other.error < 0.02 for other in found.ffn.gate.runs[1:]] == [True, True]
+    assert [other.error < 0.02 for other in found.facts.gate.runs[1:]] == [True, True]
     assert len(phases(found)["gate_accelerator"].samples_ms) == 3
     ceilings = {"bandwidth": SimpleNamespace(per_second=1e10)}
     _, on_cpu, other = gate_rates(found, ceilings)
@@ -166,7 +166,7 @@ def test_a_wrong_or_failing_accelerator_gets_a_reason_and_no_time(run, monkeypat
     ):
         monkeypatch.setattr(ffn_gate, "best_accelerator", lambda changes=changes: replace(blas(), **changes))
         found = run(block(0))
-        assert reason in found.ffn.gate.runs[2].reason
+        assert reason in found.facts.gate.runs[2].reason
         assert list(phases(found)) == ["ffn", "gate_ggml", "gate_blas"]
 
 
@@ -210,7 +210,7 @@ def test_matrices_of_unknown_kinds_are_warned_of_and_draft_layers_left_out(run):
         "blk.0.ffn_gate_inp.weight": ("F32", (4, 32)),
     }
     found = run(tensors, metadata={"block_count": 2, "nextn_predict_layers": 1})
-    assert (found.ffn.layers, found.ffn.model_layers) == ([0], 1)
+    assert (found.facts.layers, found.facts.model_layers) == ([0], 1)
     assert found.warnings[0].message.endswith("such as blk.0.ffn_up_chexps.weight (1 in all)")
 
 

@@ -34,7 +34,7 @@ def test_tokens_default_to_one_and_six(jobs):
 )
 def test_only_safetensors_are_quantised_and_a_gguf_path_is_no_hub_id(jobs, values, hub, rules):
     settings = jobs(**values)[0].settings
-    assert (settings.sources()[0].hub, [stage.rule for stage in settings.stages()]) == (hub, rules)
+    assert (settings.sources()[0].hub, [stage.rule for stage in settings.task_specs()]) == (hub, rules)
 
 
 @pytest.mark.parametrize(
@@ -77,5 +77,5 @@ def test_an_own_library_is_watched_with_its_kernels_and_needs_no_compiler(jobs, 
         "libggml.so",
     ]
     with installed_as(Inventory(python="3", versions={"gguf": "1"}, providers={}, requires={}, editables={})):
-        assert own.obstacle() is None
-        assert all(words in bundled.obstacle() for words in ("ggml-python", "[gguf]", "C++ compiler"))
+        assert own.skip_reason() is None
+        assert all(words in bundled.skip_reason() for words in ("ggml-python", "[gguf]", "C++ compiler"))

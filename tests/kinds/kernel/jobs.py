@@ -7,7 +7,7 @@ from kprof.hardware.gpus import TARGETS
 from kprof.kinds.kernel.run import hold
 from kprof.kinds.kernel.settings import KernelSettings
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 from kprof.tuning.context import Workshop
 from kprof.tuning.problem import Request
 from tests.records.samples import llm_result
@@ -26,17 +26,17 @@ def held(kernel, device=None, opener=Workshop.opener, sweeps=(), **values):
 
 
 def outcomes(result):
-    return {each.name: each.outcome for each in result.kernel.implementations}
+    return {each.name: each.outcome for each in result.facts.implementations}
 
 
 def reasons(result):
-    return {each.name: each.reason for each in result.kernel.implementations}
+    return {each.name: each.reason for each in result.facts.implementations}
 
 
 def swept_result(winner, shape, device=H100):
     """A sweep that timed one config. With no `winner`, one whose target was not there."""
-    row = SweepRow(config=winner or {}, outcome="measured" if winner else "fits", final_ms=winner and 1.0)
+    row = ConfigRow(config=winner or {}, outcome="measured" if winner else "fits", final_ms=winner and 1.0)
     target = TARGETS["h100"].model_copy(update={"present": bool(winner)})
     sizes = {"shape": shape, "space": {}, "valid_configs": 1, "default": {}}
     facts = SweepFacts(kernel="k", target=target, screening="early", rows=[row], **sizes)
-    return llm_result().model_copy(update={"kind": "sweep", "device": device, "sweep": facts})
+    return llm_result().model_copy(update={"kind": "sweep", "device": device, "facts": facts})

@@ -16,4 +16,4 @@ def test_every_implementation_is_right_and_timed_on_a_card(kernel):
     result = held(kernel, devices()[0], exclude="mlx", cache=cache, samples=20)
     assert set(outcomes(result).values()) == {"measured"}, reasons(result)
     assert all(0 < timing.summary().median < 1000 for timing in result.timings)
-    assert result.kernel.shape == result.kernel.full_shape
+    assert result.facts.shape == result.facts.full_shape

@@ -31,7 +31,7 @@ def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
     assert {(t.group, len(t.samples_ms), t.flops, t.bytes) for t in result.timings} == {
         ("torch_unfused", 6, 100, 800)
     }
-    facts = result.kernel
+    facts = result.facts
     assert (result.dtype, facts.clock, facts.target.name) == ("float32", "host", "a100")
     assert facts.compiled.occupancy > 0
 
@@ -55,7 +55,7 @@ def test_on_a_gpu_events_time_the_work_alone(cache, tuned, expected):
     assert [timing.phase for timing in result.timings] == ["torch_unfused", "torch_best", "triton"]
     for timing, ms in zip(result.timings, expected, strict=True):
         assert timing.samples_ms == pytest.approx([ms] * 6)
-    facts = result.kernel
+    facts = result.facts
     assert (facts.config, facts.tuned) == ({"BLOCK": 64 if tuned else 16}, tuned)
     assert (result.dtype, facts.clock, result.warnings) == ("float16", "events", [])
     assert (facts.target.present, facts.target.architecture) == (True, "sm_90")

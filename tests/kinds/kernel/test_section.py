@@ -9,7 +9,7 @@ from kprof.kinds.kernel.facts import Implementation, KernelFacts
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.timing import Timing
 from kprof.report.page import render
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 from tests.records.samples import llm_result, probe
 from tests.report.pages import open_page
 
@@ -32,13 +32,13 @@ def kernel_result(triton_ms, flops):
         full_shape={"batch": 32},
         config={"BLOCK": 64},
         target=TARGETS["h100"],
-        compiled=SweepRow(config={}, outcome="fits", evidence="compiled", **resources),
+        compiled=ConfigRow(config={}, outcome="fits", evidence="compiled", **resources),
         implementations=[
             *(Implementation(name=name, outcome="measured") for name in times),
             Implementation(name=WRONG, outcome="wrong", reason="it differs"),
         ],
     )
-    changes = {"kind": "kernel", "kernel": facts, "timings": timings, "spans": [], "llm": None}
+    changes = {"kind": "kernel", "facts": facts, "timings": timings, "spans": []}
     return llm_result().model_copy(update=changes)
 
 
@@ -63,9 +63,9 @@ def reports(tmp_path_factory):
 def test_nothing_is_said_to_compile_for_a_gpu_that_triton_lacks(tmp_path):
     result = kernel_result(1, 1e6)
     result.timings.pop()
-    result.kernel.implementations[2].outcome, result.kernel.target = "verified", TARGETS["bi-v100"]
+    result.facts.implementations[2].outcome, result.facts.target = "verified", TARGETS["bi-v100"]
     text = (rendered(tmp_path, result) / "report.html").read_text()
-    assert f"It compiles for {result.kernel.target.architecture}, which stands in for bi-v100." in text
+    assert f"It compiles for {result.facts.target.architecture}, which stands in for bi-v100." in text
 
 
 def test_the_table_has_each_figure_and_none_for_a_wrong_answer(reports):

@@ -10,10 +10,9 @@ from kprof.kinds.llm.causes import causes
 from kprof.kinds.llm.facts import HostTime, Paging, Promotion
 from kprof.kinds.llm.host_time import idle_time, union
 from kprof.records.machine import DeviceInfo
-from kprof.records.run import Entry
+from kprof.records.run import Entry, JobView
 from kprof.records.timing import Timing
 from kprof.report.page import render
-from kprof.report.parts import JobView
 from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, spy
 from tests.records.samples import llm_result, write_reports
 from tests.report.pages import open_page
@@ -24,7 +23,7 @@ METAL = DeviceInfo(id="metal", name="M9", memory_bytes=4 * 10**9)
 def said(result, about=""):
     entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
     result = llm_result().model_copy(update=dict(result))
-    return [f.text for f in causes(JobView(entry, result, {}, Path()), result.llm) if about in f.text]
+    return [f.text for f in causes(JobView(entry, result, {}, Path()), result.facts) if about in f.text]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +37,7 @@ def said(result, about=""):
 )
 def test_swapping(faults, swapped, expected):
     result = llm_result()
-    result.llm.paging = {"decode": Paging(major_faults=faults, swapped_bytes=swapped)}
+    result.facts.paging = {"decode": Paging(major_faults=faults, swapped_bytes=swapped)}
     assert said(result) == ([f"The machine was swapping during decode: {expected}."] if expected else [])
 
 
@@ -47,7 +46,7 @@ def test_paging_is_recorded_for_the_phase_that_it_fell_in(tiny, monkeypatch):
     faults = []
     monkeypatch.setattr("kprof.measure.memory._major_faults", lambda: 50 * sum(faults))
     spy(module_at(loaded, "model.norm"), lambda x: faults.append(x.shape[1] == 1))
-    paging = llm.measure(loaded, settings).llm.paging
+    paging = llm.measure(loaded, settings).facts.paging
     assert (paging["prefill"].major_faults, paging["decode"].major_faults) == (0, 4 * 50)
 
 
@@ -62,7 +61,7 @@ def test_paging_is_recorded_for_the_phase_that_it_fell_in(tiny, monkeypatch):
 )
 def test_metals_recommended_working_set(device, peak, word):
     result = llm_result()
-    result.device, result.llm.peak_bytes = device, int(peak)
+    result.device, result.facts.peak_bytes = device, int(peak)
     expected = f"The footprint of {peak / 1e9:.2f} GB is {word} Metal's recommended working set of 4.00 GB."
     assert said(result) == ([expected] if word else [])
 
@@ -83,9 +82,9 @@ def test_mixed_halves_promote_on_mlx_and_the_place_is_named(tiny, tmp_path, bits
     folder = halved(edited(tiny, tmp_path), odd=f"{stage}.weight")
     found = profile(folder, "mlx", quantize=bits, breakdown=[])
     after, whole = 3 * 64 * 128 + 256 * 64, 3 * (3 * 64 * 128 + 3 * 64 * 64) + 256 * 64
-    assert found.llm.promotion == Promotion(stored="float16", share=after / whole, stage=stage)
+    assert found.facts.promotion == Promotion(stored="float16", share=after / whole, stage=stage)
     assert f"at {stage}: 32% of decode's FLOPs" in said(found, "promoted")[0]
-    assert profile(folder, "mlx", quantize=bits, dtype="float16", breakdown=[]).llm.promotion is None
+    assert profile(folder, "mlx", quantize=bits, dtype="float16", breakdown=[]).facts.promotion is None
 
 
 def test_a_config_that_widens_its_checkpoint_is_named_unless_that_was_asked_for(tiny, tmp_path):
@@ -112,7 +111,7 @@ def test_work_planted_on_the_host_is_recorded_as_the_hosts(tiny, backend):
 
     loaded, settings = prepare(tiny("llama"), backend, breakdown=[], warmup=0)
     spy(module_at(loaded, "model.norm"), burn)
-    assert llm.measure(loaded, settings).llm.host_time.host_ms > 12
+    assert llm.measure(loaded, settings).facts.host_time.host_ms > 12
 
 
 @both
@@ -122,7 +121,7 @@ def test_a_step_of_large_matmuls_is_not_bound_by_the_host(tiny, tmp_path, backen
     )
     batch = 64 if backend == "torch" else 2  # MLX's matmul on a CPU is that much slower.
     found = profile(folder, backend, weights="random", batch=batch, context=1, breakdown=[])
-    assert found.llm.host_time
+    assert found.facts.host_time
     assert said(found, "host") == []
 
 
@@ -139,16 +138,16 @@ def test_neither_the_profilers_cost_nor_a_busy_spell_counts_as_host_time():
 )
 def test_a_step_bound_by_the_host(method, ms, bound):
     result = llm_result()
-    result.llm.host_time = HostTime(phase="decode", method=method, host_ms=ms)
+    result.facts.host_time = HostTime(phase="decode", method=method, host_ms=ms)
     assert len(said(result, f"{ms / 20:.0%} of a step")) == bound
 
 
 def test_every_cause_is_on_the_page_with_its_evidence(browser, tmp_path):
     result = llm_result()
     result.device, result.settings["weights"] = METAL, "random"
-    result.llm.paging = {"decode": Paging(major_faults=5000, swapped_bytes=None)}
-    result.llm.promotion = Promotion(stored="float16", share=0.9, stage="layers.0.norm")
-    result.llm.host_time = HostTime(phase="decode", method="thread", host_ms=19)
+    result.facts.paging = {"decode": Paging(major_faults=5000, swapped_bytes=None)}
+    result.facts.promotion = Promotion(stored="float16", share=0.9, stage="layers.0.norm")
+    result.facts.host_time = HostTime(phase="decode", method="thread", host_ms=19)
     render(reports := write_reports(tmp_path, {"a": result}))
     page = open_page(browser, reports)
     text, evidence = page.locator("#findings").inner_text(), page.locator("[id$='-model']").inner_text()

@@ -128,7 +128,7 @@ def test_bytes_per_token_equal_a_count_by_hand(measured, model, backend):
     found, expected = measured(model, backend), BY_HAND[model](backend)
     assert total(found, "bytes") == expected
     assert (found.timings[1].bytes, found.timings[1].tokens) == (sum(expected.values()), 1)
-    assert (found.warnings, found.llm.promotion) == ([], None)
+    assert (found.warnings, found.facts.promotion) == ([], None)
 
 
 @every_model
@@ -136,7 +136,7 @@ def test_stored_bytes_equal_the_checkpoints(tiny, measured, model, backend):
     from safetensors.numpy import load_file
 
     tensors = load_file(tiny(model, backend) / "model.safetensors")
-    assert measured(model, backend).llm.weight_bytes == sum(tensor.nbytes for tensor in tensors.values())
+    assert measured(model, backend).facts.weight_bytes == sum(tensor.nbytes for tensor in tensors.values())
 
 
 @every_model
@@ -183,7 +183,7 @@ def test_the_config_alone_gives_the_same_counts(tiny, measured, tmp_path, model,
     shutil.copy(tiny(model, backend) / "config.json", tmp_path)
     found, real = profile(tmp_path, backend, weights="random", samples=1, warmup=0), measured(model, backend)
     assert total(found, "bytes") == BY_HAND[model](backend)
-    assert found.llm.weight_types == real.llm.weight_types
+    assert found.facts.weight_types == real.llm.weight_types
     [warning] = found.warnings  # So its output is finite, too.
     assert warning.code == "random_weights"
     assert ("routing is not real" in warning.message) == ("experts" in BY_HAND[model](backend))

@@ -84,7 +84,7 @@ def test_random_routers_spread_a_batch_over_the_experts(tiny, tmp_path, backend)
     # DeepSeek's router starts as zeros on MLX, and would send every token to the same two.
     folder = edited(tiny, tmp_path, "deepseek_v3", weights=False)
     found = profile(folder, backend, weights="random", batch=16, breakdown=[], samples=1)
-    assert found.llm.routing["decode"].experts_read > 2 * 4
+    assert found.facts.routing["decode"].experts_read > 2 * 4
 
 
 @both
@@ -124,7 +124,7 @@ def test_a_missing_mamba_kernel_is_recorded_and_on_a_card_warned_of(tiny, place)
     loaded, valid = prepare(tiny("nemotron_h"), "torch", breakdown=[], samples=1)
     loaded.device.place, loaded.model.profiled = torch.device(place), None
     found = llm.measure(loaded, valid)
-    assert "plain torch, without mamba_ssm" in found.llm.implementation.values()
+    assert "plain torch, without mamba_ssm" in found.facts.implementation.values()
     assert any("mamba_ssm" in warning.next_step for warning in found.warnings) == (place == "cuda")
 
 

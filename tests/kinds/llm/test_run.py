@@ -33,7 +33,8 @@ def test_decode_bytes_and_flops_equal_a_count_by_hand(tiny, backend):
         "head": 2 * 2 * VOCAB * HIDDEN,
     }
     assert (
-        found.llm.weight_bytes == (LAYERS * (ATTENTION + FFN + 2 * HIDDEN) + HIDDEN + VOCAB * HIDDEN) * FLOAT
+        found.facts.weight_bytes
+        == (LAYERS * (ATTENTION + FFN + 2 * HIDDEN) + HIDDEN + VOCAB * HIDDEN) * FLOAT
     )
     assert [(t.phase, t.tokens) for t in found.timings][:2] == [("prefill", 20), ("decode", 2)]
     assert (found.dtype, found.warnings) == ("float32", [])
@@ -74,7 +75,7 @@ def test_a_moe_block_is_split_and_counts_the_chosen_experts(tiny, backend):
         "shared_expert": LAYERS * (FFN + HIDDEN) * FLOAT,
         **(apart if backend == "mlx" else {"experts": LAYERS * 2 * expert}),
     }
-    routing, sizes = found.llm.routing["decode"], found.llm.architecture
+    routing, sizes = found.facts.routing["decode"], found.facts.architecture
     assert (routing.bytes_per_expert, routing.experts_read, routing.expert_bytes) == (expert, 6, 6 * expert)
     assert (sizes.layers, sizes.experts, sizes.top_k, sizes.expert_size) == (3, 8, 2, 64)
 
@@ -110,9 +111,9 @@ def test_latent_attention_counts_what_the_backend_multiplies(tiny, backend, per_
 @pytest.mark.parametrize("bits", [4, 8])
 def test_quantised_weights_count_with_their_scales(tiny, bits):
     found = profile(tiny("mixtral"), "mlx", quantize=bits, dtype="bf16")
-    assert found.llm.routing["decode"].bytes_per_expert == FFN * bits // 8 + FFN // 64 * 2 * 2
+    assert found.facts.routing["decode"].bytes_per_expert == FFN * bits // 8 + FFN // 64 * 2 * 2
     assert total(found, "flops")["experts"] == LAYERS * 2 * 2 * FFN
-    assert (found.dtype, next(iter(found.llm.weight_types))) == ("bfloat16", f"{bits}-bit")
+    assert (found.dtype, next(iter(found.facts.weight_types))) == ("bfloat16", f"{bits}-bit")
 
 
 def test_a_quantised_checkpoint_loads_as_it_is_and_only_where_it_can(tiny, tmp_path):
@@ -124,7 +125,7 @@ def test_a_quantised_checkpoint_loads_as_it_is_and_only_where_it_can(tiny, tmp_p
     save_model(folder, module)
     save_config(config, folder / "config.json")
     stored = sum(array.nbytes for array in load_file(folder / "model.safetensors").values())
-    assert profile(folder, "mlx").llm.weight_bytes == stored
+    assert profile(folder, "mlx").facts.weight_bytes == stored
     with pytest.raises(Skip, match="already quantised to 8 bits"):
         prepare(folder, "mlx", quantize=4)
     with pytest.raises(Skip, match="quantised for MLX"):
@@ -200,8 +201,8 @@ def test_parts_add_up_to_the_step_and_the_model_is_left_as_it_was(tiny, backend)
         assert (spans[-1].bytes, spans[-1].flops) == (0, 0), "every byte belongs to a layer"
     assert [type(node.module) for node in loaded.model.tree.walk()] == classes
     assert [timing.phase for timing in found.timings[2:]] == ["decode_pipelined"] * (backend == "mlx")
-    assert found.llm.load_ms > 0
-    assert found.llm.peak_bytes >= found.llm.weight_bytes
+    assert found.facts.load_ms > 0
+    assert found.facts.peak_bytes >= found.facts.weight_bytes
 
 
 def test_the_dtype_that_really_ran_is_recorded(tiny, tmp_path):

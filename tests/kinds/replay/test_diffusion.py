@@ -28,8 +28,8 @@ def test_every_evaluation_block_and_solver_update_is_labelled_in_both_phases(tmp
     if device != "cpu":
         pytest.importorskip("diffusers")  # A machine with a card may have only torch.
     found = profile(save_denoiser(tmp_path), device)
-    assert (found.replay.evaluations, found.replay.unlabelled, found.warnings) == (3, None, [])
-    assert found.replay.agreement.identical
+    assert (found.facts.evaluations, found.facts.unlabelled, found.warnings) == (3, None, [])
+    assert found.facts.agreement.identical
     for phase in ("eager", "replay"):
         kinds = {span.stage: span.layer_kind for span in found.spans if span.phase == phase}
         tops = {stage.partition(".")[0] for stage in kinds} - {"(remainder)", "other"}
@@ -64,7 +64,7 @@ def test_a_conditional_model_runs_on_stand_ins_and_says_so_or_on_saved_inputs(tm
     assert [warning.code for warning in profile(folder, steps=1).warnings] == ["made_up"]
     np.savez(tmp_path / "in.npz", sample=np.ones((2, 4, 4, 4)), encoder_hidden_states=np.ones((2, 5, 8)))
     found = profile(folder, steps=1, input="in.npz")
-    assert (found.warnings, found.replay.agreement.identical) == ([], True)
+    assert (found.warnings, found.facts.agreement.identical) == ([], True)
     assert next(op.shapes for op in found.ops if op.stage == "eval0.conv_in").startswith("2x4x4x4")
     with pytest.raises(KprofError, match="has a batch of 2, and `batch` is 3"):
         profile(folder, input="in.npz", batch=3)
@@ -74,7 +74,7 @@ def test_an_inpainting_model_with_sdxls_extra_conditions_runs(tmp_path):
     extra = {"addition_time_embed_dim": 4, "projection_class_embeddings_input_dim": 32}
     folder = save_denoiser(tmp_path, True, in_channels=9, addition_embed_type="text_time", **extra)
     found = profile(folder, steps=2)
-    assert found.replay.agreement.identical
+    assert found.facts.agreement.identical
     assert next(op.shapes for op in found.ops if op.stage == "eval1.conv_in").startswith("1x9x8x8")
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from kprof.kinds.replay.facts import Agreement, ReplayFacts
 from kprof.kinds.replay.findings import findings
 from kprof.records.machine import best_ceilings
-from kprof.records.run import Entry
+from kprof.records.run import Entry, JobView
 from kprof.records.timing import Span, Timing
-from kprof.report.parts import JobView
 from tests.records.samples import ceiling, llm_result, probe
 
 SAME = Agreement(identical=True, max_abs_difference=0, max_relative_difference=0)

@@ -41,7 +41,7 @@ def test_replayed_ops_get_the_labels_of_the_eager_ones():
         *(("aten::mm", f"cell{i}") for i in range(3)),
         ("aten::mul", "solver"),
     ]
-    facts = found.replay
+    facts = found.facts
     assert (facts.op_count, facts.eager_op_count, facts.unlabelled) == (len(found.ops), len(found.ops), None)
     assert (facts.agreement.identical, facts.finite) == (True, {"eager": True, "replay": True})
     for timing in found.timings:
@@ -57,7 +57,7 @@ def test_time_spent_in_python_is_eagers_alone_and_capture_is_apart():
     eager, replay = ({s.stage: s.self_ms for s in found.spans if s.phase == p} for p in ("eager", "replay"))
     assert eager["norm"] >= 50 > 2 * replay["norm"]
     assert replay_ratio(found.timings).median < 0.5
-    assert found.replay.capture_ms >= 50
+    assert found.facts.capture_ms >= 50
 
 
 def test_samples_and_replays_are_each_kept():
@@ -79,19 +79,19 @@ def test_the_timeline_nests_as_perfetto_needs():
 
 def test_eager_and_signposts_can_be_turned_off():
     found = profile("plain", eager=False)
-    assert ([timing.phase for timing in found.timings], found.spans, found.replay.agreement) == (
+    assert ([timing.phase for timing in found.timings], found.spans, found.facts.agreement) == (
         ["replay"],
         [],
         None,
     )
     found = profile("plain", signposts=False)
     assert (len(found.timings), found.spans, found.timeline) == (2, [], [])
-    assert found.replay.agreement.identical
+    assert found.facts.agreement.identical
     assert {(op.stage, op.time_ms) for op in found.ops} == {(None, None)}
 
 
 def test_inputs_written_in_place_are_put_back():
-    facts = profile("in_place", replays=9).replay
+    facts = profile("in_place", replays=9).facts
     assert (facts.agreement.identical, all(facts.finite.values())) == (True, True)
 
 
@@ -99,14 +99,14 @@ def test_inputs_written_in_place_are_put_back():
 def test_what_cannot_be_captured_keeps_its_eager_profile(source):
     found = profile(source)
     assert [timing.phase for timing in found.timings] == ["eager"]
-    assert "Error: " in found.replay.failure
-    assert found.replay.agreement is None
+    assert "Error: " in found.facts.failure
+    assert found.facts.agreement is None
     with pytest.raises(KprofError, match="cannot be captured, and `eager` is off"):
         profile(source, eager=False)
 
 
 def test_a_replay_that_differs_says_by_how_much():
-    agreement = profile("counting").replay.agreement  # Eager's checked call returned 2, and the capture's 3.
+    agreement = profile("counting").facts.agreement  # Eager's checked call returned 2, and the capture's 3.
     assert (agreement.identical, agreement.max_abs_difference, agreement.max_relative_difference) == (
         False,
         1,
@@ -116,7 +116,7 @@ def test_a_replay_that_differs_says_by_how_much():
 
 def test_sequences_that_differ_name_the_op_and_keep_the_unlabelled_totals():
     found = profile("changing")
-    assert found.replay.unlabelled == "op 2 is aten::sin(4) in eager and aten::cos(4) in the replay"
+    assert found.facts.unlabelled == "op 2 is aten::sin(4) in eager and aten::cos(4) in the replay"
     assert labels(found, "replay") == []
     assert [(op.op, op.stage, op.time_ms > 0) for op in found.ops] == [
         ("aten::add", None, True),
@@ -126,7 +126,7 @@ def test_sequences_that_differ_name_the_op_and_keep_the_unlabelled_totals():
 
 def test_an_output_that_is_not_finite_is_reported():
     found = profile("infinite")
-    assert (found.replay.finite, found.warnings[-1].code) == ({"eager": False, "replay": False}, "not_finite")
+    assert (found.facts.finite, found.warnings[-1].code) == ({"eager": False, "replay": False}, "not_finite")
 
 
 @pytest.mark.parametrize(
@@ -170,16 +170,16 @@ def test_bad_saved_inputs_name_the_cause(tmp_path, write, message):
 
 def test_buffers_and_caches_are_put_back_and_a_row_write_counts_one_row():
     found = profile("stateful", replays=6)
-    assert found.replay.agreement.identical
+    assert found.facts.agreement.identical
     assert "stateful" not in [warning.code for warning in found.timings[0].warnings]
     assert [op.shapes for op in found.ops if op.op == "aten::mv"] == ["3x4, 4"]
     assert (found.timings[0].flops, found.timings[0].bytes < 1000) == (24, True)
-    assert profile("models_mlx.py:stateful").replay.agreement.max_relative_difference < 1e-5
+    assert profile("models_mlx.py:stateful").facts.agreement.max_relative_difference < 1e-5
 
 
 def test_the_tensors_that_a_capture_holds_of_a_cache_are_put_back_and_cast():
     found = profile("cache_written_in_place", dtype="bfloat16")
-    assert found.replay.agreement.identical
+    assert found.facts.agreement.identical
     assert {op.dtype for op in found.ops} == {"bfloat16"}
 
 
@@ -202,7 +202,7 @@ def test_a_tensor_that_is_passed_twice_stays_one():
 def test_a_module_inside_a_closure_and_inference_mode_is_labelled_and_counted():
     found = profile("wrapped")
     assert ("cell2", "linear") in labels(found, "eager")
-    assert (found.timings[0].flops, found.replay.agreement.identical) == (3 * 2 * 2 * 8 * 8, True)
+    assert (found.timings[0].flops, found.facts.agreement.identical) == (3 * 2 * 2 * 8 * 8, True)
 
 
 def test_flops_that_are_not_known_are_not_zero():
@@ -232,7 +232,7 @@ def test_an_mlx_module_is_chained_by_kind_and_replayed_by_compile(tmp_path):
     np.savez(tmp_path / "in.npz", x=np.ones((5, 8)))
     found = profile("models_mlx.py:plain", input=str(tmp_path / "in.npz"))
     assert labels(found, "eager") == [("norm", "norm"), ("layers.*", "linear"), ("(remainder)", "other")]
-    facts = found.replay
+    facts = found.facts
     assert (facts.method, facts.failure, found.dtype) == ("mx.compile", None, "float32")
     assert 0 < facts.op_count < facts.eager_op_count
     assert facts.agreement.max_relative_difference < 1e-5
@@ -242,8 +242,8 @@ def test_an_mlx_module_is_chained_by_kind_and_replayed_by_compile(tmp_path):
 @pytest.mark.gpu
 def test_on_a_card_the_replay_is_a_cuda_graph_with_labelled_kernels():
     found = profile("slow_python", "cuda:0")
-    assert (found.replay.method, found.replay.failure, found.replay.unlabelled) == ("CUDA graph", None, None)
-    assert found.replay.agreement.identical
+    assert (found.facts.method, found.facts.failure, found.facts.unlabelled) == ("CUDA graph", None, None)
+    assert found.facts.agreement.identical
     assert {"norm", "cell0", "cell2", "solver"} <= {op.stage for op in found.ops}
     assert replay_ratio(found.timings).median < 0.1
 

@@ -12,7 +12,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import SweepRow, config_label
+from kprof.tuning.configs import ConfigRow, config_label
 from tests.tuning import stand_in
 from tests.tuning.sweeps import by, swept
 
@@ -49,14 +49,14 @@ def test_each_config_gets_its_cold_time(timed):
 
 def test_identical_binaries_are_timed_once(timed):
     result, log, _ = timed
-    for first, second in zip(result.sweep.rows[::2], result.sweep.rows[1::2], strict=True):
+    for first, second in zip(result.facts.rows[::2], result.facts.rows[1::2], strict=True):
         assert (first.same_as, second.same_as, second.median_ms) == (None, first.config, first.median_ms)
     assert {line.split()[-1] for line in log if line.startswith("run")} == {"0"}
 
 
 def test_finalists_are_timed_with_the_default_and_the_reference_and_ties_are_ties(timed):
     result = timed[0]
-    finalists = result.sweep.finalists()
+    finalists = result.facts.finalists()
     assert [(row.config["BLOCK"], row.rank) for row in finalists] == [
         (64, 1),
         (128, 1),
@@ -65,7 +65,7 @@ def test_finalists_are_timed_with_the_default_and_the_reference_and_ties_are_tie
         (512, 5),
     ]
     assert finalists[0].speedup == pytest.approx(4.0)
-    assert (result.sweep.default_row.config, result.sweep.default_row.rank) == ({"BLOCK": 16}, 6)
+    assert (result.facts.default_row.config, result.facts.default_row.rank) == ({"BLOCK": 16}, 6)
     medians = {timing.phase: estimate(timing.samples_ms).median for timing in result.timings}
     assert [medians[phase] for phase in ("BLOCK=16", "reference", "sum")] == pytest.approx([4.0, 10.0, 6.0])
     assert len({timing.group for timing in result.timings}) == 1
@@ -80,7 +80,7 @@ def test_a_grown_space_runs_only_what_is_missing(timed, monkeypatch, capfd):
         "planted.py:kernel", space={"BLOCK": [16, *BLOCKS], "UNUSED": [0]}, folder=folder, **ON_H100
     )
     log = launches(folder / "log")
-    assert len(result.sweep.rows) == 7
+    assert len(result.facts.rows) == 7
     assert {line for line in log if line.startswith("dry")} == {"dry 16 none 0"}
     assert "run 1024 none 0" not in log  # It is too slow for the final.
     assert (
@@ -98,7 +98,7 @@ def test_nothing_that_a_config_does_costs_another_its_result():
         "skips_the_last": ("wrong", "first at [99]: nan for 198"),
     }
     space = {"BLOCK": 64, "fault": [*expected, "needs_a_gpu", "none"]}
-    rows = by("fault", swept("planted.py:kernel", space=space, timeout_seconds=8, **ON_H100).sweep.rows)
+    rows = by("fault", swept("planted.py:kernel", space=space, timeout_seconds=8, **ON_H100).facts.rows)
     for fault, (outcome, reason) in expected.items():
         assert (rows[fault].outcome, rows[fault].median_ms) == (outcome, None)
         assert reason in rows[fault].reason
@@ -109,20 +109,20 @@ def test_nothing_that_a_config_does_costs_another_its_result():
 def test_a_search_screens_only_what_it_proposes(tmp_path, monkeypatch):
     monkeypatch.setenv("PLANTED_LOG", str(tmp_path / "log"))
     space = {"BLOCK": [16, *BLOCKS], "UNUSED": list(range(30))}
-    facts = swept("planted.py:kernel", space=space, budget=3, **ON_H100).sweep
+    facts = swept("planted.py:kernel", space=space, budget=3, **ON_H100).facts
     screened = {(int(line.split()[1]), int(line.split()[3])) for line in launches(tmp_path / "log")}
     assert (facts.valid_configs, len(facts.rows)) == (210, 3)
     assert screened == {(16, 0), *((row.config["BLOCK"], row.config["UNUSED"]) for row in facts.rows)}
 
 
 def test_a_search_finds_the_best_in_a_tenth_of_the_trials():
-    facts = swept("vendor.py:landscape", budget=40, **ON_H100).sweep
+    facts = swept("vendor.py:landscape", budget=40, **ON_H100).facts
     assert (facts.screening, facts.valid_configs, len(facts.rows)) == ("none", 400, 40)
     assert facts.finalists()[0].config == {"x": 13, "y": 4}
 
 
 def test_a_launch_without_triton_is_timed_unpruned_on_the_cpu():
-    facts = swept("vendor.py:matmul", device=DeviceInfo(id="cpu", name="a CPU"), samples=1, warmup=0).sweep
+    facts = swept("vendor.py:matmul", device=DeviceInfo(id="cpu", name="a CPU"), samples=1, warmup=0).facts
     assert [(row["target"], row["outcome"], row["shared_bytes"]) for row in facts.table()] == [
         ("cpu", "measured", None)
     ] * 2
@@ -147,7 +147,7 @@ def test_a_finalist_that_only_sometimes_crashes_does_not_cost_the_others_their_f
         def attempt_anew(self, step, config):
             return Attempt(status="failed", reason="crashed") if config["B"] == 1 else Attempt(samples_ms=[1])
 
-    rows = [SweepRow(config={"B": ms}, outcome="measured", median_ms=ms) for ms in (1, 2, 3)]
+    rows = [ConfigRow(config={"B": ms}, outcome="measured", median_ms=ms) for ms in (1, 2, 3)]
     about = {"kernel": "k", "shape": {}, "space": {}, "default": {}, "valid_configs": 3, "screening": "none"}
     facts = SweepFacts(target=Target(name="t"), rows=rows, **about)
     hold_final(facts, Bench())

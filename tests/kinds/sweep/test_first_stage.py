@@ -16,7 +16,7 @@ from kprof.kinds.sweep.facts import Autotuned
 from kprof.kinds.sweep.prune import Screener, prune
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import SweepRow
+from kprof.tuning.configs import ConfigRow
 from kprof.tuning.context import Workshop
 from tests.kinds.sweep.test_execute import ON_H100
 from tests.project import ROOT
@@ -61,14 +61,14 @@ def test_a_self_check_that_crashes_neither_passes_nor_undoes_a_rejection(sizes, 
 
 
 def test_a_search_outlives_a_default_that_does_not_compile():
-    facts = swept("planted.py:bad_default", budget=3, **ON_H100).sweep
+    facts = swept("planted.py:bad_default", budget=3, **ON_H100).facts
     assert [row.outcome for row in facts.rows] == ["failed", "measured", "measured"]
     assert (facts.screening, facts.default_row.outcome) == ("early", "failed")
 
 
 def test_pruning_for_the_jobs_gpu_looks_for_no_device(in_every_worker):
     in_every_worker("import kprof.backends.torch as backend; backend.devices = None")
-    facts = pruned("planted.py:kernel", device=stand_in.H100).sweep
+    facts = pruned("planted.py:kernel", device=stand_in.H100).facts
     assert (facts.target.name, facts.target.present) == (stand_in.H100.name, True)
     assert {row.outcome for row in facts.rows} == {"fits"}
 
@@ -76,7 +76,7 @@ def test_pruning_for_the_jobs_gpu_looks_for_no_device(in_every_worker):
 def test_a_cpu_node_compiles_ahead_what_the_gpu_node_will_ask_for(in_every_worker, tmp_path):
     in_every_worker(f"import os; os.environ['TRITON_CACHE_DIR'] = {str(tmp_path)!r}")
     shop = workshop("masked_softmax", device=stand_in.H100, space={"BLOCK_SIZE": 512, "num_warps": [1, 2, 4]})
-    facts = prune(shop, compile_ahead=True).sweep
+    facts = prune(shop, compile_ahead=True).facts
     assert len(binaries := set(tmp_path.rglob("*.cubin"))) == 3
     with shop.compilers(facts.target, 1) as on_the_node:
         assert {on_the_node.attempt("compile", row.config).status for row in facts.rows} == {"ok"}
@@ -107,7 +107,7 @@ def pasted(rows, autotuned):
 
 
 def test_the_list_to_paste_has_what_the_kernels_own_autotune_supplied():
-    facts = pruned("partly_swept.py:kernel", target="a100").sweep
+    facts = pruned("partly_swept.py:kernel", target="a100").facts
     assert pasted(facts.rows, facts.autotuned) == {
         "configs": [
             {
@@ -124,7 +124,7 @@ def test_the_list_to_paste_has_what_the_kernels_own_autotune_supplied():
 
 
 def test_each_of_several_autotuners_gets_its_own_list():
-    rows = [SweepRow(config={"M": 64, "num_warps": 8}, outcome="fits")]
+    rows = [ConfigRow(config={"M": 64, "num_warps": 8}, outcome="fits")]
     lists = pasted(rows, [Autotuned(values={"M": "16", "K": "32"}), Autotuned(values={"B": "1"})])
     options = {"num_warps": 8, "num_stages": 3, "num_ctas": 1}
     assert lists == {"configs_1": [{"M": 64, "K": 32, **options}], "configs_2": [{"B": 1, **options}]}

@@ -33,8 +33,8 @@ def card():
 def test_built_in_kernels_are_right_and_timed(card, kernel):
     shape, space = SMALL_SWEEPS[kernel]
     result = swept(kernel, device=card, shape=shape, space=space, samples=20)
-    assert {row.outcome for row in result.sweep.rows} <= {"measured", "rejected"}
-    assert 0 < result.sweep.finalists()[0].final_ms < 100
+    assert {row.outcome for row in result.facts.rows} <= {"measured", "rejected"}
+    assert 0 < result.facts.finalists()[0].final_ms < 100
     assert "reference" in {timing.phase for timing in result.timings}
 
 
@@ -44,12 +44,12 @@ def test_figures_equal_those_of_a_real_launch(card):
     from tests.tuning.kernels.ordinary import product
 
     shape = {"m": 512, "n": 512, "k": 512}
-    (row,) = swept("ordinary.py:plain", device=card, shape=shape, space={"K": 32}, samples=6).sweep.rows
+    (row,) = swept("ordinary.py:plain", device=card, shape=shape, space={"K": 32}, samples=6).facts.rows
     a, b, c = (torch.randn(512, 512, device="cuda", dtype=torch.float16) for _ in "abc")
     real = product[8, 8](a, b, c, 512, 512, 512, EVEN=False, **row.config)
     assert (row.shared_bytes, row.registers) == (real.metadata.shared, real.n_regs)
 
 
 def test_an_illegal_access_marks_its_config_alone(card):
-    rows = by("STRIDE", swept("wild.py:kernel", device=card, samples=6).sweep.rows)
+    rows = by("STRIDE", swept("wild.py:kernel", device=card, samples=6).facts.rows)
     assert (rows[2**40].outcome, rows[0].outcome, rows[1].outcome) == ("failed", "wrong", "measured")

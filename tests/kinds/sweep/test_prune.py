@@ -30,7 +30,7 @@ def test_a_launch_that_reads_a_value_is_screened_without_its_large_tensors():
 
 def test_tensor_memory_rejects_on_blackwell():
     space = {"M": [64, 256], "N": [16, 512], "K": 16, "num_stages": 1, "num_warps": 8}
-    rows = pruned("ordinary.py:plain", target="b200", space=space).sweep.rows
+    rows = pruned("ordinary.py:plain", target="b200", space=space).facts.rows
     assert [row.outcome for row in rows] == ["fits", "fits", "fits", "rejected"]
     assert rows[-1].reason == "tensor memory: requires 1024 columns, allowed 512"
 
@@ -38,7 +38,7 @@ def test_tensor_memory_rejects_on_blackwell():
 def test_a_stand_in_is_modelled_and_several_limits_compile_once(capfd):
     space = {"M": 128, "N": 128, "K": [16, 32, 64, 48]}
     result = pruned("ordinary.py:plain", target="Iluvatar BI-V100", space=space, shared_limit=[65536, 32768])
-    table = result.sweep.table()
+    table = result.facts.table()
     assert capfd.readouterr().err.count("Screened 4/4") == 1
     assert [(row["shared_limit"], row["outcome"]) for row in table] == [
         (limit, outcome) for limit in (32768, 49152) for outcome in ("fits", "fits", "rejected", "failed")
@@ -52,31 +52,31 @@ def test_a_stand_in_is_modelled_and_several_limits_compile_once(capfd):
 def test_a_dropped_parameter_is_pointed_out_and_a_budget_bounds_the_work():
     space = {"K": [16 * step for step in range(1, 200)]}
     result = pruned("ordinary.py:drops_its_config", target="h100", space=space, shape={"k": 1600}, budget=5)
-    assert (result.sweep.valid_configs, len(result.sweep.rows)) == (100, 5)
+    assert (result.facts.valid_configs, len(result.facts.rows)) == (100, 5)
     assert [warning.message.split()[0] for warning in result.warnings] == ["K"]
 
 
 def test_without_a_gpu_a_shortlist_is_checked_and_nothing_is_timed():
     space = {"K": [16, 32, 64, 128]}
     result = swept("ordinary.py:autotuned", target="a100", space=space, dtype="bf16", shortlist=2)
-    rows = by("K", result.sweep.rows)
+    rows = by("K", result.facts.rows)
     assert [rows[k].outcome for k in space["K"]] == ["fits", "verified", "verified", "fits"]
     assert all(rows[k].registers and 0 < rows[k].occupancy <= 1 for k in (32, 64))
     assert "float32" in rows[32].reason
-    assert "float32" in result.sweep.checked
+    assert "float32" in result.facts.checked
     assert {(row.median_ms, row.evidence) for row in rows.values()} == {(None, "compiled")}
-    assert (result.timings, result.sweep.finalists()) == ([], [])
+    assert (result.timings, result.facts.finalists()) == ([], [])
 
 
 def test_the_interpreter_survives_a_crash_and_finds_a_wrong_answer():
     space = {"BLOCK": 16, "fault": ["segfault", "wrong", "none"]}
-    rows = swept("planted.py:kernel", target="a100", space=space).sweep.rows
+    rows = swept("planted.py:kernel", target="a100", space=space).facts.rows
     assert [row.outcome for row in rows] == ["failed", "wrong", "verified"]
 
 
 def test_a_liger_kernel_is_swept_unmodified(require):
     require(importlib.util.find_spec("liger_kernel"), "liger-kernel")
-    rows = by("num_warps", swept("liger.py:kernel", target="h100").sweep.rows)
+    rows = by("num_warps", swept("liger.py:kernel", target="h100").facts.rows)
     assert [rows[warps].outcome for warps in (4, 16)] == ["verified", "verified"]
     assert rows[4].registers > rows[16].registers
     assert rows[64].reason == "threads: requires 2048, allowed 1024"

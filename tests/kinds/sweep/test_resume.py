@@ -26,7 +26,7 @@ EXECUTE = "import pickle, sys, kprof.kinds.sweep.execute as e; e.execute(*pickle
 def again(shop, pruned, monkeypatch):
     """The second stage without its final, so that every launch is a trial."""
     monkeypatch.setattr("kprof.kinds.sweep.execute.hold_final", lambda facts, bench: ([], []))
-    return execute(shop, pruned).sweep
+    return execute(shop, pruned).facts
 
 
 def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeypatch):
@@ -66,7 +66,7 @@ def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeyp
 def test_a_binary_that_is_wrong_only_in_the_final_never_wins(tmp_path, monkeypatch):
     def rows(unused):
         space = {"BLOCK": [64, 256, 1024], "UNUSED": unused}
-        facts = swept("planted.py:kernel", space=space, folder=tmp_path, **ON_H100).sweep
+        facts = swept("planted.py:kernel", space=space, folder=tmp_path, **ON_H100).facts
         assert facts.finalists()[0].config["BLOCK"] == 256
         return [
             (row.outcome, row.median_ms, row.reason[:32]) for row in facts.rows if row.config["BLOCK"] == 64
@@ -84,12 +84,12 @@ def test_a_disk_that_was_full_while_pruning_costs_no_config(tmp_path, monkeypatc
     full.touch()
     shop = workshop("planted.py:kernel", target="a100", shortlist=1, folder=tmp_path)
     pruned = prune(shop)
-    assert "No space left" in by("BLOCK", pruned.sweep.rows)[32].reason
+    assert "No space left" in by("BLOCK", pruned.facts.rows)[32].reason
     monkeypatch.setattr("kprof.kinds.sweep.execute.verify", lambda shop, facts: [])
     assert [warning.code for warning in execute(shop, pruned).warnings] == ["shortage"]
     full.unlink()
     result = execute(shop, pruned)
-    assert (by("BLOCK", result.sweep.rows)[32].outcome, result.warnings) == ("fits", [])
+    assert (by("BLOCK", result.facts.rows)[32].outcome, result.warnings) == ("fits", [])
 
 
 def test_a_search_builds_on_stored_times_and_spends_its_budget_once_for_each_space(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.result import Result
 from kprof.records.timing import Timing
 from kprof.report.page import render
-from kprof.tuning.configs import SweepRow, config_label
+from kprof.tuning.configs import ConfigRow, config_label
 from tests.records.samples import HOST, MOMENT
 from tests.report.pages import open_page
 
@@ -50,7 +50,7 @@ def moe_result(tokens, timed=True, limits=(49152, 232448), default_ms=None, vllm
     rows = []
     for config in CONFIGS:
         shared_bytes = 256 * (config["BLOCK_SIZE_M"] + config["BLOCK_SIZE_N"])
-        rows.append(SweepRow(config=config, outcome="fits", evidence="compiled", shared_bytes=shared_bytes))
+        rows.append(ConfigRow(config=config, outcome="fits", evidence="compiled", shared_bytes=shared_bytes))
         if timed:
             figures = {"registers": 96, "spill_bytes": 0, "occupancy": 0.25, "occupancy_limit": "registers"}
             time = {"outcome": "measured", "evidence": "measured", "median_ms": moe_ms(config, tokens)}
@@ -72,7 +72,7 @@ def moe_result(tokens, timed=True, limits=(49152, 232448), default_ms=None, vllm
     others = {"vLLM": vllm_ms} if vllm_ms else {}
     if default_ms:
         facts.default = CONFIGS[0] | {"num_stages": 2}
-        facts.default_row = SweepRow(config=facts.default, outcome="measured", median_ms=default_ms)
+        facts.default_row = ConfigRow(config=facts.default, outcome="measured", median_ms=default_ms)
         others[config_label(facts.default)] = default_ms
     timings, _ = hold_final(facts, Replay(tokens, others))
     provenance = {
@@ -84,7 +84,7 @@ def moe_result(tokens, timed=True, limits=(49152, 232448), default_ms=None, vllm
         "settings": {},
     }
     return Result(
-        sweep=facts,
+        facts=facts,
         timings=timings,
         kind="sweep",
         status="ok",
@@ -99,7 +99,7 @@ def rendered(folder, *results):
     jobs = []
     for number, result in enumerate(results):
         result.write(path := folder / f"{number}.json")
-        jobs.append(Expected("moe", f"moe[tokens={result.sweep.shape['tokens']}]", "sweep", {}, path))
+        jobs.append(Expected("moe", f"moe[tokens={result.facts.shape['tokens']}]", "sweep", {}, path))
     aggregate(folder / "reports", jobs, {}, "config.yaml", "", "snakemake report")
     render(folder / "reports")
     return folder / "reports"
@@ -124,7 +124,7 @@ def test_findings_of_a_timed_sweep(browser, timed, width, scheme):
 def test_the_winner_stands_beside_the_findings(tmp_path):
     result = moe_result(32)
     result.timings.reverse()
-    winner = config_label(result.sweep.finalists()[0].config)
+    winner = config_label(result.facts.finalists()[0].config)
     assert f"<b>{winner} 1.00 ms</b>" in (rendered(tmp_path, result) / "report.html").read_text()
 
 
@@ -158,8 +158,8 @@ def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp
         moe_result(64, default_ms=1.001),
         moe_result(128, default_ms=2, vllm_ms=0.9),
     ]
-    assert [result.sweep.default_row.rank for result in results] == [1, 1, 6]
-    assert [result.sweep.finalists()[0].rank for result in results] == [1, 1, 1]
+    assert [result.facts.default_row.rank for result in results] == [1, 1, 6]
+    assert [result.facts.finalists()[0].rank for result in results] == [1, 1, 1]
     reports = rendered(tmp_path, *results)
     page = open_page(browser, reports)
     said = " ".join(page.locator(".finding").all_inner_texts())
@@ -177,7 +177,7 @@ def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp
 def test_a_dtype_that_the_servers_do_not_name_gets_no_file(tmp_path):
     results = [moe_result(32), moe_result(64)]
     for result, dtype in zip(results, ("torch.float8_e4m3fn", "float32"), strict=True):
-        result.sweep.shape["dtype"], result.device = dtype, H200.model_copy(update={"name": "NVIDIA H200"})
+        result.facts.shape["dtype"], result.device = dtype, H200.model_copy(update={"name": "NVIDIA H200"})
     reports = rendered(tmp_path, *results)
     assert [path.name for path in reports.rglob("E=*") if "provenance" not in path.name] == [
         "E=128,N=384,device_name=NVIDIA_H200,dtype=float32.json"
@@ -199,9 +199,9 @@ def test_without_times_there_is_no_winner_and_no_tuned_file(browser, tmp_path):
 def test_a_users_names_stay_text(browser, tmp_path):
     hostile = "<img src=x>$\\frac{$</svg>"
     result = moe_result(32, timed=False, limits=[49152])
-    facts = result.sweep
+    facts = result.facts
     facts.kernel, facts.space = hostile, {hostile: [hostile, 2]}
-    facts.rows = [SweepRow(config={hostile: v}, outcome="fits", reason=hostile) for v in (hostile, 2)]
+    facts.rows = [ConfigRow(config={hostile: v}, outcome="fits", reason=hostile) for v in (hostile, 2)]
     facts.valid_configs = 2
     page = open_page(browser, rendered(tmp_path, result))
     assert page.locator("img").count() == 0

@@ -3,33 +3,34 @@
 from dataclasses import dataclass, field
 
 from kprof.records.rates import step_rate
+from kprof.records.run import JobView
 from kprof.records.timing import Timing
 from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, percent
-from kprof.report.parts import JobView, Swatch
+from kprof.report.parts import Swatch
 from kprof.report.timed import by_kind
 
 
 @dataclass(frozen=True)
-class Glance:
+class JobSummary:
     evidence: str
     time: str = ""
-    sureness: str = ""
+    certainty: str = ""
     parts: list[tuple[Swatch, float]] = field(default_factory=list)  # Each layer kind with its time.
     limits: list[tuple[str, float]] = field(default_factory=list)  # Each ceiling with the share reached.
 
 
-def glance(job: JobView, phase: str | None) -> Glance:
+def job_summary(job: JobView, phase: str | None) -> JobSummary:
     timing = next((timing for timing in job.result.timings if phase in (None, timing.phase)), None)
     if not timing:
-        return Glance("not timed")
+        return JobSummary("not timed")
     whole = step_rate(job.result, timing, job.ceilings)
     kinds = by_kind(job, timing.phase)
     shares = (("bandwidth", whole.bandwidth_share), ("matmul peak", whole.matmul_share))
-    return Glance(
+    return JobSummary(
         timing.evidence,
         f"{timing.phase} {duration(whole.ms)}",
-        _sureness(timing),
+        _certainty(timing),
         [
             (swatch(k, f"{k} {percent(part.ms / whole.ms)}"), part.ms)
             for k, part in kinds.items()
@@ -39,7 +40,7 @@ def glance(job: JobView, phase: str | None) -> Glance:
     )
 
 
-def _sureness(timing: Timing) -> str:
+def _certainty(timing: Timing) -> str:
     if timing.evidence != "measured":
         return ""
     found = timing.summary()

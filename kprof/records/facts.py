@@ -1,0 +1,84 @@
+"""What the core asks of a kind's results: its tables, its faults and the phases to compare."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
+
+if TYPE_CHECKING:
+    from kprof.records.run import JobView
+
+Row = dict[str, object]
+Columns = Mapping[str, str]  # A table's name to its columns, separated by spaces.
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong with the answers of the work that was timed."""
+
+    key: str  # The same for the same fault in another run, whatever its figures are.
+    text: str
+    phase: str | None = None
+
+
+class Loss(NamedTuple):
+    """Something that worked in a baseline, and no longer does."""
+
+    phase: str | None
+    verdict: Literal["failed", "missing"]
+    reason: str
+
+
+class Facts:
+    """What one kind stores beside timings and spans. A subclass is also a `Record` or a dataclass.
+
+    A result with nothing of its own, such as a skipped one, has this class itself.
+    """
+
+    # Those that it adds to `jobs` and `timings`. Any other name is a table of its own.
+    columns: ClassVar[Columns] = {}
+
+    def job_cells(self, job: "JobView[Any]") -> Row:
+        return {}
+
+    def timing_cells(self, job: "JobView[Any]", timing: Timing) -> Row:
+        return {}
+
+    def table_rows(self, job: "JobView[Any]", table: str) -> Iterable[Row]:
+        """Of a table of its own."""
+        return ()
+
+    def report_files(self, job: "JobView[Any]") -> Mapping[str, str]:
+        """Other files for `reports/`: each one's path from there, and its text."""
+        return {}
+
+    def faults(self, warnings: Sequence[ResultWarning]) -> list[Fault]:
+        return [Fault(warning.code, warning.message) for warning in warnings if warning.code == "not_finite"]
+
+    def comparable_phases(self, timings: Mapping[str, Timing]) -> Mapping[str, Timing]:
+        """Those to compare with another run's, under the names by which they pair up."""
+        return timings
+
+    def why_untimed(self) -> str | None:
+        """Why a phase that a baseline has may be missing here."""
+        return None
+
+    def lost_since(self, old: Self) -> Iterable[Loss]:
+        return ()
+
+    def implementation_choices(self) -> Mapping[str, str]:
+        """What a library chose by itself. A comparison lists those that differ."""
+        return {}
+
+    def imported_hardware(self) -> dict[str, object] | None:
+        """What the times were taken on, if that is not the machine that ran the job."""
+        return None
+
+
+def first_few(texts: Iterable[str]) -> str:
+    listed = list(dict.fromkeys(texts))
+    more = f"; and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
+    return "; ".join(listed[:_MOST_NAMED]) + more
