@@ -50,7 +50,7 @@ class TorchDevice:
 
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
-        self.place = torch.device("mps" if info.id == "metal" else info.id)
+        self.torch_device = torch.device("mps" if info.id == "metal" else info.id)
 
     def finish(self, output: object = None) -> None:
         pass
@@ -75,7 +75,7 @@ class TorchDevice:
 
     def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
         # Random, because some GPUs compress uniform memory. Both are written, so every page is real.
-        source = torch.rand(size_bytes // 4 // _ROW, _ROW, device=self.place)
+        source = torch.rand(size_bytes // 4 // _ROW, _ROW, device=self.torch_device)
         target, vector = source.clone(), source[0].clone()
         return {
             "sum": (source.sum, size_bytes),
@@ -84,13 +84,15 @@ class TorchDevice:
         }
 
     def matmul(self, rows: int, size: int, dtype: str) -> Work:
-        x, weight = (torch.randn(n, size, device=self.place).to(getattr(torch, dtype)) for n in (rows, size))
+        x, weight = (
+            torch.randn(n, size, device=self.torch_device).to(getattr(torch, dtype)) for n in (rows, size)
+        )
         return lambda: torch.nn.functional.linear(x, weight)
 
     @cached_property
     def _flush_buffer(self) -> torch.Tensor:
         size_bytes = max(_FLUSH_BYTES, 2 * (self.info.cache_bytes or 0))
-        return torch.zeros(size_bytes // 4, dtype=torch.int32, device=self.place)
+        return torch.zeros(size_bytes // 4, dtype=torch.int32, device=self.torch_device)
 
 
 class CudaDevice(TorchDevice):
@@ -100,7 +102,7 @@ class CudaDevice(TorchDevice):
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)
-        torch.cuda.set_device(self.place)
+        torch.cuda.set_device(self.torch_device)
         self._spare_events: list[Any] = []
 
     def finish(self, output: object = None) -> None:
@@ -122,13 +124,13 @@ class CudaDevice(TorchDevice):
         torch.cuda._sleep(_STALL_CYCLES)  # type: ignore[no-untyped-call]
 
     def reset_peak(self) -> None:
-        torch.cuda.reset_peak_memory_stats(self.place)
+        torch.cuda.reset_peak_memory_stats(self.torch_device)
 
     def peak_bytes(self) -> int:
-        return torch.cuda.max_memory_allocated(self.place)
+        return torch.cuda.max_memory_allocated(self.torch_device)
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info(self.place)[0]
+        return torch.cuda.mem_get_info(self.torch_device)[0]
 
 
 class MpsDevice(TorchDevice):

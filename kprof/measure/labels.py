@@ -14,7 +14,7 @@ from kprof.measure.signposts import CallSite
 OUTSIDE = "other"  # Both labels, outside everything. Not imported from the records, which need pydantic.
 STAGE_PREFIX, KIND_PREFIX, END_SUFFIX = "m:", "c:", "_end"  # As they are sent, and read from a trace.
 COUNTER = "{i}"
-Event = CallSite | None  # A site entered, or None for leaving the innermost.
+SiteEvent = CallSite | None  # A site entered, or None for leaving the innermost.
 
 
 class Label(NamedTuple):
@@ -140,7 +140,7 @@ class Labeller:
     def restart(self) -> None:
         self._stack[-1].counts.clear()
 
-    def label_run(self, events: Sequence[Event]) -> list[Label]:
+    def label_run(self, events: Sequence[SiteEvent]) -> list[Label]:
         """The labels after each event of a whole run. Two passes, so that the first knows what repeats."""
         for _ in range(2):
             self.restart()

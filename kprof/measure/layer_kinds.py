@@ -1,7 +1,5 @@
 """Tells layer kinds from names, and labels a whole torch or MLX module without importing either."""
 
-import functools
-import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -64,14 +62,16 @@ def module_sites(root: object) -> list[CallSite]:
     """Every module below the root as a stage. Inside a labelled block, they inherit its kind."""
     if not is_module(root):
         return []
-    sites = [site for name, child in children(root) for site in _sites(child, name, None)]
+    sites = [site for name, child in children(root) for site in subtree_sites(child, name)]
     # torch's own attention uses its child's weights, and never calls it.
     if not sites or type(root).__name__ == "MultiheadAttention":
         return [CallSite(root, "model", match(root, "", BLOCKS) or plain_kind(root))]
     return sites
 
 
-def _sites(module: object, path: str, inside: str | None, moe: bool = False) -> Iterator[CallSite]:
+def subtree_sites(
+    module: object, path: str, inside: str | None = None, moe: bool = False
+) -> Iterator[CallSite]:
     name, below = path.rpartition(".")[2], list(children(module))
     kind = match(module, name, MOE_PARTS) if moe else None if inside else _block_kind(module, name)
     if below and kind is None and inside is None:
@@ -81,7 +81,7 @@ def _sites(module: object, path: str, inside: str | None, moe: bool = False) -> 
     yield CallSite(module, path, own, in_tree=True)
     holds_experts = kind == "ffn" and any(match(child, n, MOE_PARTS) == "experts" for n, child in below)
     for child_name, child in below:
-        yield from _sites(child, f"{path}.{child_name}", kind or inside, holds_experts)
+        yield from subtree_sites(child, f"{path}.{child_name}", kind or inside, holds_experts)
 
 
 def _block_kind(module: object, name: str) -> str | None:
@@ -98,27 +98,3 @@ def _inner_kinds(module: object) -> Iterator[str | None]:
     for name, child in children(module):
         yield match(child, name.rpartition(".")[2], BLOCKS)
         yield from _inner_kinds(child)
-
-
-def modules_of(function: Any) -> dict[str, Any]:
-    """The modules that a callable is, or holds as a method, a partial, a closure or a plain object does."""
-    if is_module(function):
-        return {"model": function}
-    if isinstance(function, functools.partial):
-        return modules_of(function.func) | {
-            f"model{i}": a for i, a in enumerate(function.args) if is_module(a)
-        }
-    if inspect.ismethod(function):
-        return modules_of(function.__self__)
-    held = dict(getattr(function, "__dict__", {}))
-    if inspect.isfunction(function):
-        variables = inspect.getclosurevars(function)
-        held |= {**variables.globals, **variables.nonlocals}
-    return {name: value for name, value in held.items() if is_module(value)}
-
-
-def sites_of(modules: dict[str, Any]) -> list[CallSite]:
-    """Where there are several modules, each one's name starts its stages."""
-    if len(modules) == 1:
-        return module_sites(*modules.values())
-    return [site for name, module in modules.items() for site in _sites(module, name, None)]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kprof.measure.breakdown import typical_ms
 from kprof.measure.device import EventDevice
-from kprof.measure.labels import Event, Label, Labeller, announce, listening
+from kprof.measure.labels import Label, Labeller, SiteEvent, announce, listening
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timeline import Slice
@@ -16,7 +16,7 @@ from kprof.records.timing import Span
 
 
 class _Run(NamedTuple):
-    events: tuple[Event, ...]
+    events: tuple[SiteEvent, ...]
     times_ms: list[float]
 
 
@@ -31,9 +31,9 @@ class Timeline:
     ) -> None:
         self._step, self._device, self._mark = step, device, device.mark
         self._marks: list[Any] = []
-        self._events: list[Event] = []
+        self._events: list[SiteEvent] = []
         self._runs: list[_Run] = []
-        self._labels: dict[tuple[Event, ...], list[Label]] = {}
+        self._labels: dict[tuple[SiteEvent, ...], list[Label]] = {}
         self._labeller, self._signposts = (
             Labeller(sites, numbered),
             Signposts(sites, announce, beside_timing=True),

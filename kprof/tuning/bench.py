@@ -29,7 +29,7 @@ class Bench:
         self._device = pkgutil.resolve_name(opener)(info, threads)
         self._problem = problem = Problem(request)
         self._budget = Budget.of(request.settings)
-        make = partial(problem.arguments, self._device.place, problem.shape)
+        make = partial(problem.arguments, self._device.torch_device, problem.shape)
         self._examiner = Examiner(make, problem.kernel.reference, problem.kernel.tolerance)
 
     def time(self, config: Config) -> Attempt:

@@ -9,7 +9,7 @@ from kprof.records.run import JobView
 from kprof.records.store import Record
 
 # Phases.
-WALK = "ffn"  # The timed layers in order, as one graph.
+GRAPH = "ffn"  # The timed layers in order, as one graph.
 WHOLE_MODEL = "whole_model"  # Modelled from the walk, if that left layers out.
 GATE_GGML = "gate_ggml"
 GATE_BLAS = "gate_blas"

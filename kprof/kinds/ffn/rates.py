@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, WALK, WHOLE_MODEL, FfnFacts, FfnStage, GateRun
+from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, GRAPH, WHOLE_MODEL, FfnFacts, FfnStage, GateRun
 from kprof.records.machine import Ceiling
 from kprof.records.rates import Rate, grouped_rates, rate
 from kprof.records.result import Result
@@ -59,16 +59,16 @@ def stage_rates(result: Result[FfnFacts], ceilings: Ceilings, by_layer: bool = F
 
 def layer_rates(result: Result[FfnFacts], ceilings: Ceilings) -> dict[int, Rate]:
     """Each timed layer's stages together."""
-    return grouped_rates(result, WALK, lambda span: span.layer, ceilings)
+    return grouped_rates(result, GRAPH, lambda span: span.layer, ceilings)
 
 
-def walk_timing(result: Result[FfnFacts]) -> Timing:
-    return next(timing for timing in result.timings if timing.phase == WALK)
+def graph_timing(result: Result[FfnFacts]) -> Timing:
+    return next(timing for timing in result.timings if timing.phase == GRAPH)
 
 
 def model_timing(result: Result[FfnFacts]) -> Timing:
     """Of all the model's feed-forward blocks. Its evidence says whether all were timed."""
-    return next((timing for timing in result.timings if timing.phase == WHOLE_MODEL), walk_timing(result))
+    return next((timing for timing in result.timings if timing.phase == WHOLE_MODEL), graph_timing(result))
 
 
 def total_rate(timing: Timing, ceilings: Ceilings) -> Rate:

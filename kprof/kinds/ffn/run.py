@@ -13,7 +13,7 @@ from kprof.backends.ggml import GgmlDevice
 from kprof.errors import KprofError, Skip
 from kprof.kinds.ffn.blocks import Block, FeedForward, read_gguf
 from kprof.kinds.ffn.correctness import TOLERANCE, check
-from kprof.kinds.ffn.facts import WALK, WHOLE_MODEL, FfnFacts, FfnStage
+from kprof.kinds.ffn.facts import GRAPH, WHOLE_MODEL, FfnFacts, FfnStage
 from kprof.kinds.ffn.gate import compare_gates, let_threads_sleep
 from kprof.kinds.ffn.graphs import Walk
 from kprof.kinds.ffn.settings import FfnSettings
@@ -90,19 +90,19 @@ def time_walk(walk: Walk, device: GgmlDevice, budget: Budget) -> tuple[Timing, l
         yield
 
     cases = [
-        Case(WALK, walk.run, on_other_experts),
+        Case(GRAPH, walk.run, on_other_experts),
         Case("stages", lambda: passes.append(walk.run_in_stages()), on_other_experts),
     ]
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
     timings = sample(cases, wall_timer(device), budget)
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt - faults
-    timing, stages = timings[WALK], [step.stage for step in walk.steps]
+    timing, stages = timings[GRAPH], [step.stage for step in walk.steps]
     timing.method, timing.instrumented_ms = "signposts", timings["stages"].samples_ms
     _count(timing, stages)
     samples = [list(times) for times in zip(*passes[-len(timing.samples_ms) :], strict=True)]
     parts = [
         Span(
-            phase=WALK,
+            phase=GRAPH,
             stage=stage.path,
             layer_kind=stage.block,
             layer=stage.layer,

@@ -7,11 +7,11 @@ from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_GGML, FfnFacts, FfnStag
 from kprof.kinds.ffn.findings import findings, stage_name
 from kprof.kinds.ffn.rates import (
     gate_rates,
+    graph_timing,
     layer_rates,
     model_timing,
     stage_rates,
     total_rate,
-    walk_timing,
 )
 from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.measure.breakdown import coverage
@@ -43,7 +43,7 @@ def section(job: JobView[FfnFacts]) -> Section:
 
 
 def _tiles(job: JobView[FfnFacts], facts: FfnFacts) -> Iterator[Tile]:
-    whole, walk = model_timing(job.result), total_rate(walk_timing(job.result), job.ceilings)
+    whole, walk = model_timing(job.result), total_rate(graph_timing(job.result), job.ceilings)
     ms, layers = total_rate(whole, job.ceilings).ms, facts.layers
     yield Tile("FFN of the whole model", duration(ms), f"{whole.evidence}, {facts.model_layers} layers")
     yield Tile(
@@ -93,7 +93,7 @@ def _stage_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
 
 
 def _totals_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
-    walk, whole = walk_timing(job.result), model_timing(job.result)
+    walk, whole = graph_timing(job.result), model_timing(job.result)
     named = [] if whole is walk else [(f"Timed layers: {as_ranges(facts.layers)}", walk)]
     rows = []
     for name, timing in [*named, (f"Whole model: {facts.model_layers} layers", whole)]:

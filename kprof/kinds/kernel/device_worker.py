@@ -121,7 +121,7 @@ class Ring:
         return self._problem.kernel.default_config | config
 
     def _arguments(self, shape: Mapping[str, Any]) -> tuple[Any, ...]:
-        made = self._problem.arguments(self._device.place, shape)
+        made = self._problem.arguments(self._device.torch_device, shape)
         self._widened = self._on_cpu and widen(made)
         return made
 

@@ -40,7 +40,7 @@ def load_module(folder: Path, settings: LlmSettings, device: TorchDevice) -> tup
     require_fit(demand, settings, device)
     start = time.perf_counter()
     if settings.weights == "random":
-        module = _empty(config, random_dtype(written, settings), device.place, settings)
+        module = _empty(config, random_dtype(written, settings), device.torch_device, settings)
         _randomise(module, settings.seed)
     else:
         module = _read(folder, settings, device)
@@ -118,7 +118,7 @@ def _read(folder: Path, settings: LlmSettings, device: TorchDevice) -> Any:
             f"the weights of {settings.model} are not those of its config.json: {name} is {tuple(found)}, "
             f"and should be {tuple(expected)}. To time an edited config, set `weights: random`"
         )
-    module.to(device.place)
+    module.to(device.torch_device)
     if device.info.id == "cpu":
         for weight in module.parameters():  # They are memory-mapped, and not loaded until they are read.
             weight.detach().reshape(-1)[:: _PAGE_BYTES // weight.element_size()].clone()

@@ -67,11 +67,13 @@ class TorchModel:
             message=f"some layers ran as plain torch ops, because the kernels of {package} were not usable",
             next_step=f"Install {package} to time what a deployment would run.",
         )
-        if self._device.place.type == "cuda" and warning not in self.warnings:  # They exist only for cards.
+        if (
+            self._device.torch_device.type == "cuda" and warning not in self.warnings
+        ):  # They exist only for cards.
             self.warnings.append(warning)
 
     def set_tokens(self, rows: list[list[int]]) -> None:
-        tokens = torch.tensor(rows, device=self._device.place)
+        tokens = torch.tensor(rows, device=self._device.torch_device)
         self._prompt, self._next = tokens[:, :-1].contiguous(), tokens[:, -1:].contiguous()
 
     def forward(self, tokens: torch.Tensor, last: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
@@ -130,7 +132,7 @@ class TorchModel:
 
     def _profiled(self, step: Case) -> tuple[float, float]:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
-        card = self._device.place.type == "cuda"
+        card = self._device.torch_device.type == "cuda"
         profiler = torch.autograd.profiler.profile(use_device="cuda" if card else None, use_kineto=True)
         with step.around(), profiler:
             whole_ms = wall_timer(self._device)(step.run)

@@ -40,7 +40,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     folder = model_folder(task.manifests[0])
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
     config = next(folder / name for name in DENOISERS if name in files)
-    denoiser = load_denoiser(config.parent, settings).to(device.place)
+    denoiser = load_denoiser(config.parent, settings).to(device.torch_device)
     schedule = next((read_json(folder / name) for name in SCHEDULERS if name in files), None)
     sampler = Sampler(denoiser, schedule or {}, settings.steps)
     inputs, warnings = _inputs(denoiser, settings)

@@ -16,11 +16,11 @@ from mlx.utils import tree_flatten, tree_map
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
+from kprof.kinds.replay.call_sites import modules_of, sites_of
 from kprof.kinds.replay.facts import EAGER, REPLAY
 from kprof.kinds.replay.inputs import with_saved
 from kprof.kinds.replay.program import Arrays, Parts
 from kprof.kinds.replay.settings import ReplaySettings
-from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.records.ops import Op

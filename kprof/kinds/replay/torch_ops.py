@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
 from kprof.measure.device import Work
-from kprof.measure.labels import Event, Label, Labeller, announce, listening
+from kprof.measure.labels import Label, Labeller, SiteEvent, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
 
 # Bookkeeping that tracing adds or drops, and that does no work.
@@ -59,7 +59,7 @@ class _Mode(TorchDispatchMode):
 
 class _Recorder:
     def __init__(self) -> None:
-        self.events: list[Event] = []
+        self.events: list[SiteEvent] = []
 
     def enter(self, site: CallSite) -> None:
         self.events.append(site)

@@ -10,6 +10,7 @@ import torch
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
+from kprof.kinds.replay.call_sites import modules_of, sites_of
 from kprof.kinds.replay.cuda_graph import CudaGraph
 from kprof.kinds.replay.facts import EAGER
 from kprof.kinds.replay.inputs import with_saved
@@ -17,7 +18,6 @@ from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.kinds.replay.torch_phases import Eager, OpGraph
 from kprof.kinds.replay.torch_state import State
-from kprof.measure.layer_kinds import modules_of, sites_of
 from kprof.measure.sampler import Case
 
 
@@ -36,7 +36,7 @@ def program(
     dtype = None if settings.dtype == "auto" else getattr(torch, settings.dtype)
     modules = modules_of(function)
     for module in modules.values():
-        module.to(device.place, dtype).eval()
+        module.to(device.torch_device, dtype).eval()
     if settings.input:
         args, kwargs = with_saved(
             getattr(function, "forward", function), args, kwargs, settings.input, from_saved
@@ -63,11 +63,11 @@ class TorchProgram:
         dtype: torch.dtype | None = None,
     ) -> None:
         self._function, self._sites, self._device = function, sites_of(modules), device
-        self._state = State((args, kwargs), modules.values(), device.place, dtype)
+        self._state = State((args, kwargs), modules.values(), device.torch_device, dtype)
         self._inputs = self._state.inputs
         self._step = Case(EAGER, lambda: self._call(*self._inputs), self._state.restored)
         self._eager: Eager | None = None
-        self._on_cuda = device.place.type == "cuda"
+        self._on_cuda = device.torch_device.type == "cuda"
         self.method = "CUDA graph" if self._on_cuda else "op graph"
 
     @property

@@ -183,7 +183,7 @@ def test_the_config_alone_gives_the_same_counts(tiny, measured, tmp_path, model,
     shutil.copy(tiny(model, backend) / "config.json", tmp_path)
     found, real = profile(tmp_path, backend, weights="random", samples=1, warmup=0), measured(model, backend)
     assert total(found, "bytes") == BY_HAND[model](backend)
-    assert found.facts.weight_types == real.llm.weight_types
+    assert found.facts.weight_types == real.facts.weight_types
     [warning] = found.warnings  # So its output is finite, too.
     assert warning.code == "random_weights"
     assert ("routing is not real" in warning.message) == ("experts" in BY_HAND[model](backend))

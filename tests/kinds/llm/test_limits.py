@@ -122,7 +122,7 @@ def test_a_missing_mamba_kernel_is_recorded_and_on_a_card_warned_of(tiny, place)
 
     transformers.logging.warning_once.cache_clear()
     loaded, valid = prepare(tiny("nemotron_h"), "torch", breakdown=[], samples=1)
-    loaded.device.place, loaded.model.profiled = torch.device(place), None
+    loaded.device.torch_device, loaded.model.profiled = torch.device(place), None
     found = llm.measure(loaded, valid)
     assert "plain torch, without mamba_ssm" in found.facts.implementation.values()
     assert any("mamba_ssm" in warning.next_step for warning in found.warnings) == (place == "cuda")
