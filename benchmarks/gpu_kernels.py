@@ -21,8 +21,9 @@ from kprof.backends.torch import devices
 from kprof.errors import KprofError
 from kprof.kernels.registry import KERNELS
 from kprof.kinds.kernel.facts import MLX, TRITON
-from kprof.kinds.kernel.run import hold
+from kprof.kinds.kernel.run import run
 from kprof.kinds.kernel.settings import KernelSettings
+from kprof.kinds.kernel.tuned import run_tuned
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.kinds.sweep.settings import SweepSettings
@@ -30,27 +31,23 @@ from kprof.plan.host import usable_threads
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Measurement, Result
 from kprof.tuning.configs import config_label
-from kprof.tuning.context import Workshop
-from kprof.tuning.problem import Request
+from kprof.tuning.context import SweepContext
 
 TARGET_RATIO = 1.0
 
 
 def measure(
-    values: dict[str, object], card: DeviceInfo, trials: int, opener: str = Workshop.opener
+    values: dict[str, object], gpu: DeviceInfo, trials: int, opener: str = SweepContext.opener
 ) -> Measurement:
-    def workshop(settings: SweepSettings) -> Workshop:
-        return Workshop(Request(settings), usable_threads(), card, opener=opener)
+    def context(model, **settings: object) -> SweepContext:
+        validated = model.model_validate(settings, context={"folder": Path()})
+        return SweepContext(validated, usable_threads(), gpu, opener=opener)
 
-    here, sweeps = {"folder": Path()}, []
-    if trials:
-        shop = workshop(
-            SweepSettings.model_validate({"kernel": values["kernel"], "budget": trials}, context=here)
-        )
-        sweeps.append(Result.model_construct(facts=execute(shop, prune(shop)).facts, device=card))
-        values = {**values, "tuned_by": "search"}
-    settings = KernelSettings.model_validate(values, context=here)
-    return hold(workshop(settings.as_sweep()), settings, sweeps)
+    if not trials:
+        return run(context(KernelSettings, **values))
+    search = context(SweepSettings, kernel=values["kernel"], budget=trials)
+    result = Result.model_construct(facts=execute(search, prune(search)).facts, device=gpu)
+    return run_tuned(context(KernelSettings, **values), [result])
 
 
 def show(found: Measurement) -> float | None:
@@ -69,11 +66,11 @@ def show(found: Measurement) -> float | None:
     ours = timings.pop(TRITON, None)
     if not (ours and timings):
         return None
-    rival = min(timings.values(), key=lambda timing: timing.summary().median)
-    ratio = rival.over(ours)
+    other = min(timings.values(), key=lambda timing: timing.summary().median)
+    ratio = other.over(ours)
     interval = "" if ratio.low is None else f" [{ratio.low:.2f} to {ratio.high:.2f}]"
     verdict = "met" if ratio.median >= TARGET_RATIO else "missed"
-    print(f"  Triton has {ratio.median:.2f}{interval} times the speed of {rival.phase}: aim {verdict}")
+    print(f"  Triton has {ratio.median:.2f}{interval} times the speed of {other.phase}: aim {verdict}")
     return ratio.median
 
 
@@ -89,19 +86,19 @@ def main() -> int:
         parser.error(f"{min(unknown)} is not one of {', '.join(KERNELS)}")
     if options.tune < 0:
         parser.error("--tune takes a number of trials, such as 40")
-    card = devices()[0]
-    if not card.id.startswith("cuda"):
+    gpu = devices()[0]
+    if not gpu.id.startswith("cuda"):
         print("This benchmark needs an NVIDIA or AMD GPU, and torch finds none. Nothing was measured.")
         return 2
 
     cache = "hot" if options.hot else "cold"
-    print(f"{card.name}, torch {torch.__version__}, Triton {triton.__version__}; medians, {cache} cache")
+    print(f"{gpu.name}, torch {torch.__version__}, Triton {triton.__version__}; medians, {cache} cache")
     names, ratios, sound = options.kernels or list(KERNELS), {}, True
     for name in names:
         try:
             with contextlib.redirect_stdout(sys.stderr):
                 found = measure(
-                    {"kernel": name, "cache": cache, "exclude": MLX, "max_seconds": 3}, card, options.tune
+                    {"kernel": name, "cache": cache, "exclude": MLX, "max_seconds": 3}, gpu, options.tune
                 )
         except KprofError as error:
             print(f"\n{name} failed: {error}")

@@ -18,8 +18,8 @@ from kprof.kernels.registry import builtin_literal
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
 from kprof.tuning.configs import config_label
-from kprof.tuning.problem import Request
-from kprof.tuning.verdict import after_compiling
+from kprof.tuning.outcomes import after_compiling
+from kprof.tuning.problem import ProblemSpec
 
 
 def screen(device: str, rows: list[dict[str, str]]) -> int:
@@ -31,7 +31,9 @@ def screen(device: str, rows: list[dict[str, str]]) -> int:
     for row in rows:
         shape = {"experts": int(row["experts"]), "expert_size": int(row["intermediate"]), "top_k": 2}
         values = {"kernel": "fused_moe", "tokens": int(row["tokens"]), "shape": shape}
-        compiler = Compiler(Request(SweepSettings.model_validate(values, context={"folder": Path()})), target)
+        compiler = Compiler(
+            ProblemSpec(SweepSettings.model_validate(values, context={"folder": Path()})), target
+        )
         config = {name: int(row[name]) for name in builtin_literal("fused_moe", "SPACE")}
         found = after_compiling(config, compiler.screen(config), target, target.shared_bytes)
         if found.outcome != "fits":

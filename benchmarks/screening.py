@@ -20,8 +20,7 @@ from kprof.kinds.sweep.prune import prune
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.host import usable_threads
 from kprof.tuning.configs import config_label
-from kprof.tuning.context import Workshop
-from kprof.tuning.problem import Request
+from kprof.tuning.context import SweepContext
 
 TARGET_RATIO = 10
 
@@ -43,17 +42,15 @@ def main() -> None:
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
     values = {"kernel": "flash_attention", "target": options.target, "timeout_seconds": 900}
-    shop = Workshop(
-        Request(SweepSettings.model_validate(values, context={"folder": Path()})), options.workers
-    )
+    context = SweepContext(SweepSettings.model_validate(values, context={"folder": Path()}), options.workers)
 
     seconds: list[float] = []
     with cold(seconds):
-        facts = prune(shop).facts
+        facts = prune(context).facts
     assert facts.screening == "early"
     rows = facts.rows[part - 1 :: parts]
-    with cold(seconds), shop.compilers(facts.target, options.workers) as crew:
-        compiled = [future.result() for future in [crew.submit("compile", row.config) for row in rows]]
+    with cold(seconds), context.compilers(facts.target, options.workers) as pool:
+        compiled = [future.result() for future in [pool.submit("compile", row.config) for row in rows]]
 
     equal = 0
     for row, full in zip(rows, compiled, strict=True):

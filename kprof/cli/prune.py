@@ -32,8 +32,7 @@ def prune(
     from kprof.kinds.sweep import prune as pruning
     from kprof.kinds.sweep.facts import SweepFacts
     from kprof.plan.host import usable_threads
-    from kprof.tuning.context import Workshop
-    from kprof.tuning.problem import Request
+    from kprof.tuning.context import SweepContext
 
     values = {
         "kernel": kernel,
@@ -45,7 +44,7 @@ def prune(
     for settings in _sweeps(values, target):
         if reason := settings.skip_reason():
             raise KprofError(reason)
-        pruned = pruning.prune(Workshop(Request(settings), usable_threads()))
+        pruned = pruning.prune(SweepContext(settings, usable_threads()))
         assert isinstance(pruned.facts, SweepFacts)
         rows += pruned.facts.table()
         if not as_json:

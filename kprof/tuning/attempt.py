@@ -6,7 +6,7 @@ from typing import Literal
 from kprof.errors import KprofError
 from kprof.records.store import Record
 
-Step = Literal["screen", "compile", "interpret", "time", "propose"]
+WorkerStep = Literal["screen", "compile", "interpret", "time", "propose"]
 
 _SHORTAGE = re.compile(
     r"MemoryError|out of memory|(cannot|can't) allocate memory|bad_alloc|ALLOC_FAILED|SIGKILL"

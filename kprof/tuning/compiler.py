@@ -8,26 +8,26 @@ from kprof.hardware.target import Target
 from kprof.plan.fingerprint import digest
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.configs import Config
-from kprof.tuning.fake_gpu import pretend
-from kprof.tuning.pinning import HAS_TRITON, fixed_grid_doubt
-from kprof.tuning.problem import Description, Problem, Request, summary
+from kprof.tuning.fake_gpu import fake_gpu
+from kprof.tuning.pinning import HAS_TRITON, fixed_grid_problem
+from kprof.tuning.problem import Problem, ProblemSpec, SpaceInfo, summary
 
 if TYPE_CHECKING:
-    from kprof.tuning.dry_run import DryRun, Unit
+    from kprof.tuning.dry_run import CompileUnit, DryRun
 
 
 class Compiler:
     """Triton is imported late, because a launch without it is described here too, on any platform."""
 
-    def __init__(self, request: Request, target: Target) -> None:
+    def __init__(self, spec: ProblemSpec, target: Target) -> None:
         if HAS_TRITON:
-            pretend(target, "meta")
-        self._problem = Problem(request)
+            fake_gpu(target, "meta")
+        self._problem = Problem(spec)
         self._seen: dict[tuple[str, object], Resources] = {}
         self._dry_run = self._new_dry_run() if HAS_TRITON else None
         gc.freeze()  # Triton's front end makes much garbage, and each collection would walk all of torch.
 
-    def describe(self) -> Description:
+    def describe(self) -> SpaceInfo:
         return self._problem.describe()
 
     def stops_early(self) -> bool:
@@ -58,7 +58,7 @@ class Compiler:
 
         return DryRun(self._problem)
 
-    def _attempt(self, config: Config, read: Callable[["Unit"], Resources]) -> Attempt:
+    def _attempt(self, config: Config, read: Callable[["CompileUnit"], Resources]) -> Attempt:
         from kprof.tuning.unwritten import UnknownValue
 
         assert self._dry_run
@@ -79,7 +79,7 @@ class Compiler:
         found = Attempt(
             kernels=kernels, asked=digest([(launch.unit.key, launch.call) for launch in launches])
         )
-        found.reason = fixed_grid_doubt(self._dry_run.under_fixed_grids)
+        found.reason = fixed_grid_problem(self._dry_run.under_fixed_grids)
         if kernels and all(kernel.binary for kernel in kernels):
             # What a parameter does outside Triton cannot be seen, so any that is not handed over counts.
             kept = {k: v for k, v in config.items() if not any(k in launch.named for launch in launches)}

@@ -9,6 +9,8 @@ from kprof.records.timing import Evidence
 
 Config = dict[str, Any]
 Outcome = Literal["rejected", "fits", "verified", "measured", "wrong", "failed"]
+REFERENCE = "reference"  # The phase of the kernel's reference among the finalists' timings.
+TIE = 1.005  # A smaller ratio of two times comes and goes with where the tensors lie in memory.
 
 
 def config_key(config: Mapping[str, Any]) -> str:

@@ -1,42 +1,43 @@
-"""One sweep's circumstances: its target, its device, its workers and where they store what they find."""
+"""Where one job tunes a kernel: its target, its device, its worker pools and their journals."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
-from kprof.hardware.gpus import ARCHITECTURES, is_device, of_architecture
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS, is_device, of_architecture
 from kprof.hardware.target import Target
 from kprof.isolate import Worker
-from kprof.kinds.sweep.settings import SweepSettings
+from kprof.models.checkpoint import read_json
+from kprof.models.download import model_folder
+from kprof.models.sizes import read_sizes
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import cpu_identity, gpu_identity
+from kprof.plan.task import Task
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.code_key import code_digest
 from kprof.tuning.journal import Journal
-from kprof.tuning.pool import Crew
-from kprof.tuning.problem import Request
-from kprof.tuning.settings import BENCH, COMPILER, INTERPRETER
+from kprof.tuning.pool import WorkerPool
+from kprof.tuning.problem import ProblemSpec
+from kprof.tuning.settings import BENCHMARK, COMPILER, INTERPRETER, MAX_COMPILERS, OPENER, KernelChoice
 
-_MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
-# Settings that choose which configs are tried, or for how long, and leave each one's outcome as it is.
-_CHOOSING = {"space", "budget", "shortlist", "shared_limit", "timeout_seconds", "target", "device", "threads"}
+S = TypeVar("S", bound=KernelChoice)
+
+ANY_TARGET = TARGETS["sm_80"]  # Where there is none: any architecture shows whether a launch uses Triton.
 _SAMPLING = {"samples", "warmup", "max_seconds"}
-# A machine may be renamed, and the key has its identity. A sweep is never repeated.
-_IDLE = {"machine", "repeats"}
+# These leave each config's outcome as it is, or reach a journal's key by the worker's arguments or its site.
+_NOT_IN_KEY = {"timeout_seconds", "target", "device", "threads", "machine", "repeats", *_SAMPLING}
 
 
 @dataclass(frozen=True)
-class Workshop:
-    request: Request
+class SweepContext(Generic[S]):
+    settings: S
     threads: int
     device: DeviceInfo | None = None
     folder: Path | None = None  # Of the journals. Without one, nothing is stored.
     depends: tuple[str, ...] = ()  # The versions of the files under `depends`.
-    opener: str = "kprof.backends.torch:open_device"
     site: str | None = None  # Of the Task. Without one, this host.
-
-    @property
-    def settings(self) -> SweepSettings:
-        return self.request.settings
+    model_sizes: dict[str, Any] | None = None
+    opener: str = OPENER
 
     def must_ask_the_device(self) -> bool:
         """Whether the target is a GPU whose limits only its driver knows."""
@@ -53,41 +54,58 @@ class Workshop:
         if not self.must_ask_the_device():
             return of_architecture(device.architecture, name=device.name, present=True)
         with Worker() as worker:
-            limits = worker.call(f"{BENCH}:present_limits", int(device.id.partition(":")[2]))
+            limits = worker.call("kprof.tuning.benchmark:driver_limits", int(device.id.partition(":")[2]))
         return Target(name=device.name, architecture=device.architecture, present=True, **limits)
 
-    def compilers(self, target: Target, size: int) -> Crew:
-        env = {"TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
-        return self._crew(f"{COMPILER}:Compiler", (target,), env, [], max(1, min(size, _MAX_COMPILERS)))
+    def compilers(self, target: Target, size: int) -> WorkerPool:
+        return self.pool(COMPILER, target, size=max(1, min(size, MAX_COMPILERS)), OMP_NUM_THREADS="1")
 
-    def interpreter(self, target: Target) -> Crew:
-        return self._crew(f"{INTERPRETER}:Interpreter", (target,), {"TRITON_INTERPRET": "1"}, [])
+    def interpreter(self, target: Target, checker: str | None = None) -> WorkerPool:
+        return self.pool(INTERPRETER, target, checker, TRITON_INTERPRET="1")
 
-    def bench(self) -> Crew:
-        sampling = self.settings.model_dump(include=_SAMPLING)
-        method = [sampling, source_digest([self.opener])]
-        arguments = (self.opener, self.device, self.threads)
+    def benchmark(self) -> WorkerPool:
+        return self.pool(BENCHMARK, self.opener, self.device, self.threads)
+
+    def pool(self, factory: str, *arguments: object, size: int = 1, **env: str) -> WorkerPool:
+        """Each worker holds a `factory(spec, *arguments)`."""
+        settings = self.settings
+        journal = Journal(self.folder and self.folder / f"{self._journal_key(factory, arguments)}.jsonl")
+        timeout_s = settings.timeout_seconds + (
+            2 * (settings.max_seconds or 0) if factory == BENCHMARK else 0
+        )
         # The interpreter's time is not a kernel's, whatever the user's shell has set.
-        return self._crew(f"{BENCH}:Bench", arguments, {"TRITON_INTERPRET": "0"}, method)
+        env = {"TRITON_INTERPRET": "0"} | env
+        spec = ProblemSpec(settings, self.model_sizes)
+        return WorkerPool(factory, (spec, *arguments), env, journal, timeout_s, size)
 
-    def _crew(
-        self, factory: str, arguments: tuple[object, ...], env: dict[str, str], more: object, size: int = 1
-    ) -> Crew:
+    def _journal_key(self, factory: str, arguments: tuple[object, ...]) -> str:
         settings, user = self.settings, self.settings.user_object()
-        key = digest(
+        return digest(
             factory,
             repr(arguments),
-            more,
+            factory == BENCHMARK and [settings.model_dump(include=_SAMPLING), source_digest([self.opener])],
             # Several machines may share the folder, and each has journals of its own.
             self.site or [cpu_identity(), gpu_identity()],
-            settings.model_dump(mode="json", exclude=_CHOOSING | _SAMPLING | _IDLE),
-            self.request.model_sizes,
+            settings.model_dump(mode="json", include=KernelChoice.model_fields.keys() - _NOT_IN_KEY),
+            self.model_sizes,
             self.depends,
             user and code_digest(*user.files()),
             source_digest([factory, *settings.kernel_modules()]),
             versions(settings.libraries()),
         )
-        journal = Journal(self.folder and self.folder / f"{key}.jsonl")
-        sampling_s = 2 * (settings.max_seconds or 0) if factory.startswith(BENCH) else 0
-        timeout_s = settings.timeout_seconds + sampling_s
-        return Crew(factory, (self.request, *arguments), env, journal, timeout_s, size)
+
+
+def task_context(task: Task[S], folder: Path | None = None) -> SweepContext[S]:
+    settings, sizes = task.settings, None
+    if (config := model_config(task)) is not None:
+        stated = {**config, **(config.get("text_config") or {})}
+        dtype = stated.get("dtype") or stated.get("torch_dtype")
+        # Servers run a float32 checkpoint in 16 bits.
+        dtype = dtype if dtype in ("float16", "bfloat16") else None
+        sizes = read_sizes(config).model_dump() | {"dtype": dtype}
+    depends = tuple(each.version for each in task.manifests[bool(settings.model) :][: len(settings.depends)])
+    return SweepContext(settings, task.threads, task.device, folder, depends, task.site, sizes)
+
+
+def model_config(task: Task[S]) -> dict[str, Any] | None:
+    return read_json(model_folder(task.manifests[0]) / "config.json") if task.settings.model else None

@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kprof.errors import KprofError
-from kprof.tuning.custom_ops import Following
+from kprof.tuning.custom_ops import CustomOpMode
 from kprof.tuning.problem import summary
 from kprof.tuning.tolerance import masks, typical
 
@@ -28,7 +28,7 @@ _UNINITIALISED = {
 }
 
 
-class Poisoned(Following):  # type: ignore[no-untyped-call]
+class PoisonMode(CustomOpMode):  # type: ignore[no-untyped-call]
     """Fills new, uninitialised tensors. The allocator would hand back the last config's right answer."""
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -40,13 +40,13 @@ class Poisoned(Following):  # type: ignore[no-untyped-call]
         return made
 
 
-class Examiner:
+class OutputChecker:
     """Holds one set of arguments, a copy of them as they began, and the reference's answer."""
 
     def __init__(
         self, make: Callable[[], Sequence[Any]], reference: Callable[..., Any], tolerance: float | None
     ) -> None:
-        with _blaming("inputs"), Poisoned():
+        with _blaming("inputs"), PoisonMode():
             self.arguments = make()
         self._inputs = [tensor for tensor in _tensors(self.arguments) if _has_memory(tensor)]
         memory = {view.data_ptr(): view for view in map(_bytes, self._inputs)}
@@ -72,10 +72,10 @@ class Examiner:
 
         return restore
 
-    def examine(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
+    def check(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
         """What is wrong with the answer, if anything, and how to undo what a run does to its inputs."""
         self.restorer()()
-        with Poisoned():
+        with PoisonMode():
             outputs = _tensors(run())
         fault = self._fault(outputs)
         restore = self.restorer()
@@ -198,6 +198,14 @@ def tensors_in(tree: object, seen: set[int] | None = None) -> Iterator[torch.Ten
             held = {name: getattr(leaf, name, None) for name in names} | dict(getattr(leaf, "__dict__", {}))
             seen.add(id(leaf))
             yield from tensors_in(list(held.values()), seen)
+
+
+def to_float32(tree: object, dtypes: Sequence[torch.dtype]) -> bool:
+    """Converts the tensors of these dtypes in place, and says whether there were any."""
+    narrow = [tensor for tensor in tensors_in(tree) if tensor.dtype in dtypes]
+    for tensor in narrow:
+        tensor.data = tensor.data.float()
+    return bool(narrow)
 
 
 def _tensors(tree: object) -> list[torch.Tensor]:

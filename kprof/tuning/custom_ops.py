@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 _ANY_DEVICE = "CompositeExplicitAutograd"
 
 
-class Following(TorchDispatchMode):  # type: ignore[no-untyped-call]
+class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Passes every op to `run`, except a custom op written in Python: there, the ops of its body."""
 
     supports_higher_order_operators = True
@@ -50,7 +50,7 @@ class Following(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return self.run(op, args, kwargs)
 
 
-class AsOnAGpu(Following):  # type: ignore[no-untyped-call]
+class GpuBodyMode(CustomOpMode):  # type: ignore[no-untyped-call]
     """Runs the body that a GPU would, wherever the tensors are, in place of a fake or a CPU fallback."""
 
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:

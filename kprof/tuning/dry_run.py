@@ -14,15 +14,15 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kprof.tuning.configs import Config
 from kprof.tuning.fake_gpu import tensors_on_a_gpu
-from kprof.tuning.pinning import Pinned
+from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem
-from kprof.tuning.unwritten import Unwritten
+from kprof.tuning.unwritten import UnwrittenTracker
 
 _SMALL_BYTES = 2**22
 
 
 @dataclass(frozen=True)
-class Unit:
+class CompileUnit:
     """The arguments of one `triton.compile`: a kernel specialised as its launch would specialise it."""
 
     source: Any
@@ -36,7 +36,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Launch:
-    unit: Unit
+    unit: CompileUnit
     call: str  # The grid and the run-time arguments, which also decide how long a binary takes.
     named: dict[str, Any]  # Its constants and options.
 
@@ -45,7 +45,7 @@ class DryRun:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._launches: list[Launch] = []
-        self.under_fixed_grids: set[tuple[str, str]] = set()  # See `Pinned`. Of the latest run.
+        self.under_fixed_grids: set[tuple[str, str]] = set()  # See `PinnedLaunch`. Of the latest run.
         self._meta_arguments: tuple[Any, ...] | None = None
         with contextlib.suppress(Exception):
             self._meta_arguments = problem.arguments(torch.device("meta"), problem.shape)
@@ -65,26 +65,26 @@ class DryRun:
         return bool(self._launches)
 
     def _record(self, arguments: tuple[Any, ...], config: Config) -> list[Launch]:
-        self._launches, unwritten = [], Unwritten()
+        self._launches, unwritten = [], UnwrittenTracker()
         with (
             self._caught(unwritten),
             unwritten.watching(),
             tensors_on_a_gpu(),
-            Pinned(self._problem.kernel.launch, arguments, config) as launch,
+            PinnedLaunch(self._problem.kernel.launch, arguments, config) as launch,
         ):
             launch()
         self.under_fixed_grids = launch.under_fixed_grids
         return self._launches
 
     @contextlib.contextmanager
-    def _caught(self, unwritten: Unwritten) -> Iterator[None]:
+    def _caught(self, unwritten: UnwrittenTracker) -> Iterator[None]:
         bind = triton.JITFunction.run
 
-        def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Unit:
-            # Triton binds and specialises the arguments itself, and finds a Unit in place of its compiler.
+        def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> CompileUnit:
+            # Triton binds and specialises the arguments itself, and "compiles" them to a CompileUnit.
             kernel.device_caches[0]
-            kernel.compile = lambda source, target, options, **_: Unit(source, target, options)
-            unit: Unit = bind(kernel, *args, grid=grid, warmup=True, **kwargs)
+            kernel.compile = lambda source, target, options, **_: CompileUnit(source, target, options)
+            unit: CompileUnit = bind(kernel, *args, grid=grid, warmup=True, **kwargs)
             defaults = {param.name: param.default for param in kernel.params if param.has_default}
             bound = {**defaults, **dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
             run_time = [param.name for param in kernel.params if not param.is_constexpr]

@@ -23,12 +23,12 @@ def triton_target(target: Target) -> Any:
     return GPUTarget("hip", architecture, target.warp_size)
 
 
-def pretend(target: Target, place: str) -> None:
+def fake_gpu(target: Target, place: str) -> None:
     """For the rest of this process. `place` is where tensors really are."""
     import triton
 
     gpu = triton_target(target)
-    card = _real_card(target) or _imagined_card(target, gpu)
+    card = _real_properties(target) or _fake_properties(target, gpu)
     limits = {
         "max_shared_mem": target.shared_bytes,
         "multiprocessor_count": card.multi_processor_count,
@@ -56,12 +56,12 @@ def pretend(target: Target, place: str) -> None:
         setattr(torch.cuda, name, answer)
 
 
-def _real_card(target: Target) -> Any:
+def _real_properties(target: Target) -> Any:
     found = (info.id for info in (devices() if target.present else []) if is_device(target, info))
     return next((torch.cuda.get_device_properties(name) for name in found), None)
 
 
-def _imagined_card(target: Target, gpu: Any) -> Any:
+def _fake_properties(target: Target, gpu: Any) -> Any:
     # A persistent kernel sizes its grid by this, so a bare architecture borrows the count of one of its GPUs.
     kin = (other.sms for other in TARGETS.values() if other.architecture == target.architecture and other.sms)
     digits = gpu.arch if gpu.backend == "cuda" else int(gpu.arch[3:-1])

@@ -1,8 +1,9 @@
 """The worker that checks answers without a GPU, in Triton's interpreter. It takes no times."""
 
 import contextlib
+import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import numpy as np
@@ -15,53 +16,54 @@ from kprof.errors import KprofError
 from kprof.hardware.target import Target
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config
-from kprof.tuning.correctness import Examiner, tensors_in
-from kprof.tuning.custom_ops import AsOnAGpu
-from kprof.tuning.fake_gpu import pretend, tensors_on_a_gpu
-from kprof.tuning.pinning import Pinned, fixed_grid_doubt
-from kprof.tuning.problem import Problem, Request, summary
+from kprof.tuning.correctness import OutputChecker, to_float32
+from kprof.tuning.custom_ops import GpuBodyMode
+from kprof.tuning.fake_gpu import fake_gpu, tensors_on_a_gpu
+from kprof.tuning.pinning import PinnedLaunch, fixed_grid_problem
+from kprof.tuning.problem import Problem, ProblemSpec, summary
 
 
 class Interpreter:
     """Its process must start with TRITON_INTERPRET=1, which Triton reads as each kernel is defined."""
 
-    def __init__(self, request: Request, target: Target) -> None:
-        pretend(target, "cpu")
+    def __init__(self, spec: ProblemSpec, target: Target, checker: str | None = None) -> None:
+        """`checker` names a class to use in place of OutputChecker. It takes `make` and the kernel."""
+        fake_gpu(target, "cpu")
         # The interpreter computes on the bits of a bfloat16 as if they were an integer, and says nothing.
         builder = interpreter.InterpreterBuilder
         for name in ("create_dot", "binary_op"):
             setattr(builder, name, _refusing_bfloat16(getattr(builder, name)))
         interpreter._implicit_cvt = _floats_as_tensors(interpreter._implicit_cvt)
-        self._problem, self._widened = Problem(request), False
-        self._examiner: Examiner | None = None
-        self._obstacle = "the kernel has no `check_shape`"
+        self._problem, self._widened, self._checker_name = Problem(spec), False, checker
+        self._checker: OutputChecker | None = None
+        self._skip_reason = "the kernel has no `check_shape`"
         if self._problem.check_shape is not None:
             try:
-                self._examiner = self._new_examiner(widen=True)
+                self._checker = self._new_checker(widen=True)
             except KprofError as error:
                 if error.__cause__ is None:
                     raise
-                self._obstacle = f"{self._circumstances()}, {error}"  # It may well run on a GPU.
+                self._skip_reason = f"{self._circumstances()}, {error}"  # It may well run on a GPU.
 
     def check_shape(self) -> dict[str, Any] | None:
         shape = self._problem.check_shape
         return shape and {key: str(value) for key, value in shape.items()}
 
     def interpret(self, config: Config) -> Attempt:
-        if self._examiner is None or self._problem.check_shape is None:
-            return _unchecked(self._obstacle)
+        if self._checker is None or self._problem.check_shape is None:
+            return _unchecked(self._skip_reason)
         if not self._problem.allows(config, self._problem.check_shape):
             return _unchecked("`valid` excludes it at `check_shape`")
-        found = self._examine(self._examiner, config)
+        found = self._check(self._checker, config)
         if found.status == "wrong" and self._widened:
             # Widening may be to blame: the kernel may round to bfloat16 by name, or read its bits.
             with contextlib.suppress(KprofError):
-                if (as_made := self._examine(self._new_examiner(widen=False), config)).status == "ok":
+                if (as_made := self._check(self._new_checker(widen=False), config)).status == "ok":
                     return as_made
         found.widened = self._widened and found.status != "unknown"
         return found
 
-    def _examine(self, examiner: Examiner, config: Config) -> Attempt:
+    def _check(self, checker: OutputChecker, config: Config) -> Attempt:
         builder, programs = interpreter.interpreter_builder, 0
         start_program = builder.set_grid_idx
 
@@ -73,9 +75,9 @@ class Interpreter:
         try:
             with (
                 mock.patch.object(builder, "set_grid_idx", counted),
-                Pinned(self._problem.kernel.launch, examiner.arguments, config) as launch,
+                PinnedLaunch(self._problem.kernel.launch, checker.arguments, config) as launch,
             ):
-                fault, _ = examiner.examine(lambda: _as_on_a_gpu(launch))
+                fault, _ = checker.check(lambda: _as_on_a_gpu(launch))
         except InterpreterError as error:
             # It compiled, so this is something that the interpreter lacks: inline assembly, libdevice...
             return _unchecked(f"the interpreter raised {summary(error)}")
@@ -84,29 +86,27 @@ class Interpreter:
             return _unchecked(f"{self._circumstances()}, the launch raised {summary(error)}")
         if not programs:
             return _unchecked(f"{self._circumstances()}, the launch ran no Triton kernel")
-        if fault and (doubt := fixed_grid_doubt(launch.under_fixed_grids)):
+        if fault and (doubt := fixed_grid_problem(launch.under_fixed_grids)):
             fault += f"; {doubt}"
         return Attempt(status="wrong" if fault else "ok", reason=fault)
 
     def _circumstances(self) -> str:
         return "on the CPU at `check_shape`" + " with bfloat16 widened to float32" * self._widened
 
-    def _new_examiner(self, widen: bool) -> Examiner:
+    def _new_checker(self, widen: bool) -> OutputChecker:
         def make() -> tuple[Any, ...]:
             made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
-            for tensor in tensors_in(made):
-                if widen and tensor.dtype == torch.bfloat16:
-                    tensor.data, self._widened = tensor.data.float(), True
+            self._widened |= widen and to_float32(made, [torch.bfloat16])
             return made
 
-        return self._examiner_of(make)
+        kernel = self._problem.kernel
+        if self._checker_name:
+            return cast(OutputChecker, pkgutil.resolve_name(self._checker_name)(make, kernel))
+        return OutputChecker(make, kernel.reference, kernel.tolerance)
 
-    def _examiner_of(self, make: Callable[[], tuple[Any, ...]]) -> Examiner:
-        return Examiner(make, self._problem.kernel.reference, self._problem.kernel.tolerance)
 
-
-def _as_on_a_gpu(launch: Pinned) -> object:
-    with tensors_on_a_gpu(), AsOnAGpu():
+def _as_on_a_gpu(launch: PinnedLaunch) -> object:
+    with tensors_on_a_gpu(), GpuBodyMode():
         return launch()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kprof.records.store import write_atomically
-from kprof.tuning.attempt import Attempt, Step
+from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.configs import Config, config_key
 
 _FAILURES = ("failed", "unknown")
@@ -26,17 +26,17 @@ class Journal:
             except (ValueError, TypeError):
                 continue  # Cut off by a kill. That config runs again.
 
-    def get(self, step: Step, config: Config, timeout_s: float) -> Attempt | None:
+    def get(self, step: WorkerStep, config: Config, timeout_s: float) -> Attempt | None:
         """A config that ran out of time gets another try under a longer limit."""
         found = self._attempts.get((step, config_key(config)))
         return None if found and found.timeout_s and found.timeout_s < timeout_s else found
 
-    def entries(self, step: Step) -> dict[str, Attempt]:
+    def entries(self, step: WorkerStep) -> dict[str, Attempt]:
         """By `config_key`."""
         with self._lock:
             return {key: found for (taken, key), found in self._attempts.items() if taken == step}
 
-    def put(self, step: Step, config: Config, attempt: Attempt) -> None:
+    def put(self, step: WorkerStep, config: Config, attempt: Attempt) -> None:
         line = _line(step, config, attempt)
         with self._lock:
             self._attempts[step, config_key(config)] = attempt

@@ -17,7 +17,7 @@ from kprof.tuning.problem import launch_parameters
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-class Pinned:
+class PinnedLaunch:
     """Inside `with`, calling this launches the config.
 
     `launch` is given the parameters that it takes. The others are set at each Triton launch inside it.
@@ -37,7 +37,7 @@ class Pinned:
     def __call__(self) -> Any:
         return self._launch()
 
-    def __enter__(self) -> "Pinned":
+    def __enter__(self) -> "PinnedLaunch":
         for owner, replacement in self._replacements() if HAS_TRITON else ():
             self._patches.enter_context(mock.patch.object(owner, "run", replacement))
         return self
@@ -94,7 +94,7 @@ class Pinned:
                 self.under_fixed_grids.add((name, function.__name__))
 
 
-def fixed_grid_doubt(changes: Iterable[tuple[str, str]]) -> str | None:
+def fixed_grid_problem(changes: Iterable[tuple[str, str]]) -> str | None:
     where = ", ".join(f"{name} of {kernel}" for name, kernel in sorted(changes))
     return f"kprof sets {where}, but the grid is a plain tuple and stays as it was" if where else None
 

@@ -13,10 +13,11 @@ import psutil
 
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
-from kprof.tuning.attempt import Attempt, Step, is_transient
+from kprof.tuning.attempt import Attempt, WorkerStep, is_transient
 from kprof.tuning.configs import Config
 from kprof.tuning.journal import Journal
 
+CALL_ERRORS = (Raised, Died, TimedOut)
 _START_SECONDS = 900  # Imports, inputs and the reference's answer.
 _FROM_OUTSIDE = re.compile(r"SIGKILL|signal (1|2|15) ")
 _served: Any = None  # In a worker: the object whose methods are called.
@@ -26,10 +27,10 @@ class CannotStart(KprofError):
     """No config is to blame, so the sweep ends. What it has stored is kept."""
 
 
-class _Station:
+class _PooledWorker:
     def __init__(self, env: Mapping[str, str]) -> None:
-        self.worker = Worker(env)
-        self.process = psutil.Process(self.worker.call("os:getpid"))
+        self.child = Worker(env)
+        self.process = psutil.Process(self.child.call("os:getpid"))
 
     def call(self, function: str, *arguments: object, timeout_s: float) -> Any:
         # Not Worker's own time limit, which would leave a stalled `ptxas` running.
@@ -43,7 +44,7 @@ class _Station:
         timer.daemon = True
         timer.start()
         try:
-            answer = self.worker.call(f"{__name__}:{function}", *arguments)
+            answer = self.child.call(f"{__name__}:{function}", *arguments)
         except KprofError:
             if not overdue.is_set():
                 raise
@@ -60,7 +61,7 @@ class _Station:
                     process.kill()
 
 
-class Crew:
+class WorkerPool:
     """Up to `size` processes, started when needed, that each hold one `factory(*arguments)`."""
 
     def __init__(
@@ -75,28 +76,28 @@ class Crew:
         self.size, self.journal = size, journal
         self._recipe, self._env, self._timeout_s = (factory, arguments), env, timeout_s
         self._threads = ThreadPoolExecutor(size)
-        self._idle: list[_Station] = []
-        self._alive: set[_Station] = set()
+        self._idle: list[_PooledWorker] = []
+        self._alive: set[_PooledWorker] = set()
         self._lock, self._closed = threading.Lock(), False
 
     def ask(self, method: str | Callable[..., object], *arguments: object, extra_s: float = 0) -> Any:
         """Calls a method of the worker's object, or a function with that object first.
 
-        Raises Raised, Died or TimedOut if the call goes wrong. That worker is never used again.
+        Raises one of CALL_ERRORS if the call goes wrong. That worker is never used again.
         """
-        station = self._take()
+        worker = self._take()
         try:
-            answer = station.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
+            answer = worker.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
         except KprofError as error:
-            self._dismiss(station)
+            self._stop(worker)
             _log(error)
             raise
         # A kernel that gave a wrong answer may have written anywhere.
         if isinstance(answer, Attempt) and answer.status == "wrong":
-            self._dismiss(station)
+            self._stop(worker)
         else:
             with self._lock:
-                self._idle.append(station)
+                self._idle.append(worker)
         return answer
 
     def warm(self, count: int) -> None:
@@ -104,43 +105,47 @@ class Crew:
         for _ in range(min(count, self.size - 1)):
             self._threads.submit(lambda: self._idle.append(self._take()))
 
-    def stored(self, step: Step, config: Config) -> Attempt | None:
+    def stored(self, step: WorkerStep, config: Config) -> Attempt | None:
         return self.journal.get(step, config, self._timeout_s)
 
-    def attempt(self, step: Step, config: Config) -> Attempt:
+    def attempt(self, step: WorkerStep, config: Config) -> Attempt:
         return self.stored(step, config) or self.attempt_anew(step, config)
 
-    def submit(self, step: Step, config: Config) -> Future[Attempt]:
+    def submit(self, step: WorkerStep, config: Config) -> Future[Attempt]:
         return self._threads.submit(self.attempt, step, config)
 
     def start(self, steps: Callable[[Config], Attempt], config: Config) -> Future[Attempt]:
         """Like `submit`, for a function that makes several attempts in turn."""
         return self._threads.submit(steps, config)
 
-    def attempt_anew(self, step: Step, config: Config, retry: bool = True) -> Attempt:
+    def attempt_anew(self, step: WorkerStep, config: Config, retry: bool = True) -> Attempt:
         try:
             found: Attempt = self.ask(step, config)
-        except TimedOut as error:
-            reason = f"{step} timed out: {error} (`timeout_seconds`)"
-            found = Attempt(status="failed", reason=reason, timeout_s=self._timeout_s)
-        except Died as error:
-            if retry and _FROM_OUTSIDE.search(str(error)):  # That need not be this config's doing.
-                return self.attempt_anew(step, config, retry=False)
-            found = Attempt(status="failed", reason=f"{step} crashed: {error}")
-        except Raised as error:
-            found = Attempt(status="failed", reason=f"{step} raised {' '.join(str(error).split())[:300]}")
+        except CALL_ERRORS as error:
+            if retry and isinstance(error, Died) and _FROM_OUTSIDE.search(str(error)):
+                return self.attempt_anew(step, config, retry=False)  # That need not be this config's doing.
+            found = self.failure(step, error)
         if not self._closed and not is_transient(found.reason):
             self.journal.put(step, config, found)
         return found
 
+    def failure(self, subject: str, error: KprofError) -> Attempt:
+        """Of a call that ended in one of CALL_ERRORS."""
+        text = " ".join(str(error).split())[:300]
+        if isinstance(error, TimedOut):
+            reason = f"{subject} timed out: {text} (`timeout_seconds`)"
+            return Attempt(status="failed", reason=reason, timeout_s=self._timeout_s)
+        verb = "raised" if isinstance(error, Raised) else "crashed:"
+        return Attempt(status="failed", reason=f"{subject} {verb} {text}")
+
     def close(self) -> None:
         with self._lock:
-            self._closed, stations = True, list(self._alive)
-        for station in stations:
-            station.kill()
+            self._closed, workers = True, list(self._alive)
+        for worker in workers:
+            worker.kill()
         self._threads.shutdown(cancel_futures=True)
-        for station in list(self._alive):
-            self._dismiss(station)
+        for worker in list(self._alive):
+            self._stop(worker)
 
     def __enter__(self) -> Self:
         return self
@@ -148,30 +153,30 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take(self) -> _Station:
+    def _take(self) -> _PooledWorker:
         with self._lock:
             if self._closed:
                 raise CannotStart("the sweep has ended")
             if self._idle:
                 return self._idle.pop()
-        station = _Station(self._env)
+        worker = _PooledWorker(self._env)
         with self._lock:
-            self._alive.add(station)
+            self._alive.add(worker)
             if self._closed:
-                station.kill()
+                worker.kill()
         try:
-            station.call("_open", *self._recipe, timeout_s=max(_START_SECONDS, self._timeout_s))
-        except (Raised, Died, TimedOut) as error:
-            self._dismiss(station)
+            worker.call("_open", *self._recipe, timeout_s=max(_START_SECONDS, self._timeout_s))
+        except CALL_ERRORS as error:
+            self._stop(worker)
             _log(error)
             raise CannotStart(f"a worker could not load the kernel: {error}") from error
-        return station
+        return worker
 
-    def _dismiss(self, station: _Station) -> None:
-        station.kill()
-        station.worker.close(kill=True)
+    def _stop(self, worker: _PooledWorker) -> None:
+        worker.kill()
+        worker.child.close(kill=True)
         with self._lock:
-            self._alive.discard(station)
+            self._alive.discard(worker)
 
 
 def _log(error: KprofError) -> None:

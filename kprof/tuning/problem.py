@@ -11,24 +11,24 @@ from typing import Any, Literal
 from kprof.errors import KprofError
 from kprof.kernels.kernel import Kernel
 from kprof.kernels.registry import COMPILE_OPTIONS, KERNELS, check_builtin_shape, check_keys
-from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.user_code import UserObject
 from kprof.tuning.configs import Config, config_label
+from kprof.tuning.settings import KernelChoice
 from kprof.tuning.shapes import resolve_shape
 
 MAX_CONFIGS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Request:
+class ProblemSpec:
     """What a worker needs to build the problem."""
 
-    settings: SweepSettings
+    settings: KernelChoice
     model_sizes: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
-class Description:
+class SpaceInfo:
     """The problem as plain data, for the process that never loads the kernel."""
 
     shape: dict[str, Any]
@@ -41,15 +41,15 @@ class Description:
 
 
 class Problem:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, spec: ProblemSpec) -> None:
         import torch
 
-        self.settings = settings = request.settings
+        self.settings = settings = spec.settings
         self.kernel = kernel = _load(settings.kernel)
         torch.manual_seed(settings.seed)
         try:
-            check_keys(settings.space, _parameters(kernel), "parameter", settings.kernel)
-            self.shape = resolve_shape(kernel.shape, settings, request.model_sizes)
+            check_keys(settings.space_changes(), _parameters(kernel), "parameter", settings.kernel)
+            self.shape = resolve_shape(kernel.shape, settings, spec.model_sizes)
             if settings.kernel in KERNELS:
                 check_builtin_shape(self.shape)
         except ValueError as error:
@@ -69,9 +69,12 @@ class Problem:
         except Exception as error:
             raise KprofError(f"`valid` raised {summary(error)} for {config_label(config)}") from error
 
-    def describe(self) -> Description:
+    def describe(self) -> SpaceInfo:
         name = self.settings.kernel
-        space = {key: list(values) for key, values in {**self.kernel.space, **self.settings.space}.items()}
+        space = {
+            key: list(values)
+            for key, values in {**self.kernel.space, **self.settings.space_changes()}.items()
+        }
         if (size := math.prod(map(len, space.values()))) > MAX_CONFIGS:
             raise KprofError(f"{name} has {size:,} configs, and the limit is {MAX_CONFIGS:,}: narrow `space`")
         product = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
@@ -81,7 +84,7 @@ class Problem:
         default = self.kernel.default_config
         # Its constraints may mention a parameter that only this sweep's space has.
         whole_default = {key: values[0] for key, values in space.items()} | default
-        return Description(
+        return SpaceInfo(
             plain_shape(self.shape),
             space,
             configs,

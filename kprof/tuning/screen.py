@@ -10,7 +10,7 @@ import triton
 
 from kprof.tuning.attempt import Resources
 from kprof.tuning.binary import binary_digest
-from kprof.tuning.dry_run import Unit
+from kprof.tuning.dry_run import CompileUnit
 
 # The releases on which stopping early has been compared with compiling in full.
 KNOWN_TRITONS = ("3.6", "3.7", "3.8", "3.9")
@@ -24,7 +24,7 @@ def can_stop_early() -> bool:
     return ".".join(triton.__version__.split(".")[:2]) in KNOWN_TRITONS
 
 
-def screen(unit: Unit) -> Resources:
+def screen(unit: CompileUnit) -> Resources:
     """Runs Triton's own stages and passes, up to the one that lowers to LLVM. Touches no cache."""
     from triton._C import libtriton
 
@@ -62,7 +62,7 @@ def screen(unit: Unit) -> Resources:
     return compile_fully(unit)
 
 
-def compile_fully(unit: Unit) -> Resources:
+def compile_fully(unit: CompileUnit) -> Resources:
     """Leaves the binary in Triton's cache, where the real launch finds it."""
     compiled = triton.compile(unit.source, target=unit.target, options=dict(unit.options))
     found = Resources(
@@ -85,7 +85,7 @@ def compile_fully(unit: Unit) -> Resources:
     return found
 
 
-def _options(unit: Unit) -> dict[str, int]:
+def _options(unit: CompileUnit) -> dict[str, int]:
     return {name: unit.options[name] for name in ("num_warps", "num_stages")}
 
 

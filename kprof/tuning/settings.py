@@ -18,7 +18,11 @@ from kprof.plan.sources import Source
 from kprof.plan.user_code import UserObject
 
 # What runs in the workers, which are started by name.
-COMPILER, INTERPRETER, BENCH = "kprof.tuning.compiler", "kprof.tuning.interpreter", "kprof.tuning.bench"
+COMPILER = "kprof.tuning.compiler:Compiler"
+INTERPRETER = "kprof.tuning.interpreter:Interpreter"
+BENCHMARK = "kprof.tuning.benchmark:BenchmarkWorker"
+OPENER = "kprof.backends.torch:open_device"
+MAX_COMPILERS = 32  # Each imports torch, and takes about half a gigabyte.
 # ROCm builds of torch bring Triton under names of their own.
 TRITONS = ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton")
 
@@ -37,7 +41,7 @@ def _scalar(value: object) -> object:
 Scalar = Annotated[Any, BeforeValidator(_scalar)]
 
 
-class Limits(BaseModel):
+class CustomTarget(BaseModel):
     """A GPU that kprof does not list: an architecture to compile for, and where it differs from that."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -59,7 +63,9 @@ class Limits(BaseModel):
 
 
 class KernelChoice(ModelChoice, Timed):
-    """A kernel, its shape and the GPU that it is for. `kind: kernel` has these settings too."""
+    """A kernel, its shape and the GPU that it is for: all the settings that the engine reads."""
+
+    picks_a_config: ClassVar[bool] = False  # Whether its result may have a winner for another job to use.
 
     axes: ClassVar[tuple[str, ...]] = (
         "kernel",
@@ -74,7 +80,7 @@ class KernelChoice(ModelChoice, Timed):
 
     kernel: str
     model: str | None = None  # type: ignore[assignment]
-    target: str | Limits | None = None
+    target: str | CustomTarget | None = None
     shape: dict[str, Scalar] = {}
     tokens: Count | None = None
     dtype: Annotated[str | None, DtypeSpelling] = None
@@ -130,8 +136,8 @@ class KernelChoice(ModelChoice, Timed):
     @classmethod
     def _named_or_stated(cls, target: object) -> object:
         if isinstance(target, dict):
-            kernels.check_keys(target, Limits.model_fields, "key", "a target")
-            return Limits.model_validate(target)
+            kernels.check_keys(target, CustomTarget.model_fields, "key", "a target")
+            return CustomTarget.model_validate(target)
         return target if target is None else target_name(str(target))
 
     @field_validator("shape", "tokens", "dtype")
@@ -147,8 +153,11 @@ class KernelChoice(ModelChoice, Timed):
     def shape_changes(self) -> dict[str, Any]:
         return self.shape | self.model_dump(include={"tokens", "dtype"}, exclude_none=True)
 
+    def space_changes(self) -> dict[str, list[Any]]:
+        return {}
+
     def named_target(self) -> Target | None:
-        if isinstance(self.target, Limits):
+        if isinstance(self.target, CustomTarget):
             return of_architecture(**self.target.model_dump(exclude_none=True))
         return TARGETS[self.target] if self.target else None
 
@@ -175,7 +184,7 @@ class KernelChoice(ModelChoice, Timed):
     def axis_values(self) -> dict[str, Any]:
         values = super().axis_values()
         values["kernel"] = Path(self.kernel).name  # The same from any working directory.
-        values["target"] = self.target.name if isinstance(self.target, Limits) else self.target
+        values["target"] = self.target.name if isinstance(self.target, CustomTarget) else self.target
         # Every table gets a column for each, so those that say nothing are left out.
         unset = [
             key for key in values if values[key] is None or key.split(".")[0] not in self.model_fields_set

@@ -5,7 +5,7 @@ from typing import Any
 
 from kprof.errors import Skip
 from kprof.kernels.registry import KERNELS, check_keys, heads_share_hidden
-from kprof.kinds.sweep.settings import SweepSettings
+from kprof.tuning.settings import KernelChoice
 
 # The shape keys that a model fills in. A kernel with any of a group needs the model to have it.
 MOE_KEYS = ("experts", "top_k", "expert_size")
@@ -15,7 +15,7 @@ _SPLIT_BY_TENSOR = ("heads", "kv_heads", "expert_size", "ffn_size", "vocab_size"
 
 
 def resolve_shape(
-    defaults: Mapping[str, Any], settings: SweepSettings, model_sizes: Mapping[str, Any] | None
+    defaults: Mapping[str, Any], settings: KernelChoice, model_sizes: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     changes = settings.shape_changes()
     check_keys(changes, defaults, "shape key", settings.kernel)
@@ -31,7 +31,7 @@ def resolve_shape(
 
 
 def _from_model(
-    defaults: Mapping[str, Any], settings: SweepSettings, sizes: Mapping[str, Any]
+    defaults: Mapping[str, Any], settings: KernelChoice, sizes: Mapping[str, Any]
 ) -> dict[str, Any]:
     wanted = [key for key in MODEL_KEYS if key in defaults]
     if not wanted:
@@ -49,7 +49,7 @@ def _from_model(
     return found
 
 
-def _sharded(shape: dict[str, Any], settings: SweepSettings) -> dict[str, Any]:
+def _sharded(shape: dict[str, Any], settings: KernelChoice) -> dict[str, Any]:
     def split(key: str, setting: str) -> None:
         parts = getattr(settings, setting)
         if key == "kv_heads" and parts % shape[key] == 0:

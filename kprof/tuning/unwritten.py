@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kprof.tuning.correctness import tensors_in
-from kprof.tuning.custom_ops import AsOnAGpu
+from kprof.tuning.custom_ops import GpuBodyMode
 
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -20,7 +20,7 @@ class UnknownValue(Exception):
     """What the launch would do next cannot be told without a GPU."""
 
 
-class Unwritten(AsOnAGpu):  # type: ignore[no-untyped-call]
+class UnwrittenTracker(GpuBodyMode):  # type: ignore[no-untyped-call]
     """Tracks the memory that skipped kernels may write, and whatever is computed from it."""
 
     def __init__(self) -> None:

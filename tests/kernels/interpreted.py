@@ -15,14 +15,16 @@ def fault(name, shape, config, seed=0, device="cpu", dtype="float32", tolerance=
 
     import torch
 
-    from kprof.kinds.kernel.float64 import Judge
+    from kprof.kinds.kernel.float64 import Float64Checker
 
     kernel = replace(builtin(name), tolerance=tolerance)
     torch.manual_seed(seed)
-    judge = Judge(lambda: kernel.inputs(device, **{**kernel.shape, **shape, "dtype": dtype}), kernel)
+    checker = Float64Checker(
+        lambda: kernel.inputs(device, **{**kernel.shape, **shape, "dtype": dtype}), kernel
+    )
     return (
-        judge.inexact
-        or judge.examine(lambda: kernel.launch(*judge.arguments, **kernel.default_config | config))[0]
+        checker.inexact
+        or checker.check(lambda: kernel.launch(*checker.arguments, **kernel.default_config | config))[0]
     )
 
 
@@ -30,12 +32,14 @@ def fault_when_strided(name, shape):
     """Every other element of tensors twice as wide."""
     import torch
 
-    from kprof.kinds.kernel.float64 import Judge, converted
+    from kprof.kinds.kernel.float64 import Float64Checker, converted
 
     kernel = builtin(name)
     dense = kernel.inputs("cpu", **{**kernel.shape, **shape, "dtype": "float32"})
     strided = converted(dense, lambda tensor: torch.stack([tensor, torch.zeros_like(tensor)], -1)[..., 0])
-    return Judge(lambda: dense, kernel).examine(lambda: kernel.launch(*strided, **kernel.default_config))[0]
+    return Float64Checker(lambda: dense, kernel).check(
+        lambda: kernel.launch(*strided, **kernel.default_config)
+    )[0]
 
 
 def launched(name, *arguments):
@@ -51,8 +55,8 @@ def launched(name, *arguments):
 def compiled(name, architecture, shape):
     from kprof.hardware.gpus import TARGETS
     from kprof.tuning.compiler import Compiler
-    from kprof.tuning.problem import Request
+    from kprof.tuning.problem import ProblemSpec
     from tests.tuning.sweeps import settings
 
-    compiler = Compiler(Request(settings(name, shape=shape)), TARGETS[architecture])
+    compiler = Compiler(ProblemSpec(settings(name, shape=shape)), TARGETS[architecture])
     return compiler.compile(builtin(name).default_config)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kernels.registry import KERNELS, builtin_literal
-from kprof.tuning.verdict import after_compiling
+from kprof.tuning.outcomes import after_compiling
 from tests.kernels.interpreted import builtin
 from tests.kernels.ragged import configs, shapes
 from tests.tuning.conftest import _workers  # noqa: F401
 from tests.tuning.forked import ForkedWorker
-from tests.tuning.sweeps import workshop
+from tests.tuning.sweeps import sweep_context
 
 pytest.importorskip("triton")
 
@@ -124,11 +124,11 @@ def test_a_router_names_distinct_real_experts_whatever_its_logits(interpreter):
 def test_any_way_of_breaking_a_tie_is_right_and_nothing_else_is(indices, right):
     import torch
 
-    from kprof.kinds.kernel.float64 import Judge
+    from kprof.kinds.kernel.float64 import Float64Checker
 
     kernel, logits = builtin("moe_dispatch"), torch.tensor([[2.0, 2.0, 2.0, 1.0]])
     weights, _, probabilities = kernel.reference(logits, 2)
-    fault, _ = Judge(lambda: (logits, 2), kernel).examine(
+    fault, _ = Float64Checker(lambda: (logits, 2), kernel).check(
         lambda: (weights, torch.tensor([indices]), probabilities)
     )
     assert (fault is None) == right
@@ -140,18 +140,18 @@ def test_the_pytorch_and_mlx_forms_are_right(name, dtype):
     import torch
 
     from kprof.backends import cpu
-    from kprof.kinds.kernel.float64 import Judge
-    from kprof.kinds.kernel.implementations import entrant, forms
+    from kprof.kinds.kernel.float64 import Float64Checker
+    from kprof.kinds.kernel.implementations import check_implementation, descriptions
 
     kernel = replace(builtin(name), tolerance=1e-4 if dtype == "float32" else None)
     shape = {**kernel.shape, **kernel.check_shape, "dtype": dtype}
     torch.manual_seed(0)
     shape |= {"expert_shards": 2} if name == "fused_moe" else {}
-    judge = Judge(lambda: kernel.inputs("cpu", **shape), kernel)
-    names = set(forms(kernel)) - {"torch_compile"} - (set() if find_spec("mlx") else {"mlx"})
-    faults = {form: entrant(form, kernel, {}, cpu.info(), 1)(judge).fault for form in names}
+    checker = Float64Checker(lambda: kernel.inputs("cpu", **shape), kernel)
+    names = set(descriptions(kernel)) - {"torch_compile"} - (set() if find_spec("mlx") else {"mlx"})
+    faults = {form: check_implementation(form, kernel, {}, checker, cpu.info(), 1).fault for form in names}
     assert {"torch_unfused", "torch_best"} <= names
-    assert (judge.inexact, faults) == (None, dict.fromkeys(names))
+    assert (checker.inexact, faults) == (None, dict.fromkeys(names))
 
 
 @pytest.mark.parametrize("name", FUSED)
@@ -204,8 +204,8 @@ def test_every_parameter_reaches_the_compiler(name):
         first | {key: next(v for v in values if v != first[key])} for key, values in kernel.space.items()
     ]
     shape = {"head_size": 32} if "head_size" in kernel.shape else {}
-    with workshop(name, shape=shape).compilers(TARGETS["mi300x"], 1) as crew:
-        compiled = [crew.ask("compile", config).kernels for config in (first, *others)]
+    with sweep_context(name, shape=shape).compilers(TARGETS["mi300x"], 1) as pool:
+        compiled = [pool.ask("compile", config).kernels for config in (first, *others)]
     assert len({tuple(each.binary for each in kernels) for kernels in compiled}) == 1 + len(kernel.space)
 
 

@@ -7,8 +7,7 @@ import psutil
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.kinds.sweep.settings import SweepSettings
-from kprof.tuning.context import Workshop
-from kprof.tuning.problem import Request
+from kprof.tuning.context import SweepContext
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -17,17 +16,17 @@ def settings(kernel, **values):
     return SweepSettings.model_validate({"kernel": kernel, **values}, context={"folder": KERNELS})
 
 
-def workshop(kernel, device=None, folder=None, opener=Workshop.opener, **values):
-    return Workshop(Request(settings(kernel, **values)), 2, device, folder, opener=opener)
+def sweep_context(kernel, device=None, folder=None, opener=SweepContext.opener, **values):
+    return SweepContext(settings(kernel, **values), 2, device, folder, opener=opener)
 
 
 def pruned(kernel, **values):
-    return prune(workshop(kernel, **values))
+    return prune(sweep_context(kernel, **values))
 
 
 def swept(kernel, **values):
-    shop = workshop(kernel, **values)
-    return execute(shop, prune(shop))
+    context = sweep_context(kernel, **values)
+    return execute(context, prune(context))
 
 
 def by(name, rows):
@@ -35,5 +34,5 @@ def by(name, rows):
 
 
 def memory_in_use(served):
-    """For `Crew.ask`: the worker's resident bytes."""
+    """For `WorkerPool.ask`: the worker's resident bytes."""
     return psutil.Process().memory_info().rss

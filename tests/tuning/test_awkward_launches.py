@@ -7,25 +7,25 @@ from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.tuning.unwritten import may_write
 from tests.kinds.sweep.test_execute import ON_H100
-from tests.tuning.sweeps import by, swept, workshop
+from tests.tuning.sweeps import by, sweep_context, swept
 
 pytest.importorskip("triton")
 
 
-def asker(crew, step):
-    return lambda way, block=32: crew.ask(step, {"way": way, "BLOCK": block})
+def asker(pool, step):
+    return lambda way, block=32: pool.ask(step, {"way": way, "BLOCK": block})
 
 
 @pytest.fixture(scope="module")
 def screen():
-    with workshop("in_ops.py:kernel").compilers(TARGETS["a100"], 1) as crew:
-        yield asker(crew, "screen")
+    with sweep_context("in_ops.py:kernel").compilers(TARGETS["a100"], 1) as pool:
+        yield asker(pool, "screen")
 
 
 @pytest.fixture(scope="module")
 def interpret():
-    with workshop("in_ops.py:kernel").interpreter(TARGETS["a100"]) as crew:
-        yield asker(crew, "interpret")
+    with sweep_context("in_ops.py:kernel").interpreter(TARGETS["a100"]) as pool:
+        yield asker(pool, "interpret")
 
 
 @pytest.mark.parametrize("way", ["custom op", "cuda op", "library op", "triton op"])
@@ -96,7 +96,7 @@ def test_a_parameter_set_under_a_fixed_grid_is_pointed_out(screen):
 
 @pytest.mark.parametrize("budget", [None, 2], ids=["pruning sees it", "only the search sees it"])
 def test_a_fixed_grid_is_pointed_out_once_on_the_target_too(budget):
-    shop = workshop("awkward.py:overlapping", budget=budget, **ON_H100)
-    first = prune(shop)
+    context = sweep_context("awkward.py:overlapping", budget=budget, **ON_H100)
+    first = prune(context)
     assert [warning.code for warning in first.warnings] == ([] if budget else ["fixed_grid"])
-    assert [warning.code for warning in execute(shop, first).warnings].count("fixed_grid") == 1
+    assert [warning.code for warning in execute(context, first).warnings].count("fixed_grid") == 1

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from kprof.errors import KprofError
-from kprof.tuning.correctness import Examiner, difference
+from kprof.tuning.correctness import OutputChecker, difference
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -37,9 +37,9 @@ def test_special_values(actual, expected, right):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
 def test_an_output_that_is_never_written_is_wrong_even_if_zero_is_right(dtype):
-    examiner = Examiner(lambda: (torch.zeros(8, dtype=dtype),), torch.clone, None)
-    assert examiner.examine(lambda: torch.empty_like(examiner.arguments[0]))[0]
-    assert examiner.examine(lambda: torch.zeros_like(examiner.arguments[0]))[0] is None
+    checker = OutputChecker(lambda: (torch.zeros(8, dtype=dtype),), torch.clone, None)
+    assert checker.check(lambda: torch.empty_like(checker.arguments[0]))[0]
+    assert checker.check(lambda: torch.zeros_like(checker.arguments[0]))[0] is None
 
 
 def test_inputs_are_fresh_for_every_run_and_views_stay_views():
@@ -47,9 +47,9 @@ def test_inputs_are_fresh_for_every_run_and_views_stay_views():
         whole = torch.arange(6.0)
         return whole, whole[2:]
 
-    examiner = Examiner(make, lambda whole, tail: whole.add_(1), None)
-    whole, tail = examiner.arguments
-    fault, restore = examiner.examine(lambda: whole.add_(1))
+    checker = OutputChecker(make, lambda whole, tail: whole.add_(1), None)
+    whole, tail = checker.arguments
+    fault, restore = checker.check(lambda: whole.add_(1))
     assert fault is None
     whole.zero_()
     restore()
@@ -62,7 +62,7 @@ def test_inputs_are_fresh_for_every_run_and_views_stay_views():
 )
 def test_a_reference_that_could_not_catch_anything_is_refused(reference, message):
     with pytest.raises(KprofError, match=message):
-        Examiner(lambda: (torch.zeros(3),), reference, None)
+        OutputChecker(lambda: (torch.zeros(3),), reference, None)
 
 
 FLOATS = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -74,8 +74,8 @@ def _seeded():
 
 
 def fault(arguments, reference, launch):
-    examiner = Examiner(lambda: arguments, reference, None)
-    return examiner.examine(lambda: launch(*examiner.arguments))[0]
+    checker = OutputChecker(lambda: arguments, reference, None)
+    return checker.check(lambda: launch(*checker.arguments))[0]
 
 
 def tf32(tensor):

@@ -9,7 +9,7 @@ from kprof.tuning.attempt import Attempt
 from kprof.tuning.code_key import code_digest
 from kprof.tuning.configs import ConfigRow
 from kprof.tuning.journal import Journal, forget_times
-from kprof.tuning.pool import Crew
+from kprof.tuning.pool import WorkerPool
 
 
 def test_a_line_cut_off_by_a_kill_spoils_only_itself(tmp_path):
@@ -79,10 +79,10 @@ def test_a_shortage_is_not_held_against_a_config(outcome, kept):
             raise outcome
         return outcome
 
-    with Crew("", (), {}, Journal(None), 1) as crew:
-        crew.ask = ask
-        assert crew.attempt("compile", {}).status != "ok"
-        assert bool(crew.stored("compile", {})) == kept
+    with WorkerPool("", (), {}, Journal(None), 1) as pool:
+        pool.ask = ask
+        assert pool.attempt("compile", {}).status != "ok"
+        assert bool(pool.stored("compile", {})) == kept
 
 
 def test_progress_gives_count_best_and_time_left(capsys):

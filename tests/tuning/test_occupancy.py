@@ -8,7 +8,7 @@ import pytest
 from kprof.hardware.gpus import ARCHITECTURES, TARGETS
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.occupancy import occupancy
-from kprof.tuning.verdict import after_compiling
+from kprof.tuning.outcomes import after_compiling
 
 # Reads a device and a kernel from each line, and prints what NVIDIA's calculator makes of them.
 ORACLE = """

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kprof.hardware.gpus import TARGETS
-from tests.tuning.sweeps import KERNELS, by, pruned, workshop
+from tests.tuning.sweeps import KERNELS, by, pruned, sweep_context
 
 triton = pytest.importorskip("triton")
 
@@ -19,9 +19,9 @@ def test_the_triton_under_test_is_the_one_asked_for():
 @pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100", "gfx942"])
 def test_early_figures_equal_a_full_compile(target):
     configs = [FLASH, FLASH | {"BLOCK_M": 16, "BLOCK_N": 64, "num_warps": 8, "num_stages": 1}]
-    with workshop("flash_attention").compilers(TARGETS[target], 1) as crew:
-        assert crew.ask("stops_early")
-        early, full = ([crew.ask(step, c).kernels[0] for c in configs] for step in ("screen", "compile"))
+    with sweep_context("flash_attention").compilers(TARGETS[target], 1) as pool:
+        assert pool.ask("stops_early")
+        early, full = ([pool.ask(step, c).kernels[0] for c in configs] for step in ("screen", "compile"))
     for ours, theirs in zip(early, full, strict=True):
         assert ours.binary is None
         assert ours.shared_bytes > 0
@@ -36,10 +36,10 @@ def test_early_figures_equal_a_full_compile(target):
 @pytest.mark.parametrize("target", ["sm_90", "sm_100", "gfx942"])
 def test_a_binary_is_the_same_from_another_file_and_line(tmp_path, target):
     (moved := tmp_path / "moved.py").write_text("\n" + (KERNELS / "planted.py").read_text())
-    with workshop("planted.py:kernel").compilers(TARGETS[target], 1) as crew:
-        first, other = (crew.ask("compile", {"BLOCK": block}).kernels[0].binary for block in (16, 32))
-    with workshop(f"{moved}:kernel").compilers(TARGETS[target], 1) as crew:
-        assert crew.ask("compile", {"BLOCK": 16}).kernels[0].binary == first != other
+    with sweep_context("planted.py:kernel").compilers(TARGETS[target], 1) as pool:
+        first, other = (pool.ask("compile", {"BLOCK": block}).kernels[0].binary for block in (16, 32))
+    with sweep_context(f"{moved}:kernel").compilers(TARGETS[target], 1) as pool:
+        assert pool.ask("compile", {"BLOCK": 16}).kernels[0].binary == first != other
 
 
 def test_a_large_tile_with_four_stages_is_rejected_on_l40s():

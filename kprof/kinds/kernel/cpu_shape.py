@@ -11,7 +11,7 @@ from kprof.tuning.problem import Problem
 
 # About a tenth of a second on two cores, and 64 MiB of float32.
 MOST_FLOPS, MOST_ELEMENTS = 5e9, 2**24
-_NARROW = (torch.float16, torch.bfloat16)
+NARROW = (torch.float16, torch.bfloat16)  # Most CPUs emulate these, many times more slowly.
 
 
 def cpu_shape(problem: Problem) -> dict[str, Any]:
@@ -35,15 +35,7 @@ def in_float32(shape: Mapping[str, Any]) -> dict[str, Any]:
     dtype = shape.get("dtype")
     if isinstance(dtype, str) and dtype in ("float16", "bfloat16"):
         return {**shape, "dtype": "float32"}
-    return {**shape, "dtype": torch.float32} if dtype in _NARROW else dict(shape)
-
-
-def widen(arguments: object) -> bool:
-    """In place, and says whether any was 16-bit. Most CPUs emulate those, many times more slowly."""
-    narrow = [tensor for tensor in tensors_in(arguments) if tensor.dtype in _NARROW]
-    for tensor in narrow:
-        tensor.data = tensor.data.float()
-    return bool(narrow)
+    return {**shape, "dtype": torch.float32} if dtype in NARROW else dict(shape)
 
 
 def _too_large(problem: Problem, shape: Mapping[str, Any]) -> bool:

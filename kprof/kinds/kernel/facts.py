@@ -15,7 +15,7 @@ from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import Config, ConfigRow
 
 # Each implementation's name is the phase of its timing. A kernel's `alternatives` keep their own names.
-BASELINE, BEST, COMPILED, MLX = FORMS = ("torch_unfused", "torch_best", "torch_compile", "mlx")
+BASELINE, BEST, COMPILED, MLX = STANDARD_NAMES = ("torch_unfused", "torch_best", "torch_compile", "mlx")
 TRITON, LAUNCH = "triton", "launch"  # The kernel's own launch, with Triton in it or without.
 
 # `verified` is right in Triton's interpreter, and not timed. `rejected` does not fit the GPU.

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, ceiling_share, speedups
-from kprof.kinds.sweep.final import TIE
 from kprof.kinds.sweep.findings import times
 from kprof.records.rates import step_rate
 from kprof.records.run import JobView
@@ -12,6 +11,7 @@ from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
 from kprof.report.figures import UNKNOWN, duration, percent
 from kprof.report.parts import Finding
+from kprof.tuning.configs import TIE
 
 _TROUBLE = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
 

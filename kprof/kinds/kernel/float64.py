@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from kprof.kernels.kernel import Kernel
-from kprof.tuning.correctness import Examiner, tensors_in
+from kprof.tuning.correctness import OutputChecker, tensors_in
 from kprof.tuning.problem import summary
 
 # The reference is then rounded too. Among 2 million elements, plain attention's worst is already off by 0.03.
 _BOTH_IN_BFLOAT16 = 0.06
 
 
-class Judge(Examiner):
+class Float64Checker(OutputChecker):
     """Unless `exact`, the reference runs in the inputs' own dtype, which a large shape has the memory for."""
 
     def __init__(self, make: Callable[[], Sequence[Any]], kernel: Kernel, exact: bool = True) -> None:
@@ -34,14 +34,14 @@ class Judge(Examiner):
         if not exact and kernel.tolerance is None and {t.dtype for t in self._expected} == {torch.bfloat16}:
             self._tolerance = _BOTH_IN_BFLOAT16
 
-    def examine(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
-        return super().examine(lambda: self._comparable(run(), *self.arguments))
+    def check(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
+        return super().check(lambda: self._comparable(run(), *self.arguments))
 
-    def examine_unwatched(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
+    def check_unpoisoned(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
         """Poisons nothing. Under the mode that does, torch.compile would not run what it runs when timed."""
         output = converted([run()], torch.clone)[0]
         restore = self.restorer()
-        return self.examine(lambda: output)[0], restore
+        return self.check(lambda: output)[0], restore
 
 
 def converted(arguments: Sequence[Any], convert: Callable[[torch.Tensor], Any]) -> Sequence[Any]:

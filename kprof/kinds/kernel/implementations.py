@@ -1,10 +1,8 @@
-"""Each implementation of a kernel, behind one interface: bind it to arguments, check it, run it."""
+"""Each implementation of a kernel: which there are, and how one is bound to arguments and checked."""
 
-import contextlib
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+import traceback
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,13 +12,12 @@ from torch.utils._pytree import tree_map_only
 from kprof.backends import find_devices, open_device
 from kprof.errors import KprofError, Skip
 from kprof.kernels.kernel import Kernel
-from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, FORMS, LAUNCH, MLX, TRITON
-from kprof.kinds.kernel.float64 import Judge, converted
-from kprof.measure.device import Work
+from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, LAUNCH, MLX, STANDARD_NAMES, TRITON
+from kprof.kinds.kernel.float64 import Float64Checker, converted
 from kprof.plan.environment import install_hint
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.configs import Config
-from kprof.tuning.pinning import Pinned
+from kprof.tuning.timing import CheckedRun, check_call, check_launch
 
 _NO_TOOLS = {
     "InvalidCxxCompiler": "torch.compile needs a C++ compiler: install one or set `CXX`",
@@ -29,37 +26,26 @@ _NO_TOOLS = {
 }
 
 
-@dataclass(frozen=True)
-class Checked:
-    """An implementation that has run once on one judge's arguments."""
-
-    run: Work
-    fault: str | None
-    restore: Callable[[], None]  # Undoes what a run does to its inputs.
-    setting: AbstractContextManager[object] = field(default_factory=contextlib.nullcontext)
-    remark: str | None = None
-
-
-Entrant = Callable[[Judge], Checked]  # Raises Skip if it cannot run here.
-
-
-def forms(kernel: Kernel) -> dict[str, str | None]:
+def descriptions(kernel: Kernel) -> dict[str, str | None]:
     """The implementations beside the launch, each with a description if it has one."""
-    if taken := [name for name in kernel.alternatives if name in (*FORMS, TRITON, LAUNCH)]:
+    if taken := [name for name in kernel.alternatives if name in (*STANDARD_NAMES, TRITON, LAUNCH)]:
         raise KprofError(f"`alternatives` has '{taken[0]}', which is kprof's name for another: rename it")
     found = {name: _first_line(function) for name, function in _eager(kernel).items()}
     found[COMPILED] = f"`torch.compile` of {BASELINE}, for this shape alone."
     return found | ({MLX: _first_line(kernel.mlx)} if kernel.mlx else {})
 
 
-def entrant(name: str, kernel: Kernel, config: Config, device: DeviceInfo, threads: int) -> Entrant:
+def check_implementation(
+    name: str, kernel: Kernel, config: Config, checker: Float64Checker, device: DeviceInfo, threads: int
+) -> CheckedRun:
+    """Raises Skip if it cannot run here."""
     if name in (TRITON, LAUNCH):
-        return partial(_launched, kernel.launch, config)
+        return check_launch(kernel.launch, config, checker)
     if name == COMPILED:
-        return partial(_compiled, _eager(kernel)[BASELINE])
+        return _compiled(_eager(kernel)[BASELINE], checker)
     if name == MLX and kernel.mlx:
-        return partial(_in_mlx, kernel.mlx, device, threads)
-    return partial(_eagerly, _eager(kernel)[name])
+        return _in_mlx(kernel.mlx, device, threads, checker)
+    return check_call(_eager(kernel)[name], checker)
 
 
 def _eager(kernel: Kernel) -> dict[str, Callable[..., Any]]:
@@ -72,26 +58,16 @@ def _first_line(function: object) -> str | None:
     return text.splitlines()[0][:200] if text else None
 
 
-def _eagerly(function: Callable[..., Any], judge: Judge) -> Checked:
-    run = partial(function, *judge.arguments)
-    return Checked(run, *judge.examine(run))
-
-
-def _launched(launch: Callable[..., Any], config: Config, judge: Judge) -> Checked:
-    with Pinned(launch, judge.arguments, config) as pinned:
-        return Checked(pinned, *judge.examine(pinned), setting=pinned)
-
-
-def _compiled(function: Callable[..., Any], judge: Judge) -> Checked:
+def _compiled(function: Callable[..., Any], checker: Float64Checker) -> CheckedRun:
     from torch._dynamo.utils import counters
 
     torch.compiler.reset()  # Or the other shape's code would be tried first, on every call.
     counters.clear()
-    run = partial(torch.compile(function, dynamic=False), *judge.arguments)
+    run = partial(torch.compile(function, dynamic=False), *checker.arguments)
     try:
-        fault, restore = judge.examine_unwatched(run)
+        fault, restore = checker.check_unpoisoned(run)
     except Exception as error:
-        causes = " ".join(f"{type(cause).__name__} {cause}" for cause in _chain(error))
+        causes = "".join(traceback.format_exception(error, limit=0))
         for sign, reason in _NO_TOOLS.items():
             if sign in causes:
                 raise Skip(f"{reason}, and measure this job again") from error
@@ -99,16 +75,12 @@ def _compiled(function: Callable[..., Any], judge: Judge) -> Checked:
     if not counters["stats"]["unique_graphs"]:
         raise Skip("torch.compile compiled nothing, so its time would be eager's")
     remark = "Its graph breaks, so part of it runs eagerly." if counters["graph_break"] else None
-    return Checked(run, fault, restore, remark=remark)
+    return CheckedRun(run, fault, restore, remark=remark)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _in_mlx(function: Callable[..., Any], wanted: DeviceInfo, threads: int, judge: Judge) -> Checked:
+def _in_mlx(
+    function: Callable[..., Any], wanted: DeviceInfo, threads: int, checker: Float64Checker
+) -> CheckedRun:
     # Installing it would not help, and torch's events would not see its work.
     if wanted.id.startswith("cuda"):
         raise Skip("MLX is compared on the CPU and on Apple's GPU only")
@@ -135,7 +107,7 @@ def _in_mlx(function: Callable[..., Any], wanted: DeviceInfo, threads: int, judg
         # torch compares few of the unsigned types, which MLX uses for indices.
         return torch.from_numpy(np.array(array.astype(mx.int64) if array.dtype == mx.uint32 else array))
 
-    arguments = converted(judge.arguments, to_mlx)
+    arguments = converted(checker.arguments, to_mlx)
     device.finish(arguments)
 
     def run() -> object:
@@ -143,4 +115,4 @@ def _in_mlx(function: Callable[..., Any], wanted: DeviceInfo, threads: int, judg
         device.finish(output)
         return output
 
-    return Checked(run, *judge.examine_unwatched(lambda: tree_map_only(mx.array, to_torch, run())))
+    return CheckedRun(run, *checker.check_unpoisoned(lambda: tree_map_only(mx.array, to_torch, run())))

@@ -5,13 +5,13 @@ import sys
 from unittest import mock
 
 from kprof.errors import KprofError
-from kprof.tuning.problem import Problem, Request
+from kprof.tuning.problem import Problem, ProblemSpec
 
 
-def load(request: Request) -> tuple[Problem, bool]:
+def load(spec: ProblemSpec) -> tuple[Problem, bool]:
     """The problem, and whether it lacks Triton, in which case its launch must not be called."""
     try:
-        return Problem(request), False
+        return Problem(spec), False
     except (ImportError, KprofError) as error:
         missing = error.__cause__ or error
         if not isinstance(missing, ModuleNotFoundError) or (missing.name or "").split(".")[0] != "triton":
@@ -24,7 +24,7 @@ def load(request: Request) -> tuple[Problem, bool]:
     before = {name: sys.modules[name] for name in names if name in sys.modules}
     sys.modules.update(dict.fromkeys(names, blank))
     try:
-        return Problem(request), True
+        return Problem(spec), True
     finally:
         for name in names:
             del sys.modules[name]

@@ -1,128 +1,123 @@
-"""Holds the comparison. Every implementation runs in a worker, so one that crashes costs only its own row."""
+"""Checks and times the implementations. They run in a worker, so one that crashes costs only its own row."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 from kprof.errors import KprofError
 from kprof.hardware.gpus import is_device
 from kprof.hardware.target import Target
-from kprof.isolate import Died, Raised, TimedOut
 from kprof.kernels.registry import check_keys
-from kprof.kinds.kernel import tuned
 from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
-from kprof.kinds.kernel.launch import Study, study
-from kprof.kinds.kernel.settings import RING, KernelSettings
-from kprof.kinds.kernel.worker_args import Bout, Card
-from kprof.kinds.sweep.run import workshop
-from kprof.kinds.sweep.settings import SweepSettings
+from kprof.kinds.kernel.launch_check import LaunchCheck, check_off_device
+from kprof.kinds.kernel.settings import DEVICE_WORKER, KernelSettings
+from kprof.kinds.kernel.worker_args import ProblemInfo, WorkerArgs
 from kprof.measure.sampler import DEFAULT_SECONDS
 from kprof.plan.task import Task
-from kprof.records.result import Measurement, Result
+from kprof.records.result import Measurement
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import config_label
-from kprof.tuning.context import Workshop
-from kprof.tuning.journal import Journal
-from kprof.tuning.pool import Crew
+from kprof.tuning.configs import Config
+from kprof.tuning.context import SweepContext, task_context
+from kprof.tuning.pool import CALL_ERRORS, WorkerPool
+from kprof.tuning.settings import no_triton
 
+# Gives a config to run in place of the default, if it has one, and its warnings.
+Tuner = Callable[[ProblemInfo, WorkerPool], tuple[Config | None, list[ResultWarning]]]
 _OUTCOMES: dict[str, Outcome] = {"ok": "measured", "unknown": "not_run", "wrong": "wrong", "failed": "failed"}
 
 
-def hold(shop: Workshop, settings: KernelSettings, sweeps: Sequence[Result] = ()) -> Measurement:
-    """`shop` is that of `settings.as_sweep()`, and `sweeps` are the results that `tuned_by` names."""
-    assert shop.device
-    with tempfile.NamedTemporaryFile() as trail:
-        cold = settings.cache == "cold"
-        bout = Bout(shop.request, shop.opener, shop.device, shop.threads, cold, Path(trail.name))
-        # The interpreter's time is not a kernel's, whatever the user's shell has set.
-        env = {"TRITON_INTERPRET": "0"}
-        with Crew(f"{RING}:Ring", (bout,), env, Journal(None), settings.timeout_seconds) as ring:
-            return _Contest(shop, settings, bout, ring).hold(sweeps)
+def profile(task: Task[KernelSettings]) -> Measurement:
+    # With no journal: one config is compiled, and a stored failure would outlive its fix.
+    return run(task_context(task))
 
 
-class _Contest:
-    def __init__(self, shop: Workshop, settings: KernelSettings, bout: Bout, ring: Crew) -> None:
-        self._shop, self._settings, self._bout, self._ring = shop, settings, bout, ring
-        self._card: Card = ring.ask("card")
-        self._config, self._warnings = self._card.default, list[ResultWarning]()
+def run(context: SweepContext[KernelSettings], tuner: Tuner | None = None) -> Measurement:
+    assert context.device
+    with tempfile.NamedTemporaryFile() as marker:
+        cold = context.settings.cache == "cold"
+        args = WorkerArgs(context.opener, context.device, context.threads, cold, Path(marker.name))
+        with context.pool(DEVICE_WORKER, args) as worker:
+            return _KernelJob(context, args, worker, tuner).run()
+
+
+class _KernelJob:
+    def __init__(
+        self, context: SweepContext[KernelSettings], args: WorkerArgs, worker: WorkerPool, tuner: Tuner | None
+    ) -> None:
+        self._context, self._settings, self._args, self._worker = context, context.settings, args, worker
+        self._info: ProblemInfo = worker.ask("info")
+        tuned, self._warnings = tuner(self._info, worker) if tuner else (None, [])
+        self._config, self._tuned = self._info.default if tuned is None else tuned, tuned is not None
         self._found: dict[str, Implementation] = {}
 
-    def hold(self, sweeps: Sequence[Result]) -> Measurement:
-        settings, card = self._settings, self._card
+    def run(self) -> Measurement:
+        settings, info = self._settings, self._info
         try:
-            check_keys(settings.exclude, [*card.forms, TRITON, LAUNCH], "implementation", settings.kernel)
+            check_keys(
+                settings.exclude, [*info.descriptions, TRITON, LAUNCH], "implementation", settings.kernel
+            )
         except ValueError as error:
             if settings.user_object():
                 raise KprofError(f"`exclude`: {error}") from None
-        target, is_tuned = self._target(), settings.tuned and self._tune(sweeps)
+        target = self._target()
         # Triton's workers run beside the checks, and have ended before anything is timed.
-        with ThreadPoolExecutor(1) as aside:
-            studying = aside.submit(self._study, target)
-            for name in card.forms:
+        with ThreadPoolExecutor(1) as background:
+            checking = background.submit(self._check_launch, target)
+            for name in info.descriptions:
                 self._check(name)
-        launch = studying.result()
-        if launch and launch.settled:
-            self._found[launch.name] = launch.settled
+        launch = checking.result()
+        if launch and launch.outcome:
+            self._found[TRITON] = Implementation(name=TRITON, outcome=launch.outcome, reason=launch.reason)
         elif launch:
             self._check(launch.name)
         timings = self._time()
         self._refuse_if_nothing_ran()
         facts = KernelFacts(
             kernel=settings.kernel,
-            **{name: getattr(card, name) for name in ("shape", "full_shape", "check_shape", "bytes_from")},
+            **{name: getattr(info, name) for name in ("shape", "full_shape", "check_shape", "bytes_from")},
             cache=settings.cache,
-            clock="events" if self._bout.by_events else "host",
+            clock="events" if self._args.by_events else "host",
             config=self._config,
-            tuned=is_tuned,
+            tuned=self._tuned,
             target=target,
             compiled=launch.compiled if launch else None,
             implementations=list(self._found.values()),
         )
-        warnings = [*self._warnings, *_doubts(settings, card)]
-        return Measurement(dtype=card.dtype, timings=timings, warnings=warnings, facts=facts)
+        warnings = [*self._warnings, *_dtype_warnings(settings, info)]
+        return Measurement(dtype=info.dtype, timings=timings, warnings=warnings, facts=facts)
 
     def _target(self) -> Target | None:
         """The GPU that is timed, if Triton has a backend for it, and otherwise the one named."""
-        named, device = self._settings.named_target(), self._bout.device
-        if not self._bout.by_events or self._card.lacks_triton:
+        named, device = self._settings.named_target(), self._args.device
+        if not self._args.by_events or self._info.lacks_triton:
             return named
         if named and is_device(named, device):
             return named.model_copy(update={"present": True})
         if named:
-            message = f"every figure is of {device.name}, the GPU that is here, and none of {named.name}"
-            self._warnings.append(
-                ResultWarning(code="other_target", message=message, next_step="Remove `target`.")
-            )
-        unnamed = self._shop.settings.model_copy(update={"target": None})
-        return replace(self._shop, request=replace(self._shop.request, settings=unnamed)).target()
+            message = f"every figure is for {device.name}, the GPU in this machine, and not for {named.name}"
+            warning = ResultWarning(code="other_target", message=message, next_step="Remove `target`.")
+            self._warnings.insert(0, warning)
+        return replace(self._context, settings=self._settings.model_copy(update={"target": None})).target()
 
-    def _tune(self, sweeps: Sequence[Result]) -> bool:
-        config, warnings = tuned.winner(sweeps, self._bout.device, self._card.full_shape)
-        if config is not None and not self._ring.ask("allows", config):
-            why = f"`valid` excludes the sweep's winner, {config_label(config)}, at this shape"
-            config, warnings = None, [tuned.not_tuned(why, "Add this shape to the sweep.")]
-        self._warnings += warnings
-        self._config = self._config if config is None else config
-        return config is not None
-
-    def _study(self, target: Target | None) -> Study | None:
+    def _check_launch(self, target: Target | None) -> LaunchCheck | None:
         if {TRITON, LAUNCH} & set(self._settings.exclude):
             return None
-        return study(self._shop, self._card, self._config, target)
+        if self._info.lacks_triton:
+            return LaunchCheck("not_run", no_triton())
+        return check_off_device(self._context, self._config, target)
 
     def _check(self, name: str) -> None:
         if name in self._settings.exclude:
             return
         print(f"Checking {name}")
         try:
-            self._note(name, self._ring.ask("check", name, self._config))
-        except (Raised, Died, TimedOut) as error:
-            self._note(name, _failure(error))
+            self._record(name, self._worker.ask("check", name, self._config))
+        except CALL_ERRORS as error:
+            self._record(name, self._worker.failure("it", error))
 
     def _time(self) -> list[Timing]:
         settings = self._settings
@@ -132,30 +127,26 @@ class _Contest:
             extra_s = settings.timeout_seconds * (len(names) + rounds)
             extra_s += 2 * (settings.max_seconds or DEFAULT_SECONDS)
             print(f"Timing {', '.join(names)}")
-            self._bout.trail.write_bytes(b"")
+            self._args.marker.write_bytes(b"")
             try:
-                answer = self._ring.ask("time", names, self._config, extra_s=extra_s)
-            except (Raised, Died, TimedOut) as error:
-                if self._bout.last_to_run() not in names:
+                answer = self._worker.ask("time", names, self._config, extra_s=extra_s)
+            except CALL_ERRORS as error:
+                if self._args.last_to_run() not in names:
                     raise
-                answer = _failure(error)
+                answer = self._worker.failure("it", error)
             if not isinstance(answer, Attempt):
-                counts = {"flops": self._card.flops, "bytes": self._card.bytes}
+                counts = {"flops": self._info.flops, "bytes": self._info.bytes}
                 return [timing.model_copy(update=counts) for timing in answer]
             answer.reason = f"it was right at first, but then: {answer.reason}"
-            self._note(self._bout.last_to_run(), answer)
+            self._record(self._args.last_to_run(), answer)
         return []
 
-    def _note(self, name: str, attempt: Attempt) -> None:
-        self._found[name] = Implementation(
-            name=name,
-            outcome=_OUTCOMES[attempt.status],
-            reason=attempt.reason,
-            form=self._card.forms.get(name),
-        )
+    def _record(self, name: str, attempt: Attempt) -> None:
+        outcome, form = _OUTCOMES[attempt.status], self._info.descriptions.get(name)
+        self._found[name] = Implementation(name=name, outcome=outcome, reason=attempt.reason, form=form)
 
     def _refuse_if_nothing_ran(self) -> None:
-        """Then the fault is hardly theirs, and a job that looked finished would not be tried again."""
+        """The cause is then probably elsewhere, and a job that looked finished would not be tried again."""
         if not self._found:
             raise KprofError("`exclude` leaves no implementation to compare")
         failed = [each for each in self._found.values() if each.outcome == "failed"]
@@ -163,32 +154,16 @@ class _Contest:
             raise KprofError(f"no implementation ran. {failed[0].name}: {failed[0].reason}")
 
 
-def _failure(error: KprofError) -> Attempt:
-    text = " ".join(str(error).split())[:300]
-    if isinstance(error, TimedOut):
-        return Attempt(status="failed", reason=f"it gave {text} (`timeout_seconds`)")
-    return Attempt(
-        status="failed", reason=f"it {'raised' if isinstance(error, Raised) else 'crashed:'} {text}"
-    )
-
-
-def _doubts(settings: KernelSettings, card: Card) -> list[ResultWarning]:
+def _dtype_warnings(settings: KernelSettings, info: ProblemInfo) -> list[ResultWarning]:
     warnings = []
-    if card.inexact:
+    if info.inexact:
         message = (
-            f"answers were checked in the inputs' own dtype: in float64, `reference` raised {card.inexact}"
+            f"answers were checked in the inputs' own dtype: in float64, `reference` raised {info.inexact}"
         )
         warnings.append(
             ResultWarning(code="not_float64", message=message, next_step="Let it follow its inputs' dtype.")
         )
-    if "dtype" in settings.shape_changes() and card.shape["dtype"] != card.full_shape["dtype"]:
-        message = f"a CPU is timed in float32, so {card.full_shape['dtype']} applies to Triton alone"
+    if "dtype" in settings.shape_changes() and info.shape["dtype"] != info.full_shape["dtype"]:
+        message = f"a CPU is timed in float32, so {info.full_shape['dtype']} applies to Triton alone"
         warnings.append(ResultWarning(code="float32", message=message, next_step="Time that dtype on a GPU."))
     return warnings
-
-
-def profile(task: Task[KernelSettings]) -> Measurement:
-    as_sweep = replace(cast(Task[SweepSettings], task), settings=task.settings.as_sweep())
-    # Without the sweeps' journals: one config is compiled, and a stored failure would outlive its cure.
-    shop = replace(workshop(as_sweep), folder=None)
-    return hold(shop, task.settings, [Result.read(path) for path in task.upstream])

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, computed_field, field_validator
 
 from kprof.kernels.registry import KERNELS, check_keys
-from kprof.kinds.kernel.facts import FORMS, TRITON
-from kprof.kinds.sweep.settings import SweepSettings
+from kprof.kinds.kernel.facts import STANDARD_NAMES, TRITON
 from kprof.plan.backends import BACKENDS, missing_library
 from kprof.plan.settings import Listed, Settings, TaskSpec
-from kprof.tuning.settings import COMPILER, KernelChoice
+from kprof.tuning.settings import COMPILER, INTERPRETER, KernelChoice
 
 # What runs in the workers, which are started by name.
-RING, INTERPRETER = "kprof.kinds.kernel.device_worker", "kprof.kinds.kernel.interpreter"
+DEVICE_WORKER = "kprof.kinds.kernel.device_worker:DeviceWorker"
+FLOAT64_CHECKER = "kprof.kinds.kernel.float64:Float64Checker"
 
 _Name = Annotated[str | None, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
@@ -30,7 +30,7 @@ class KernelSettings(KernelChoice):
     @classmethod
     def _implementations(cls, names: list[str], info: ValidationInfo) -> list[str]:
         if info.data.get("kernel") in KERNELS:
-            check_keys(names, [*FORMS, TRITON], "implementation", info.data["kernel"])
+            check_keys(names, [*STANDARD_NAMES, TRITON], "implementation", info.data["kernel"])
         return sorted(set(names))
 
     @computed_field  # type: ignore[prop-decorator]
@@ -40,20 +40,17 @@ class KernelSettings(KernelChoice):
         return bool(self.tuned_by)
 
     def builds_on(self, other: Settings) -> bool:
-        return isinstance(other, SweepSettings) and other.kernel == self.kernel
-
-    def as_sweep(self) -> SweepSettings:
-        """For the sweep's workers, which load, compile and interpret the kernel for this kind too."""
-        return SweepSettings.model_construct(**{key: getattr(self, key) for key in KernelChoice.model_fields})
+        return isinstance(other, KernelChoice) and other.picks_a_config and other.kernel == self.kernel
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
         backends = (backend.module for backend in BACKENDS.values())
         return (
             TaskSpec(
                 "profile",
-                "kprof.kinds.kernel.run:profile",
+                # Only a job that reads a sweep's result depends on the code that reads it.
+                "kprof.kinds.kernel.tuned:profile" if self.tuned else "kprof.kinds.kernel.run:profile",
                 (*self.libraries(), *BACKENDS["mlx"].libraries),
-                (RING, INTERPRETER, COMPILER, *backends, *self.kernel_modules()),
+                (DEVICE_WORKER, INTERPRETER, COMPILER, *backends, *self.kernel_modules()),
                 ignores=frozenset({"tuned_by"}),
             ),
         )

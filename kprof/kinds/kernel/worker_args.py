@@ -6,17 +6,15 @@ from typing import Any, Literal
 
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.configs import Config
-from kprof.tuning.problem import Request
 
 
 @dataclass(frozen=True)
-class Bout:
-    request: Request
+class WorkerArgs:
     opener: str
     device: DeviceInfo
     threads: int
     cold: bool
-    trail: Path  # Begins with the name of the implementation that is running, so that a crash can be blamed.
+    marker: Path  # A file that begins with the name of the running implementation, in case it crashes.
 
     @property
     def by_events(self) -> bool:
@@ -24,11 +22,11 @@ class Bout:
         return self.device.id.startswith("cuda")
 
     def last_to_run(self) -> str:
-        return self.trail.read_bytes().partition(b"\0")[0].decode()
+        return self.marker.read_bytes().partition(b"\0")[0].decode()
 
 
 @dataclass(frozen=True)
-class Card:
+class ProblemInfo:
     """The problem as plain data."""
 
     shape: dict[str, Any]
@@ -38,7 +36,7 @@ class Card:
     flops: int | None
     bytes: int
     bytes_from: Literal["kernel", "tensors"]
-    forms: dict[str, str | None]  # The implementations beside the launch.
+    descriptions: dict[str, str | None]  # Of the implementations beside the launch.
     default: Config
     lacks_triton: bool
     inexact: str | None  # Why the reference did not run in float64.

@@ -21,7 +21,7 @@ def first_configs(compiler: Any, config: Config) -> list[Autotuned]:
             found.append(seen)
         return values
 
-    # `Pinned` reads this config alone.
+    # `PinnedLaunch` reads this config alone.
     with mock.patch.object(triton.Config, "all_kwargs", noted):
         compiler.launches_triton(config)
     return found

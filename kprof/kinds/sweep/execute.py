@@ -1,34 +1,34 @@
 """Runs the configs that survived pruning: timed if the target is present, and otherwise only checked."""
 
-from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import hold_final
+from kprof.kinds.sweep.final import run_final
 from kprof.kinds.sweep.prune import prune, refuse_if_all_failed
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.kinds.sweep.shortlist import verify
 from kprof.kinds.sweep.trials import Trials
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import is_transient
-from kprof.tuning.context import Workshop
+from kprof.tuning.context import ANY_TARGET, SweepContext
 
 
-def execute(shop: Workshop, pruned: Measurement) -> Measurement:
+def execute(context: SweepContext[SweepSettings], pruned: Measurement) -> Measurement:
     if not isinstance(pruned.facts, SweepFacts) or _shortages(pruned.facts):
-        pruned = prune(shop, on_device=True)
+        pruned = prune(context, on_device=True)
     assert isinstance(pruned.facts, SweepFacts)
     facts = pruned.facts.model_copy(deep=True)
     done = Measurement(dtype=pruned.dtype, warnings=list(pruned.warnings), facts=facts)
     if not facts.target.present:
-        done.warnings += verify(shop, facts) + _shortages(facts)
+        done.warnings += verify(context, facts) + _shortages(facts)
         return done
-    compiled_for = facts.target if facts.target.architecture else TARGETS["sm_80"]
-    with shop.bench() as bench:
+    compiled_for = facts.target if facts.target.architecture else ANY_TARGET
+    with context.benchmark() as benchmark:
         # One core is left to the process that launches, and none compiles during the final.
-        with shop.compilers(compiled_for, shop.threads - 1) as compilers:
-            trials = Trials(facts, compilers, bench)
-            trials.run(shop.settings.budget, shop.settings.seed)
-        refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, bench)
-        done.timings, warnings = hold_final(facts, bench)
+        with context.compilers(compiled_for, context.threads - 1) as compilers:
+            trials = Trials(facts, compilers, benchmark)
+            trials.run(context.settings.budget, context.settings.seed)
+        refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, benchmark)
+        done.timings, warnings = run_final(facts, benchmark)
     facts.checked = "on the device, at the shape that was timed"
     done.warnings += [warning for warning in trials.grid_warnings if warning not in done.warnings]
     done.warnings += trials.warnings + warnings + _shortages(facts)

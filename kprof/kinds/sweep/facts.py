@@ -16,7 +16,6 @@ _COLUMNS = (
     "target shared_limit config outcome reason shared_bytes registers occupancy median_ms evidence "
     "kernel shared_share spill_bytes occupancy_limit final_ms rank speedup same_as"
 )
-REFERENCE = "reference"  # The phase of the kernel's reference among the finalists' timings.
 WINNER = "winner"  # The one phase that is compared: the fastest config of each run, whichever that is.
 _RAN = ("fits", "verified", "measured")
 

@@ -3,37 +3,35 @@
 from collections.abc import Sequence
 
 from kprof.errors import KprofError
-from kprof.isolate import Died, Raised, TimedOut
-from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.measure.sampler import DEFAULT_SECONDS
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import Config, ConfigRow, config_label
-from kprof.tuning.pool import Crew
-from kprof.tuning.verdict import after_running
+from kprof.tuning.configs import REFERENCE, TIE, Config, ConfigRow, config_label
+from kprof.tuning.outcomes import after_running
+from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 
 FINALISTS = 5
 DEFAULT = "the default config"
-TIE = 1.005  # A smaller gap than this comes and goes with where the tensors lie in memory.
 _SECONDS_EACH = 60  # On top of the time limit for one config.
 
 
-def hold_final(facts: SweepFacts, bench: Crew) -> tuple[list[Timing], list[ResultWarning]]:
+def run_final(facts: SweepFacts, benchmark: WorkerPool) -> tuple[list[Timing], list[ResultWarning]]:
     """Updates `facts` in place."""
-    while entrants := _entrants(facts):
+    while finalists := _finalists(facts):
         try:
-            extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(entrants)
-            timings, warnings = bench.ask("final", entrants, extra_s=extra_s)
+            extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(finalists)
+            timings, warnings = benchmark.ask("final", finalists, extra_s=extra_s)
         except WrongInFinal as error:
             config, fault = error.args
             wrong = Attempt(status="wrong", reason=f"right at first, but in the final {fault}")
-            bench.journal.put("time", config, wrong)
+            benchmark.journal.put("time", config, wrong)
             _disqualify(facts, {config_label(config): wrong})
-        except (Raised, Died, TimedOut) as error:
+        except CALL_ERRORS as error:
             # Each alone once more, for one that only sometimes goes wrong.
-            again = {config_label(config): bench.attempt_anew("time", config) for config in entrants}
+            again = {config_label(config): benchmark.attempt_anew("time", config) for config in finalists}
             if not _disqualify(facts, again):
                 raise KprofError(
                     f"the finalists could not be timed together ({error}). "
@@ -80,7 +78,7 @@ def _all_rows(facts: SweepFacts) -> list[ConfigRow]:
     return [*facts.rows, *filter(None, [facts.default_row])]
 
 
-def _entrants(facts: SweepFacts) -> list[Config]:
+def _finalists(facts: SweepFacts) -> list[Config]:
     """The five fastest binaries, the fastest under each smaller limit, and the default."""
     timed = sorted(
         (row for row in facts.rows if row.median_ms and not row.same_as), key=lambda r: r.median_ms or 0

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kprof.kinds.sweep.facts import REFERENCE, SweepFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, rivals
 from kprof.records.run import JobView
 from kprof.records.stats import paired_ratio
 from kprof.report.figures import duration, percent
 from kprof.report.parts import Finding
-from kprof.tuning.configs import ConfigRow, Outcome, config_label
+from kprof.tuning.configs import REFERENCE, ConfigRow, Outcome, config_label
 
 
 def times(ratio: float | None) -> str:

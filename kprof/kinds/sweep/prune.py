@@ -8,68 +8,68 @@ from concurrent.futures import as_completed
 from typing import Literal
 
 from kprof.errors import KprofError, Skip
-from kprof.hardware.gpus import TARGETS
 from kprof.hardware.target import Target
-from kprof.kernels.registry import KERNELS, builtin_literal
+from kprof.kernels.registry import KERNELS
 from kprof.kinds.sweep.autotune import first_configs
 from kprof.kinds.sweep.facts import Autotuned, SweepFacts
 from kprof.kinds.sweep.progress import Progress
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
-from kprof.tuning.attempt import Attempt, Step
+from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.configs import Config, ConfigRow, config_key, config_label
-from kprof.tuning.context import Workshop
+from kprof.tuning.context import ANY_TARGET, SweepContext
+from kprof.tuning.outcomes import after_compiling, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
-from kprof.tuning.pool import Crew
-from kprof.tuning.problem import Description
-from kprof.tuning.verdict import after_compiling, unpruned
+from kprof.tuning.pool import WorkerPool
+from kprof.tuning.problem import SpaceInfo
 
 _CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
 _PROBES = 3
 
 
-def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) -> Measurement:
+def prune(
+    context: SweepContext[SweepSettings], on_device: bool = False, compile_ahead: bool = False
+) -> Measurement:
     """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another.
 
     `compile_ahead` puts the configs that will be timed into Triton's cache, so that no card waits for them.
     """
-    if shop.must_ask_the_device() and not on_device:
+    if context.must_ask_the_device() and not on_device:
         return Measurement()  # `execute` prunes instead.
-    target = shop.target()
-    # Any architecture shows whether a launch has Triton in it.
-    compiled_for = target or TARGETS["sm_80"]
+    target = context.target()
+    compiled_for = target or ANY_TARGET
     if not on_device:
         compiled_for = compiled_for.model_copy(update={"present": False})
-    with shop.compilers(compiled_for, shop.threads) as crew:
-        if target and shop.settings.kernel in KERNELS and not shop.settings.budget:
-            # Its size is known already, so the workers need not wait for the first to describe it.
-            space = builtin_literal(shop.settings.kernel, "SPACE") | shop.settings.space
-            crew.warm(math.prod(map(len, space.values())) // _CONFIGS_PER_WORKER - 1)
-        described: Description = crew.ask("describe")
-        target = target or _plain_device(shop, crew, described)
-        limits, warnings = _limits(shop.settings.shared_limit, target)
-        configs = _to_screen(described, shop, target)
-        searching = target.present and len(described.configs) > (shop.settings.budget or math.inf)
+    with context.compilers(compiled_for, context.threads) as pool:
+        if target and not context.settings.budget and (size := context.settings.builtin_space_size()):
+            # The other workers need not wait for the first to describe the space.
+            pool.warm(size // _CONFIGS_PER_WORKER - 1)
+        described: SpaceInfo = pool.ask("describe")
+        target = target or _plain_device(context, pool, described)
+        limits, warnings = _limits(context.settings.shared_limit, target)
+        configs = _to_screen(described, context, target)
+        searching = target.present and len(described.configs) > (context.settings.budget or math.inf)
         screening: Literal["early", "full", "none"] = "none"
         rows, autotuned = [unpruned(config) for config in configs], list[Autotuned]()
         if target.architecture:
-            screener = Screener(crew, target, limits[-1], early=crew.ask("stops_early"))
+            screener = Screener(pool, target, limits[-1], early=pool.ask("stops_early"))
             # A search screens what it proposes. One config now shows whether screening can be trusted.
             rows = screener.probe(configs) if searching else screener.rows(configs)
             attempts = screener.attempts([row.config for row in rows])
             warnings += screener.warnings + _idle_parameters(described.space, attempts)
             warnings += fixed_grid_warnings(attempt for _, attempt in attempts)
             if compile_ahead and target.present and not searching:
-                _compile_all(crew, [row.config for row in rows if row.outcome == "fits"])
+                _compile_all(pool, [row.config for row in rows if row.outcome == "fits"])
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
             compiled = [config for config, attempt in attempts if attempt.kernels]
-            if compiled and shop.settings.kernel not in KERNELS:
-                autotuned = crew.ask(first_configs, compiled[0])
+            if compiled and context.settings.kernel not in KERNELS:
+                autotuned = pool.ask(first_configs, compiled[0])
     if not searching:
-        refuse_if_all_failed(rows, crew)
+        refuse_if_all_failed(rows, pool)
     facts = SweepFacts(
-        kernel=shop.settings.kernel,
+        kernel=context.settings.kernel,
         target=target,
         **{name: getattr(described, name) for name in ("shape", "space", "default", "flops", "bytes")},
         valid_configs=len(described.configs),
@@ -81,18 +81,18 @@ def prune(shop: Workshop, on_device: bool = False, compile_ahead: bool = False) 
     return Measurement(dtype=_dtype(described), facts=facts, warnings=warnings)
 
 
-def _compile_all(crew: Crew, configs: Sequence[Config]) -> None:
+def _compile_all(pool: WorkerPool, configs: Sequence[Config]) -> None:
     """What comes of each is judged on the device's node."""
     print(f"Compiling {len(configs)} configs ahead of their timing")
-    for future in [crew.submit("compile", config) for config in configs]:
+    for future in [pool.submit("compile", config) for config in configs]:
         future.result()
 
 
-def refuse_if_all_failed(rows: Sequence[ConfigRow], *crews: Crew) -> None:
+def refuse_if_all_failed(rows: Sequence[ConfigRow], *pools: WorkerPool) -> None:
     """Then the fault is not in the configs, and a sweep that looked finished would hide it."""
     if rows and all(row.outcome == "failed" for row in rows):
-        for crew in crews:
-            crew.journal.forget_failures()  # The cure, such as installing a C compiler, may change no key.
+        for pool in pools:
+            pool.journal.forget_failures()  # The cure, such as installing a C compiler, may change no key.
         ((reason, _),) = Counter(row.reason for row in rows).most_common(1)
         raise KprofError(f"all {len(rows)} configs failed: {reason}")
 
@@ -100,8 +100,8 @@ def refuse_if_all_failed(rows: Sequence[ConfigRow], *crews: Crew) -> None:
 class Screener:
     """Stops each compile early, unless that fails to agree with a full compile."""
 
-    def __init__(self, crew: Crew, target: Target, limit: int, early: bool) -> None:
-        self._crew, self._target, self._limit = crew, target, limit
+    def __init__(self, pool: WorkerPool, target: Target, limit: int, early: bool) -> None:
+        self._crew, self._target, self._limit = pool, target, limit
         self._found: dict[str, Attempt] = {}
         self.early, self.warnings = early, list[ResultWarning]()
         if not early:
@@ -133,7 +133,7 @@ class Screener:
     def _row(self, config: Config) -> ConfigRow:
         return after_compiling(config, self._found[config_key(config)], self._target, self._limit)
 
-    def _take(self, step: Step, configs: Sequence[Config]) -> None:
+    def _take(self, step: WorkerStep, configs: Sequence[Config]) -> None:
         stored = {config_key(config) for config in configs if self._crew.stored(step, config)}
         progress = Progress("Screened" if step == "screen" else "Compiled", len(configs), len(stored))
 
@@ -196,13 +196,15 @@ def disagreement(config: Config, early: Attempt, full: Attempt) -> str | None:
     )
 
 
-def _plain_device(shop: Workshop, crew: Crew, described: Description) -> Target:
+def _plain_device(context: SweepContext[SweepSettings], pool: WorkerPool, described: SpaceInfo) -> Target:
     """With no GPU and no target, only a launch without Triton has anywhere to run."""
     probes = described.configs[:: max(1, len(described.configs) // _PROBES)]
-    triton = shop.settings.kernel in KERNELS or any(crew.ask("launches_triton", config) for config in probes)
-    if triton or shop.device is None:
+    triton = context.settings.kernel in KERNELS or any(
+        pool.ask("launches_triton", config) for config in probes
+    )
+    if triton or context.device is None:
         raise Skip("there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`")
-    return Target(name=shop.device.id, present=True)
+    return Target(name=context.device.id, present=True)
 
 
 def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[ResultWarning]]:
@@ -219,16 +221,16 @@ def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[Resu
     return limits, [ResultWarning(code="shared_limit", message=message, next_step=next_step)]
 
 
-def _to_screen(described: Description, shop: Workshop, target: Target) -> list[Config]:
-    configs, budget = described.configs, shop.settings.budget
+def _to_screen(described: SpaceInfo, context: SweepContext[SweepSettings], target: Target) -> list[Config]:
+    configs, budget = described.configs, context.settings.budget
     if budget is None or budget >= len(configs):
         return configs
     if target.present:
-        probes = random.Random(shop.settings.seed).sample(configs, min(len(configs), _PROBES))
+        probes = random.Random(context.settings.seed).sample(configs, min(len(configs), _PROBES))
         first = [config for config in configs if described.default.items() <= config.items()][:1]
         return first + [config for config in probes if config not in first]
     # With no times to learn from, a search is a random sample.
-    chosen = random.Random(shop.settings.seed).sample(range(len(configs)), budget)
+    chosen = random.Random(context.settings.seed).sample(range(len(configs)), budget)
     return [configs[index] for index in sorted(chosen)]
 
 
@@ -249,5 +251,5 @@ def _idle_parameters(
     return warnings
 
 
-def _dtype(described: Description) -> str | None:
+def _dtype(described: SpaceInfo) -> str | None:
     return str(described.shape["dtype"]).removeprefix("torch.") if "dtype" in described.shape else None

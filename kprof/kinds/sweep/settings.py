@@ -13,9 +13,11 @@ from kprof.plan.fingerprint import installed_version
 from kprof.plan.settings import Count, Listed, TaskSpec
 from kprof.tuning.journal import forget_times
 from kprof.tuning.settings import (
-    BENCH,
+    BENCHMARK,
     COMPILER,
     INTERPRETER,
+    MAX_COMPILERS,
+    OPENER,
     TRITONS,
     KernelChoice,
     Scalar,
@@ -23,14 +25,15 @@ from kprof.tuning.settings import (
 )
 
 _COMPILER_MB = 700
-_COMPILERS = 32
 # Rough, and generous: a sweep that runs out of time resumes from its journal.
 _COMPILE_S, _TRIAL_S = 10, 2
-_USER_CONFIGS = 1000  # A user's space is known only once their file has been imported.
+_USER_CONFIGS = 1000
 JOURNALS = "sweeps"  # The folder of `results/` that holds them.
 
 
 class SweepSettings(KernelChoice):
+    picks_a_config = True
+
     shared_limit: Annotated[list[Count], Listed] = []
     space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = {}
     budget: Count | None = None
@@ -47,10 +50,17 @@ class SweepSettings(KernelChoice):
     def forget_times(cls, results: Path) -> None:
         forget_times(results / JOURNALS)
 
+    def space_changes(self) -> dict[str, list[Any]]:
+        return self.space
+
+    def builtin_space_size(self) -> int | None:
+        """A user's space is known only once their file has been imported."""
+        if self.kernel not in KERNELS:
+            return None
+        return math.prod(map(len, (builtin_literal(self.kernel, "SPACE") | self.space).values()))
+
     def workload(self, workers: int, timed: bool) -> tuple[float, float]:
-        configs, compilers = _USER_CONFIGS, min(workers, _COMPILERS)
-        if self.kernel in KERNELS:
-            configs = math.prod(map(len, (builtin_literal(self.kernel, "SPACE") | self.space).values()))
+        configs, compilers = self.builtin_space_size() or _USER_CONFIGS, min(workers, MAX_COMPILERS)
         return compilers * _COMPILER_MB, 10 + configs * (_COMPILE_S / compilers + timed * _TRIAL_S) / 60
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
@@ -67,7 +77,7 @@ class SweepSettings(KernelChoice):
                 "execute",
                 "kprof.kinds.sweep.run:execute",
                 self.libraries(),
-                (*modules, INTERPRETER, BENCH, "kprof.backends.torch"),
+                (*modules, INTERPRETER, BENCHMARK, OPENER),
             ),
         )
 

@@ -5,29 +5,30 @@ from collections.abc import Sequence
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
+from kprof.kinds.sweep.settings import SweepSettings
 from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import Config, ConfigRow, config_key
-from kprof.tuning.context import Workshop
-from kprof.tuning.verdict import after_compiling, after_running
+from kprof.tuning.context import SweepContext
+from kprof.tuning.outcomes import after_compiling, after_running
 
 
-def verify(shop: Workshop, facts: SweepFacts) -> list[ResultWarning]:
+def verify(context: SweepContext[SweepSettings], facts: SweepFacts) -> list[ResultWarning]:
     """Updates `facts` in place."""
-    chosen = shortlist(facts.rows, facts.default, shop.settings.shortlist)
+    chosen = shortlist(facts.rows, facts.default, context.settings.shortlist)
     if not chosen:
         return []
     rows, warnings, widened = {config_key(row.config): row for row in facts.rows}, [], False
     progress = Progress("Checked", len(chosen))
     with (
-        shop.compilers(facts.target, shop.threads - 1) as compilers,
-        shop.interpreter(facts.target) as interpreter,
+        context.compilers(facts.target, context.threads - 1) as compilers,
+        context.interpreter(facts.target) as interpreter,
     ):
         compiling = [compilers.submit("compile", config) for config in chosen]
         shape = interpreter.ask("check_shape")
         for config, future in zip(chosen, compiling, strict=True):
             early, full = compilers.stored("screen", config), future.result()
             if facts.screening == "early" and early and (doubt := disagreement(config, early, full)):
-                warnings.append(screening_doubt(doubt))
+                warnings.append(screening_warning(doubt))
             row = after_compiling(config, full, facts.target, facts.shared_limits[-1])
             if row.outcome == "fits":
                 attempt = interpreter.attempt("interpret", config)
@@ -51,7 +52,7 @@ def shortlist(rows: Sequence[ConfigRow], default: Config, size: int) -> list[Con
     return first + [others[(2 * place + 1) * len(others) // (2 * count)] for place in range(count)]
 
 
-def screening_doubt(doubt: str) -> ResultWarning:
+def screening_warning(doubt: str) -> ResultWarning:
     message = f"the figures of configs that were not compiled in full may be off: {doubt}"
     return ResultWarning(
         code="screening", message=message, next_step="Report this, and use another Triton meanwhile."

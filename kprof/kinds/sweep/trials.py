@@ -9,23 +9,23 @@ from itertools import chain, islice
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
-from kprof.kinds.sweep.shortlist import screening_doubt
+from kprof.kinds.sweep.shortlist import screening_warning
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config, ConfigRow, config_key
+from kprof.tuning.outcomes import after_compiling, after_running, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
-from kprof.tuning.pool import Crew
-from kprof.tuning.problem import Description
+from kprof.tuning.pool import WorkerPool
+from kprof.tuning.problem import SpaceInfo
 from kprof.tuning.search import Searcher
-from kprof.tuning.verdict import after_compiling, after_running, unpruned
 
 _SEARCH_AHEAD = 8  # Proposals made before earlier ones have a time are worse proposals.
 
 
 class Trials:
-    def __init__(self, facts: SweepFacts, compilers: Crew, bench: Crew) -> None:
-        self._facts, self._compilers, self._bench = facts, compilers, bench
+    def __init__(self, facts: SweepFacts, compilers: WorkerPool, benchmark: WorkerPool) -> None:
+        self._facts, self._compilers, self._benchmark = facts, compilers, benchmark
         self._limit = facts.shared_limits[-1] if facts.shared_limits else None
         self._rows = {config_key(row.config): row for row in facts.rows}
         self._timed: dict[str, ConfigRow] = {}  # By the identity of what ran.
@@ -35,7 +35,7 @@ class Trials:
 
     def run(self, budget: int | None, seed: int) -> None:
         """Updates the facts in place."""
-        described: Description = self._compilers.ask("describe")
+        described: SpaceInfo = self._compilers.ask("describe")
         if budget is None or budget >= len(described.configs):
             fitting = [row.config for row in self._facts.rows if row.outcome == "fits"]
             self._try(iter(fitting), Progress("Tried", len(fitting)), ahead=len(fitting))
@@ -46,9 +46,9 @@ class Trials:
         if self._facts.default_row is None and described.default_is_valid:
             self._facts.default_row = self._trial(described.default, self._prepare(described.default))
 
-    def _search(self, described: Description, budget: int, seed: int) -> None:
+    def _search(self, described: SpaceInfo, budget: int, seed: int) -> None:
         """Learns from every stored trial. Only those that were proposed for this very space cost budget."""
-        journal, space = self._bench.journal, digest(described.space)
+        journal, space = self._benchmark.journal, digest(described.space)
         proposed = journal.entries("propose")
         stored = {*proposed, *journal.entries("time")}
         known = [config for config in described.configs if config_key(config) in stored]
@@ -71,7 +71,7 @@ class Trials:
 
     def _wrong_before(self) -> Iterator[tuple[str, Attempt]]:
         """A binary that was wrong once gets no second chance under another config's name."""
-        for key, attempt in self._bench.journal.entries("time").items():
+        for key, attempt in self._benchmark.journal.entries("time").items():
             compiled = attempt.status == "wrong" and self._compilers.stored("compile", json.loads(key))
             if compiled and compiled.identity:
                 yield compiled.identity, attempt
@@ -86,7 +86,7 @@ class Trials:
         coming = deque((config, self._prepare(config)) for config in islice(configs, ahead))
         while coming:
             config, prepared = coming.popleft()
-            stored = self._bench.stored("time", config) is not None
+            stored = self._benchmark.stored("time", config) is not None
             row = self._rows[config_key(config)] = self._trial(config, prepared)
             progress.add(row, stored)
             tell(config, row.median_ms)
@@ -104,7 +104,7 @@ class Trials:
             return early
         full = self._compilers.attempt("compile", config)
         if (doubt := disagreement(config, early, full)) and not self.warnings:
-            self.warnings.append(screening_doubt(doubt))
+            self.warnings.append(screening_warning(doubt))
         return full
 
     def _trial(self, config: Config, prepared: Future[Attempt] | None) -> ConfigRow:
@@ -123,7 +123,7 @@ class Trials:
             return after_running(row, wrong)
         if twin := self._timed.get(compiled.identity or ""):
             return twin.model_copy(update={"config": config, "same_as": twin.config, "options": row.options})
-        row = after_running(row, attempt := self._bench.attempt("time", config))
+        row = after_running(row, attempt := self._benchmark.attempt("time", config))
         if compiled.identity and row.outcome == "measured":
             self._timed[compiled.identity] = row
         elif compiled.identity and row.outcome == "wrong":

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from kprof.backends import cpu
 from kprof.hardware.gpus import TARGETS
-from kprof.kinds.kernel.run import hold
+from kprof.kinds.kernel.run import run
 from kprof.kinds.kernel.settings import KernelSettings
+from kprof.kinds.kernel.tuned import run_tuned
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.tuning.configs import ConfigRow
-from kprof.tuning.context import Workshop
-from kprof.tuning.problem import Request
+from kprof.tuning.context import SweepContext
 from tests.records.samples import llm_result
 from tests.tuning.stand_in import H100
 
@@ -20,9 +20,10 @@ def settings(kernel, **values):
     return KernelSettings.model_validate({"kernel": kernel, **values}, context={"folder": KERNELS})
 
 
-def held(kernel, device=None, opener=Workshop.opener, sweeps=(), **values):
+def compared(kernel, device=None, opener=SweepContext.opener, sweeps=(), **values):
     chosen = settings(kernel, **{"samples": 6, "warmup": 0, "exclude": "torch_compile", **values})
-    return hold(Workshop(Request(chosen.as_sweep()), 1, device or cpu.info(), opener=opener), chosen, sweeps)
+    context = SweepContext(chosen, 1, device or cpu.info(), opener=opener)
+    return run_tuned(context, sweeps) if chosen.tuned else run(context)
 
 
 def outcomes(result):

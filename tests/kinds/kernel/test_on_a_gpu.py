@@ -3,7 +3,7 @@
 import pytest
 
 from kprof.kernels.registry import KERNELS
-from tests.kinds.kernel.jobs import held, outcomes, reasons
+from tests.kinds.kernel.jobs import compared, outcomes, reasons
 
 pytestmark = pytest.mark.gpu
 
@@ -13,7 +13,7 @@ def test_every_implementation_is_right_and_timed_on_a_card(kernel):
     from kprof.backends.torch import devices
 
     cache = "hot" if kernel == "moe_dispatch" else "cold"
-    result = held(kernel, devices()[0], exclude="mlx", cache=cache, samples=20)
+    result = compared(kernel, devices()[0], exclude="mlx", cache=cache, samples=20)
     assert set(outcomes(result).values()) == {"measured"}, reasons(result)
     assert all(0 < timing.summary().median < 1000 for timing in result.timings)
     assert result.facts.shape == result.facts.full_shape

@@ -4,14 +4,14 @@ import pytest
 
 from kprof.kinds.kernel.facts import speedups
 from tests.kinds.kernel.gpu import OPENER
-from tests.kinds.kernel.jobs import held, outcomes, reasons, swept_result
+from tests.kinds.kernel.jobs import compared, outcomes, reasons, swept_result
 from tests.tuning.stand_in import H100
 
 pytest.importorskip("triton")
 
 
 def test_only_what_is_right_is_timed_and_a_crash_costs_one_row():
-    result = held("doubling.py:flawed", target="a100")
+    result = compared("doubling.py:flawed", target="a100")
     assert outcomes(result) == {
         "torch_unfused": "measured",
         "torch_best": "measured",
@@ -40,7 +40,7 @@ def test_torch_compile_is_checked_and_timed(monkeypatch):
     # Without vector headers, and without a trial of each instruction set, the C++ is built far sooner.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
     monkeypatch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
-    result = held("plain.py:compilable", exclude="launch")
+    result = compared("plain.py:compilable", exclude="launch")
     assert outcomes(result) == {"torch_unfused": "measured", "torch_compile": "measured"}
     assert set(speedups(result.timings)) == {"torch_unfused", "torch_compile"}
 
@@ -51,7 +51,7 @@ def test_torch_compile_is_checked_and_timed(monkeypatch):
 def test_on_a_gpu_events_time_the_work_alone(cache, tuned, expected):
     sweeps = [swept_result({"BLOCK": 64}, {"size": 100})]
     more = {"tuned_by": "sweep", "sweeps": sweeps} if tuned else {}
-    result = held("doubling.py:kernel", H100, OPENER, cache=cache, **more)
+    result = compared("doubling.py:kernel", H100, OPENER, cache=cache, **more)
     assert [timing.phase for timing in result.timings] == ["torch_unfused", "torch_best", "triton"]
     for timing, ms in zip(result.timings, expected, strict=True):
         assert timing.samples_ms == pytest.approx([ms] * 6)

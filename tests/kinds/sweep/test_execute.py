@@ -7,7 +7,7 @@ import pytest
 from kprof.hardware.target import Target
 from kprof.isolate import Died
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import hold_final, ranks
+from kprof.kinds.sweep.final import ranks, run_final
 from kprof.records.machine import DeviceInfo
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
@@ -40,7 +40,7 @@ def timed(tmp_path_factory):
 
 
 def test_each_config_gets_its_cold_time(timed):
-    facts = timed[0].sweep
+    facts = timed[0].facts
     assert (facts.target.name, facts.target.present) == (stand_in.H100.name, True)
     assert {(row.outcome, row.evidence) for row in facts.rows} == {("measured", "measured")}
     assert [row.median_ms for row in facts.rows[::2]] == pytest.approx([2.0, 1.0, 1.002, 1.5, 3.0, 5.0])
@@ -136,7 +136,7 @@ def test_noise_is_a_tie_and_a_steady_gap_is_not():
 
 
 def test_a_finalist_that_only_sometimes_crashes_does_not_cost_the_others_their_final():
-    class Bench:
+    class BenchmarkWorker:
         def ask(self, method, configs, extra_s):
             if {"B": 1} in configs:
                 raise Died("signal 11")
@@ -150,7 +150,7 @@ def test_a_finalist_that_only_sometimes_crashes_does_not_cost_the_others_their_f
     rows = [ConfigRow(config={"B": ms}, outcome="measured", median_ms=ms) for ms in (1, 2, 3)]
     about = {"kernel": "k", "shape": {}, "space": {}, "default": {}, "valid_configs": 3, "screening": "none"}
     facts = SweepFacts(target=Target(name="t"), rows=rows, **about)
-    hold_final(facts, Bench())
+    run_final(facts, BenchmarkWorker())
     assert [(row.outcome, row.rank) for row in facts.rows] == [
         ("failed", None),
         ("measured", 1),

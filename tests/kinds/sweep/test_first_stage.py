@@ -17,11 +17,11 @@ from kprof.kinds.sweep.prune import Screener, prune
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.configs import ConfigRow
-from kprof.tuning.context import Workshop
+from kprof.tuning.context import SweepContext
 from tests.kinds.sweep.test_execute import ON_H100
 from tests.project import ROOT
 from tests.tuning import stand_in
-from tests.tuning.sweeps import pruned, swept, workshop
+from tests.tuning.sweeps import pruned, sweep_context, swept
 
 triton = pytest.importorskip("triton")
 
@@ -75,10 +75,12 @@ def test_pruning_for_the_jobs_gpu_looks_for_no_device(in_every_worker):
 
 def test_a_cpu_node_compiles_ahead_what_the_gpu_node_will_ask_for(in_every_worker, tmp_path):
     in_every_worker(f"import os; os.environ['TRITON_CACHE_DIR'] = {str(tmp_path)!r}")
-    shop = workshop("masked_softmax", device=stand_in.H100, space={"BLOCK_SIZE": 512, "num_warps": [1, 2, 4]})
-    facts = prune(shop, compile_ahead=True).facts
+    context = sweep_context(
+        "masked_softmax", device=stand_in.H100, space={"BLOCK_SIZE": 512, "num_warps": [1, 2, 4]}
+    )
+    facts = prune(context, compile_ahead=True).facts
     assert len(binaries := set(tmp_path.rglob("*.cubin"))) == 3
-    with shop.compilers(facts.target, 1) as on_the_node:
+    with context.compilers(facts.target, 1) as on_the_node:
         assert {on_the_node.attempt("compile", row.config).status for row in facts.rows} == {"ok"}
     assert set(tmp_path.rglob("*.cubin")) == binaries
 
@@ -86,7 +88,7 @@ def test_a_cpu_node_compiles_ahead_what_the_gpu_node_will_ask_for(in_every_worke
 def test_the_nodes_of_one_machine_share_a_journal_and_other_machines_do_not(tmp_path, monkeypatch):
     def journal(site, node):
         monkeypatch.setattr("kprof.tuning.context.cpu_identity", lambda: node)
-        return replace(workshop("masked_softmax", folder=tmp_path), site=site).bench().journal
+        return replace(sweep_context("masked_softmax", folder=tmp_path), site=site).benchmark().journal
 
     journal("gpu", "node-1").put("time", {"BLOCK_SIZE": 512}, Attempt(samples_ms=[1]))
     assert len(journal("gpu", "node-2").entries("time")) == 1
@@ -94,11 +96,13 @@ def test_the_nodes_of_one_machine_share_a_journal_and_other_machines_do_not(tmp_
 
 
 def test_a_gpu_whose_limits_only_its_driver_knows_is_pruned_in_the_second_stage(monkeypatch):
-    shop = workshop("planted.py:kernel", device=DeviceInfo(id="cuda:0", name="Orin", architecture="sm_87"))
-    monkeypatch.setattr(Workshop, "target", mock.Mock(side_effect=LookupError("asked the driver")))
-    first = prune(shop)
+    context = sweep_context(
+        "planted.py:kernel", device=DeviceInfo(id="cuda:0", name="Orin", architecture="sm_87")
+    )
+    monkeypatch.setattr(SweepContext, "target", mock.Mock(side_effect=LookupError("asked the driver")))
+    first = prune(context)
     with pytest.raises(LookupError, match="asked the driver"):
-        execute(shop, first)
+        execute(context, first)
 
 
 def pasted(rows, autotuned):

@@ -6,7 +6,7 @@ import pytest
 from kprof.errors import KprofError, Skip
 from kprof.hardware.gpus import TARGETS
 from kprof.records.machine import DeviceInfo
-from tests.tuning.sweeps import by, memory_in_use, pruned, swept, workshop
+from tests.tuning.sweeps import by, memory_in_use, pruned, sweep_context, swept
 
 pytest.importorskip("triton")
 
@@ -14,16 +14,16 @@ pytest.importorskip("triton")
 def test_arguments_are_specialised_as_in_a_real_launch():
     """Rows that are no multiple of 16 cannot be copied asynchronously, so they are not pipelined."""
     config = {"M": 64, "N": 64, "K": 32, "num_stages": 3}
-    shop = workshop("ordinary.py:plain", shape={"n": 4097, "k": 4097})
-    with shop.compilers(TARGETS["a100"], 1) as crew:
-        assert crew.ask("screen", config).kernels[0].shared_bytes < 2 * (64 + 64) * 32 * 2
+    context = sweep_context("ordinary.py:plain", shape={"n": 4097, "k": 4097})
+    with context.compilers(TARGETS["a100"], 1) as pool:
+        assert pool.ask("screen", config).kernels[0].shared_bytes < 2 * (64 + 64) * 32 * 2
 
 
 def test_a_launch_that_reads_a_value_is_screened_without_its_large_tensors():
     config = {"M": 64, "N": 64, "K": 32, "num_stages": 3}
-    with workshop("ordinary.py:reads_a_value").compilers(TARGETS["a100"], 1) as crew:
-        attempt = crew.ask("screen", config)
-        memory_bytes = crew.ask(memory_in_use)
+    with sweep_context("ordinary.py:reads_a_value").compilers(TARGETS["a100"], 1) as pool:
+        attempt = pool.ask("screen", config)
+        memory_bytes = pool.ask(memory_in_use)
     assert attempt.kernels[0].shared_bytes == 2 * (64 + 64) * 32 * 2, attempt.reason
     assert memory_bytes < 2 * 2**30
 
@@ -116,5 +116,5 @@ def test_the_largest_moe_tiles_in_use_fit_the_smallest_gpus(real_data, device, t
 
     largest, limit = sorted(configs, key=tile_bytes)[-4:], TARGETS[target].shared_bytes
     assert tile_bytes(largest[-1]) > limit  # A formula would drop it.
-    with workshop("fused_moe").compilers(TARGETS[target], 1) as crew:
-        assert all(max(k.shared_bytes for k in crew.ask("screen", c).kernels) <= limit for c in largest)
+    with sweep_context("fused_moe").compilers(TARGETS[target], 1) as pool:
+        assert all(max(k.shared_bytes for k in pool.ask("screen", c).kernels) <= limit for c in largest)

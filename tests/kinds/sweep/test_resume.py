@@ -11,34 +11,34 @@ import pytest
 
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
-from kprof.tuning import context as workshops
+from kprof.tuning import context as contexts
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.journal import forget_times
 from tests.kinds.sweep.test_execute import ON_H100, launches
 from tests.tuning import stand_in
-from tests.tuning.sweeps import by, swept, workshop
+from tests.tuning.sweeps import by, sweep_context, swept
 
 pytest.importorskip("triton")
 
 EXECUTE = "import pickle, sys, kprof.kinds.sweep.execute as e; e.execute(*pickle.load(sys.stdin.buffer))"
 
 
-def again(shop, pruned, monkeypatch):
+def again(context, pruned, monkeypatch):
     """The second stage without its final, so that every launch is a trial."""
-    monkeypatch.setattr("kprof.kinds.sweep.execute.hold_final", lambda facts, bench: ([], []))
-    return execute(shop, pruned).facts
+    monkeypatch.setattr("kprof.kinds.sweep.execute.run_final", lambda facts, benchmark: ([], []))
+    return execute(context, pruned).facts
 
 
 def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeypatch):
     monkeypatch.setenv("PLANTED_LOG", str(log := tmp_path / "log"))
     space = {"BLOCK": [32, 64, 128]}
-    shop = replace(workshop("planted.py:kernel", space=space, folder=tmp_path, **ON_H100), threads=1)
-    pruned = prune(shop)
+    context = replace(sweep_context("planted.py:kernel", space=space, folder=tmp_path, **ON_H100), threads=1)
+    pruned = prune(context)
     with monkeypatch.context() as patch:
         patch.setenv("PLANTED_STALL", "128")
         sweep = subprocess.Popen([sys.executable, "-c", EXECUTE], stdin=subprocess.PIPE)
     with sweep.stdin:
-        pickle.dump((shop, pruned), sweep.stdin)
+        pickle.dump((context, pruned), sweep.stdin)
     try:
         deadline = time.monotonic() + 300
         while not (tmp_path / "log.stalled").exists():
@@ -54,12 +54,12 @@ def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeyp
     assert all(not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE for worker in workers)
     launches(log)
 
-    facts = again(shop, pruned, monkeypatch)
+    facts = again(context, pruned, monkeypatch)
     assert [row.median_ms for row in facts.rows] == pytest.approx([2.0, 1.0, 1.002])
     assert {line for line in launches(log) if "run" in line} == {"run 128 none 0", "run 16 none 0"}
 
     forget_times(tmp_path)
-    again(shop, pruned, monkeypatch)
+    again(context, pruned, monkeypatch)
     assert set(launches(log)) == {f"run {block} none 0" for block in (16, 32, 64, 128)}
 
 
@@ -82,22 +82,22 @@ def test_a_binary_that_is_wrong_only_in_the_final_never_wins(tmp_path, monkeypat
 def test_a_disk_that_was_full_while_pruning_costs_no_config(tmp_path, monkeypatch):
     monkeypatch.setenv("PLANTED_FULL_DISK", str(full := tmp_path / "full"))
     full.touch()
-    shop = workshop("planted.py:kernel", target="a100", shortlist=1, folder=tmp_path)
-    pruned = prune(shop)
+    context = sweep_context("planted.py:kernel", target="a100", shortlist=1, folder=tmp_path)
+    pruned = prune(context)
     assert "No space left" in by("BLOCK", pruned.facts.rows)[32].reason
-    monkeypatch.setattr("kprof.kinds.sweep.execute.verify", lambda shop, facts: [])
-    assert [warning.code for warning in execute(shop, pruned).warnings] == ["shortage"]
+    monkeypatch.setattr("kprof.kinds.sweep.execute.verify", lambda context, facts: [])
+    assert [warning.code for warning in execute(context, pruned).warnings] == ["shortage"]
     full.unlink()
-    result = execute(shop, pruned)
+    result = execute(context, pruned)
     assert (by("BLOCK", result.facts.rows)[32].outcome, result.warnings) == ("fits", [])
 
 
 def test_a_search_builds_on_stored_times_and_spends_its_budget_once_for_each_space(tmp_path, monkeypatch):
     def tried(width):
-        shop = workshop(
+        context = sweep_context(
             "vendor.py:landscape", space={"x": [*range(width)]}, budget=20, folder=tmp_path, **ON_H100
         )
-        rows = again(shop, prune(shop), monkeypatch).rows
+        rows = again(context, prune(context), monkeypatch).rows
         return {(row.config["x"], row.config["y"]): row.median_ms for row in rows}
 
     narrow, wide = tried(10), tried(20)
@@ -109,22 +109,26 @@ def test_a_search_builds_on_stored_times_and_spends_its_budget_once_for_each_spa
 
 @pytest.mark.parametrize("identity", ["cpu_identity", "gpu_identity"])
 def test_nodes_that_share_a_folder_share_no_journal(tmp_path, monkeypatch, identity):
-    shop = workshop("fused_moe", device=stand_in.H100, folder=tmp_path)
+    context = sweep_context("fused_moe", device=stand_in.H100, folder=tmp_path)
 
-    def crews():
-        return [shop.compilers(shop.target(), 1), shop.interpreter(shop.target()), shop.bench()]
+    def pools():
+        return [
+            context.compilers(context.target(), 1),
+            context.interpreter(context.target()),
+            context.benchmark(),
+        ]
 
-    for crew in crews():
-        crew.journal.put("time", {}, Attempt())
-    assert all(crew.stored("time", {}) for crew in crews())
-    monkeypatch.setattr(workshops, identity, lambda: {"name": "another"})
-    assert not any(crew.stored("time", {}) for crew in crews())
+    for pool in pools():
+        pool.journal.put("time", {}, Attempt())
+    assert all(pool.stored("time", {}) for pool in pools())
+    monkeypatch.setattr(contexts, identity, lambda: {"name": "another"})
+    assert not any(pool.stored("time", {}) for pool in pools())
 
 
 def test_a_journal_outlives_a_new_name_for_the_machine_and_other_repeats(tmp_path):
     def journals(**values):
-        shop = workshop("fused_moe", device=stand_in.H100, folder=tmp_path, **values)
-        return [shop.compilers(shop.target(), 1).journal, shop.bench().journal]
+        context = sweep_context("fused_moe", device=stand_in.H100, folder=tmp_path, **values)
+        return [context.compilers(context.target(), 1).journal, context.benchmark().journal]
 
     for journal in journals():
         journal.put("time", {}, Attempt())

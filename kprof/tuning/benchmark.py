@@ -1,0 +1,89 @@
+"""The worker that owns the device: it checks a config's answer there, and then times it cold."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from kprof.measure.sampler import Budget
+from kprof.records.machine import DeviceInfo
+from kprof.records.timing import Timing
+from kprof.records.warning import ResultWarning
+from kprof.tuning.attempt import Attempt, WrongInFinal
+from kprof.tuning.configs import REFERENCE, Config, config_label
+from kprof.tuning.correctness import OutputChecker
+from kprof.tuning.problem import Problem, ProblemSpec, summary
+from kprof.tuning.timing import CheckedRun, check_call, check_launch, time_runs
+
+_TRIAL_SECONDS = 0.25
+_FINAL_MARGIN = 0.005
+
+
+class BenchmarkWorker:
+    def __init__(self, spec: ProblemSpec, opener: str, info: DeviceInfo, threads: int) -> None:
+        self._device = pkgutil.resolve_name(opener)(info, threads)
+        problem = Problem(spec)
+        self._kernel, self._budget = problem.kernel, Budget.of(spec.settings)
+        make = partial(problem.arguments, self._device.torch_device, problem.shape)
+        self._checker = OutputChecker(make, problem.kernel.reference, problem.kernel.tolerance)
+
+    def time(self, config: Config) -> Attempt:
+        """Any other error escapes and ends this process: a GPU fault spoils every later launch."""
+        try:
+            checked = self._check(config)
+        except Exception as error:
+            if type(error).__name__ != "OutOfResources":
+                raise
+            needs = vars(error)
+            reason = f"{needs['name']}: requires {needs['required']}, allowed {needs['limit']} (at launch)"
+            return Attempt(status="rejected", reason=reason)
+        if checked.fault:
+            return Attempt(status="wrong", reason=checked.fault)
+        budget = self._budget
+        if budget.samples is None and budget.max_seconds is None:
+            budget = replace(budget, max_seconds=_TRIAL_SECONDS)
+        return Attempt(samples_ms=self._time({config_label(config): checked}, budget)[0].samples_ms)
+
+    def final(self, configs: Sequence[Config]) -> tuple[list[Timing], list[ResultWarning]]:
+        """These configs, the reference and the alternatives, interleaved."""
+        runs, warnings = {}, []
+        for config in configs:
+            runs[config_label(config)] = checked = self._check(config)
+            if checked.fault:
+                raise WrongInFinal(config, checked.fault)
+        for name, function in {**self._kernel.alternatives, REFERENCE: self._kernel.reference}.items():
+            try:
+                checked = check_call(function, self._checker)
+                self._device.finish()
+                fault = checked.fault
+            except Exception as error:
+                fault = f"it raised {summary(error)}"
+            if fault:
+                message, next_step = f"'{name}' was not timed: {fault}", "Fix it or remove it."
+                warnings.append(ResultWarning(code="alternative", message=message, next_step=next_step))
+            else:
+                runs[name] = replace(checked, decides=False)
+        return self._time(runs, replace(self._budget, margin=_FINAL_MARGIN)), warnings
+
+    def _check(self, config: Config) -> CheckedRun:
+        checked = check_launch(self._kernel.launch, config, self._checker)
+        self._device.finish()
+        return checked
+
+    def _time(self, runs: Mapping[str, CheckedRun], budget: Budget) -> list[Timing]:
+        return time_runs(self._device, runs, budget, by_events=self._device.info.id != "cpu")
+
+
+def driver_limits(index: int) -> dict[str, int]:
+    """Those of a GPU whose architecture kprof does not list, as Triton's driver states them."""
+    import torch
+    import triton
+
+    # Triton's query needs CUDA started. Its own test for a GPU does not do that if torch asks NVML.
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    stated = triton.runtime.driver.active.utils.get_device_properties(index)
+    return {
+        "shared_bytes": stated["max_shared_mem"],
+        "sms": stated["multiprocessor_count"],
+        "warp_size": stated["warpSize"],
+    }

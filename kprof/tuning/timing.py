@@ -1,0 +1,67 @@
+"""Checks the answer of a launch or any other function, and times several of them interleaved."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from kprof.measure.device import Work
+from kprof.measure.queued import queued_timer
+from kprof.measure.sampler import Budget, Case, sample, wall_timer
+from kprof.records.timing import Timing
+from kprof.tuning.configs import Config
+from kprof.tuning.correctness import OutputChecker
+from kprof.tuning.pinning import PinnedLaunch
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    """Work that has run once on a checker's arguments."""
+
+    run: Work
+    fault: str | None
+    restore: Callable[[], None]  # Undoes what a run does to its inputs.
+    pinning: PinnedLaunch | None = None  # Entered around each run.
+    remark: str | None = None
+    decides: bool = True  # Whether sampling goes on until its interval is tight.
+
+
+def check_call(function: Callable[..., Any], checker: OutputChecker) -> CheckedRun:
+    run = partial(function, *checker.arguments)
+    return CheckedRun(run, *checker.check(run))
+
+
+def check_launch(launch: Callable[..., Any], config: Config, checker: OutputChecker) -> CheckedRun:
+    with PinnedLaunch(launch, checker.arguments, config) as pinned:
+        return CheckedRun(pinned, *checker.check(pinned), pinning=pinned)
+
+
+def time_runs(
+    device: Any,
+    runs: Mapping[str, CheckedRun],
+    budget: Budget,
+    by_events: bool,
+    cold: bool = True,
+    before_sample: Callable[[str], None] = lambda name: None,
+) -> list[Timing]:
+    """By the device's events or the host's clock, after a cache flush or an untimed run."""
+
+    @contextlib.contextmanager
+    def around(name: str, checked: CheckedRun) -> Iterator[None]:
+        before_sample(name)
+        with checked.pinning or contextlib.nullcontext():
+            if not cold:
+                checked.run()  # The cache holds another run's code and buffers.
+                checked.restore()
+            elif not by_events:
+                device.flush_cache()
+            yield
+        checked.restore()
+        device.finish()
+
+    cases = [Case(name, c.run, partial(around, name, c), decides=c.decides) for name, c in runs.items()]
+    timer = wall_timer(device)
+    if by_events:
+        timer = queued_timer(device, cases, device.flush_cache if cold else device.stall)
+    return list(sample(cases, timer, budget).values())
