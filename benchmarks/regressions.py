@@ -1,4 +1,4 @@
-"""How often `kprof compare` cries wolf, and how often it catches a planted slowdown, with real processes."""
+"""How often `kprof compare` reports a false regression, and catches an injected one, with real processes."""
 
 import argparse
 import contextlib
@@ -30,10 +30,10 @@ from kprof.report.figures import change
 
 EXAMPLE = Path(__file__).parent.parent / "config/examples/my_block.py"
 SLOWDOWN = 1.25
-TOLERANCE, MARGIN = 0.015, 0.05  # How near to it a plant must be measured, and how precisely.
-MOST_FALSE, LEAST_CAUGHT = 1 / 20, 18 / 20
+TOLERANCE, MARGIN = 0.015, 0.05  # How near to it an injected slowdown must be measured, and how precisely.
+MAX_FALSE, MIN_CAUGHT = 1 / 20, 18 / 20
 # A stage is slowed by making it wider: its name, the argument of `build`, and the usual value.
-PLANTS = (("mlp", "mlp_size", 256), ("attn", "attention_size", 96))
+WIDENED_STAGES = (("mlp", "mlp_size", 256), ("attn", "attention_size", 96))
 CPU = next(device for device in find_devices("mlx") if device.id == "cpu")
 
 
@@ -70,10 +70,10 @@ def run(folder: Path, arguments: str, repeats: int) -> Path:
     source = folder / EXAMPLE.name
     source.write_text(f"{EXAMPLE.read_text()}\n\ndef variant():\n    return build({arguments})\n")
     settings = settings_of(f"{source}:variant", repeats)
-    (stage,) = settings.task_specs()
-    output = folder / stage.rule / "result.json"
+    (spec,) = settings.task_specs()
+    output = folder / spec.rule / "result.json"
     with silenced():
-        job.run(Task("module", settings, stage.runner, "", output, versions(stage.libraries), 1, CPU), "")
+        job.run(Task("module", settings, spec.runner, "", output, versions(spec.libraries), 1, CPU), "")
     assert {timing.processes for timing in Result.read(output).timings} == {repeats}
     expected = Expected("block", "block", "module", settings.axis_values(), output)
     aggregate(folder / "reports", [expected], {}, "", "", "")
@@ -121,11 +121,11 @@ def main() -> None:
         # MLX computes on a thread of its own, and the yardstick must see the core that it runs on.
         os.sched_setaffinity(0, usable_cpus()[-1:])
     print(f"{this_host().chip}, {'one core' if pinned else 'any core'}, {options.repeats} processes a run")
-    start, plants = time.perf_counter(), []
-    for stage, argument, usual in PLANTS:
+    start, slowdowns = time.perf_counter(), []
+    for stage, argument, usual in WIDENED_STAGES:
         width, found = calibrate(argument, usual)
-        print(f"planted in {stage}: {argument} {usual} -> {width} changes the step by {change(found)}")
-        plants.append((stage, f"{argument}={width}"))
+        print(f"injected in {stage}: {argument} {usual} -> {width} changes the step by {change(found)}")
+        slowdowns.append((stage, f"{argument}={width}"))
 
     unchanged, slowed, hits = [], [], 0
     with tempfile.TemporaryDirectory() as scratch:
@@ -135,7 +135,7 @@ def main() -> None:
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
         baseline = run(root / "usual-0", "", options.repeats)
         for trial in range(1, options.trials + 1):
-            stage, arguments = plants[trial % len(plants)]
+            stage, arguments = slowdowns[trial % len(slowdowns)]
             slowed.append(compare(baseline, run(root / f"slowed-{trial}", arguments, options.repeats)))
             # The unchanged run is the next trial's baseline.
             again = run(root / f"usual-{trial}", "", options.repeats)
@@ -145,12 +145,12 @@ def main() -> None:
             print(f"{trial:2}: unchanged {next(verdicts)}; slowed in {stage} {next(verdicts)}", flush=True)
 
     false = sum(comparison.exit_status() != 0 for comparison in unchanged)
-    print(f"false `slower`: {false} of {options.trials} (target: at most {MOST_FALSE:.0%})")
+    print(f"false `slower`: {false} of {options.trials} (target: at most {MAX_FALSE:.0%})")
     describe(unchanged)
-    print(f"caught, with the right stage: {hits} of {options.trials} (target: at least {LEAST_CAUGHT:.0%})")
+    print(f"caught, with the right stage: {hits} of {options.trials} (target: at least {MIN_CAUGHT:.0%})")
     describe(slowed)
     print(f"took {time.perf_counter() - start:.0f} s")
-    sys.exit(false / options.trials > MOST_FALSE or hits / options.trials < LEAST_CAUGHT)
+    sys.exit(false / options.trials > MAX_FALSE or hits / options.trials < MIN_CAUGHT)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-LEAST_SPEEDUP, MOST_GROWTH, MOST_PEAK_BYTES = 3, 12, 10**9
+MIN_SPEEDUP, MAX_GROWTH, MAX_PEAK_BYTES = 3, 12, 10**9
 SMALL_BYTES, LARGE_BYTES, ROUNDS = 2 * 10**6, 10**9, 5
 KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 # What `kind: trace` does beyond the command: the stored result, whose size is printed.
@@ -45,16 +45,16 @@ def run(*command: str | Path) -> Process:
         return Process(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output.read())
 
 
-def repeat_rows(source: Path, target: Path, least_bytes: int) -> Path:
+def repeat_rows(source: Path, target: Path, min_bytes: int) -> Path:
     header, _, rows = source.read_bytes().partition(b"\n")
     with target.open("wb") as file:
         file.write(header + b"\n")
-        while file.tell() < least_bytes:
+        while file.tell() < min_bytes:
             file.write(rows)
     return target
 
 
-def repeat_events(source: Path, target: Path, least_bytes: int) -> Path:
+def repeat_events(source: Path, target: Path, min_bytes: int) -> Path:
     """Each copy comes later than the one before, and has launches of its own."""
     events = json.loads(gzip.decompress(data) if (data := source.read_bytes())[:2] == b"\x1f\x8b" else data)
     events = [event for event in events["traceEvents"] if event["ph"] != "M"]
@@ -64,7 +64,7 @@ def repeat_events(source: Path, target: Path, least_bytes: int) -> Path:
     with target.open("w") as file:
         file.write('{"traceEvents": [')
         separator = ""
-        while file.tell() < least_bytes:
+        while file.tell() < min_bytes:
             file.write(separator + json.dumps(events)[1:-1])
             separator = ",\n"
             for event in events:
@@ -91,7 +91,7 @@ def speed(source: Path, peer: str, scratch: Path) -> bool:
     print(f"  tt-perf-report {peer_s:.2f} s, kprof {ours_s[0]:.3f} s: {speedup:.1f} times faster")
     print(f"  10 times the rows: {ours_s[1]:.2f} s, {growths[0]:.1f} times as long")
     print(f"  10 times those: {ours_s[2]:.2f} s, {growths[1]:.1f} times as long")
-    return speedup >= LEAST_SPEEDUP and max(growths) <= MOST_GROWTH
+    return speedup >= MIN_SPEEDUP and max(growths) <= MAX_GROWTH
 
 
 def memory(source: Path, scratch: Path) -> bool:
@@ -102,7 +102,7 @@ def memory(source: Path, scratch: Path) -> bool:
     print(f"  kprof trace: {command.seconds:.0f} s, peak {command.peak_bytes / 1e6:.0f} MB")
     print(f"  kind: trace: {job.seconds:.0f} s, peak {job.peak_bytes / 1e6:.0f} MB")
     print(f"  stored result: {int(job.output) / 1e6:.1f} MB")
-    return max(command.peak_bytes, job.peak_bytes) < MOST_PEAK_BYTES
+    return max(command.peak_bytes, job.peak_bytes) < MAX_PEAK_BYTES
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kprof.report.parts import Section, Table
 
 _WIDTH = 110
-_MOST_MARKDOWN_ROWS = 60  # In each table. GitHub refuses a comment of more than 65,536 characters.
+_MAX_MARKDOWN_ROWS = 60  # In each table. GitHub refuses a comment of more than 65,536 characters.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # What Markdown reads as markup, and what GitHub makes a mention, a reference, a link or an emoji of.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:\S|www\.|^(?:[-+=]|\d+[.)]$)")
@@ -24,7 +24,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:\
 
 def compare(
     old: Annotated[Path, typer.Argument(help="The baseline's `reports` folder.")],
-    new: Annotated[Path, typer.Argument(help="The `reports` folder to judge.")],
+    new: Annotated[Path, typer.Argument(help="The `reports` folder to compare with it.")],
     fail_on_regression: Annotated[
         bool,
         typer.Option(
@@ -55,27 +55,27 @@ def compare(
         encoding = sys.stdout.encoding
         print(text.encode(encoding, "replace").decode(encoding))
     if (reason := comparison.why_incomparable()) and (as_json or fail_on_regression):
-        print(f"kprof: {_plain(reason)}", file=sys.stderr)
+        print(f"kprof: {_printable(reason)}", file=sys.stderr)
     elif fail_on_regression and (undecided := comparison.undecided()):
         share = f"{len(undecided)} of {len(comparison.rows)}"
         print(f"kprof: {share} verdicts are inconclusive, which does not fail the check", file=sys.stderr)
     raise typer.Exit(comparison.exit_status() if fail_on_regression else 0)
 
 
-def _tables(shown: "Section") -> Iterator[tuple["Table", int, list[list[str]]]]:
+def _tables(section: "Section") -> Iterator[tuple["Table", int, list[list[str]]]]:
     """Each with its number of text columns and its rows, header first, less the columns that are empty."""
     from kprof.report.parts import Table
 
-    for table in (block for block in shown.blocks if isinstance(block, Table)):
+    for table in (block for block in section.blocks if isinstance(block, Table)):
         used = [index for index in range(len(table.columns)) if any(row[index] for row in table.rows)]
-        rows = [[_plain(str(row[index])) for index in used] for row in (table.columns, *table.rows)]
+        rows = [[_printable(str(row[index])) for index in used] for row in (table.columns, *table.rows)]
         yield table, sum(index < table.text_columns for index in used), rows
 
 
-def _terminal(shown: "Section") -> Iterator[str]:
-    for finding in shown.findings:
-        yield _plain(" ".join(filter(None, (finding.text, finding.next_step))))
-    for table, left, rows in _tables(shown):
+def _terminal(section: "Section") -> Iterator[str]:
+    for finding in section.findings:
+        yield _printable(" ".join(filter(None, (finding.text, finding.next_step))))
+    for table, left, rows in _tables(section):
         yield from ("", table.title)
         # A long note would push the figures off the screen, so it goes last.
         order = sorted(range(len(rows[0])), key=lambda index: rows[0][index] == "Note")
@@ -85,26 +85,26 @@ def _terminal(shown: "Section") -> Iterator[str]:
         yield from textwrap.wrap(table.note, _WIDTH)
 
 
-def _markdown(shown: "Section") -> Iterator[str]:
+def _markdown(section: "Section") -> Iterator[str]:
     yield from ("### kprof", "")
-    for finding in shown.findings:
-        yield " ".join(filter(None, ("-", _literal(_plain(finding.text)), finding.next_step)))
-    for table, left, (header, *rows) in _tables(shown):
+    for finding in section.findings:
+        yield " ".join(filter(None, ("-", _escaped(_printable(finding.text)), finding.next_step)))
+    for table, left, (header, *rows) in _tables(section):
         yield from ("", f"#### {table.title}", "", f"| {' | '.join(header)} |")
         yield f"| {' | '.join('---' if index < left else '---:' for index in range(len(header)))} |"
-        for row in rows[:_MOST_MARKDOWN_ROWS]:
-            yield f"| {' | '.join(_literal(cell, in_table=True) for cell in row)} |"
-        left_out = len(rows) - _MOST_MARKDOWN_ROWS
+        for row in rows[:_MAX_MARKDOWN_ROWS]:
+            yield f"| {' | '.join(_escaped(cell, in_table=True) for cell in row)} |"
+        left_out = len(rows) - _MAX_MARKDOWN_ROWS
         if note := f"{f'{left_out} more rows are left out. ' if left_out > 0 else ''}{table.note}".strip():
             yield from ("", note)
 
 
-def _plain(text: str) -> str:
+def _printable(text: str) -> str:
     """One line, with nothing that a terminal would act on."""
     return _UNPRINTABLE.sub(" ", text)
 
 
-def _literal(text: str, in_table: bool = False) -> str:
+def _escaped(text: str, in_table: bool = False) -> str:
     """Each word that could be taken for markup is set as code: a backslash does not stop a mention."""
 
     def word(match: re.Match[str]) -> str:

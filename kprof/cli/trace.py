@@ -30,33 +30,36 @@ def trace(
     from kprof.traces.totals import summarise_trace, trace_warnings
 
     read = read_trace(file, start, end)
-    facts = summarise_trace(read, split_phases(read))
-    warnings = list(trace_warnings(read, facts))
+    summary = summarise_trace(read, split_phases(read))
+    warnings = list(trace_warnings(read, summary))
     if as_json:
         extras = {"evidence": "imported", "warnings": [asdict(warning) for warning in warnings]}
-        print(json.dumps(asdict(facts) | extras, indent=1))
+        print(json.dumps(asdict(summary) | extras, indent=1))
     else:
         encoding = sys.stdout.encoding
-        print("\n".join(_lines(facts)).encode(encoding, "replace").decode(encoding))
+        print("\n".join(_lines(summary)).encode(encoding, "replace").decode(encoding))
     for warning in warnings:
         print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)
 
 
-def _lines(facts: "TraceSummary") -> Iterator[str]:
-    device = f" from {facts.device}" if facts.device else ""
-    devices = f", {facts.devices} devices" if facts.devices > 1 else ""
-    yield f"{facts.source_format} trace{device}{devices}. Times are imported, in us."
-    rows = [["device ops", f"{facts.device_ops:,}", _us(facts.device_us)], ["gaps", "", _us(facts.gap_us)]]
-    if facts.busy_us is not None:
-        rows.append(["busy", "", _us(facts.busy_us)])
-    rows.append(["host ops", f"{facts.host_ops:,}", _us(facts.host_us)])
+def _lines(summary: "TraceSummary") -> Iterator[str]:
+    device = f" from {summary.device}" if summary.device else ""
+    devices = f", {summary.devices} devices" if summary.devices > 1 else ""
+    yield f"{summary.source_format} trace{device}{devices}. Times are imported, in us."
+    rows = [
+        ["device ops", f"{summary.device_ops:,}", _us(summary.device_us)],
+        ["gaps", "", _us(summary.gap_us)],
+    ]
+    if summary.busy_us is not None:
+        rows.append(["busy", "", _us(summary.busy_us)])
+    rows.append(["host ops", f"{summary.host_ops:,}", _us(summary.host_us)])
     yield from _table(["whole range", "count", "time"], rows)
-    yield from _totals("op", facts.by_op, facts.device_us)
-    yield from _totals("copy", facts.copies, None)
-    if len(facts.phases) > 1 or facts.phases[0].runs > 1:
+    yield from _totals("op", summary.by_op, summary.device_us)
+    yield from _totals("copy", summary.copies, None)
+    if len(summary.phases) > 1 or summary.phases[0].runs > 1:
         header = ["phase (median run)", "runs", "ops", "labelled", "device time", "gaps"]
-        yield from _table(header, [_phase_row(phase) for phase in facts.phases])
-    main = facts.main_phase
+        yield from _table(header, [_phase_row(phase) for phase in summary.phases])
+    main = summary.main_phase
     if main.labelled_ops:
         for title, totals in (("stage", main.by_stage), ("layer kind", main.by_kind)):
             if [total.name for total in totals] != ["other"]:

@@ -8,8 +8,8 @@ from kprof.compare.comparison import StageChange
 from kprof.records.timing import Span
 
 Key = tuple[str, str]  # Stage and layer kind.
-MOST_STAGES = 5
-_LEAST_SHARE = 0.10
+MAX_STAGES = 5
+_MIN_SHARE = 0.10
 # `layers.3`, and the counted runs of one stage: `eval3`. Further down, `norm1` and `norm2` are two stages.
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|^([^.\d]+)\d+(?=\.|$)")
 
@@ -42,8 +42,8 @@ def attribute(old: Sequence[Span], new: Sequence[Span], old_ms: float, ratio: fl
         largest = max(abs(one.share) for one in each)
         changes += each if len(each) == 1 or largest > 2 / 3 * abs(whole.share) else [whole]
     first, *others = sorted(changes, key=lambda one: -one.share)
-    large = sorted((one for one in others if abs(one.share) >= _LEAST_SHARE), key=lambda one: -abs(one.share))
-    return [first, *large[: MOST_STAGES - 1]]
+    large = sorted((one for one in others if abs(one.share) >= _MIN_SHARE), key=lambda one: -abs(one.share))
+    return [first, *large[: MAX_STAGES - 1]]
 
 
 def _shares(spans: Sequence[Span]) -> dict[Key, float]:

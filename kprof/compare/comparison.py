@@ -1,6 +1,8 @@
 """What is stored about two runs side by side, and the exit status that follows from it."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from kprof.records.store import Record, Stored
 
@@ -56,7 +58,7 @@ class Difference(Record):
     jobs: list[str]
 
 
-class Aside(Record):
+class JobNote(Record):
     """A job, or a phase of one, that has no row, and why."""
 
     job: str
@@ -70,7 +72,7 @@ class Comparison(Stored):
     matched: int  # Jobs that finished in the baseline, and that the new run lists too.
     rows: list[Change]
     differences: list[Difference] = []
-    asides: list[Aside] = []
+    notes: Annotated[list[JobNote], Field(alias="asides")] = []  # Their name in a file.
 
     def regressions(self) -> list[Change]:
         return [row for row in self.rows if row.verdict in ("slower", *BROKEN)]

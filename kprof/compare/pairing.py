@@ -16,12 +16,12 @@ _NOT_STORED = object()
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class ComparedJob:
     """One job of one run."""
 
     entry: Entry
     result: Result | None
-    home: str  # The folder of its config, on the machine that ran it.
+    config_folder: str  # The folder of its config, on the machine that ran it.
 
     def axis(self, name: str) -> Any:
         """An entry may leave out an axis that its config does not set. Its result still knows the value."""
@@ -35,7 +35,7 @@ class Side:
         return getattr(self.result.facts, setting, {}).get(key)
 
 
-def read_sides(folder: Path) -> list[Side]:
+def read_jobs(folder: Path) -> list[ComparedJob]:
     """`folder` is a `reports/` folder, or the one that holds it."""
     found = next((place for place in (folder, folder / "reports") if (place / INDEX).is_file()), None)
     if not found:
@@ -48,14 +48,14 @@ def read_sides(folder: Path) -> list[Side]:
         raise KprofError(
             f"{error.filename} cannot be read ({error.strerror}): copy the whole `reports` folder"
         ) from None
-    return [Side(entry, results.get(entry.job), str(Path(run.config).parent)) for entry in run.entries]
+    return [ComparedJob(entry, results.get(entry.job), str(Path(run.config).parent)) for entry in run.entries]
 
 
-def pair(old: Sequence[Side], new: Sequence[Side]) -> dict[Side, Side]:
-    """Old to new. An axis that one run does not know at all is passed over, if that leaves one partner."""
-    listed = {_identity(side.entry): side for side in new}
-    pairs = {side: listed.pop(key) for side in old if (key := _identity(side.entry)) in listed}
-    fits = [(a, b) for a in old if a not in pairs for b in listed.values() if _alike(a, b)]
+def pair(old: Sequence[ComparedJob], new: Sequence[ComparedJob]) -> dict[ComparedJob, ComparedJob]:
+    """Old to new. An axis that one run does not know at all is passed over, if that leaves one match."""
+    listed = {_identity(job.entry): job for job in new}
+    pairs = {job: listed.pop(key) for job in old if (key := _identity(job.entry)) in listed}
+    fits = [(a, b) for a in old if a not in pairs for b in listed.values() if _same_axes(a, b)]
     return pairs | {a: b for a, b in fits if sum(a is c or b is d for c, d in fits) == 1}
 
 
@@ -64,21 +64,19 @@ def _identity(entry: Entry) -> str:
     return json.dumps([entry.experiment, entry.kind, axes], sort_keys=True)
 
 
-def _alike(old: Side, new: Side) -> bool:
+def _same_axes(old: ComparedJob, new: ComparedJob) -> bool:
     if (old.entry.experiment, old.entry.kind) != (new.entry.experiment, new.entry.kind):
         return False
     values = ((old.axis(name), new.axis(name)) for name in old.entry.axes | new.entry.axes)
     return all(a == b or _NOT_STORED in (a, b) for a, b in values)
 
 
-def differences(old: Side, new: Side) -> Iterator[Difference]:
+def differences(old: ComparedJob, new: ComparedJob) -> Iterator[Difference]:
     if not old.result or not new.result:
         return
-    job, unmoved = new.entry.job, tuple(old.result.inputs.keys() & new.result.inputs.keys())
-    before, after = (
-        _circumstances(old.result, old.home, unmoved),
-        _circumstances(new.result, new.home, unmoved),
-    )
+    job, shared_inputs = new.entry.job, tuple(old.result.inputs.keys() & new.result.inputs.keys())
+    before = _conditions(old.result, old.config_folder, shared_inputs)
+    after = _conditions(new.result, new.config_folder, shared_inputs)
     # What was only compiled or checked is the same on any machine.
     if not (old.result.timings and new.result.timings):
         before["hardware"] = after["hardware"] = {}
@@ -91,13 +89,15 @@ def differences(old: Side, new: Side) -> Iterator[Difference]:
                 yield Difference.model_validate(values)
 
 
-def _circumstances(result: Result, home: str, unmoved: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+def _conditions(
+    result: Result, config_folder: str, shared_inputs: tuple[str, ...]
+) -> dict[str, dict[str, Any]]:
     def local(value: Any) -> Any:
         """A path as the config has it, so that two checkouts do not differ in every one."""
         if isinstance(value, list):
             return list(map(local, value))
-        moved = isinstance(value, str) and value.startswith("/") and not value.startswith(unmoved)
-        return os.path.relpath(value, home) if moved and home.startswith("/") else value
+        moved = isinstance(value, str) and value.startswith("/") and not value.startswith(shared_inputs)
+        return os.path.relpath(value, config_folder) if moved and config_folder.startswith("/") else value
 
     hardware: dict[str, object] = {
         "chip": result.host.chip,
@@ -105,9 +105,8 @@ def _circumstances(result: Result, home: str, unmoved: tuple[str, ...]) -> dict[
         "thread count": result.threads,
     }
     system: dict[str, object] = {"host": result.host.name, "operating system": result.host.os}
-    if (
-        imported := result.facts.imported_hardware()
-    ):  # The machine that read the file has no part in its times.
+    # The machine that read an imported file has no part in its times.
+    if imported := result.facts.imported_hardware():
         hardware, system = imported, {}
     ran = {"dtype as run": result.dtype, **result.facts.implementation_choices()}
     return {

@@ -13,10 +13,10 @@ from kprof.records.timing import Timing
 SPREAD_PROCESSES = 3
 # Standard deviations of log time. An imported time is the device's alone, with no host in it.
 ASSUMED_SPREAD = {"measured": 0.10, "imported": 0.03}
-SLOPE_PROCESSES = 4  # On each side, before it is learnt from them how the time follows the yardstick.
-_LEAST_SPREAD = 0.002  # A coarse clock can give several processes the very same median.
-_STEEPEST = 1.5  # A matmul on a shared core has slowed by the yardstick's ratio to this power.
-_LONGEST_ARM = 30  # In log time: it keeps a bound finite.
+SLOPE_PROCESSES = 4  # On each side, to fit how the time follows the yardstick.
+_MIN_SPREAD = 0.002  # A coarse clock can give several processes the very same median.
+_MAX_SLOPE = 1.5  # A matmul on a shared core has slowed by the yardstick's ratio to this power.
+_MAX_HALF_WIDTH = 30  # In log time: it keeps a bound finite.
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Ratio:
     assumed: bool = False  # The spread between processes was assumed, on one side or both.
     yardstick: float | None = None  # Its own ratio: above 1, the processor itself was slower.
     measured: "Ratio | None" = None  # The same without the yardstick, where that was used.
-    fastest: float = 1  # Of each run's fastest process, which a slow spell is least likely to have met.
+    fastest: float = 1  # Of each run's fastest process, the least likely to have been disturbed.
 
     def verdict(self, threshold: float) -> Literal["faster", "slower", "same", "inconclusive"]:
-        """The code under test can move the yardstick too, so the measured times must bear a verdict out."""
+        """The code under test can move the yardstick too, so the measured times must agree."""
         limit, plain = 1 + threshold, self.measured or self
         if self._above(limit) and (plain._above(limit) or self.fastest > limit):
             return "slower"
@@ -59,13 +59,13 @@ def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ra
     speeds = [[math.log(us) for us in timing.yardstick_us if us > 0] for timing in (old, new)]
     fewest = min(old.processes, new.processes)
 
-    def bounded(change: float, variance: float, freedom: float, doubts: Sequence[float] = ()) -> Ratio:
-        """Each doubt is a part of the change that may be the machine's."""
-        arm = min(student_t(error_rate / 2, freedom) * math.sqrt(variance), _LONGEST_ARM)
+    def bounded(change: float, variance: float, dof: float, biases: Sequence[float] = ()) -> Ratio:
+        """Each bias is a part of the change that may be the machine's."""
+        half_width = min(student_t(error_rate / 2, dof) * math.sqrt(variance), _MAX_HALF_WIDTH)
         return Ratio(
             math.exp(change),
-            math.exp(change - arm - sum(doubt for doubt in doubts if doubt > 0)),
-            math.exp(change + arm - sum(doubt for doubt in doubts if doubt < 0)),
+            math.exp(change - half_width - sum(bias for bias in biases if bias > 0)),
+            math.exp(change + half_width - sum(bias for bias in biases if bias < 0)),
             assumed=fewest < SPREAD_PROCESSES,
             fastest=math.exp(min(times[1]) - min(times[0])),
         )
@@ -76,13 +76,13 @@ def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ra
     shift = _difference(speeds)
     if fewest >= SLOPE_PROCESSES and any(min(side) < max(side) for side in speeds):
         gap = _gap(*speeds)
-        change, variance, freedom, doubt = _at_equal_speed(
+        change, variance, dof, bias = _at_equal_speed(
             times, [speeds[0], [speed - gap for speed in speeds[1]]]
         )
-        found = bounded(change, variance, freedom, [doubt, _STEEPEST * gap])
+        found = bounded(change, variance, dof, [bias, _MAX_SLOPE * gap])
     else:
         # An assumed spread already stands for a part of the machine's swings.
-        found = bounded(*plain, [shift if fewest < SPREAD_PROCESSES else _STEEPEST * shift])
+        found = bounded(*plain, [shift if fewest < SPREAD_PROCESSES else _MAX_SLOPE * shift])
     return replace(found, yardstick=math.exp(shift), measured=bounded(*plain))
 
 
@@ -99,18 +99,18 @@ def _difference(sides: Sequence[Sequence[float]]) -> float:
 def _uncertainty(timing: Timing, logs: Sequence[float]) -> tuple[float, float]:
     """The variance of the mean of `logs`, and its degrees of freedom."""
     if len(logs) >= SPREAD_PROCESSES:
-        return _of_mean(logs)
+        return _variance_of_mean(logs)
     assumed = ASSUMED_SPREAD.get(timing.evidence, ASSUMED_SPREAD["measured"]) ** 2
     seen = statistics.variance(logs) if len(logs) > 1 else 0
-    within = statistics.fmean(map(_of_median, timing.by_process()))
+    within = statistics.fmean(map(_variance_of_median, timing.by_process()))
     return max(assumed + within, seen) / len(logs), math.inf
 
 
-def _of_mean(logs: Sequence[float]) -> tuple[float, float]:
-    return max(statistics.variance(logs), _LEAST_SPREAD**2) / len(logs), len(logs) - 1
+def _variance_of_mean(logs: Sequence[float]) -> tuple[float, float]:
+    return max(statistics.variance(logs), _MIN_SPREAD**2) / len(logs), len(logs) - 1
 
 
-def _of_median(samples: Sequence[float]) -> float:
+def _variance_of_median(samples: Sequence[float]) -> float:
     """The variance of the log median, as its 95% interval implies. One sample shows none."""
     found = estimate(samples)
     if found.low is None or found.high is None or found.low <= 0:
@@ -120,14 +120,14 @@ def _of_median(samples: Sequence[float]) -> float:
 
 def _welch(sides: Sequence[tuple[float, float]]) -> tuple[float, float]:
     total = sum(variance for variance, _ in sides)
-    doubt = sum(variance**2 / freedom for variance, freedom in sides)
-    return total, total**2 / doubt if doubt else math.inf
+    denominator = sum(variance**2 / dof for variance, dof in sides)
+    return total, total**2 / denominator if denominator else math.inf
 
 
 def _at_equal_speed(
     times: Sequence[Sequence[float]], speeds: Sequence[Sequence[float]]
 ) -> tuple[float, float, float, float]:
-    """Analysis of covariance: the change, its variance, the degrees of freedom, and what may be unadjusted.
+    """Analysis of covariance: the change, its variance, the degrees of freedom, and the possible bias.
 
     The slope comes from the processes within each run, so the change itself has no say in it, and work that
     does not follow the yardstick is not adjusted.
@@ -138,11 +138,11 @@ def _at_equal_speed(
     # No work gains from a slower processor: a slope below zero is noise.
     slope = max(statistics.linear_regression(xs, ys, proportional=True).slope, 0)
     rest = [[y - slope * x for x, y in zip(*side, strict=True)] for side in zip(speeds, times, strict=True)]
-    variance, freedom = _welch([_of_mean(side) for side in rest])
-    scatter = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / (len(xs) - 3)
-    of_slope = _difference(speeds) ** 2 * scatter / sum(x * x for x in xs)
+    variance, dof = _welch([_variance_of_mean(side) for side in rest])
+    residual_variance = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / (len(xs) - 3)
+    slope_variance = _difference(speeds) ** 2 * residual_variance / sum(x * x for x in xs)
     kept = (len(xs) - 3) / (len(xs) - 2)  # The slope has used one degree of freedom.
     # Noise in the yardstick flattens the slope. The true one is at most that of the fit with x and y swapped.
-    steepest = sum(y * y for y in ys) / sum(x * x for x in xs) / slope if slope else math.inf
-    doubt = max(min(steepest, _STEEPEST) - slope, 0) * _difference(speeds)
-    return _difference(rest), variance / kept + of_slope, freedom * kept, doubt
+    max_slope = sum(y * y for y in ys) / sum(x * x for x in xs) / slope if slope else math.inf
+    bias = max(min(max_slope, _MAX_SLOPE) - slope, 0) * _difference(speeds)
+    return _difference(rest), variance / kept + slope_variance, dof * kept, bias

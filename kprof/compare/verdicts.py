@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kprof.compare.attribution import attribute
-from kprof.compare.comparison import Aside, Change, Comparison, Difference, Verdict
-from kprof.compare.pairing import Side, differences, pair, read_sides
+from kprof.compare.comparison import Change, Comparison, Difference, JobNote, Verdict
+from kprof.compare.pairing import ComparedJob, differences, pair, read_jobs
 from kprof.compare.ratio import ratio
 from kprof.errors import KprofError
 from kprof.records.facts import first_few
@@ -17,41 +17,41 @@ from kprof.records.run import Entry
 from kprof.records.timing import Timing
 
 ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.
-_DISTURBED = ("busy", "drift", "oversubscribed", "shared_node")
+_NOISY_MACHINE = ("busy", "drift", "oversubscribed", "shared_node")
 
 
 def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
     if not 0 <= threshold < math.inf:
         raise KprofError(f"the threshold is {threshold}: give a share of the old time, such as 0.05 for 5%")
-    before, after = read_sides(old), read_sides(new)
-    partners = pair(before, after)
-    finished = [side for side in before if side.entry.status == "ok"]
+    before, after = read_jobs(old), read_jobs(new)
+    matches = pair(before, after)
+    finished = [job for job in before if job.entry.status == "ok"]
     both = {
-        side: (side.result, partner.result)
-        for side in finished
-        if (partner := partners.get(side)) and side.result and partner.result and partner.entry.status == "ok"
+        job: (job.result, match.result)
+        for job in finished
+        if (match := matches.get(job)) and job.result and match.result and match.entry.status == "ok"
     }
     tests = sum(len(_phases(was).keys() & _phases(now).keys()) for was, now in both.values())
     rows, differing = [], []
-    for side in finished:
-        partner = partners.get(side)
-        if not partner:
-            rows.append(_row(side.entry, None, "missing", "the new run has no job of this name and axes"))
-        elif side not in both:
-            verdict: Verdict = "skipped" if partner.entry.status == "skipped" else "failed"
-            rows.append(_row(partner.entry, None, verdict, partner.entry.reason))
+    for job in finished:
+        match = matches.get(job)
+        if not match:
+            rows.append(_row(job.entry, None, "missing", "the new run has no job of this name and axes"))
+        elif job not in both:
+            verdict: Verdict = "skipped" if match.entry.status == "skipped" else "failed"
+            rows.append(_row(match.entry, None, verdict, match.entry.reason))
         else:
-            differing += (own := list(differences(side, partner)))
+            differing += (own := list(differences(job, match)))
             alike = not any(difference.group == "hardware" for difference in own)
-            rows += _job(partner.entry, *both[side], threshold, ERROR_RATE / max(tests, 1), alike)
+            rows += _job_rows(match.entry, *both[job], threshold, ERROR_RATE / max(tests, 1), alike)
     return Comparison(
         old=str(old),
         new=str(new),
         threshold=threshold,
-        matched=sum(side in partners for side in finished),
+        matched=sum(job in matches for job in finished),
         rows=rows,
-        differences=_gathered(differing),
-        asides=list(_asides(before, after, partners)),
+        differences=_merged(differing),
+        notes=list(_notes(before, after, matches)),
     )
 
 
@@ -66,7 +66,7 @@ def _phases(result: Result) -> Mapping[str, Timing]:
     )
 
 
-def _job(
+def _job_rows(
     entry: Entry, old: Result, new: Result, threshold: float, error_rate: float, same_hardware: bool
 ) -> Iterator[Change]:
     known = {fault.key for fault in old.faults()}
@@ -85,10 +85,12 @@ def _job(
             reason = new.facts.why_untimed() or "the new run did not time it"
             yield _row(entry, phase, "missing", reason, old_ms=statistics.median(was.samples_ms))
         else:
-            yield _timed(entry, phase, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware)
+            yield _phase_row(
+                entry, phase, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware
+            )
 
 
-def _timed(
+def _phase_row(
     entry: Entry,
     phase: str,
     before: tuple[Result, Timing],
@@ -117,7 +119,7 @@ def _timed(
     if found.measured:
         row.unadjusted_ratio, row.unadjusted_verdict = found.measured.value, found.measured.verdict(threshold)
     codes = {warning.code for one in (old, was, new, now) for warning in one.warnings}
-    row.warnings = [code for code in _DISTURBED if code in codes]
+    row.warnings = [code for code in _NOISY_MACHINE if code in codes]
     if not same_hardware:
         row.reason = "the hardware differs"
     elif now.evidence == "imported" and any(n.code == "coverage" for n in (*was.warnings, *now.warnings)):
@@ -131,7 +133,7 @@ def _timed(
     return row
 
 
-def _gathered(found: Iterable[Difference]) -> list[Difference]:
+def _merged(found: Iterable[Difference]) -> list[Difference]:
     """Each once, with all the jobs that it applies to. Hardware comes first."""
     groups: dict[object, Difference] = {}
     for one in found:
@@ -140,23 +142,27 @@ def _gathered(found: Iterable[Difference]) -> list[Difference]:
     return sorted(groups.values(), key=lambda one: one.group != "hardware")
 
 
-def _asides(before: list[Side], after: list[Side], partners: dict[Side, Side]) -> Iterator[Aside]:
-    baselines = {new: old for old, new in partners.items()}
-    for side in after:
-        job, status, old = side.entry.job, side.entry.status, baselines.get(side)
+def _notes(
+    before: list[ComparedJob], after: list[ComparedJob], matches: dict[ComparedJob, ComparedJob]
+) -> Iterator[JobNote]:
+    baselines = {new: old for old, new in matches.items()}
+    for job in after:
+        name, status, old = job.entry.job, job.entry.status, baselines.get(job)
         if not old:
-            yield Aside(job=job, reason="it is new" + ("" if status == "ok" else f", and {status}"))
+            yield JobNote(job=name, reason="it is new" + ("" if status == "ok" else f", and {status}"))
         elif old.entry.status != "ok":
-            yield Aside(job=job, reason=f"its status was {old.entry.status} in the baseline, and is {status}")
-        elif old.result and side.result and status == "ok":
-            was, now = _phases(old.result), _phases(side.result)
+            yield JobNote(
+                job=name, reason=f"its status was {old.entry.status} in the baseline, and is {status}"
+            )
+        elif old.result and job.result and status == "ok":
+            was, now = _phases(old.result), _phases(job.result)
             if added := [phase for phase in now if phase not in was]:
-                yield Aside(job=job, reason=f"the baseline did not time {', '.join(added)}")
+                yield JobNote(job=name, reason=f"the baseline did not time {', '.join(added)}")
             elif not was:
-                yield Aside(job=job, reason="neither run timed it, so only its answers are compared")
+                yield JobNote(job=name, reason="neither run timed it, so only its answers are compared")
             known = {fault.key for fault in old.result.faults()}
-            if still := [fault.text for fault in side.result.faults() if fault.key in known]:
-                yield Aside(job=job, reason=f"as in the baseline, {first_few(still)}")
-    for side in before:
-        if side.entry.status != "ok" and side not in partners:
-            yield Aside(job=side.entry.job, reason=f"it is gone, and its status was {side.entry.status}")
+            if still := [fault.text for fault in job.result.faults() if fault.key in known]:
+                yield JobNote(job=name, reason=f"as in the baseline, {first_few(still)}")
+    for job in before:
+        if job.entry.status != "ok" and job not in matches:
+            yield JobNote(job=job.entry.job, reason=f"it is gone, and its status was {job.entry.status}")

@@ -1,4 +1,4 @@
-"""Makes one measurement of those that several processes took of the same job, by the shared shape alone."""
+"""Merges the measurements that several processes took of one job."""
 
 import statistics
 from collections import Counter
@@ -22,7 +22,7 @@ def merge(runs: Sequence[Measurement]) -> Measurement:
     warnings = _warnings([run.warnings for run in runs])
     if partial := [phase for phase in phases if phase not in timings]:
         message = f"{', '.join(partial)} could not be timed in every process, and is left out"
-        warnings.append(ResultWarning(code="unsteady", message=message, next_step="The job's log says why."))
+        warnings.append(ResultWarning("unsteady", message, "The job's log says why."))
     spans = [
         span
         for phase in dict.fromkeys(span.phase for span in runs[0].spans)
@@ -30,11 +30,11 @@ def merge(runs: Sequence[Measurement]) -> Measurement:
         for span in _spans([[s for s in run.spans if s.phase == phase] for run in runs], timings.get(phase))
     ]
     merged = {"timings": list(timings.values()), "spans": spans, "warnings": warnings}
-    return _speaker(runs, timings).model_copy(update=merged)
+    return _representative(runs, timings).model_copy(update=merged)
 
 
-def _speaker(runs: Sequence[Measurement], timings: dict[str, Timing]) -> Measurement:
-    """The one that went worst, so that a fault in any process shows. Of equals, the most typical."""
+def _representative(runs: Sequence[Measurement], timings: dict[str, Timing]) -> Measurement:
+    """The process with most faults, so that none is hidden. Of equals, the nearest to the pooled medians."""
     medians = {phase: statistics.median(timing.samples_ms) for phase, timing in timings.items()}
 
     def distance(run: Measurement) -> float:
@@ -48,11 +48,10 @@ def _timing(each: Sequence[Timing]) -> Timing:
     warnings = _warnings([timing.warnings for timing in each])
     medians = [statistics.median(timing.samples_ms) for timing in each]
     if max(medians) > SPREAD * min(medians) > 0:
-        message = (
-            f"the slowest of {len(each)} processes took {max(medians) / min(medians):.2f} times the fastest"
-        )
+        ratio = max(medians) / min(medians)
+        message = f"the slowest of {len(each)} processes took {ratio:.2f} times the fastest"
         next_step = "The interval allows for that. More `repeats`, or a quieter machine, narrow it."
-        warnings.append(ResultWarning(code="spread", message=message, next_step=next_step))
+        warnings.append(ResultWarning("spread", message, next_step))
     paired = all(len(timing.instrumented_ms) == len(timing.samples_ms) for timing in each)
     return each[0].model_copy(
         update={

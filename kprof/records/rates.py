@@ -1,4 +1,4 @@
-"""Sets time, bytes and FLOPs against ceilings. That is done here, so no stored job holds a ceiling."""
+"""Compares time, bytes and FLOPs with the ceilings. That is done here, so no stored job holds a ceiling."""
 
 import statistics
 from collections.abc import Callable, Iterable, Mapping

@@ -21,7 +21,7 @@ class Estimate:
 
     @property
     def margin(self) -> float:
-        """The interval's longer arm as a share of the median."""
+        """The distance to the interval's farther end, as a share of the median."""
         if self.low is None or self.high is None or self.median <= 0:
             return math.inf
         return max(self.median - self.low, self.high - self.median) / self.median
@@ -51,7 +51,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 
 def estimate_across(processes: Sequence[Sequence[float]]) -> Estimate:
-    """The median of all samples. Those of one process share its luck, so each process counts once."""
+    """The median of all samples. Those of one process are correlated, so each process counts once."""
     pooled = estimate([value for samples in processes for value in samples])
     if len(processes) == 1 or pooled.low is None or pooled.high is None:
         return pooled
@@ -66,6 +66,7 @@ def summarise(samples: Sequence[float]) -> Summary:
 
 def summarise_across(processes: Sequence[Sequence[float]]) -> Summary:
     ordered, centre = sorted(value for samples in processes for value in samples), estimate_across(processes)
+    percentiles = statistics.quantiles(ordered, n=100, method="inclusive") if ordered[1:] else ordered * 99
     return Summary(
         centre.median,
         centre.low,
@@ -73,9 +74,9 @@ def summarise_across(processes: Sequence[Sequence[float]]) -> Summary:
         samples=len(ordered),
         mean=statistics.fmean(ordered),
         std=statistics.stdev(ordered) if len(ordered) > 1 else None,
-        p10=quantile(ordered, 0.10),
-        p90=quantile(ordered, 0.90),
-        p99=quantile(ordered, 0.99) if len(ordered) >= P99_SAMPLES else None,
+        p10=percentiles[9],
+        p90=percentiles[89],
+        p99=percentiles[98] if len(ordered) >= P99_SAMPLES else None,
     )
 
 
@@ -84,58 +85,30 @@ def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
     return estimate([a / b for a, b in zip(numerators, denominators, strict=True)])
 
 
-def quantile(ordered: Sequence[float], share: float) -> float:
-    position = share * (len(ordered) - 1)
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return below + (above - below) * (position % 1)
+def student_t(tail: float, dof: float) -> float:
+    """The value that Student's t exceeds with probability `tail`. `dof` may be infinite."""
+    # Imported here, as it loads numpy. The sampler's stopping rule has too many samples to need it.
+    from scipy.special import stdtrit
 
-
-@cache
-def student_t(tail: float, freedom: float) -> float:
-    """The value that Student's t exceeds with probability `tail`, below a half. `freedom` may be infinite."""
-    low = -statistics.NormalDist().inv_cdf(tail)
-    if freedom > 1e6:
-        return low
-    high = 2 * low
-    while _student_tail(high, freedom) > tail:
-        low, high = high, 2 * high
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _student_tail(middle, freedom) > tail else (low, middle)
-    return high
-
-
-def _student_tail(t: float, freedom: float) -> float:
-    """Half the regularised incomplete beta function I(x; freedom / 2, 1 / 2)."""
-    x = freedom / (freedom + t * t)
-    if x < 0.5 or t > 6:
-        return _incomplete_beta(x, freedom / 2, 0.5) / 2
-    return (1 - _incomplete_beta(t * t / (freedom + t * t), 0.5, freedom / 2)) / 2
-
-
-def _incomplete_beta(x: float, a: float, b: float) -> float:
-    """By its hypergeometric series, whose terms are all positive."""
-    total, term, n = 1.0, 1.0, 0
-    while term > 1e-16 * total:
-        term *= x * (a + b + n) / (a + 1 + n)
-        total, n = total + term, n + 1
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    return total * math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) / a
+    return -float(stdtrit(dof, tail))
 
 
 def _log_normal_interval(values: Sequence[float]) -> tuple[float, float]:
     logs = [math.log(value) for value in values]
-    arm = student_t(0.025, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    half_width = student_t(0.025, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     centre = statistics.fmean(logs)
-    return math.exp(centre - arm), math.exp(centre + arm)
+    return math.exp(centre - half_width), math.exp(centre + half_width)
 
 
 @cache
 def _interval_rank(count: int) -> int:
-    """The largest k such that at most k of `count` samples fall below the true median 2.5% of the time."""
-    rank, ways, tail = 0, 1, 1
+    """The largest k such that at most k of `count` samples fall below the true median 2.5% of the time.
+
+    Not from scipy: the sampler asks for it between timed samples, where nothing may be imported.
+    """
+    rank, combinations, tail = 0, 1, 1
     while True:
-        ways = ways * (count - rank) // (rank + 1)
-        if (tail + ways) * 40 > 2**count:
+        combinations = combinations * (count - rank) // (rank + 1)
+        if (tail + combinations) * 40 > 2**count:
             return rank
-        rank, tail = rank + 1, tail + ways
+        rank, tail = rank + 1, tail + combinations

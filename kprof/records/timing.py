@@ -67,7 +67,7 @@ class Span(Record):
     samples_ms: list[float] = []
     evidence: Evidence = "measured"
     layer: int | None = None
-    part: str | None = None  # Inside a MoE block: moe (its own glue), router, experts, gate, up, down...
+    part: str | None = None  # Inside a MoE block: moe (outside its parts), router, experts, gate, up, down...
     bytes: int | None = None
     flops: int | None = None
     process_ms: list[float] = []  # With `repeats`: its self time in each process.

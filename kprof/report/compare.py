@@ -188,7 +188,7 @@ def _differences(comparison: Comparison) -> Table:
 
 
 def _asides(comparison: Comparison) -> Table:
-    cells = [[aside.job, aside.reason] for aside in comparison.asides]
+    cells = [[aside.job, aside.reason] for aside in comparison.notes]
     return Table("Without a verdict", ("Job", "Why"), cells, text_columns=2)
 
 

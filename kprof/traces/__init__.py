@@ -1,1 +1,1 @@
-"""Reads profiles that were taken on other hardware. Loads no numeric library."""
+"""Reads profilers' traces, and turns them into measurements. Only `torch_profiler` loads a framework."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from kprof.errors import KprofError
 from kprof.traces import pytorch, tenstorrent
 from kprof.traces.locate import trace_file
-from kprof.traces.text import open_text
+from kprof.traces.text import HOW_TO_SAVE, open_text
 from kprof.traces.trace import Trace
 
 # Each has `recognises(head)` and `read(head, text, start, end)`. They are asked in this order.
@@ -30,9 +30,11 @@ def _read(file: Path, start: str | None, end: str | None) -> Trace:
     with open_text(file) as (head, text):
         reader = next((reader for reader in FORMATS.values() if reader.recognises(head)), None)
         if not reader:
-            raise KprofError(f"it is neither {' nor '.join(FORMATS)}" if head else "it is empty")
+            raise KprofError(
+                f"it is neither {' nor '.join(FORMATS)}. {HOW_TO_SAVE}" if head else "it is empty"
+            )
         trace: Trace = reader.read(head, text, start, end)
-    if not any(trace.what[op].role == "device" for op in trace.selected):
+    if not any(trace.info[op].role == "device" for op in trace.selected):
         bounds = [f" {word} '{name}'" for word, name in (("after", start), ("before", end)) if name]
         ignored = [f": {warning.message}" for warning in trace.warnings if warning.code == "ignored_rows"]
         raise KprofError(f"no device op ran{' and'.join(bounds) or ' in it'}{''.join(ignored)}")

@@ -23,7 +23,7 @@ def sorted_indices(indices: Iterable[int], key: Callable[[int], Any]) -> "array[
 
 
 class Intervals(Generic[T]):
-    """Stretches of time, each with a value."""
+    """Time intervals, each with a value."""
 
     def __init__(self) -> None:
         self.start_us, self.end_us = array("d"), array("d")
@@ -35,7 +35,7 @@ class Intervals(Generic[T]):
         self.values.append(value)
 
     def enclosing(self, times_us: Iterable[float]) -> Iterator[list[T]]:
-        """For each time, in rising order, the values of the stretches around it, outermost first."""
+        """For each time, in rising order, the values of the intervals around it, outermost first."""
         starts, ends = self.start_us, self.end_us
         waiting = sorted_indices(range(len(starts)), lambda index: (starts[index], -ends[index]))
         waiting.reverse()

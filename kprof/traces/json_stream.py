@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from kprof.errors import KprofError
 
-_CHUNK, _LONGEST_VALUE = 1 << 20, 1 << 26
+_CHUNK, _MAX_VALUE_LENGTH = 1 << 20, 1 << 26
 _CONTENT = re.compile(r"[^ \t\r\n]")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 # Profilers write control characters into names as they are.
@@ -85,8 +85,8 @@ class JsonStream:
 
     def _refill(self) -> bool:
         pending = len(self._buffer) - self._at
-        if pending > _LONGEST_VALUE:
-            raise KprofError(f"the value at {self.where} has over {_LONGEST_VALUE:,} characters")
+        if pending > _MAX_VALUE_LENGTH:
+            raise KprofError(f"the value at {self.where} has over {_MAX_VALUE_LENGTH:,} characters")
         if not (chunk := self._text.read(max(_CHUNK, pending))):
             return False
         self._lines_before += self._buffer.count("\n", 0, self._at)

@@ -1,11 +1,11 @@
-"""Finds the trace that a path names, and holds it to the size limit."""
+"""Finds the trace that a path names, and checks its size."""
 
 from pathlib import Path
 
 from kprof.errors import KprofError
 
-LIMIT_BYTES = 16 * 10**9
-SMALLER = "Profile fewer steps."
+MAX_TRACE_BYTES = 16 * 10**9
+SIZE_LIMIT = f"the limit is {MAX_TRACE_BYTES / 1e9:g} GB. Profile fewer steps."
 # The first pattern that matches anything decides. Tracy leaves other CSV files beside its report.
 _PATTERNS = ("ops_perf_results*.csv", "**/ops_perf_results*.csv", "**/*.pt.trace.json", "*.csv", "*.json")
 
@@ -19,10 +19,8 @@ def trace_file(path: Path) -> Path:
         raise KprofError(f"{path} cannot be read: {error.strerror}") from None
     if not found.is_file():
         raise KprofError(f"{found} is not a regular file. Save the trace, and name that file.")
-    if size_bytes > LIMIT_BYTES:
-        raise KprofError(
-            f"{found} has {size_bytes / 1e9:,.1f} GB, and the limit is {LIMIT_BYTES / 1e9:g} GB. {SMALLER}"
-        )
+    if size_bytes > MAX_TRACE_BYTES:
+        raise KprofError(f"{found} has {size_bytes / 1e9:,.1f} GB, and {SIZE_LIMIT}")
     return found
 
 

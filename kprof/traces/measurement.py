@@ -1,151 +1,182 @@
-"""Makes timings, spans, ops and a timeline of a trace, all bounded in size."""
+"""The one step from a trace to timings, spans, ops and a timeline, whether it was imported or taken here."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import groupby, islice, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import count, groupby, islice, pairwise
 
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
-from kprof.records.timing import OTHER, Span, Timing
+from kprof.records.timing import OTHER, Evidence, Span, Timing
 from kprof.records.warning import ResultWarning
-from kprof.traces.phases import Phase, Step, split_phases, steps
-from kprof.traces.summary import PhaseSummary, TraceSummary
-from kprof.traces.totals import Tally, summarise_trace, trace_warnings
-from kprof.traces.trace import Label, Trace, What
+from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases
+from kprof.traces.summary import TraceSummary
+from kprof.traces.totals import TimeSum, summarise_trace, trace_warnings
+from kprof.traces.trace import OpInfo, OpLabel, Trace
 
-# Each is shared among the phases.
-MOST_OPS, MOST_SPANS = 12_000, 8_000
+# For an imported trace, over all its phases.
+MAX_OPS, MAX_SPANS = 12_000, 8_000
 SMALLER = "(smaller)"
 
 
-def measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
+def imported_measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
+    """Every phase, bounded in size."""
     phases = split_phases(trace)
-    facts = summarise_trace(trace, phases)
-    result = Measurement(warnings=list(trace_warnings(trace, facts)))
-    rooms = _rooms({phase.name: len(phase.middle[0]) for phase in phases})
-    for phase, found in zip(phases, facts.phases, strict=True):
-        room = rooms[phase.name]
-        if found.device_us:
-            result.timings.append(_timing(phase, found))
-            result.spans += _spans(trace, phase, MOST_SPANS // len(phases))
-        result.timeline += _timeline(trace, phase, room)
-        if len(phase.middle[0]) <= room:
-            result.ops += _each_op(trace, phase)
-        else:
-            result.ops += _grouped_ops(trace, phase, room)
-            message = (
-                f"{phase.name} has {len(phase.middle[0]):,} ops, so the `ops` table adds up those that are "
-                f"alike, and the timeline holds the first {room:,}"
-            )
-            next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
-            result.warnings.append(ResultWarning(code="grouped_ops", message=message, next_step=next_step))
-    return result, facts
+    summary = summarise_trace(trace, phases)
+    result = Measurement(warnings=list(trace_warnings(trace, summary)))
+    limits = _row_limits({phase.name: len(phase.middle[0]) for phase in phases})
+    for phase, totals in zip(phases, summary.phases, strict=True):
+        own = phase_measurement(trace, phase, "imported", limits[phase.name], MAX_SPANS // len(phases))
+        if totals.timed_ops < totals.device_ops:
+            message = f"its time covers only {totals.timed_ops:,} of its {totals.device_ops:,} ops"
+            own.timings[0].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+        if totals.device_us:
+            result.timings += own.timings
+            result.spans += own.spans
+        result.ops += own.ops
+        result.timeline += own.timeline
+        result.warnings += own.warnings
+    return result, summary
 
 
-def _timing(phase: Phase, facts: PhaseSummary) -> Timing:
-    timing = Timing(
-        phase=phase.name, samples_ms=[round(us / 1e3, 9) for us in phase.samples_us], evidence="imported"
+def phase_measurement(
+    trace: Trace,
+    phase: TracePhase,
+    evidence: Evidence,
+    max_ops: int = sys.maxsize,
+    max_spans: int = sys.maxsize,
+) -> Measurement:
+    """Each run's device time is a sample. The spans, ops and timeline are those of the median run."""
+    result = Measurement(
+        timings=[
+            Timing(phase=phase.name, samples_ms=[_ms(us) for us in phase.samples_us], evidence=evidence)
+        ],
+        spans=_spans(trace, phase, evidence, max_spans),
+        timeline=list(_timeline(trace, phase, max_ops)),
     )
-    if facts.timed_ops < facts.device_ops:
-        message = f"its time is that of {facts.timed_ops:,} of its {facts.device_ops:,} ops"
-        timing.warnings.append(
-            ResultWarning(code="coverage", message=message, next_step="Read it as a lower bound.")
+    if len(phase.middle[0]) <= max_ops:
+        result.ops += _each_op(trace, phase, evidence)
+    else:
+        result.ops += _grouped_ops(trace, phase, evidence, max_ops)
+        message = (
+            f"{phase.name} has {len(phase.middle[0]):,} ops, so the `ops` table adds up those that are "
+            f"alike, and the timeline holds the first {max_ops:,}"
         )
-    return timing
+        next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
+        result.warnings.append(ResultWarning("grouped_ops", message, next_step))
+    return result
 
 
-def _rooms(lengths: dict[str, int]) -> dict[str, int]:
+def _row_limits(lengths: dict[str, int]) -> dict[str, int]:
     """How many rows each phase may have. What a short one does not need goes to the longer ones."""
-    rooms: dict[str, int] = {}
+    limits: dict[str, int] = {}
     for name in sorted(lengths, key=lengths.__getitem__):
-        rooms[name] = min(lengths[name], (MOST_OPS - sum(rooms.values())) // (len(lengths) - len(rooms)))
-    return rooms
+        limits[name] = min(lengths[name], (MAX_OPS - sum(limits.values())) // (len(lengths) - len(limits)))
+    return limits
 
 
-def _spans(trace: Trace, phase: Phase, room: int) -> list[Span]:
+def _us_by_label(trace: Trace, ops: Iterable[tuple[int, float]]) -> dict[tuple[str, str], float]:
     times_us: dict[tuple[str, str], float] = defaultdict(float)
-    for step in steps(trace, phase):
-        if step.what.role == "device" and step.duration_us >= 0:
-            times_us[step.label.stage or OTHER, step.label.layer_kind or OTHER] += step.duration_us
-    if len(times_us) > room:
-        kinds = dict(Counter(kind for _, kind in times_us).most_common(room // 10))
-        for stage, kind in sorted(times_us, key=times_us.__getitem__, reverse=True)[room - len(kinds) - 1 :]:
+    for row, us in ops:
+        if trace.info[row].role == "device" and us >= 0:
+            times_us[trace.label[row].stage or OTHER, trace.label[row].layer_kind or OTHER] += us
+    return times_us
+
+
+def _spans(trace: Trace, phase: TracePhase, evidence: Evidence, max_spans: int) -> list[Span]:
+    times_us = _us_by_label(trace, ((op.row, op.duration_us) for op in median_run(trace, phase)))
+    if len(times_us) > max_spans:
+        kinds = dict(Counter(kind for _, kind in times_us).most_common(max_spans // 10))
+        by_time = sorted(times_us, key=times_us.__getitem__, reverse=True)
+        for stage, kind in by_time[max_spans - len(kinds) - 1 :]:
             us = times_us.pop((stage, kind))
             times_us[SMALLER, kind if kind in kinds else SMALLER] += us
+    # An imported trace can have thousands of runs, too many to store for every stage.
+    runs = [] if evidence == "imported" else phase.runs
+    samples_us = [_us_by_label(trace, ((row, trace.duration_us[row]) for row in run)) for run in runs]
     return [
-        Span(phase=phase.name, stage=stage, layer_kind=kind, self_ms=us / 1e3, evidence="imported")
+        Span(
+            phase=phase.name,
+            stage=stage,
+            layer_kind=kind,
+            self_ms=us / 1e3,
+            samples_ms=[_ms(run[stage, kind]) for run in samples_us],
+            evidence=evidence,
+        )
         for (stage, kind), us in times_us.items()
     ]
 
 
-def _each_op(trace: Trace, phase: Phase) -> Iterator[Op]:
-    position = 0
-    for step in steps(trace, phase):
-        time, gap = Tally(), Tally()
-        time.add(step.duration_us)
-        gap.add(step.gap_us)
-        position += step.what.role == "device"
-        yield _op(phase, step.what, step.label, time, gap, position if step.what.role == "device" else None)
+def _each_op(trace: Trace, phase: TracePhase, evidence: Evidence) -> Iterator[Op]:
+    positions = count(1)
+    for op in median_run(trace, phase):
+        time, gap = TimeSum(), TimeSum()
+        time.add(op.duration_us)
+        gap.add(op.gap_us)
+        row = _op(phase, evidence, op.info, op.label, time, gap)
+        row.position = next(positions) if op.info.role == "device" else None
+        yield row
 
 
-def _grouped_ops(trace: Trace, phase: Phase, room: int) -> list[Op]:
+def _grouped_ops(trace: Trace, phase: TracePhase, evidence: Evidence, max_rows: int) -> list[Op]:
     """Ops that are alike and share a label make one row. The smallest rows make one for each role."""
-    times_us: dict[tuple[What, Label], float] = defaultdict(float)
-    for step in steps(trace, phase):
-        times_us[step.what, step.label] += step.duration_us if step.duration_us >= 0 else 0
-    kept = sorted(times_us, key=times_us.__getitem__, reverse=True)[: room - 3]
-    rows = {key: (Tally(), Tally()) for key in kept}
-    for step in steps(trace, phase):
-        time, gap = rows.get((step.what, step.label)) or rows.setdefault(
-            (What(step.what.role, SMALLER), Label()), (Tally(), Tally())
+    times_us: dict[tuple[OpInfo, OpLabel], float] = defaultdict(float)
+    for op in median_run(trace, phase):
+        times_us[op.info, op.label] += op.duration_us if op.duration_us >= 0 else 0
+    kept = sorted(times_us, key=times_us.__getitem__, reverse=True)[: max_rows - 3]
+    rows = {key: (TimeSum(), TimeSum()) for key in kept}
+    for op in median_run(trace, phase):
+        time, gap = rows.get((op.info, op.label)) or rows.setdefault(
+            (OpInfo(op.info.role, SMALLER), OpLabel()), (TimeSum(), TimeSum())
         )
-        time.add(step.duration_us)
-        gap.add(step.gap_us)
-    return [_op(phase, what, label, time, gap) for (what, label), (time, gap) in rows.items()]
+        time.add(op.duration_us)
+        gap.add(op.gap_us)
+    return [_op(phase, evidence, *key, *sums) for key, sums in rows.items()]
 
 
-def _op(phase: Phase, what: What, label: Label, time: Tally, gap: Tally, position: int | None = None) -> Op:
-    ideal_us = what.ideal_us and what.ideal_us * (time.timed or time.count)
+def _op(
+    phase: TracePhase, evidence: Evidence, info: OpInfo, label: OpLabel, time: TimeSum, gap: TimeSum
+) -> Op:
+    ideal_us = info.ideal_us and info.ideal_us * (time.timed or time.count)
     return Op(
-        **{name: value for name, value in what._asdict().items() if name in Op.model_fields},
+        **{name: value for name, value in info._asdict().items() if name in Op.model_fields},
         **label._asdict(),
         phase=phase.name,
-        position=position,
         count=time.count,
-        time_ms=_ms(time.time_us),
-        gap_ms=_ms(gap.time_us),
-        ideal_ms=_ms(ideal_us),
+        time_ms=time.time_us and _ms(time.time_us),
+        gap_ms=gap.time_us and _ms(gap.time_us),
+        ideal_ms=ideal_us and _ms(ideal_us),
         ideal_share=round(ideal_us / time.time_us, 6) if ideal_us and time.time_us else None,
-        evidence="imported",
+        evidence=evidence,
     )
 
 
-def _ms(us: float | None) -> float | None:
-    return None if us is None else round(us / 1e3, 9)
+def _ms(us: float) -> float:
+    return round(us / 1e3, 9)
 
 
-def _timeline(trace: Trace, phase: Phase, room: int) -> Iterator[Slice]:
+def _timeline(trace: Trace, phase: TracePhase, max_rows: int) -> Iterator[Slice]:
     """The median run from time 0: a track of ops, and beside it a track of their stages."""
-    tracks: dict[str, list[tuple[float, float, Step]]] = defaultdict(list)
+    tracks: dict[str, list[tuple[float, float, TimedOp]]] = defaultdict(list)
     end_us = 0.0
-    for step in islice(steps(trace, phase), room):
-        if step.what.role == "host" or not step.duration_us >= 0:
+    for op in islice(median_run(trace, phase), max_rows):
+        if op.info.role == "host" or not op.duration_us >= 0:
             continue
         if trace.streams:
-            start_us = trace.start_us[step.row]
-            end_us = start_us + trace.duration_us[step.row]
+            start_us = trace.start_us[op.row]
+            end_us = start_us + trace.duration_us[op.row]
         else:
-            start_us = end_us + (step.gap_us if step.gap_us >= 0 else 0)
-            end_us = start_us + step.duration_us
-        tracks[trace.streams[step.row].name if trace.streams else "ops"].append((start_us, end_us, step))
+            start_us = end_us + (op.gap_us if op.gap_us >= 0 else 0)
+            end_us = start_us + op.duration_us
+        tracks[trace.streams[op.row].name if trace.streams else "ops"].append((start_us, end_us, op))
     origin_us = min((start_us for placed in tracks.values() for start_us, _, _ in placed), default=0)
     for track, placed in tracks.items():
         placed.sort(key=lambda item: item[0])
         # Kernels of one stream can overlap a little, and Perfetto would drop them.
-        clipped = [(start, min(end, after[0]), step) for (start, end, step), after in pairwise(placed)]
+        clipped = [(start, min(end, after[0]), op) for (start, end, op), after in pairwise(placed)]
         clipped.append(placed[-1])
-        slices = [(track, step.what.op, step.label, start, end) for start, end, step in clipped]
+        slices = [(track, op.info.op, op.label, start, end) for start, end, op in clipped]
         for label, group in groupby(clipped, lambda item: item[2].label):
             if label.stage:
                 members = list(group)

@@ -1,4 +1,4 @@
-"""Collects the events of a PyTorch profiler trace that say what a GPU ran, and who asked for it."""
+"""Collects the events of a PyTorch profiler trace that say what a GPU ran, and what launched it."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from kprof.errors import KprofError
 from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.trace import UNKNOWN, Stream, What, plain
+from kprof.traces.trace import UNKNOWN, OpInfo, Stream, printable
 
 # In lower case. Traces from before torch 1.13 use the last name of each.
 _COPIES = {"gpu_memcpy", "gpu_memset", "memset", "memcpy"}
@@ -31,7 +31,7 @@ class Operator(NamedTuple):
     dtype: str | None
 
 
-class Events:
+class ProfilerEvents:
     """Times count from the first event, because a float cannot hold nanoseconds since 1970."""
 
     def __init__(self, stream: JsonStream) -> None:
@@ -42,7 +42,7 @@ class Events:
         self.stream_threads: set[int] = set()
         self.graph_calls: set[int] = set()
         # Of each kernel and copy, in the order launched. `threads` holds the thread that launched it.
-        self.what: list[What] = []
+        self.info: list[OpInfo] = []
         self.streams: list[Stream] = []
         self.ids, self.threads = array("q"), array("I")
         self.start_us, self.duration_us = array("d"), array("d")
@@ -54,7 +54,7 @@ class Events:
         self._origin_us: float | None = None
         self._threads: dict[Hashable, int] = {}
         self._stream = cache(_stream)
-        self._operator, self._what = lru_cache(50_000)(_operator), lru_cache(50_000)(_what)
+        self._operator, self._op_info = lru_cache(50_000)(_operator), lru_cache(50_000)(_op_info)
         self._read(stream)
         self._find_launches()
         self._sort_by_launch()
@@ -67,7 +67,9 @@ class Events:
                 self._read_events(stream)
             elif isinstance(value := stream.value(), list) and key == "deviceProperties":
                 named = (device for device in value if isinstance(device, dict) and device.get("name"))
-                self.device_names = {str(device.get("id")): plain(str(device["name"])) for device in named}
+                self.device_names = {
+                    str(device.get("id")): printable(str(device["name"])) for device in named
+                }
         stream.finish()
         if not found:
             raise KprofError("it is JSON without a list `traceEvents`. Write it with `export_chrome_trace`.")
@@ -78,9 +80,9 @@ class Events:
                 if event.get("ph") == "X" and (category := str(event.get("cat")).lower()) in _USED:
                     self._add(category, event)
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                problem = f"it has no {error}" if isinstance(error, KeyError) else plain(str(error))
+                problem = f"it has no {error}" if isinstance(error, KeyError) else printable(str(error))
                 raise KprofError(
-                    f"event {number:,}, which ends at {stream.where}, is not a profiler's event: {problem}"
+                    f"event {number:,}, which ends at {stream.where}, is not a profiler event: {problem}"
                 ) from None
 
     def _add(self, category: str, event: dict[str, Any]) -> None:
@@ -94,7 +96,7 @@ class Events:
             operator = self._operator(name, *_inputs(args))
             self.operators[thread].add(start_us, start_us + duration_us, operator)
         elif category in _ANNOTATIONS:
-            self.annotations[thread].add(start_us, start_us + duration_us, plain(name))
+            self.annotations[thread].add(start_us, start_us + duration_us, printable(name))
             if category == "gpu_user_annotation":
                 self.stream_threads.add(thread)
         elif category in _LAUNCHES:
@@ -107,7 +109,7 @@ class Events:
         else:
             grid = "x".join(map(str, args.get("grid") or ()))
             device, stream = args.get("device", event.get("pid")), args.get("stream", event.get("tid"))
-            self.what.append(self._what(category == "kernel", name, grid))
+            self.info.append(self._op_info(category == "kernel", name, grid))
             self.streams.append(self._stream(device, stream))
             self.ids.append(_correlation(args))
             self.threads.append(thread)
@@ -128,7 +130,7 @@ class Events:
     def _sort_by_launch(self) -> None:
         """Kernels of one launch, which a graph has, stay in the order in which they ran."""
         order = sorted_indices(range(len(self.ids)), lambda op: (self.launch_us[op], self.start_us[op]))
-        self.what, self.streams = [self.what[op] for op in order], [self.streams[op] for op in order]
+        self.info, self.streams = [self.info[op] for op in order], [self.streams[op] for op in order]
         columns: list[array[Any]] = [self.ids, self.threads, self.start_us, self.duration_us, self.launch_us]
         for column in columns:
             column[:] = array(column.typecode, map(column.__getitem__, order))
@@ -149,7 +151,7 @@ def _correlation(args: dict[str, Any]) -> int:
 
 
 def _stream(device: object, stream: object) -> Stream:
-    return Stream(plain(str(device)), plain(f"GPU {device} stream {stream}"))
+    return Stream(printable(str(device)), printable(f"GPU {device} stream {stream}"))
 
 
 def _inputs(args: dict[str, Any]) -> tuple[str, str]:
@@ -166,19 +168,19 @@ def _shape(dims: list[Any]) -> str:
 
 
 def _operator(name: str, shapes: str, dtype: str) -> Operator:
-    return Operator(plain(name), plain(shapes) or None, plain(dtype.replace("c10::", "")) or None)
+    return Operator(printable(name), printable(shapes) or None, printable(dtype.replace("c10::", "")) or None)
 
 
-def _what(is_kernel: bool, name: str, grid: str) -> What:
+def _op_info(is_kernel: bool, name: str, grid: str) -> OpInfo:
     if not is_kernel:
-        return What("copy", plain(name))
+        return OpInfo("copy", printable(name))
     # Until its operator is known, a kernel goes by its name without template arguments and parameters.
     bare = name.removeprefix("void ").replace("(anonymous namespace)::", "")
-    return What(
+    return OpInfo(
         "device",
-        plain(re.split("[<(]", bare, maxsplit=1)[0] or name) or "(unnamed)",
+        printable(re.split("[<(]", bare, maxsplit=1)[0] or name) or "(unnamed)",
         identity="" if _GRAPH_COPY.fullmatch(name) else f"{name} (grid {grid})" if grid else name,
-        kernel=plain(name),
-        grid=plain(grid) or None,
+        kernel=printable(name),
+        grid=printable(grid) or None,
         conversion=bool(_CONVERSION.search(name)),
     )

@@ -79,7 +79,7 @@ class TraceSummary:
 
     @property
     def main_phase(self) -> PhaseSummary:
-        """The replay with the most time, since that is what is served, unless replays are a small aside."""
+        """The replay with the most time, since that is what is served, unless replays take little time."""
 
         def total_us(phase: PhaseSummary) -> float:
             return (phase.device_us or 0) * phase.runs

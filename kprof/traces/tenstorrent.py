@@ -9,24 +9,24 @@ from typing import TextIO
 
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.records.warning import ResultWarning
-from kprof.traces.sheet import Sheet, find_header
-from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, Columns
+from kprof.traces.csv_reader import CsvReader, find_header
+from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, OpColumns
 from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
 from kprof.traces.trace import (
     ABSENT,
     SECTIONS,
     UNKNOWN,
-    Label,
-    Place,
+    OpContext,
+    OpInfo,
+    OpLabel,
     Trace,
-    What,
     missing_signpost,
-    plain,
-    plain_signposts,
+    printable,
+    user_signposts,
 )
 
 _HOST_TYPES = ("python_fallback", "tt_dnn_cpu")
-_NO_LABEL = Label()
+_NO_LABEL = OpLabel()
 
 
 def recognises(head: str) -> bool:
@@ -36,25 +36,25 @@ def recognises(head: str) -> bool:
 def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
     header = _header(head)
     assert header
-    return _Reader(Sheet(text, *header), start, end).read()
+    return _TraceBuilder(CsvReader(text, *header), start, end).read()
 
 
 def _header(head: str) -> tuple[int, str] | None:
     return find_header(head, OP_TYPE) or find_header(head, DURATION) or find_header(head, OP_CODE)
 
 
-class _Reader:
+class _TraceBuilder:
     """Keeps the file's order: a replay's rows carry the timestamps of its capture."""
 
-    def __init__(self, sheet: Sheet, start: str | None, end: str | None) -> None:
-        self._sheet, self._columns = sheet, Columns(sheet)
+    def __init__(self, reader: CsvReader, start: str | None, end: str | None) -> None:
+        self._csv, self._columns = reader, OpColumns(reader)
         self._trace = Trace("tenstorrent", has_gaps=False)
-        self._start, self._end = start and plain(start), end and plain(end)
+        self._start, self._end = start and printable(start), end and printable(end)
         self._first = None if start else 0
         self._stop: int | None = None
         self._signposts: dict[str, None] = {}
-        self._labels, self._places, self._host_ops = cache(Label), cache(Place), cache(What)
-        self._label, self._place = _NO_LABEL, Place()
+        self._labels, self._contexts, self._host_ops = cache(OpLabel), cache(OpContext), cache(OpInfo)
+        self._label, self._context = _NO_LABEL, OpContext()
         # A replay sends no signposts, so it takes only the labels sent since the last eager op.
         self._replay_label = _NO_LABEL
         self._devices = array("i")  # Of each op; -1 where it has none.
@@ -65,30 +65,38 @@ class _Reader:
         self._ignored, self._first_ignored = 0, ""
 
     def read(self) -> Trace:
-        for row in self._sheet.rows():
+        for row in self._csv.rows():
             op_type = row[self._columns.op_type].strip().lower()
             if op_type == "tt_dnn_device":
                 self._device_op(row)
             elif op_type == "signpost":
-                self._signpost(plain(row[self._columns.op]))
+                self._signpost(printable(row[self._columns.op]))
             elif op_type in _HOST_TYPES:
-                what = self._host_ops("host", plain(row[self._columns.op]))
-                self._add(what, self._label, self._place, self._us(row, self._columns.host_duration))
+                info = self._host_ops("host", printable(row[self._columns.op]))
+                self._add(info, self._label, self._context, self._us(row, self._columns.host_duration))
             else:
                 self._ignored += 1
-                self._first_ignored = self._first_ignored or f"'{plain(op_type)}' on line {self._sheet.line}"
+                self._first_ignored = (
+                    self._first_ignored or f"'{printable(op_type)}' on line {self._csv.line}"
+                )
         return self._finish()
 
     def _us(self, row: list[str], column: int) -> float:
-        return self._sheet.number(row, column) / 1e3
+        return self._csv.number(row, column) / 1e3
 
     def _add(
-        self, what: What, label: Label, place: Place, us: float, gap_us: float = UNKNOWN, device: int = -1
+        self,
+        info: OpInfo,
+        label: OpLabel,
+        context: OpContext,
+        us: float,
+        gap_us: float = UNKNOWN,
+        device: int = -1,
     ) -> None:
         trace = self._trace
-        trace.what.append(what)
+        trace.info.append(info)
         trace.label.append(label)
-        trace.place.append(place)
+        trace.context.append(context)
         trace.duration_us.append(us)
         trace.gap_us.append(gap_us)
         self._devices.append(device)
@@ -109,12 +117,12 @@ class _Reader:
                 for old in (self._label, self._replay_label)
             )
         elif name in SECTIONS:
-            self._place = Place(name, self._sheet.line)
-        elif name == f"{self._place.section}{END_SUFFIX}":
-            self._place, self._replay_label = Place(), _NO_LABEL
+            self._context = OpContext(name, self._csv.line)
+        elif name == f"{self._context.section}{END_SUFFIX}":
+            self._context, self._replay_label = OpContext(), _NO_LABEL
 
     def _device_op(self, row: list[str]) -> None:
-        trace, columns, number = self._trace, self._columns, self._sheet.number
+        trace, columns, number = self._trace, self._columns, self._csv.number
         duration_us, gap_us = self._us(row, columns.duration), self._us(row, columns.gap)
         device_id, launch = number(row, columns.device), number(row, columns.launch)
         device = int(device_id) if 0 <= device_id < 2**31 else -1
@@ -122,30 +130,36 @@ class _Reader:
             graph = number(row, columns.graph)
             ids = f"{graph:.0f}" if graph >= 0 else "0", f"{launch:.0f}"
             self._replayed_calls.add((device, self._call(row)))
-            label, place = self._replay_label, self._places(self._place.section, self._place.visit, *ids)
+            label, context = (
+                self._replay_label,
+                self._contexts(self._context.section, self._context.occurrence, *ids),
+            )
         else:
-            label, place, self._replay_label = self._label, self._place, _NO_LABEL
+            label, context, self._replay_label = self._label, self._context, _NO_LABEL
             if math.isnan(duration_us):
                 self._untimed_rows.append(len(self._devices))
                 self._untimed_calls.append(self._call(row))
             self._check_order(row)
         if not trace.device:
-            trace.device = plain(row[columns.architecture]).lower() or None
-        if row[columns.available_cores] and (cores := self._sheet.detail(row, columns.available_cores)) > 0:
+            trace.device = printable(row[columns.architecture]).lower() or None
+        if (
+            row[columns.available_cores]
+            and (cores := self._csv.optional_number(row, columns.available_cores)) > 0
+        ):
             trace.cores = max(trace.cores or 0, int(cores))
         trace.has_gaps = trace.has_gaps or not math.isnan(gap_us)
-        self._add(columns.device_op(row), label, place, duration_us, gap_us, device)
+        self._add(columns.device_op(row), label, context, duration_us, gap_us, device)
 
     def _call(self, row: list[str]) -> float:
         """What a captured op shares with its replays, or -1."""
-        call = self._sheet.detail(row, self._columns.call)
+        call = self._csv.optional_number(row, self._columns.call)
         return call if call >= 0 else -1
 
     def _check_order(self, row: list[str]) -> None:
         stamp = row[self._columns.host_start]
         if stamp.isdecimal():
             if float(stamp) < self._latest_start and not self._unordered_at:
-                self._unordered_at = self._sheet.line
+                self._unordered_at = self._csv.line
             self._latest_start = float(stamp)
 
     def _finish(self) -> Trace:
@@ -160,11 +174,11 @@ class _Reader:
             merge_devices(trace, self._devices, outside)
         drop_invalid_times(trace, selected)
         for row in self._captured_rows():
-            trace.captured_ops += row in selected and trace.what[row] is not ABSENT
-            trace.what[row] = ABSENT
+            trace.captured_ops += row in selected and trace.info[row] is not ABSENT
+            trace.info[row] = ABSENT
         trace.devices = len({self._devices[row] for row in selected} - {-1}) or 1
-        trace.cores = trace.cores or self._columns.most_cores or None
-        trace.signposts = plain_signposts(self._signposts)
+        trace.cores = trace.cores or self._columns.max_cores or None
+        trace.signposts = user_signposts(self._signposts)
         trace.warnings += self._warnings(unpaired)
         return trace
 
@@ -178,22 +192,22 @@ class _Reader:
             return rows
         # Without call counts to go by, a capture is the last untimed ops before a replay, if they match it.
         first_replays: dict[str, list[int]] = {}
-        for row, place in enumerate(trace.place):
-            if place.graph and trace.what[row] is not ABSENT:
-                replay = first_replays.setdefault(place.graph, [])
-                if not replay or trace.place[replay[0]] is place:
+        for row, context in enumerate(trace.context):
+            if context.graph and trace.info[row] is not ABSENT:
+                replay = first_replays.setdefault(context.graph, [])
+                if not replay or trace.context[replay[0]] is context:
                     replay.append(row)
-        candidates = [row for row in self._untimed_rows if trace.what[row] is not ABSENT]
+        candidates = [row for row in self._untimed_rows if trace.info[row] is not ABSENT]
         for replay in reversed(first_replays.values()):
             stop = bisect(candidates, replay[0])
             before = slice(max(0, stop - len(replay)), stop)
-            if [trace.what[row].op for row in candidates[before]] == [trace.what[row].op for row in replay]:
+            if [trace.info[row].op for row in candidates[before]] == [trace.info[row].op for row in replay]:
                 rows += candidates[before]
                 del candidates[before]
         return rows
 
     def _warnings(self, unpaired: list[str]) -> Iterator[ResultWarning]:
-        sheet, original = self._sheet, "Import the file as Tracy wrote it."
+        reader, original = self._csv, "Import the file as Tracy wrote it."
         if unpaired:
             message = f"not every device ran the same ops ({', '.join(unpaired)})"
             yield ResultWarning(
@@ -207,15 +221,18 @@ class _Reader:
             yield ResultWarning(
                 "order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original
             )
-        if sheet.rounded_at:
-            message = f"numbers were rounded to scientific notation, first on line {sheet.rounded_at}"
+        if reader.rounded_at:
+            message = f"numbers were rounded to scientific notation, first on line {reader.rounded_at}"
             yield ResultWarning("rounded", message, original)
-        if not sheet.ends_in_newline and len(sheet.header) - 1 in (self._columns.duration, self._columns.gap):
+        if not reader.ends_in_newline and len(reader.header) - 1 in (
+            self._columns.duration,
+            self._columns.gap,
+        ):
             yield ResultWarning(
-                "cut_off", f"line {sheet.line} has no line end, so its time may be cut off", original
+                "cut_off", f"line {reader.line} has no line end, so its time may be cut off", original
             )
-        if section := self._place.section:
-            message = f"the `{section}` section never ends, so the file may be cut off at line {sheet.line}"
+        if section := self._context.section:
+            message = f"the `{section}` section never ends, so the file may be cut off at line {reader.line}"
             yield ResultWarning(
                 "cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does."
             )

@@ -1,4 +1,4 @@
-"""Makes one op of the rows that several Tenstorrent devices wrote for it, and weeds out invalid times."""
+"""Makes one op of the rows that several Tenstorrent devices wrote for it, and drops invalid times."""
 
 import math
 from array import array
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from kprof.traces.trace import ABSENT, UNKNOWN, Trace
 
-_WILD_GAP_US = 1000
+_LONG_GAP_US = 1000
 
 
 def merge_devices(trace: Trace, devices: Sequence[int], rows: range) -> list[str]:
@@ -26,10 +26,10 @@ def merge_devices(trace: Trace, devices: Sequence[int], rows: range) -> list[str
         wanted = _pairing_key(trace, first)
         group = [stack.pop() for stack in waiting if _pairing_key(trace, stack[-1]) == wanted]
         if len(group) < len(stacks):
-            unpaired[trace.what[first].op] = None
+            unpaired[trace.info[first].op] = None
         _merge(trace, group, first)
     if len(stacks) > 1:
-        unpaired |= {trace.what[row].op: None for stack in waiting for row in reversed(stack)}
+        unpaired |= {trace.info[row].op: None for stack in waiting for row in reversed(stack)}
     return list(unpaired)[:3]
 
 
@@ -37,32 +37,32 @@ def drop_invalid_times(trace: Trace, rows: range) -> None:
     """Leaves NaN for each duration and gap that must not be counted."""
     first, after_untimed = True, False
     for row in rows:
-        what, gap_us = trace.what[row], trace.gap_us[row]
-        if what is ABSENT:
+        info, gap_us = trace.info[row], trace.gap_us[row]
+        if info is ABSENT:
             continue
-        untimed = what.role == "host" or not _valid(trace, row)
-        if untimed and what.role != "host":
+        untimed = info.role == "host" or not _valid(trace, row)
+        if untimed and info.role != "host":
             trace.duration_us[row] = UNKNOWN
         # A long gap beside an op without a time is likely to hold that op's time.
         beside_untimed = after_untimed or untimed
-        if first or gap_us < 0 or (beside_untimed and gap_us > _WILD_GAP_US):
+        if first or gap_us < 0 or (beside_untimed and gap_us > _LONG_GAP_US):
             trace.gap_us[row] = UNKNOWN
         first, after_untimed = False, untimed
 
 
 def _pairing_key(trace: Trace, row: int) -> tuple[str | None, ...]:
-    return trace.what[row].op, trace.place[row].graph, trace.place[row].launch
+    return trace.info[row].op, trace.context[row].graph, trace.context[row].launch
 
 
 def _valid(trace: Trace, row: int) -> bool:
     """A start stamp left from an earlier op shows as a long duration after an equally negative gap."""
     duration_us = trace.duration_us[row]
-    return duration_us >= 0 and not -trace.gap_us[row] > max(_WILD_GAP_US, duration_us / 2)
+    return duration_us >= 0 and not -trace.gap_us[row] > max(_LONG_GAP_US, duration_us / 2)
 
 
 def _merge(trace: Trace, group: list[int], first: int) -> None:
     """`group` is in the order of the devices' numbers."""
-    lowest = trace.what[group[0]]
+    lowest = trace.info[group[0]]
     timed = [row for row in group if _valid(trace, row)]
     if lowest.collective or not timed:
         # Each device's time in a collective includes its wait for the others.
@@ -71,9 +71,9 @@ def _merge(trace: Trace, group: list[int], first: int) -> None:
     else:
         source = max(timed, key=trace.duration_us.__getitem__)
         duration_us = trace.duration_us[source]
-    what = trace.what[source]
+    info = trace.info[source]
     for row in group:
-        trace.what[row] = ABSENT
+        trace.info[row] = ABSENT
     # Which device is slowest changes from run to run, and the op's identity must not.
-    trace.what[first] = what if what.identity == lowest.identity else what._replace(identity=lowest.identity)
+    trace.info[first] = info if info.identity == lowest.identity else info._replace(identity=lowest.identity)
     trace.duration_us[first], trace.gap_us[first] = duration_us, trace.gap_us[source]

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 from kprof.measure.labels import OUTSIDE
 from kprof.records.warning import ResultWarning
-from kprof.traces.phases import Phase, steps
+from kprof.traces.phases import TracePhase, median_run
 from kprof.traces.summary import LOW_CORE_SHARE, Gap, PhaseSummary, Total, TraceSummary
 from kprof.traces.trace import Trace
 
-_MOST_NAMES, _MOST_GAPS = 40, 5
+_MAX_NAMES, _MAX_GAPS = 40, 5
 
 
-class Tally:
+class TimeSum:
     """A count of ops, and their time as far as it is known."""
 
     __slots__ = ("count", "timed", "total_us")
@@ -34,28 +34,28 @@ class Tally:
         return round(self.total_us, 5) if self.timed else None
 
 
-class _ByName(Tally):
+class _TimeSumByName(TimeSum):
     __slots__ = ("_names",)
 
     def __init__(self) -> None:
         super().__init__()
-        self._names: dict[str, Tally] = defaultdict(Tally)
+        self._names: dict[str, TimeSum] = defaultdict(TimeSum)
 
     def add_op(self, name: str, us: float) -> None:
         self.add(us)
         self._names[name].add(us)
 
     def largest(self) -> list[Total]:
-        names = heapq.nlargest(_MOST_NAMES, self._names.items(), key=lambda item: item[1].total_us)
+        names = heapq.nlargest(_MAX_NAMES, self._names.items(), key=lambda item: item[1].total_us)
         return [Total(name, tally.count, tally.time_us) for name, tally in names]
 
 
-def summarise_trace(trace: Trace, phases: list[Phase]) -> TraceSummary:
-    roles: dict[str, _ByName] = defaultdict(_ByName)
-    gaps = Tally()
+def summarise_trace(trace: Trace, phases: list[TracePhase]) -> TraceSummary:
+    roles: dict[str, _TimeSumByName] = defaultdict(_TimeSumByName)
+    gaps = TimeSum()
     for op in trace.selected:
-        if (what := trace.what[op]).role != "absent":
-            roles[what.role].add_op(what.op, trace.duration_us[op])
+        if (info := trace.info[op]).role != "absent":
+            roles[info.role].add_op(info.op, trace.duration_us[op])
             gaps.add(trace.gap_us[op])
     device, host = roles["device"], roles["host"]
     return TraceSummary(
@@ -72,24 +72,24 @@ def summarise_trace(trace: Trace, phases: list[Phase]) -> TraceSummary:
         host_ops=host.count + trace.unlisted_host_ops,
         host_us=host.time_us,
         captured_ops=trace.captured_ops,
-        replays=len({place[2:] for op in trace.selected if (place := trace.place[op]).launch}),
+        replays=len({context[2:] for op in trace.selected if (context := trace.context[op]).launch}),
         by_op=device.largest(),
         copies=roles["copy"].largest(),
         host=host.largest(),
-        signposts=trace.signposts[:_MOST_NAMES],
-        phases=[_phase_facts(trace, phase) for phase in phases],
+        signposts=trace.signposts[:_MAX_NAMES],
+        phases=[_phase_summary(trace, phase) for phase in phases],
     )
 
 
-def trace_warnings(trace: Trace, facts: TraceSummary) -> Iterator[ResultWarning]:
-    if facts.synthetic:
+def trace_warnings(trace: Trace, summary: TraceSummary) -> Iterator[ResultWarning]:
+    if summary.synthetic:
         yield ResultWarning(
             "synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration."
         )
-    if facts.timed_ops < facts.device_ops:
+    if summary.timed_ops < summary.device_ops:
         message = (
-            f"{facts.timed_ops:,} of {facts.device_ops:,} device ops have a valid time "
-            f"(coverage {math.floor(facts.coverage * 1000) / 10:g}%), and the totals cover only those"
+            f"{summary.timed_ops:,} of {summary.device_ops:,} device ops have a valid time "
+            f"(coverage {math.floor(summary.coverage * 1000) / 10:g}%), and the totals cover only those"
         )
         next_step = (
             "The profiler's buffer may have overflowed: set Tracy's `--op-support-count` above the op count, "
@@ -101,31 +101,31 @@ def trace_warnings(trace: Trace, facts: TraceSummary) -> Iterator[ResultWarning]
     yield from trace.warnings
 
 
-def _gap_us(trace: Trace, gaps: Tally) -> float | None:
+def _gap_us(trace: Trace, gaps: TimeSum) -> float | None:
     """A single op has no gap. Several without one have gaps that are not known."""
     return 0.0 if trace.has_gaps and gaps.count == 1 and not gaps.timed else gaps.time_us
 
 
-def _phase_facts(trace: Trace, phase: Phase) -> PhaseSummary:
-    device, low_core, conversions, gaps = _ByName(), _ByName(), _ByName(), Tally()
-    stages, kinds = _ByName(), _ByName()
+def _phase_summary(trace: Trace, phase: TracePhase) -> PhaseSummary:
+    device, low_core, conversions, gaps = _TimeSumByName(), _TimeSumByName(), _TimeSumByName(), TimeSum()
+    stages, kinds = _TimeSumByName(), _TimeSumByName()
     longest: list[tuple[float, int, str]] = []
     labelled = 0
-    for _, what, label, duration_us, gap_us in steps(trace, phase):
+    for _, info, label, duration_us, gap_us in median_run(trace, phase):
         gaps.add(gap_us)
-        if what.role == "device":
-            device.add_op(what.op, duration_us)
+        if info.role == "device":
+            device.add_op(info.op, duration_us)
             stages.add_op(label.stage or OUTSIDE, duration_us)
             kinds.add_op(label.layer_kind or OUTSIDE, duration_us)
             labelled += any(label)
             # A collective is bound by its links, and takes few cores by design.
-            if what.cores and what.cores < LOW_CORE_SHARE * (trace.cores or 0) and not what.collective:
-                low_core.add_op(what.op, duration_us)
-            if what.conversion:
-                conversions.add_op(what.op, duration_us)
+            if info.cores and info.cores < LOW_CORE_SHARE * (trace.cores or 0) and not info.collective:
+                low_core.add_op(info.op, duration_us)
+            if info.conversion:
+                conversions.add_op(info.op, duration_us)
         if gap_us > 0:
-            keep = heapq.heappush if len(longest) < _MOST_GAPS else heapq.heappushpop
-            keep(longest, (gap_us, device.count + (what.role != "device"), what.op))
+            keep = heapq.heappush if len(longest) < _MAX_GAPS else heapq.heappushpop
+            keep(longest, (gap_us, device.count + (info.role != "device"), info.op))
     return PhaseSummary(
         phase=phase.name,
         runs=len(phase.runs),

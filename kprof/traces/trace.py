@@ -1,4 +1,4 @@
-"""The one shape that every format's reader fills: ops in the order launched, held column by column."""
+"""A trace in memory, whatever its format: the ops in launch order, stored column by column."""
 
 import difflib
 import re
@@ -14,12 +14,12 @@ from kprof.records.warning import ResultWarning
 EAGER_SECTION, TRACE_SECTION = "eager", "trace"
 SECTIONS = (EAGER_SECTION, TRACE_SECTION)
 UNKNOWN = float("nan")
-_LONGEST_TEXT = 240
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+_MAX_TEXT_LENGTH = 240
+_ANSI_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class What(NamedTuple):
-    """What an op is. Ops that are alike share one."""
+class OpInfo(NamedTuple):
+    """An op's name and properties. Identical ops share one instance."""
 
     role: Literal["device", "copy", "host", "absent"]
     op: str
@@ -38,19 +38,21 @@ class What(NamedTuple):
 
 
 # A row that is no op of its own: it was only captured, or is another device's share of an earlier one.
-ABSENT = What("absent", "")
+ABSENT = OpInfo("absent", "")
 
 
-class Label(NamedTuple):
+class OpLabel(NamedTuple):
+    """The signposts around an op. None where there was none."""
+
     stage: str | None = None
     layer_kind: str | None = None
 
 
-class Place(NamedTuple):
+class OpContext(NamedTuple):
     """The section that an op is in, and the replay that it is part of."""
 
     section: str | None = None
-    visit: int = 0  # Tells apart sections of one name.
+    occurrence: int = 0  # Tells apart sections of one name.
     graph: str | None = None
     launch: str | None = None
 
@@ -65,15 +67,15 @@ class Trace:
     """An op takes about 50 bytes here, so that millions fit. A time that is not known is NaN."""
 
     source_format: str
-    what: list[What] = field(default_factory=list)
-    label: list[Label] = field(default_factory=list)
-    place: list[Place] = field(default_factory=list)
+    info: list[OpInfo] = field(default_factory=list)
+    label: list[OpLabel] = field(default_factory=list)
+    context: list[OpContext] = field(default_factory=list)
     duration_us: "array[float]" = field(default_factory=lambda: array("d"))
     gap_us: "array[float]" = field(default_factory=lambda: array("d"))
     # These two stay empty where ops follow each other on one stream.
     start_us: "array[float]" = field(default_factory=lambda: array("d"))
     streams: list[Stream] = field(default_factory=list)
-    # Ops outside it count for nothing, but may lend their labels to a replay.
+    # Ops outside it count for nothing, but their labels can still be copied to a replay.
     selected: range = range(0)
 
     device: str | None = None
@@ -88,23 +90,23 @@ class Trace:
     warnings: list[ResultWarning] = field(default_factory=list)
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """Text from a file, made short and safe to print."""
     text = text.strip()
-    if len(text) > _LONGEST_TEXT:
-        text = f"{text[: _LONGEST_TEXT - 1]}…"
+    if len(text) > _MAX_TEXT_LENGTH:
+        text = f"{text[: _MAX_TEXT_LENGTH - 1]}…"
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else " " for c in _COLOUR_CODES.sub("", text)).strip()
+    return "".join(c if c.isprintable() else " " for c in _ANSI_COLOURS.sub("", text)).strip()
 
 
-def plain_signposts(names: Collection[str]) -> list[str]:
+def user_signposts(names: Collection[str]) -> list[str]:
     return [name for name in names if not name.startswith((STAGE_PREFIX, KIND_PREFIX))]
 
 
 def missing_signpost(name: str, names: Collection[str], after: str | None = None) -> KprofError:
     """The error for a range's end that was not found. `after` is the start that it had to follow."""
-    name = plain(name)
+    name = printable(name)
     if name in names:
         return KprofError(f"the signpost '{name}' does not come after '{after}'")
     if not names:
@@ -112,6 +114,6 @@ def missing_signpost(name: str, names: Collection[str], after: str | None = None
     lowered = {known.lower(): known for known in names}
     near = [known for known in lowered if name.lower() in known][:4]
     near += difflib.get_close_matches(name.lower(), lowered, n=5, cutoff=0.5)
-    shown = [lowered[known] for known in dict.fromkeys(near)] or (plain_signposts(names) or list(names))[:10]
+    shown = [lowered[known] for known in dict.fromkeys(near)] or (user_signposts(names) or list(names))[:10]
     listed = ", ".join(f"'{known}'" for known in shown)
     return KprofError(f"there is no signpost '{name}'. {'Near it' if near else 'The first ones'}: {listed}")

@@ -104,7 +104,7 @@ def test_jobs_match_by_axes_and_not_by_label(between):
     ]
     found = between(old, new)
     assert [(row.axes["context"], row.verdict) for row in found.rows] == [(8, "same"), (9, "same")]
-    assert [(aside.job, aside.reason) for aside in found.asides] == [("b", "it is new")]
+    assert [(note.job, note.reason) for note in found.notes] == [("b", "it is new")]
 
 
 def test_no_partner_is_guessed(between):
@@ -124,7 +124,7 @@ def test_a_job_that_no_longer_finishes_is_a_regression(between):
         ("c", "missing", None),
     ]
     assert ([row.reason for row in found.rows[:2]], found.exit_status()) == (["boom", "no mlx"], 1)
-    assert [aside.job for aside in found.asides] == ["d"]
+    assert [note.job for note in found.notes] == ["d"]
 
 
 def test_a_baseline_in_which_nothing_finished_passes_nothing(between):

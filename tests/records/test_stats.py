@@ -1,5 +1,7 @@
 import math
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -43,18 +45,32 @@ def test_a_paired_ratio_cancels_common_drift():
     assert (ratio.low, ratio.median, ratio.high) == pytest.approx((1.02,) * 3)
 
 
-@pytest.mark.parametrize("freedom", [1, 1.5, 2, 3.7, 9, 40, 900, 5e4, math.inf])
+@pytest.mark.parametrize("dof", [1, 1.5, 2, 3.7, 9, 40, 900, 5e4, math.inf])
 @pytest.mark.parametrize("tail", [0.3, 0.025, 1e-3, 1e-6])
-def test_student_t_is_scipys(tail, freedom):
-    assert student_t(tail, freedom) == pytest.approx(student.isf(tail, freedom), rel=1e-6)
+def test_student_t_is_the_upper_quantile(tail, dof):
+    assert student_t(tail, dof) == pytest.approx(student.isf(tail, dof), rel=1e-6)
 
 
 def test_an_interval_across_processes_holds_the_true_median():
     draw = random.Random(0)
 
     def process():
-        luck = draw.lognormvariate(0, 0.1)
-        return [luck * draw.lognormvariate(0, 0.02) for _ in range(20)]
+        speed = draw.lognormvariate(0, 0.1)
+        return [speed * draw.lognormvariate(0, 0.02) for _ in range(20)]
 
     found = [estimate_across([process() for _ in range(4)]) for _ in range(500)]
     assert 0.93 <= sum(one.low <= 1 <= one.high for one in found) / len(found) <= 0.98
+
+
+@pytest.mark.parametrize("budget", ["Budget(margin=0)", "Budget(samples=3)"])
+def test_scipy_is_never_imported_between_timed_samples(budget):
+    script = f"""
+import itertools, sys
+from kprof.measure.sampler import Budget, Case, sample
+times_ms = itertools.count(1)
+def timer(work):
+    assert "scipy" not in sys.modules
+    return next(times_ms)
+sample([Case("a", int), Case("b", int)], timer, {budget})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from kprof.errors import KprofError
 from kprof.traces.formats import read_trace
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.locate import LIMIT_BYTES, trace_file
+from kprof.traces.locate import MAX_TRACE_BYTES, trace_file
 from tests.traces.files import csv_text, imported, json_text, kernel, launch, op
 
 ROWS = ["m:étape", op("A", "175104.0", 0), op("B, fused", 2500, "1200.0", program=18229885342882361417)]
@@ -37,6 +37,7 @@ REFUSED = {
     "empty": ("", "it is empty"),
     "prose": ("hello\n", "neither a PyTorch profiler trace"),
     "workbook": (b"PK\x03\x04...", "Excel workbook"),
+    "binary": (bytes(range(255, -1, -1)), "not text.* save .* as UTF-8 CSV"),
     "header alone": (HEADER, "no device op ran"),
     "no times": (CSV.replace("DEVICE KERNEL", "DEVICE FW"), r"no column DEVICE KERNEL DURATION \[ns\]"),
     "column twice": (CSV.replace("CORE COUNT", "op code"), "two columns named OP CODE"),
@@ -71,6 +72,17 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, content, me
         imported(tmp_path, content)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_json_reads_the_same_in_each_encoding(tmp_path, encoding):
+    assert imported(tmp_path, JSON.replace('"k"', '"é"').encode(encoding)).ops[0].op == "é"
+
+
+@pytest.mark.parametrize("into_the_accent", [0, 1], ids=["after the sample", "across its end"])
+def test_utf_8_is_read_where_the_sample_shows_only_ascii(tmp_path, monkeypatch, into_the_accent):
+    monkeypatch.setattr("kprof.traces.text._HEAD_BYTES", CSV.index("é") + into_the_accent)
+    assert imported(tmp_path, CSV).ops[0].stage == "étape"
+
+
 def test_json_cut_off_anywhere_says_where(tmp_path):
     for length in range(1, len(JSON)):
         line = JSON.count("\n", 0, length) + 1
@@ -95,7 +107,7 @@ def test_json_reads_the_same_wherever_a_chunk_ends(values, chunk):
 
 def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
     (path := tmp_path / "huge.csv").write_text(CSV)
-    os.truncate(path, LIMIT_BYTES + 10**9)
+    os.truncate(path, MAX_TRACE_BYTES + 10**9)
     with pytest.raises(KprofError, match=r"has 17\.0 GB, and the limit is 16 GB"):
         read_trace(path)
 

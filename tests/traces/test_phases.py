@@ -91,8 +91,8 @@ def test_a_small_replay_does_not_lead_a_trace_that_is_mostly_eager(tmp_path):
 
 
 def test_a_long_trace_is_stored_in_bounded_size_with_its_totals_intact(tmp_path, monkeypatch):
-    monkeypatch.setattr("kprof.traces.measurement.MOST_OPS", 50)
-    monkeypatch.setattr("kprof.traces.measurement.MOST_SPANS", 20)
+    monkeypatch.setattr("kprof.traces.measurement.MAX_OPS", 50)
+    monkeypatch.setattr("kprof.traces.measurement.MAX_SPANS", 20)
     rows = [row for n in range(1, 401) for row in (f"m:s{n}", f"c:k{n % 30}", op("A", 1000 * n, 5))]
     result = imported(tmp_path, csv_text(*rows))
     assert (len(result.ops) <= 50, len(result.spans) <= 20, len(result.timeline) <= 100) == (True,) * 3
@@ -103,7 +103,7 @@ def test_a_long_trace_is_stored_in_bounded_size_with_its_totals_intact(tmp_path,
 
 
 def test_of_very_many_replays_evenly_spaced_ones_are_samples(tmp_path, monkeypatch):
-    monkeypatch.setattr("kprof.traces.phases.MOST_SAMPLES", 3)
+    monkeypatch.setattr("kprof.traces.phases.MAX_SAMPLES", 3)
     result = imported(tmp_path, csv_text(*(replay(n, op("A", 1000 * n, 1))[0] for n in range(1, 8))))
     assert (samples_us(result), result.facts.device_us) == ({"replay": [1, 4, 7]}, 28)
     assert "3 of its 7 runs" in warnings(result)["sampled_runs"]

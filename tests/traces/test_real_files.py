@@ -1,4 +1,4 @@
-"""Profiles from real cards and GPUs, against totals that other tools gave for them."""
+"""Profiles from real Tenstorrent devices and GPUs, against totals that other tools gave for them."""
 
 import json
 

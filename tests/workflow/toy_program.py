@@ -4,8 +4,8 @@ import contextlib
 
 import numpy as np
 
-from kprof.kinds.replay.program import Parts
 from kprof.measure.sampler import Case
+from kprof.records.result import Measurement
 
 
 def seed(value):
@@ -17,7 +17,7 @@ def program(function, args, kwargs, settings, device):
 
 
 class Program:
-    """Its own eager phase too, which it does not take apart."""
+    """Its own eager phase too, which it does not break down."""
 
     method, dtype, cases, op_count = "none", None, (), None
     running = contextlib.nullcontext
@@ -28,8 +28,8 @@ class Program:
     def eager(self, signposts):
         return self
 
-    def parts(self, timings):
-        return Parts()
+    def breakdown(self, timings):
+        return Measurement()
 
     def capture(self, signposts):
         raise NotImplementedError("numpy has no graphs")

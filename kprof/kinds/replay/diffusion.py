@@ -42,7 +42,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     config = next(folder / name for name in DENOISERS if name in files)
     denoiser = load_denoiser(config.parent, settings).to(device.torch_device)
     schedule = next((read_json(folder / name) for name in SCHEDULERS if name in files), None)
-    sampler = Sampler(denoiser, schedule or {}, settings.steps)
+    sampler = SamplingLoop(denoiser, schedule or {}, settings.steps)
     inputs, warnings = _inputs(denoiser, settings)
     program = TorchProgram(sampler, (), inputs, {"denoiser": denoiser}, device, denoiser.dtype)
     found = measure(program, settings, device)
@@ -50,7 +50,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     found.warnings += warnings
     if schedule is None:
         message = "the model has no scheduler_config.json, so the default noise schedule was used"
-        found.warnings.append(ResultWarning(code="no_schedule", message=message, next_step="The times hold."))
+        found.warnings.append(ResultWarning("no_schedule", message, "Times are not affected."))
     return found
 
 
@@ -58,7 +58,7 @@ def load_denoiser(folder: Path, settings: DiffusionSettings) -> Any:
     name = str(read_json(folder / "config.json").get("_class_name"))
     found = getattr(diffusers, name, None)
     if not (isinstance(found, type) and issubclass(found, diffusers.ModelMixin)):
-        raise KprofError(f"model {settings.model} is a '{name}', which is no model class of diffusers")
+        raise KprofError(f"model {settings.model} is a '{name}', which is not a diffusers model class")
     model: Any = found
     denoiser, report = model.from_pretrained(folder, output_loading_info=True, low_cpu_mem_usage=False)
     if missing := sorted(report["missing_keys"]):
@@ -70,7 +70,7 @@ def load_denoiser(folder: Path, settings: DiffusionSettings) -> Any:
     return denoiser.eval()
 
 
-class Sampler:
+class SamplingLoop:
     """The whole sampling loop, as one function of the noise and the conditions."""
 
     def __init__(self, denoiser: Any, schedule: dict[str, Any], steps: int) -> None:
@@ -82,7 +82,7 @@ class Sampler:
         solver: Any = diffusers.DPMSolverMultistepScheduler
         self._solver = solver(**trained, algorithm_type="dpmsolver++", solver_order=2)
         if steps > (levels := self._solver.config.num_train_timesteps):
-            raise KprofError(f"`steps` is {steps}, and the model knows {levels} noise levels")
+            raise KprofError(f"`steps` is {steps}, and the model has only {levels} noise levels")
         self._solver.set_timesteps(steps)
         # Without this, the solver finds its place by reading a tensor, which no capture allows.
         self._solver.set_begin_index(0)
@@ -109,7 +109,7 @@ class Sampler:
 
 
 def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[ResultWarning]]:
-    """Seeded noise, and stand-ins for a text embedding and a class. `input` replaces any of them."""
+    """Seeded noise, and placeholders for a text embedding and a class. `input` replaces any of them."""
     config, batch, generator = (
         denoiser.config,
         settings.batch or 1,
@@ -134,30 +134,32 @@ def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any],
         raise KprofError(
             f"input {settings.input} has a batch of {len(inputs[first])}, and `batch` is {batch}"
         )
-    batch, made_up = len(inputs[first]), dict[str, Any]()
+    batch, placeholders = len(inputs[first]), dict[str, Any]()
     if config.get("addition_embed_type") == "text_time":  # SDXL: a pooled text embedding, and six sizes.
         pooled = config.projection_class_embeddings_input_dim - 6 * config.addition_time_embed_dim
-        made_up["added_cond_kwargs"] = {
+        placeholders["added_cond_kwargs"] = {
             "text_embeds": torch.zeros(batch, pooled),
             "time_ids": torch.zeros(batch, 6),
         }
     if isinstance(width := config.get("encoder_hid_dim") or config.get("cross_attention_dim"), int):
-        made_up["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
+        placeholders["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
     if config.get("num_class_embeds") or config.get("num_embeds_ada_norm"):
-        made_up["class_labels"] = torch.zeros(batch, dtype=torch.long)
-    made_up = {name: value for name, value in made_up.items() if name in parameters and name not in inputs}
-    given = {*inputs, *made_up, "timestep"}
-    if lacking := [
+        placeholders["class_labels"] = torch.zeros(batch, dtype=torch.long)
+    placeholders = {
+        name: value for name, value in placeholders.items() if name in parameters and name not in inputs
+    }
+    given = {*inputs, *placeholders, "timestep"}
+    if missing := [
         n
         for n, p in parameters.items()
         if p.default is p.empty and p.kind != p.VAR_KEYWORD and n not in given
     ]:
         raise KprofError(
-            f"the model also needs {', '.join(lacking)}: save them in an .npz, and name it as `input`"
+            f"the model also needs {', '.join(missing)}: save them in an .npz, and name it as `input`"
         )
     warnings = []
-    if made_up:
-        message = f"stand-ins were used for {', '.join(made_up)}"
-        next_step = f"Text is taken to have {_TEXT_TOKENS} tokens. Saved arrays can be named as `input`."
-        warnings.append(ResultWarning(code="made_up", message=message, next_step=next_step))
-    return inputs | made_up, warnings
+    if placeholders:
+        message = f"placeholder inputs were used for {', '.join(placeholders)}"
+        next_step = f"Text is assumed to have {_TEXT_TOKENS} tokens. Saved arrays can be named as `input`."
+        warnings.append(ResultWarning("made_up", message, next_step))
+    return inputs | placeholders, warnings

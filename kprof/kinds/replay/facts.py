@@ -9,8 +9,8 @@ from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
+from kprof.traces.summary import EAGER, REPLAY
 
-EAGER, REPLAY = "eager", "replay"
 # Of the largest value. Beyond this, a replay's difference from eager is more than 16-bit rounding.
 _ROUNDING = 0.02
 
@@ -56,7 +56,7 @@ class ReplayFacts(Record, Facts):
         text = "the replay's output differs from eager's " + (
             "in its shape, or in which values are finite" if largest is None else f"by up to {largest:.2g}"
         )
-        # Two faults, so that a replay that used to differ by rounding and is now far off has a new one.
+        # Two faults, so that a replay that goes from a rounding error to a large one has a new fault.
         far = largest is None or (largest > 0 if share is None else share > _ROUNDING)
         return [*listed, *(Fault(key, text, REPLAY) for key in ["differs", "far off"][: 1 + far])]
 
@@ -65,6 +65,6 @@ class ReplayFacts(Record, Facts):
 
 
 def replay_ratio(timings: Sequence[Timing]) -> Estimate | None:
-    """Replay over eager, round by round. One less this is the share of eager that was dispatch overhead."""
+    """`replay / eager`, round by round. The dispatch overhead is `1 - replay / eager`."""
     phases = {timing.phase: timing for timing in timings if timing.group == EAGER}
     return phases[REPLAY].over(phases[EAGER]) if EAGER in phases and REPLAY in phases else None

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.replay.facts import REPLAY, ReplayFacts, replay_ratio
+from kprof.kinds.replay.facts import ReplayFacts, replay_ratio
 from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
@@ -11,6 +11,7 @@ from kprof.records.timing import OTHER, Timing
 from kprof.report.figures import duration, percent, scaled
 from kprof.report.parts import Finding
 from kprof.report.timed import by_kind
+from kprof.traces.summary import REPLAY
 
 _WORTH_TRYING = 0.1  # Of the step.
 _FASTER_DTYPE = 1.5

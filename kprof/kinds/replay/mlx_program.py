@@ -17,16 +17,17 @@ from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
 from kprof.kinds.replay.call_sites import modules_of, sites_of
-from kprof.kinds.replay.facts import EAGER, REPLAY
 from kprof.kinds.replay.inputs import with_saved
-from kprof.kinds.replay.program import Arrays, Parts
+from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.records.ops import Op
+from kprof.records.result import Measurement
 from kprof.records.timing import OTHER, Timing
 from kprof.records.warning import ResultWarning
-from kprof.traces.transfer import first_difference
+from kprof.traces.sequences import first_difference
+from kprof.traces.summary import EAGER, REPLAY
 
 
 def seed(value: int) -> None:
@@ -66,7 +67,7 @@ def _outermost(sites: Sequence[CallSite]) -> list[CallSite]:
 
 
 @dataclass
-class _Phase:
+class _MlxPhase:
     step: Case
     ops: list[str]
     chains: Chains | None = None
@@ -78,13 +79,15 @@ class _Phase:
         self.cases = self.chains.cases if self.chains else []
         self.op_count: int | None = len(self.ops)
 
-    def parts(self, timings: Mapping[str, Timing]) -> Parts:
+    def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
         timings[self.step.name].warnings += self.warnings
         if self.chains:
             timings[self.step.name].method = "chains"
-            return Parts([span for span, _ in self.chains.parts(timings)])
+            return Measurement(spans=[span for span, _ in self.chains.parts(timings)])
         listed = enumerate(self.ops if self.step.name == REPLAY else [], 1)
-        return Parts(ops=[Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed])
+        return Measurement(
+            ops=[Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed]
+        )
 
 
 class MlxProgram:
@@ -101,16 +104,16 @@ class MlxProgram:
         self._function, self._arguments, self._device = function, (args, kwargs), device
         self._sites, self._working = _outermost(sites_of(modules)), self._arguments
         self._saved = [
-            (m, _handles(dict(m)), dict(vars(m))) for top in modules.values() for m in top.modules()
+            (m, _new_handles(dict(m)), dict(vars(m))) for top in modules.values() for m in top.modules()
         ]
         self._inputs = arrays_in(self._arguments)
-        self._eager: _Phase | None = None
+        self._eager: _MlxPhase | None = None
         self.dtype: str | None = None
 
     def running(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def eager(self, signposts: bool) -> _Phase:
+    def eager(self, signposts: bool) -> _MlxPhase:
         step = Case(EAGER, lambda: self._call(*self._inputs), self._restored)
         chains, warnings = None, []
         try:
@@ -121,31 +124,29 @@ class MlxProgram:
             chains = Chains(None, step, self._sites, self._device.free_bytes() // 2) if signposts else None
         except (MemoryError, KprofError) as error:
             next_step = "Use smaller inputs, and plain arrays."
-            warnings.append(
-                ResultWarning(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step)
-            )
-        self._eager = _Phase(step, _primitives(_once(step)), chains, warnings=warnings)
+            warnings.append(ResultWarning("no_breakdown", f"no breakdown: {error}", next_step))
+        self._eager = _MlxPhase(step, _primitives(_run_once(step)), chains, warnings=warnings)
         return self._eager
 
-    def capture(self, signposts: bool) -> _Phase:
+    def capture(self, signposts: bool) -> _MlxPhase:
         """MLX compiles in the first call, so the capture time includes one run."""
         compiled = mx.compile(
             lambda *arrays: self._call(*arrays), inputs=[mx.random.state], outputs=[mx.random.state]
         )
         step = Case(REPLAY, lambda: compiled(*self._inputs), self._restored)
         start = time.perf_counter()
-        mx.eval(_once(step))
+        mx.eval(_run_once(step))
         capture_ms = (time.perf_counter() - start) * 1e3
-        ops, unlabelled = _primitives(_once(step)), None
+        ops, unlabelled = _primitives(_run_once(step)), None
         if self._eager and signposts:
             unlabelled = (
                 first_difference(self._eager.ops, ops) or "MLX cannot time the ops of a compiled function"
             )
-        return _Phase(step, ops, capture_ms=capture_ms, unlabelled=unlabelled)
+        return _MlxPhase(step, ops, capture_ms=capture_ms, unlabelled=unlabelled)
 
     def outputs(self, step: Case) -> Arrays:
         seed(0)
-        arrays = _once(step)
+        arrays = _run_once(step)
         self.dtype = next((str(a.dtype).rpartition(".")[2] for a in arrays if _is_float(a)), None)
         return [np.array(a.astype(mx.float32), np.float64) if _is_float(a) else np.array(a) for a in arrays]
 
@@ -162,7 +163,7 @@ class MlxProgram:
     def _restore_modules(self) -> None:
         for module, members, attributes in self._saved:
             module.clear()
-            dict.update(module, _handles(members))
+            dict.update(module, _new_handles(members))
             vars(module).update(attributes)
 
     def _call(self, *arrays: Any) -> list[Any]:
@@ -176,7 +177,7 @@ class MlxProgram:
         return found
 
 
-def _handles(members: dict[str, Any]) -> dict[str, Any]:
+def _new_handles(members: dict[str, Any]) -> dict[str, Any]:
     """A write in place changes only the handle that it goes through."""
     return {
         name: mx.array(value) if isinstance(value, mx.array) else value for name, value in members.items()
@@ -187,7 +188,7 @@ def _holds_arrays(value: object) -> bool:
     return bool(arrays_in(getattr(value, "__dict__", {})))
 
 
-def _once(step: Case) -> Any:
+def _run_once(step: Case) -> Any:
     with step.around():
         return step.run()
 

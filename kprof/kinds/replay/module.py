@@ -28,17 +28,13 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
     imported_before = set(sys.modules)
     function, args, kwargs = _build(settings)
     found = measure(backend.program(function, args, kwargs, settings, device), settings, device)
-    if unwatched := _unwatched_files(set(sys.modules) - imported_before, settings):
-        message = f"editing {', '.join(unwatched[:3])} would not make this job stale, although it is imported"
-        found.warnings.append(
-            ResultWarning(
-                code="unwatched", message=message, next_step="List it, or its folder, under `depends`."
-            )
-        )
+    if untracked := _untracked_files(set(sys.modules) - imported_before, settings):
+        message = f"editing {', '.join(untracked[:3])} would not make this job stale, although it is imported"
+        found.warnings.append(ResultWarning("unwatched", message, "List it, or its folder, under `depends`."))
     return found
 
 
-def _unwatched_files(modules: set[str], settings: ModuleSettings) -> list[str]:
+def _untracked_files(modules: set[str], settings: ModuleSettings) -> list[str]:
     """Imports that only running the code shows, such as those through `sys.path` or an editable install."""
     installed = [
         sysconfig.get_path("stdlib"),
@@ -65,11 +61,11 @@ def _build(settings: ModuleSettings) -> tuple[Any, tuple[Any, ...], dict[str, An
         kwargs = dict(arguments)
     else:
         args = tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
-    homes = {
+    packages = {
         base.__module__.partition(".")[0]
         for value in (function, *args, *kwargs.values())
         for base in type(value).__mro__
     }
-    if settings.backend not in homes and (others := homes & set(BACKENDS)):
+    if settings.backend not in packages and (others := packages & set(BACKENDS)):
         raise Skip(f"{settings.source} builds for {min(others)}, not {settings.backend}: set `backend`")
     return function, args, kwargs

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,34 +9,24 @@ from numpy.typing import NDArray
 
 from kprof.kinds.replay.facts import Agreement
 from kprof.measure.sampler import Case
-from kprof.records.ops import Op
-from kprof.records.timeline import Slice
-from kprof.records.timing import Span, Timing
+from kprof.records.result import Measurement
+from kprof.records.timing import Timing
 
 Arrays = list[NDArray[Any]]
 
 
-@dataclass
-class Parts:
-    """One phase, taken apart."""
-
-    spans: list[Span] = field(default_factory=list)
-    ops: list[Op] = field(default_factory=list)
-    timeline: list[Slice] = field(default_factory=list)
-
-
-class Phase(Protocol):
-    """Eager or replay. `cases` are the runs that take it apart, sampled interleaved with `step`."""
+class ProgramPhase(Protocol):
+    """Eager or replay. `cases` are the runs that break it down, sampled interleaved with `step`."""
 
     step: Case
     cases: list[Case]
     op_count: int | None
 
-    def parts(self, timings: Mapping[str, Timing]) -> Parts:
-        """Also completes the step's own Timing: its counts, and how it was taken apart."""
+    def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
+        """Its spans, ops and timeline. Also fills in the counts and the method of the step's own Timing."""
 
 
-class Replay(Phase, Protocol):
+class ReplayPhase(ProgramPhase, Protocol):
     capture_ms: float
     unlabelled: str | None
 
@@ -50,9 +39,9 @@ class Program(Protocol):
 
     def running(self) -> AbstractContextManager[object]: ...
 
-    def eager(self, signposts: bool) -> Phase: ...
+    def eager(self, signposts: bool) -> ProgramPhase: ...
 
-    def capture(self, signposts: bool) -> Replay:
+    def capture(self, signposts: bool) -> ReplayPhase:
         """Its ops get labels if `eager` was called first. Raises whatever the backend raises."""
 
     def outputs(self, step: Case) -> Arrays:
@@ -63,7 +52,7 @@ def all_finite(arrays: Arrays) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
 
 
-def compare(eager: Arrays, replayed: Arrays) -> Agreement:
+def compare_outputs(eager: Arrays, replayed: Arrays) -> Agreement:
     if [array.shape for array in eager] != [array.shape for array in replayed]:
         return Agreement(identical=False)
     if all(a.tobytes() == b.tobytes() for a, b in zip(eager, replayed, strict=True)):

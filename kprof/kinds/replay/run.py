@@ -4,24 +4,25 @@ import traceback
 from dataclasses import replace
 
 from kprof.errors import KprofError
-from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts
-from kprof.kinds.replay.program import Phase, Program, Replay, all_finite, compare
+from kprof.kinds.replay.facts import ReplayFacts
+from kprof.kinds.replay.program import Program, ProgramPhase, ReplayPhase, all_finite, compare_outputs
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.breakdown import coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, sample, wall_timer
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
+from kprof.traces.summary import EAGER, REPLAY
 
 
 def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement[ReplayFacts]:
     facts = ReplayFacts(method=program.method, finite={})
     found: Measurement[ReplayFacts] = Measurement(facts=facts)
     with program.running():
-        phases: list[Phase] = [program.eager(settings.signposts)] if settings.eager else []
+        phases: list[ProgramPhase] = [program.eager(settings.signposts)] if settings.eager else []
         outputs = {EAGER: program.outputs(phases[0].step)} if phases else {}
         print(f"Capturing: {program.method}")
-        replay: Replay | None = None
+        replay: ReplayPhase | None = None
         try:
             captured = program.capture(settings.signposts)
             outputs[REPLAY] = program.outputs(captured.step)
@@ -40,37 +41,28 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         ]
         timings = sample(cases, wall_timer(device), budget)
         for phase in phases:
-            timing, parts = timings[phase.step.name], phase.parts(timings)
-            spans = with_remainder(parts.spans, timing) if parts.spans else []
+            timing, breakdown = timings[phase.step.name], phase.breakdown(timings)
+            spans = with_remainder(breakdown.spans, timing) if breakdown.spans else []
             timing.warnings += coverage_warnings(spans, stages=True) if spans else []
             found.timings.append(timing)
             found.spans += spans
-            found.ops += parts.ops
-            found.timeline += parts.timeline
+            found.ops += breakdown.ops
+            found.timeline += breakdown.timeline
 
     found.dtype, facts.finite = program.dtype, {name: all_finite(arrays) for name, arrays in outputs.items()}
     if settings.eager:
         facts.eager_op_count = phases[0].op_count
     if replay:
-        facts.capture_ms, facts.op_count, facts.unlabelled = (
-            replay.capture_ms,
-            replay.op_count,
-            replay.unlabelled,
-        )
+        facts.capture_ms, facts.op_count = replay.capture_ms, replay.op_count
+        facts.unlabelled = replay.unlabelled
     if len(outputs) == 2:
-        facts.agreement = compare(outputs[EAGER], outputs[REPLAY])
-    if (
-        settings.eager
-        and settings.signposts
-        and not found.spans
-        and not any(n.code == "no_breakdown" for n in found.timings[0].warnings)
-    ):
+        facts.agreement = compare_outputs(outputs[EAGER], outputs[REPLAY])
+    explained = any(warning.code == "no_breakdown" for warning in found.timings[0].warnings)
+    if settings.eager and settings.signposts and not found.spans and not explained:
         message = "no breakdown: the callable ran no module that kprof can reach, and sent no signpost"
         next_step = "Return the module itself, not scripted or compiled, or add `kprof.signpost`."
-        found.warnings.append(ResultWarning(code="no_breakdown", message=message, next_step=next_step))
+        found.warnings.append(ResultWarning("no_breakdown", message, next_step))
     if not all(facts.finite.values()):
         next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."
-        found.warnings.append(
-            ResultWarning(code="not_finite", message="the output is not finite", next_step=next_step)
-        )
+        found.warnings.append(ResultWarning("not_finite", "the output is not finite", next_step))
     return found

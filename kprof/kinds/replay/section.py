@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 
-from kprof.kinds.replay.facts import EAGER, REPLAY, ReplayFacts, replay_ratio
+from kprof.kinds.replay.facts import ReplayFacts, replay_ratio
 from kprof.kinds.replay.findings import agreement, findings, main_timing, saving
 from kprof.records.rates import grouped_rates
 from kprof.records.run import JobView
@@ -13,6 +13,7 @@ from kprof.report.canvas import swatch
 from kprof.report.figures import count, duration, percent
 from kprof.report.parts import Chart, Section, Swatch, Table, Tile
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
+from kprof.traces.summary import EAGER, REPLAY
 
 _MOST_ROWS = 40
 _ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")

@@ -17,20 +17,29 @@ from kprof.measure.labels import Label, Labeller, SiteEvent, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
 
 # Bookkeeping that tracing adds or drops, and that does no work.
-_IDLE = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
+_NO_OPS = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
 # Their schemas declare no view, but they touch no element.
-_UNTOUCHED = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_NO_MEMORY_TRAFFIC = {
+    "_unsafe_view",
+    "empty",
+    "empty_like",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
 # They overwrite their first tensor, or take only its shape or type.
 _FIRST_UNREAD = re.compile(r"copy_|fill_|zero_|\w+_like|new_(zeros|ones|full)")
 _ROW_WRITES = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
 _MATRIX_OPERAND = {"mv": 0, "addmv": 1, "dot": 0, "vdot": 0}
-_UNCOUNTED = re.compile("rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg")
+_UNKNOWN_FLOPS = re.compile(
+    "rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg"
+)
 _OP = CallSite(None, "", "")
 
 
 @dataclass(frozen=True)
-class Dispatched:
+class DispatchedOp:
     name: str
     shapes: str
     dtype: str | None
@@ -42,13 +51,13 @@ class Dispatched:
         return f"{self.name}({self.shapes})"
 
 
-class _Mode(TorchDispatchMode):
+class _DispatchMode(TorchDispatchMode):
     def __init__(self, handle: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._handle = handle
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op.overloadpacket.__name__ in _IDLE or op.namespace in ("profiler", "prim"):
+        if op.overloadpacket.__name__ in _NO_OPS or op.namespace in ("profiler", "prim"):
             return op(*args, **(kwargs or {}))
         if torch.is_inference_mode_enabled():  # It hands over `linear` whole, where autograd gives its parts.
             with self:
@@ -73,7 +82,7 @@ class _Recorder:
 
 def list_ops(
     work: Work, sites: Sequence[CallSite], labeller: Labeller
-) -> tuple[list[Dispatched], list[Label]]:
+) -> tuple[list[DispatchedOp], list[Label]]:
     """Runs the work once."""
     ops, recorder = [], _Recorder()
 
@@ -83,7 +92,7 @@ def list_ops(
         ops.append(_describe(op, args, kwargs, output))
         return output
 
-    with Signposts(sites, announce).installed(), listening(recorder), _Mode(handle):
+    with Signposts(sites, announce).installed(), listening(recorder), _DispatchMode(handle):
         work()
     labels = labeller.label_run(recorder.events)
     return ops, [label for event, label in zip(recorder.events, labels, strict=True) if event is _OP]
@@ -93,16 +102,16 @@ def list_ops(
 def ops_as_sites(sites: Sequence[CallSite]) -> Iterator[None]:
     """Announces each op that is dispatched as the next of these sites."""
     remaining = iter(sites)
-    with _Mode(lambda op, args, kwargs: announce(next(remaining), op, args, kwargs)):
+    with _DispatchMode(lambda op, args, kwargs: announce(next(remaining), op, args, kwargs)):
         yield
 
 
-def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> Dispatched:
+def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> DispatchedOp:
     name = op.overloadpacket.__name__
     inputs, outputs = (
         [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor)] for tree in ((args, kwargs), output)
     )
-    if op.is_view or name in _UNTOUCHED or torch.Tag.inplace_view in op.tags:
+    if op.is_view or name in _NO_MEMORY_TRAFFIC or torch.Tag.inplace_view in op.tags:
         moved = 0
     elif name in _ROW_WRITES:
         moved = sum(map(_bytes, [*inputs[1:], inputs[-1]]))
@@ -114,7 +123,7 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> Dispatched:
     typed = next(
         (t for t in [*inputs, *outputs] if t.is_floating_point() and t.ndim), next(iter(outputs), None)
     )
-    return Dispatched(
+    return DispatchedOp(
         f"{op.namespace}::{name}",
         ", ".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in inputs),
         None if typed is None else str(typed.dtype).removeprefix("torch."),
@@ -144,4 +153,4 @@ def _flops(op: Any, args: Any, kwargs: Any, output: Any) -> int | None:
         return 2 * int(args[_MATRIX_OPERAND[name]].numel())
     if formula := flop_registry.get(op.overloadpacket):
         return int(formula(*args, **kwargs, out_val=output))
-    return None if op.namespace != "aten" or _UNCOUNTED.search(name) else 0
+    return None if op.namespace != "aten" or _UNKNOWN_FLOPS.search(name) else 0

@@ -9,21 +9,21 @@ from typing import Any
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from kprof.backends.torch import TorchDevice
-from kprof.kinds.replay.facts import REPLAY
-from kprof.kinds.replay.labelled import spans_by_label
-from kprof.kinds.replay.program import Parts
-from kprof.kinds.replay.torch_ops import Dispatched, list_ops, ops_as_sites
+from kprof.kinds.replay.torch_ops import DispatchedOp, list_ops, ops_as_sites
+from kprof.measure.breakdown import typical_ms
 from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
+from kprof.records.result import Measurement
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
-from kprof.traces.transfer import first_difference
+from kprof.traces.sequences import first_difference
+from kprof.traces.summary import REPLAY
 
 
-class Eager:
+class EagerPhase:
     def __init__(self, step: Case, sites: Sequence[CallSite] | None, device: TorchDevice) -> None:
         self.step, self.sites, self.labeller = step, sites, Labeller(sites or ())
         with step.around():
@@ -32,25 +32,23 @@ class Eager:
         self._timeline = None if sites is None else Timeline(step, sites, device)
         self.cases = [self._timeline.case] if self._timeline else []
 
-    def parts(self, timings: Mapping[str, Timing]) -> Parts:
-        timing = counted(timings[self.step.name], self.ops)
+    def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
+        timing = add_counts(timings[self.step.name], self.ops)
         with self.step.around():
             again, _ = list_ops(self.step.run, (), Labeller())
         if [op.identity for op in again] != [op.identity for op in self.ops]:
-            message = (
-                "the model ran other ops after sampling than before, so its samples differ in their work"
-            )
-            next_step = "Keep its state in arguments or buffers, which are put back before each run."
-            timing.warnings.append(ResultWarning(code="stateful", message=message, next_step=next_step))
+            message = "the model's ops changed during sampling, so the samples did not all do the same work"
+            next_step = "Keep its state in arguments or buffers, which are restored before each run."
+            timing.warnings.append(ResultWarning("stateful", message, next_step))
         if not self._timeline:
-            return Parts()
+            return Measurement()
         timing.method, timing.instrumented_ms = "signposts", timings[self.cases[0].name].samples_ms
         rounds = len(timing.samples_ms)
         spans = [span for span, _ in self._timeline.spans(rounds)]
-        return Parts(self.with_counts(spans), timeline=self._timeline.slices(rounds))
+        return Measurement(spans=self.with_span_counts(spans), timeline=self._timeline.slices(rounds))
 
-    def with_counts(self, spans: list[Span]) -> list[Span]:
-        groups: dict[Label, list[Dispatched]] = {}
+    def with_span_counts(self, spans: list[Span]) -> list[Span]:
+        groups: dict[Label, list[DispatchedOp]] = {}
         for op, label in zip(self.ops, self.labels, strict=True):
             groups.setdefault(label, []).append(op)
         for span in spans:
@@ -66,7 +64,7 @@ class OpGraph:
         step: Case,
         function: Callable[..., Any],
         inputs: Sequence[Any],
-        eager: Eager | None,
+        eager: EagerPhase | None,
         signposts: bool,
         device: TorchDevice,
     ) -> None:
@@ -94,8 +92,8 @@ class OpGraph:
         self._timeline = Timeline(replace(self.step, around=around), (), device, numbered=False)
         self.cases = [self._timeline.case] if signposts else []
 
-    def parts(self, timings: Mapping[str, Timing]) -> Parts:
-        timing = counted(timings[REPLAY], self._ops)
+    def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
+        timing = add_counts(timings[REPLAY], self._ops)
         ops = [
             Op(
                 phase=REPLAY,
@@ -108,31 +106,42 @@ class OpGraph:
             for position, op in enumerate(self._ops, 1)
         ]
         if not self.cases:
-            return Parts(ops=ops)
+            return Measurement(ops=ops)
         rounds = len(timing.samples_ms)
         timing.method, timing.instrumented_ms = "ops", timings[self.cases[0].name].samples_ms
         times, slices = [span for span, _ in self._timeline.spans(rounds)], self._timeline.slices(rounds)
         for op, span in zip(ops, times, strict=True):
             op.time_ms = round(span.self_ms, 5)
         if not self._eager or self._labels is None:
-            return Parts(ops=ops, timeline=slices)
+            return Measurement(ops=ops, timeline=slices)
         for op, one, label in zip(ops, slices, self._labels, strict=True):
             op.stage, op.layer_kind = label
             one.name, one.layer_kind = f"{one.name} in {label.stage}", label.kind
-        spans = spans_by_label(self._labels, [span.samples_ms for span in times])
-        return Parts(self._eager.with_counts(spans), ops, slices)
+        spans = self._eager.with_span_counts(_sum_by_label(self._labels, times))
+        return Measurement(spans=spans, ops=ops, timeline=slices)
 
 
-def counted(timing: Timing, ops: Sequence[Dispatched]) -> Timing:
+def _sum_by_label(labels: Sequence[Label], ops: Sequence[Span]) -> list[Span]:
+    groups: dict[Label, list[list[float]]] = {}
+    for label, op in zip(labels, ops, strict=True):
+        groups.setdefault(label, []).append(op.samples_ms)
+    sums = [[sum(run) for run in zip(*times, strict=True)] for times in groups.values()]
+    return [
+        Span(phase=REPLAY, stage=label.stage, layer_kind=label.kind, self_ms=self_ms, samples_ms=times)
+        for label, times, self_ms in zip(groups, sums, typical_ms(sums), strict=True)
+    ]
+
+
+def add_counts(timing: Timing, ops: Sequence[DispatchedOp]) -> Timing:
     timing.bytes, timing.flops = _totals(ops)
     if unknown := sorted({op.name for op in ops if op.flops is None}):
-        message = f"FLOPs are not known for {', '.join(unknown[:3])}, nor therefore for the whole"
-        timing.warnings.append(
-            ResultWarning(code="no_flops", message=message, next_step="Times and bytes hold.")
+        message = (
+            f"the total FLOPs are not known, because they cannot be counted for {', '.join(unknown[:3])}"
         )
+        timing.warnings.append(ResultWarning("no_flops", message, "Times and bytes are not affected."))
     return timing
 
 
-def _totals(ops: Sequence[Dispatched]) -> tuple[int, int | None]:
+def _totals(ops: Sequence[DispatchedOp]) -> tuple[int, int | None]:
     flops = None if any(op.flops is None for op in ops) else sum(op.flops or 0 for op in ops)
     return sum(op.bytes for op in ops), flops

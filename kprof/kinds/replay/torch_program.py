@@ -1,4 +1,4 @@
-"""A function of torch tensors, with inputs that are put back before every run."""
+"""A function of torch tensors, with inputs that are restored before every run."""
 
 import dataclasses
 from collections import Counter
@@ -12,13 +12,13 @@ from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
 from kprof.kinds.replay.call_sites import modules_of, sites_of
 from kprof.kinds.replay.cuda_graph import CudaGraph
-from kprof.kinds.replay.facts import EAGER
 from kprof.kinds.replay.inputs import with_saved
 from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
-from kprof.kinds.replay.torch_phases import Eager, OpGraph
-from kprof.kinds.replay.torch_state import State
+from kprof.kinds.replay.torch_phases import EagerPhase, OpGraph
+from kprof.kinds.replay.torch_state import InputState
 from kprof.measure.sampler import Case
+from kprof.traces.summary import EAGER
 
 
 def seed(value: int) -> None:
@@ -63,10 +63,10 @@ class TorchProgram:
         dtype: torch.dtype | None = None,
     ) -> None:
         self._function, self._sites, self._device = function, sites_of(modules), device
-        self._state = State((args, kwargs), modules.values(), device.torch_device, dtype)
+        self._state = InputState((args, kwargs), modules.values(), device.torch_device, dtype)
         self._inputs = self._state.inputs
         self._step = Case(EAGER, lambda: self._call(*self._inputs), self._state.restored)
-        self._eager: Eager | None = None
+        self._eager: EagerPhase | None = None
         self._on_cuda = device.torch_device.type == "cuda"
         self.method = "CUDA graph" if self._on_cuda else "op graph"
 
@@ -83,8 +83,8 @@ class TorchProgram:
     def running(self) -> AbstractContextManager[object]:
         return torch.no_grad()
 
-    def eager(self, signposts: bool) -> Eager:
-        self._eager = Eager(self._step, self._sites if signposts else None, self._device)
+    def eager(self, signposts: bool) -> EagerPhase:
+        self._eager = EagerPhase(self._step, self._sites if signposts else None, self._device)
         return self._eager
 
     def capture(self, signposts: bool) -> CudaGraph | OpGraph:

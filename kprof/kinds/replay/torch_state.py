@@ -1,4 +1,4 @@
-"""Puts a function's inputs and its modules' buffers back, so that every run does the same work."""
+"""Restores a function's inputs and its modules' buffers, so that every run does the same work."""
 
 import contextlib
 import copy
@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 
-class State:
+class InputState:
     def __init__(
         self, arguments: Any, modules: Iterable[Any], place: torch.device, dtype: torch.dtype | None
     ) -> None:
@@ -19,7 +19,7 @@ class State:
         self._positions = {key: position for position, key in enumerate(tensors)}
         self._originals = [_placed(tensor, place, dtype) for tensor in tensors.values()]
         self.inputs = [tensor.clone() for tensor in self._originals]
-        self._holders = [_Holder(leaf, place, dtype) for leaf in self._leaves]
+        self._stateful = [_StatefulArgument(leaf, place, dtype) for leaf in self._leaves]
         self._objects: list[Any] = []
         self._buffers = [
             (owner._buffers, name, buffer, buffer.clone())
@@ -45,7 +45,7 @@ class State:
             working.copy_(original)
         for holder, name, buffer, saved in self._buffers:
             holder[name] = buffer.copy_(saved)
-        self._objects = [holder.fresh() for holder in self._holders]
+        self._objects = [holder.fresh() for holder in self._stateful]
         versions = [buffer._version for _, _, buffer, _ in self._buffers]
         yield
         if self._first_run:  # Most buffers are constants, and some are as large as weights.
@@ -54,7 +54,7 @@ class State:
             self._first_run = False
 
 
-class _Holder:
+class _StatefulArgument:
     """An argument such as a KV cache, which would otherwise grow with every sample.
 
     Each run gets a copy of it. All copies share their tensors' memory, since a capture goes on using that.

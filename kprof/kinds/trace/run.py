@@ -7,7 +7,7 @@ from kprof.kinds.trace.settings import TraceSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.traces.formats import read_trace
-from kprof.traces.measurement import measurement
+from kprof.traces.measurement import imported_measurement
 
 
 def import_trace(task: Task[TraceSettings]) -> Measurement:
@@ -16,6 +16,6 @@ def import_trace(task: Task[TraceSettings]) -> Measurement:
 
 
 def import_file(path: Path, start: str | None = None, end: str | None = None) -> Measurement:
-    found, summary = measurement(read_trace(path, start, end))
+    found, summary = imported_measurement(read_trace(path, start, end))
     found.facts = TraceFacts(**vars(summary))
     return found

@@ -1,12 +1,14 @@
-"""Reading a CUDA graph's kernels from a profile, on a trace written here in the profiler's format."""
+"""Reading the kernels of a CUDA graph from a profile, on real traces and on handwritten ones."""
 
 import json
 
 import pytest
 
-from kprof.kinds.replay.cuda_graph import kernel_parts
+from kprof.errors import KprofError
+from kprof.kinds.replay.cuda_graph import graph_kernels
+from kprof.kinds.trace.run import import_file
 from kprof.traces.formats import read_trace
-from kprof.traces.phases import split_phases, steps
+from kprof.traces.phases import median_run, split_phases
 
 
 def trace(tmp_path, *replays, every_us=100):
@@ -46,37 +48,62 @@ def trace(tmp_path, *replays, every_us=100):
 
 def test_kernels_take_eagers_labels_and_a_replay_with_lost_records_is_left_out(tmp_path):
     whole = ["gemm", "gemm", "add"]
-    parts, unlabelled = kernel_parts(trace(tmp_path, whole[1:], whole, whole), labelled=True)
+    kernels, unlabelled = graph_kernels(trace(tmp_path, whole[1:], whole, whole))
     assert unlabelled is None
-    assert [(op.op, op.stage, op.time_ms) for op in parts.ops] == [
+    assert [(op.op, op.stage, op.time_ms) for op in kernels.ops] == [
         ("gemm", "block", 0.01),
         ("gemm", "block", 0.02),
         ("add", "other", 0.03),
     ]
-    assert [(span.layer_kind, span.samples_ms) for span in parts.spans] == [
+    assert [(span.layer_kind, span.samples_ms) for span in kernels.spans] == [
         ("linear", pytest.approx([0.03] * 2)),
         ("other", [0.03] * 2),
     ]
-    assert [one.start_us for one in parts.timeline] == [0, 100, 200]
+    assert [(one.name, one.start_us) for one in kernels.timeline] == [
+        ("gemm", 0),
+        ("gemm", 100),
+        ("add", 200),
+        ("block", 0),
+    ]
+    assert {row.evidence for row in (*kernels.spans, *kernels.ops)} == {"measured"}
 
 
 def test_other_kernels_get_no_labels(tmp_path):
-    parts, unlabelled = kernel_parts(trace(tmp_path, ["gemm", "split_gemm", "add"]), labelled=True)
+    kernels, unlabelled = graph_kernels(trace(tmp_path, ["gemm", "split_gemm", "add"]))
     assert unlabelled == "op 2 is gemm in eager and split_gemm in the replay"
-    assert (parts.spans, [op.stage for op in parts.ops]) == ([], [None] * 3)
+    assert (kernels.spans, [op.stage for op in kernels.ops]) == ([], [None] * 3)
 
 
 def test_a_copy_that_the_graph_runs_as_a_kernel_counts_and_does_not_stop_the_labels(tmp_path):
     read = trace(tmp_path, ["gemm", "memcpy32_post", "gemm", "add"])
-    parts, unlabelled = kernel_parts(read, labelled=True)
-    assert (unlabelled, [op.stage for op in parts.ops]) == (None, ["block", "other", "block", "other"])
-    assert sum(span.self_ms for span in parts.spans) == pytest.approx(0.1)
+    kernels, unlabelled = graph_kernels(read)
+    assert (unlabelled, [op.stage for op in kernels.ops]) == (None, ["block", "other", "block", "other"])
+    assert sum(span.self_ms for span in kernels.spans) == pytest.approx(0.1)
     imported = next(phase for phase in split_phases(read) if phase.name == "replay")
-    assert [step.label.stage for step in steps(read, imported)] == ["block", None, "block", None]
-    assert (imported.samples_us, read.doubts) == ([100], [])
+    assert [op.label.stage for op in median_run(read, imported)] == ["block", None, "block", None]
+    assert (imported.samples_us, read.warnings) == ([100], [])
 
 
 def test_overlapping_kernels_keep_their_times_and_follow_each_other_in_the_timeline(tmp_path):
-    parts, _ = kernel_parts(trace(tmp_path, ["gemm", "gemm", "add"], every_us=15), labelled=True)
-    assert [op.time_ms for op in parts.ops] == [0.01, 0.02, 0.03]
-    assert [(one.start_us, one.duration_us) for one in parts.timeline] == [(0, 10), (15, 15), (30, 30)]
+    kernels, _ = graph_kernels(trace(tmp_path, ["gemm", "gemm", "add"], every_us=15))
+    assert [op.time_ms for op in kernels.ops] == [0.01, 0.02, 0.03]
+    assert [(one.start_us, one.duration_us) for one in kernels.timeline] == [
+        (0, 10),
+        (15, 15),
+        (30, 30),
+        (0, 30),
+    ]
+
+
+def test_a_profile_without_a_graph_launch_is_an_error(tmp_path):
+    with pytest.raises(KprofError, match="none of them belongs to the graph"):
+        graph_kernels(trace(tmp_path, []))
+
+
+def test_a_real_graph_gives_the_kernels_and_times_that_importing_its_trace_gives(real_data):
+    path = real_data / "serving_traces/vllm_decode/step.json.gz"
+    kernels, unlabelled = graph_kernels(read_trace(path))
+    imported = [op for op in import_file(path).ops if op.phase == "replay" and op.role == "device"]
+    assert len(imported) > 100
+    assert kernels.ops == [op.model_copy(update={"evidence": "measured"}) for op in imported]
+    assert (kernels.spans, unlabelled) == ([], "the profiler recorded no eager kernel")

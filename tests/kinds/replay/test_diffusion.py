@@ -51,7 +51,9 @@ def test_the_loop_is_second_order_dpm_solver_plus_plus_on_the_models_schedule(tm
     )
     solver.set_timesteps(11)
     expected = noise = torch.randn(2, 3, 8, 8)
-    sampler = diffusion.Sampler(unet, diffusion.read_json(folder / "scheduler/scheduler_config.json"), 11)
+    sampler = diffusion.SamplingLoop(
+        unet, diffusion.read_json(folder / "scheduler/scheduler_config.json"), 11
+    )
     with torch.no_grad():
         for timestep in solver.timesteps:
             expected = solver.step(unet(expected, timestep).sample, timestep, expected).prev_sample

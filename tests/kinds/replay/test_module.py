@@ -11,7 +11,7 @@ from kprof.backends import find_devices
 from kprof.errors import KprofError, Skip
 from kprof.kinds.replay import module
 from kprof.kinds.replay.facts import replay_ratio
-from kprof.kinds.replay.program import compare
+from kprof.kinds.replay.program import compare_outputs
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.plan.task import Task
 from kprof.records.timeline import trace_events
@@ -140,7 +140,7 @@ def test_an_output_that_is_not_finite_is_reported():
     ],
 )
 def test_agreement_is_by_bits(eager, replayed, expected):
-    found = compare([np.array(eager)], [np.array(replayed)])
+    found = compare_outputs([np.array(eager)], [np.array(replayed)])
     assert (found.identical, found.max_abs_difference) == expected
 
 
@@ -240,7 +240,7 @@ def test_an_mlx_module_is_chained_by_kind_and_replayed_by_compile(tmp_path):
 
 
 @pytest.mark.gpu
-def test_on_a_card_the_replay_is_a_cuda_graph_with_labelled_kernels():
+def test_on_a_gpu_the_replay_is_a_cuda_graph_with_labelled_kernels():
     found = profile("slow_python", "cuda:0")
     assert (found.facts.method, found.facts.failure, found.facts.unlabelled) == ("CUDA graph", None, None)
     assert found.facts.agreement.identical
@@ -249,6 +249,6 @@ def test_on_a_card_the_replay_is_a_cuda_graph_with_labelled_kernels():
 
 
 @pytest.mark.gpu
-def test_on_a_card_a_failed_capture_leaves_eager_usable():
+def test_on_a_gpu_a_failed_capture_leaves_eager_usable():
     found = profile("data_dependent", "cuda:0")
     assert [timing.phase for timing in found.timings] == ["eager"]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from kprof.errors import KprofError
-from kprof.traces.trace import UNKNOWN, plain
+from kprof.traces.trace import UNKNOWN, printable
 
 _DELIMITERS = ",;\t|"
-_LONGEST_LINE = 1 << 24
+_MAX_LINE_LENGTH = 1 << 24
 _BLANKS = {"", "-", "nan", "na", "n/a", "#n/a", "none", "null"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d+)?")
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
@@ -31,7 +31,7 @@ def find_header(head: str, column: str) -> tuple[int, str] | None:
     return None
 
 
-class Sheet:
+class CsvReader:
     """Each row has one cell more than the header. That one is empty, and stands in for an absent column."""
 
     def __init__(self, text: TextIO, title_lines: int, delimiter: str) -> None:
@@ -40,7 +40,7 @@ class Sheet:
         self.rounded_at: int | None = None  # The first line on which a number has lost digits.
         for _ in range(title_lines):
             text.readline()
-        csv.field_size_limit(_LONGEST_LINE)
+        csv.field_size_limit(_MAX_LINE_LENGTH)
         self._reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
         self._records = self._checked()
         self.header = next(self._records)
@@ -93,11 +93,11 @@ class Sheet:
         text = _SPACING.sub("", text.strip().lstrip("'")).replace("\N{MINUS SIGN}", "-")
         if text.lower() in _BLANKS:
             return UNKNOWN
-        where = f"line {self.line}: {plain(self.header[column])} is '{plain(row[column])}'"
+        where = f"line {self.line}: {printable(self.header[column])} is '{printable(row[column])}'"
         as_written = self._delimiter == "," and "," not in text and text.count(".") == 1
         if _GROUPED.fullmatch(text) and not as_written:
             raise KprofError(
-                f"{where}, in which a thousands separator cannot be told from a decimal mark. "
+                f"{where}, which could have a thousands separator or a decimal mark. "
                 "Save the file without thousands separators."
             )
         try:
@@ -105,13 +105,13 @@ class Sheet:
         except ValueError:
             value = UNKNOWN
         if not math.fabs(value) < 1e20:
-            raise KprofError(f"{where}, which is not a number that a profiler writes")
+            raise KprofError(f"{where}, which is not a valid number")
         digits, exponent, _ = text.lower().partition("e")
         if exponent and sum(map(str.isdigit, digits)) < len(f"{abs(value):.0f}"):
             self.rounded_at = self.rounded_at or self.line
         return value
 
-    def detail(self, row: list[str], column: int) -> float:
+    def optional_number(self, row: list[str], column: int) -> float:
         """A number that no total depends on: NaN if it cannot be read, rather than an error."""
         try:
             return self.number(row, column)
@@ -119,10 +119,10 @@ class Sheet:
             return UNKNOWN
 
     def _lines(self) -> Iterator[str]:
-        while line := self._text.readline(_LONGEST_LINE):
+        while line := self._text.readline(_MAX_LINE_LENGTH):
             self.ends_in_newline = line[-1] == "\n"
-            if len(line) == _LONGEST_LINE:
-                raise KprofError(f"line {self.line + 1} has over {_LONGEST_LINE:,} characters: it is no row")
+            if len(line) == _MAX_LINE_LENGTH:
+                raise KprofError(f"line {self.line + 1} has over {_MAX_LINE_LENGTH:,} characters: is it CSV?")
             yield line
 
     def _checked(self) -> Iterator[list[str]]:

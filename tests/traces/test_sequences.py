@@ -2,7 +2,7 @@
 
 import pytest
 
-from kprof.traces.transfer import first_difference
+from kprof.traces.sequences import first_difference
 
 
 def test_equal_sequences_have_no_difference():
