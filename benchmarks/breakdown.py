@@ -5,7 +5,6 @@ The step, the step again as a control, and the breakdown's own runs are sampled 
 
 import argparse
 import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,21 +14,18 @@ from kprof.kinds.llm.module_tree import find_blocks
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.breakdown import TOLERANCE, coverage, with_remainder
 from kprof.measure.sampler import Budget, sample, wall_timer
-from kprof.models.download import fetch, model_folder
+from kprof.models.download import model_folder, resolve
 from kprof.plan.config import load_config
 from kprof.plan.host import this_host
-from kprof.records.manifest import Manifest
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER
 from kprof.report.figures import change
 
-MOST_OVERHEAD = 0.03
+MAX_OVERHEAD = 0.03
 
 
 def measure(settings: LlmSettings, seconds: float) -> bool:
-    with tempfile.TemporaryDirectory() as scratch:
-        fetch(settings.model_source(), Path(scratch, "manifest.json"))
-        folder = model_folder(Manifest.read(Path(scratch, "manifest.json")))
+    folder = model_folder(resolve(settings.model_source()))
     device = open_device(settings.backend, find_devices(settings.backend)[0], this_host().threads)
     model = llm.load(folder, settings, device).model
     with model.running():
@@ -48,7 +44,7 @@ def measure(settings: LlmSettings, seconds: float) -> bool:
     if breakdown.method == "signposts":
         cost = paired_ratio(timings[breakdown.cases[0].name].samples_ms, plain)
         print(f"  instrumented / step: {change(cost)}")
-        met &= cost.median - 1 <= MOST_OVERHEAD
+        met &= cost.median - 1 <= MAX_OVERHEAD
     print(f"  {'met' if met else 'MISSED'}")
     return met
 

@@ -11,7 +11,6 @@ import random
 import re
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -23,8 +22,7 @@ from kprof.backends import find_devices, open_device
 from kprof.kinds.llm import run as llm
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
-from kprof.models.download import fetch, model_folder
-from kprof.records.manifest import Manifest
+from kprof.models.download import model_folder, resolve
 from kprof.records.stats import estimate, paired_ratio
 from kprof.report.figures import change
 
@@ -54,9 +52,9 @@ def transformers_trial(folder: Path, settings: LlmSettings, prompt: int, steps: 
     import torch
     import transformers
 
-    place = find_devices("torch")[0].id.replace("metal", "mps")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=settings.dtype).to(place)
-    tokens = torch.randint(model.config.vocab_size, (1, prompt), device=place)
+    device = find_devices("torch")[0].id.replace("metal", "mps")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=settings.dtype).to(device)
+    tokens = torch.randint(model.config.vocab_size, (1, prompt), device=device)
 
     class Stamps:
         """`generate` hands its streamer the prompt, and then each token once it is on the host."""
@@ -142,9 +140,8 @@ def main() -> None:
         depth = options.prompt + (options.steps // 2 if backend == "torch" else 0)
         written = {"model": options.model, "backend": backend, "dtype": options.dtype, "context": depth}
         settings = LlmSettings.model_validate(written, context={"folder": Path.cwd()})
-        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-            fetch(settings.model_source(), Path(scratch, "manifest.json"))
-            folder = model_folder(Manifest.read(Path(scratch, "manifest.json")))
+        with contextlib.redirect_stdout(io.StringIO()):
+            folder = model_folder(resolve(settings.model_source()))
         peer = transformers_trial if backend == "torch" else mlx_trial
         ours = kprof_trial(folder, settings, options.threads, options.steps)
         met.append(compare([ours, peer(folder, settings, options.prompt, options.steps)], options.seconds))

@@ -23,21 +23,21 @@ import numpy as np
 from kprof.backends import cpu, libggml
 from kprof.backends.ggml import GgmlDevice
 from kprof.kinds.ffn.blocks import read_gguf
-from kprof.kinds.ffn.graphs import Walk
-from kprof.kinds.ffn.run import time_walk
+from kprof.kinds.ffn.graphs import FfnGraph
+from kprof.kinds.ffn.run import time_graph
 from kprof.kinds.ffn.settings import DEFAULT_TYPES
 from kprof.measure.sampler import Budget
 from kprof.plan.host import this_host
 from kprof.records.stats import paired_ratio
 from kprof.report.figures import change, duration
 
-MOST_OVERHEAD = 0.03
+MAX_OVERHEAD = 0.03
 SAMPLES = 3  # In a turn, after one that is not counted.
 # Layers, hidden size, width and tokens. The last reads as much as the default config's job does at one token.
 CASES = ((6, 2048, 4096, 1), (3, 2048, 4096, 6), (4, 1024, 4096, 1))
-HELD_TO_THE_TARGET = (("kprof total", "bare total"), ("kprof stages", "bare stages"))
+CHECKED_PAIRS = (("kprof total", "bare total"), ("kprof stages", "bare stages"))
 # The noise, and ggml's own cost of starting a graph for each stage.
-FOR_SCALE = (("control", "bare total"), ("bare stages", "bare total"))
+REFERENCE_PAIRS = (("control", "bare total"), ("bare stages", "bare total"))
 BARE = """
 #include <time.h>
 void bare(int (*compute)(void *, void *), void *backend, void **graphs, int stages, double *ms, int count) {
@@ -86,31 +86,31 @@ def write_model(path: Path, layers: int, hidden: int, width: int) -> None:
     writer.close()
 
 
-def measure(walk: Walk, device: GgmlDevice, loop: Callable[..., None], seconds: float) -> bool:
+def measure(graph: FfnGraph, device: GgmlDevice, loop: Callable[..., None], seconds: float) -> bool:
     times: defaultdict[str, list[float]] = defaultdict(list)
-    calls = {"bare total": [walk.run], "control": [walk.run], "bare stages": [s.run for s in walk.steps]}
+    calls = {"bare total": [graph.run], "control": [graph.run], "bare stages": [s.run for s in graph.kernels]}
     turns, end = [*calls, "kprof"], time.perf_counter() + seconds
     while time.perf_counter() < end:
         random.shuffle(turns)
         for turn in turns:
             if turn == "kprof":
                 budget = Budget(samples=SAMPLES, warmup=1, seed=len(times["kprof total"]))
-                timing, spans = time_walk(walk, device, budget)
+                timing, spans = time_graph(graph, device, budget)
                 times["kprof total"].append(statistics.median(timing.samples_ms))
                 passes = zip(*(span.samples_ms for span in spans if span.part), strict=True)
                 times["kprof stages"].append(statistics.median(map(sum, passes)))
             else:
                 ms = (ctypes.c_double * (1 + SAMPLES))()
                 graphs = (ctypes.c_void_p * len(calls[turn]))(*(call.args[1] for call in calls[turn]))
-                loop(walk.run.func, walk.run.args[0], graphs, len(graphs), ms, len(ms))
+                loop(graph.run.func, graph.run.args[0], graphs, len(graphs), ms, len(ms))
                 times[turn].append(statistics.median(ms[1:]))
     print(f"  bare total: {duration(statistics.median(times['bare total']))}, {len(times['control'])} rounds")
-    ratios = {(a, b): paired_ratio(times[a], times[b]) for a, b in (*HELD_TO_THE_TARGET, *FOR_SCALE)}
+    ratios = {(a, b): paired_ratio(times[a], times[b]) for a, b in (*CHECKED_PAIRS, *REFERENCE_PAIRS)}
     for (a, b), ratio in ratios.items():
         print(f"  {a} / {b}: {change(ratio)}")
-    own = [ratios[pair] for pair in HELD_TO_THE_TARGET]
-    met = all(ratio.high and ratio.high - 1 < MOST_OVERHEAD for ratio in own)
-    missed = any(ratio.low and ratio.low - 1 > MOST_OVERHEAD for ratio in own)
+    own = [ratios[pair] for pair in CHECKED_PAIRS]
+    met = all(ratio.high and ratio.high - 1 < MAX_OVERHEAD for ratio in own)
+    missed = any(ratio.low and ratio.low - 1 > MAX_OVERHEAD for ratio in own)
     print(f"  {'met' if met else 'MISSED' if missed else 'UNCLEAR: raise --seconds'}")
     return met
 
@@ -126,10 +126,10 @@ def main() -> None:
         for number, (layers, hidden, width, tokens) in enumerate(CASES):
             print(f"layers={layers}, hidden={hidden}, width={width}, tokens={tokens}")
             write_model(path := Path(scratch, f"{number}.gguf"), layers, hidden, width)
-            with libggml.Session(library, options.threads) as session:
-                walk = Walk(session, read_gguf("model", [path]).blocks, tokens, "silu")
+            with libggml.GgmlRuntime(library, options.threads) as runtime:
+                graph = FfnGraph(runtime, read_gguf("model", [path]).blocks, tokens, "silu")
                 seconds = options.seconds * (layers * tokens / 18) ** 0.5
-                met.append(measure(walk, GgmlDevice(cpu.info(), session), loop, seconds))
+                met.append(measure(graph, GgmlDevice(cpu.info(), runtime), loop, seconds))
     sys.exit(not all(met))
 
 

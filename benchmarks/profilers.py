@@ -1,6 +1,6 @@
 """kprof's breakdown of a decode step against torch.profiler's, and against timing one layer and multiplying.
 
-All are sampled interleaved in one process, and each is held against the plain step of the same round.
+All are sampled interleaved in one process, and each is compared with the plain step of the same round.
 """
 
 import argparse
@@ -9,7 +9,6 @@ import copy
 import gc
 import os
 import statistics
-import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +26,7 @@ from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, Timer, sample, wall_timer
 from kprof.measure.signposts import CallSite, Signposts
-from kprof.models.download import fetch, model_folder
-from kprof.records.manifest import Manifest
+from kprof.models.download import model_folder, resolve
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER
 from kprof.report.figures import change
@@ -37,10 +35,10 @@ MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "float32",
     "ibm-granite/granite-3.1-1b-a400m-instruct": "bfloat16",
 }
-LOOP_RUNS = 3  # Before each timed run of a lone block, as in a loop over it.
+LOOP_RUNS = 3  # Before each timed run of an isolated block, as in a loop over it.
 
 
-class Profiled:
+class ProfiledStep:
     """The step under torch.profiler. It sees only ops, unless each block opens a range."""
 
     def __init__(self, name: str, step: Case, blocks: Sequence[Block]) -> None:
@@ -63,7 +61,7 @@ class Profiled:
             yield
 
 
-class Alone:
+class IsolatedBlock:
     """One block, on the input that it had in the step. Each run gets its own copy of the cache."""
 
     def __init__(
@@ -88,7 +86,7 @@ class Alone:
         yield
 
 
-def lone_blocks(step: Case, blocks: Sequence[Block]) -> list[tuple[Case, str, int]]:
+def isolated_blocks(step: Case, blocks: Sequence[Block]) -> list[tuple[Case, str, int]]:
     """The middle layer's blocks and those outside the layers, each with its kind and its multiplier."""
     layers = sorted({block.layer for block in blocks if block.layer is not None})
     chosen = [
@@ -102,7 +100,7 @@ def lone_blocks(step: Case, blocks: Sequence[Block]) -> list[tuple[Case, str, in
         site: CallSite, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         times = 1 if site.layer is None else len(layers)
-        found.append((Alone(site.stage, run, args, kwargs).case, site.kind, times))
+        found.append((IsolatedBlock(site.stage, run, args, kwargs).case, site.kind, times))
         return run(*args, **kwargs)
 
     with step.around(), Signposts(chosen, observe).installed():
@@ -130,19 +128,20 @@ def outermost(block: CallSite) -> CallSite:
 
 
 def compare(settings: LlmSettings, threads: int, seconds: float) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        fetch(settings.model_source(), Path(scratch, "manifest.json"))
-        folder = model_folder(Manifest.read(Path(scratch, "manifest.json")))
+    folder = model_folder(resolve(settings.model_source()))
     device = open_device("torch", find_devices("torch")[0], threads)
     model, timer = llm.load(folder, settings, device).model, wall_timer(device)
     blocks = find_blocks(model.tree)
     with model.running():
         llm.fill_cache(model, device)
         step = llm.decode_case(model)
-        ours, lone = model.breakdown(step, blocks), lone_blocks(step, blocks)
-        peers = [Profiled("torch.profiler, ops", step, []), Profiled("torch.profiler, blocks", step, blocks)]
+        ours, isolated = model.breakdown(step, blocks), isolated_blocks(step, blocks)
+        peers = [
+            ProfiledStep("torch.profiler, ops", step, []),
+            ProfiledStep("torch.profiler, blocks", step, blocks),
+        ]
         whole = [replace(step, name="control"), *ours.cases, *(peer.case for peer in peers)]
-        cases = [step, *whole, *(case for case, _, _ in lone)]
+        cases = [step, *whole, *(case for case, _, _ in isolated)]
         timings = sample(cases, timer, Budget(warmup=2, max_seconds=seconds, margin=0))
         parts, plain = ours.parts(timings), timings[step.name].samples_ms
         one_run = {step.name: timings[step.name].model_copy(update={"samples_ms": plain[:1]})}
@@ -160,7 +159,7 @@ def compare(settings: LlmSettings, threads: int, seconds: float) -> None:
         if members and span.layer_kind != OTHER:
             in_step[outermost(members[0]).kind].append(span.samples_ms)
     multiplied: dict[str, list[list[float]]] = defaultdict(list)
-    for case, kind, times in lone:
+    for case, kind, times in isolated:
         multiplied[kind].append([times * ms for ms in timings[case.name].samples_ms])
     for name, kinds in (("kprof's blocks", in_step), ("one layer, multiplied", multiplied)):
         rows = [row for rows in kinds.values() for row in rows]

@@ -58,7 +58,7 @@ def write(path, tensors, architecture="llama", metadata=None, **options):
 
 
 def profile(model, scratch, cache_bytes=1000, **values):
-    """The job's measurement, through the download and quantise stages."""
+    """The job's measurement, through the download and quantise tasks."""
     written = {"model": str(model), "samples": 3, "warmup": 1, **values}
     settings = FfnSettings.model_validate(written, context={"folder": scratch})
     fetch(settings.sources()[0], scratch / "manifest.json")

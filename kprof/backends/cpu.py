@@ -11,26 +11,36 @@ import psutil
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
-# Only Linux can reset the high-water mark.
-PEAK_METHOD = "resident memory of the process" + ("" if sys.platform == "linux" else ", loading included")
-
 
 def info() -> DeviceInfo:
     host = this_host()
     return DeviceInfo(id="cpu", name=host.chip, memory_bytes=host.memory_bytes, cache_bytes=host.cache_bytes)
 
 
-def free_bytes() -> int:
-    return int(psutil.virtual_memory().available)
+class HostDevice:
+    """A device that uses the host's memory, and whose work is done when the call returns.
 
+    Each backend's device starts from this, and overrides what differs.
+    """
 
-def reset_peak() -> None:
-    with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+    # Only Linux can reset the high-water mark.
+    peak_method = "resident memory of the process" + ("" if sys.platform == "linux" else ", loading included")
 
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
 
-def peak_bytes() -> int | None:
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[1]) * 1024 if found else None
+    def finish(self, output: object = None) -> None:
+        pass
+
+    def free_bytes(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def reset_peak(self) -> None:
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak_bytes(self) -> int | None:
+        if sys.platform != "linux":
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        return int(found[1]) * 1024 if found else None

@@ -9,7 +9,7 @@ from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_size_
 from ctypes import c_void_p as pointer
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
@@ -79,8 +79,8 @@ def bundled_library() -> Path | None:
 
 
 @cache
-def load(path: str | None = None) -> "Library":
-    return Library(path)
+def load(path: str | None = None) -> "GgmlLibrary":
+    return GgmlLibrary(path)
 
 
 def aligned(shape: Sequence[int], dtype: type = np.float32) -> Array:
@@ -90,21 +90,21 @@ def aligned(shape: Sequence[int], dtype: type = np.float32) -> Array:
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def _lean_call(function: Any, *pointers: int) -> "partial[int]":
+def _bare_call(function: Any, *pointers: int) -> "partial[int]":
     """It neither converts arguments nor hands over the GIL, which take microseconds from a cold cache."""
-    lean = ctypes.PYFUNCTYPE(c_int)(ctypes.cast(function, pointer).value or 0)
-    lean.argtypes = None  # type: ignore[assignment]
-    return partial(lean, *map(pointer, pointers))
+    bare = ctypes.PYFUNCTYPE(c_int)(ctypes.cast(function, pointer).value or 0)
+    bare.argtypes = None  # type: ignore[assignment]
+    return partial(bare, *map(pointer, pointers))
 
 
-class Library:
+class GgmlLibrary:
     """ggml's functions, as attributes without their prefix."""
 
-    def __init__(self, own: str | None) -> None:
-        path = Path(own).absolute() if own else bundled_library()
+    def __init__(self, custom: str | None) -> None:
+        path = Path(custom).absolute() if custom else bundled_library()
         if not path:
-            raise KprofError("ggml-python holds no libggml: install it again, or set `libggml`")
-        self._name = own or str(path)
+            raise KprofError("ggml-python has no libggml: reinstall it, or set `libggml`")
+        self._name = custom or str(path)
         for part in ("base", "cpu"):  # A build that was moved no longer finds these by itself.
             with contextlib.suppress(OSError):
                 ctypes.CDLL(str(path.with_name(path.name.replace("libggml", f"libggml-{part}"))))
@@ -115,7 +115,7 @@ class Library:
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(self._library, f"ggml_{name}", None)
             if not function:
-                raise self._lacks(f"ggml_{name}")
+                raise self._missing_function(f"ggml_{name}")
             function.restype, function.argtypes = result, arguments
         if not self.backend_dev_by_type(_CPU_DEVICE):  # llama.cpp's releases pick a CPU backend at run time.
             self.backend_load_all_from_path(bytes(path.parent))
@@ -123,12 +123,12 @@ class Library:
         if not self.cpu:
             raise KprofError(f"{self._name} finds no CPU backend: keep libggml-cpu in the same folder")
         registry = self.backend_dev_backend_reg(self.cpu)
-        listed = self.of_cpu("ggml_backend_get_features", POINTER(_Feature), pointer)(registry)
+        listed = self.cpu_function("ggml_backend_get_features", POINTER(_Feature), pointer)(registry)
         features = itertools.takewhile(lambda item: item.name, (listed[i] for i in itertools.count()))
         self.build = GgmlBuild(
             version=self.version().decode(),
             commit=self.commit().decode(),
-            path=own,
+            path=custom,
             features=[(f.name if f.value == b"1" else f.name + b"=" + f.value).decode() for f in features],
         )
 
@@ -137,11 +137,11 @@ class Library:
             raise AttributeError(name)
         return getattr(self._library, f"ggml_{name}")
 
-    def of_cpu(self, name: str, *signature: Any) -> Any:
+    def cpu_function(self, name: str, *signature: Any) -> Any:
         """A function of the CPU backend, which may be a library of its own that ggml has loaded."""
         address = self.backend_reg_get_proc_address(self.backend_dev_backend_reg(self.cpu), name.encode())
         if not address:
-            raise self._lacks(name)
+            raise self._missing_function(name)
         return CFUNCTYPE(*signature)(address)
 
     def type_code(self, name: str) -> int:
@@ -163,51 +163,45 @@ class Library:
         self.quantize_chunk(code, rows.ctypes.data, packed.ctypes.data, 0, count, length, None)
         return packed
 
-    def _lacks(self, function: str) -> KprofError:
+    def _missing_function(self, function: str) -> KprofError:
         return KprofError(
             f"{self._name} has no {function}: it is not libggml, or is too old. Build a newer one"
         )
 
 
-class Session:
-    """ggml's CPU backend with its threads, and tensors that lie on numpy's memory.
+class GgmlRuntime(contextlib.ExitStack):
+    """ggml's CPU backend with its threads, and tensors that are views of numpy arrays.
 
     Shapes are in numpy's order. An operation reads and writes arrays, not other operations' tensors, so
     any sequence of operations makes a graph.
     """
 
-    def __init__(self, library: Library, threads: int) -> None:
+    def __init__(self, library: GgmlLibrary, threads: int) -> None:
+        super().__init__()
         self.library = ggml = library
         self._arrays: list[Array] = []
-        self._owned = contextlib.ExitStack()
+        self.callback(self._arrays.clear)  # Last of all, once no tensor refers to them.
         # Without a pool of its own, a build that lacks OpenMP starts new threads for every graph.
         parameters = ctypes.create_string_buffer(4096)
         ggml.threadpool_params_init(parameters, threads)
-        pool = ggml.of_cpu("ggml_threadpool_new", pointer, pointer)(parameters)
-        self._owned.callback(ggml.of_cpu("ggml_threadpool_free", None, pointer), pool)
+        pool = ggml.cpu_function("ggml_threadpool_new", pointer, pointer)(parameters)
+        self.callback(ggml.cpu_function("ggml_threadpool_free", None, pointer), pool)
         self.backend = ggml.backend_dev_init(ggml.cpu, None)
-        self._owned.callback(ggml.backend_free, self.backend)
-        ggml.of_cpu("ggml_backend_set_n_threads", None, pointer, c_int)(self.backend, threads)
-        ggml.of_cpu("ggml_backend_cpu_set_threadpool", None, pointer, pointer)(self.backend, pool)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._owned.close()
-        self._arrays.clear()
+        self.callback(ggml.backend_free, self.backend)
+        ggml.cpu_function("ggml_backend_set_n_threads", None, pointer, c_int)(self.backend, threads)
+        ggml.cpu_function("ggml_backend_cpu_set_threadpool", None, pointer, pointer)(self.backend, pool)
 
     def operation(self, name: str, output: Array, *inputs: Array) -> Tensor:
-        return self._place(self._apply(name, *map(self._over, inputs)), output)
+        return self._bind(self._apply(name, *map(self._view, inputs)), output)
 
     def matmul(
         self, weights: Array, type_name: str, output: Array, *inputs: Array, repack: bool = False
     ) -> tuple[Tensor, str]:
         """`weights` are rows of bytes, and `inputs` the activations, then for experts their indices.
 
-        Returns the weights' layout too. They are read where they lie, unless `repack` finds a faster one.
+        Returns the weights' layout too. They are read in place, unless `repack` finds a faster one.
         """
-        ggml, others = self.library, [self._over(array) for array in inputs]
+        ggml, others = self.library, [self._view(array) for array in inputs]
         name = "mul_mat_id" if weights.ndim == 3 else "mul_mat"
         shape = (*weights.shape[:-1], inputs[0].shape[-1])
         for kind in self._repacking_buffers() if repack else ():
@@ -215,14 +209,14 @@ class Session:
             buffer = ggml.backend_buft_alloc_buffer(kind, ggml.backend_buft_get_alloc_size(kind, tensor))
             if not buffer:
                 raise MemoryError("ggml could not allocate the repacked weights")
-            self._owned.callback(ggml.backend_buffer_free, buffer)
+            self.callback(ggml.backend_buffer_free, buffer)
             ggml.backend_tensor_alloc(buffer, tensor, ggml.backend_buffer_get_base(buffer))
             node = self._apply(name, tensor, *others)
             if ggml.backend_dev_supports_op(ggml.cpu, node):  # Otherwise the next line would crash.
                 ggml.backend_tensor_set(tensor, weights.ctypes.data, 0, weights.nbytes)
-                return self._place(node, output), ggml.backend_buft_name(kind).decode()
-        tensor = self._place(self._new(type_name, shape, weights), weights)
-        return self._place(self._apply(name, tensor, *others), output), MAPPED
+                return self._bind(node, output), ggml.backend_buft_name(kind).decode()
+        tensor = self._bind(self._new(type_name, shape, weights), weights)
+        return self._bind(self._apply(name, tensor, *others), output), MAPPED
 
     def graph(self, nodes: Sequence[Tensor]) -> "partial[int]":
         """A bare call of `ggml_backend_graph_compute` that runs these in order. It returns 0 on success."""
@@ -232,26 +226,26 @@ class Session:
         )
         for node in nodes:
             self.library.build_forward_expand(graph, node)
-        return _lean_call(self.library.backend_graph_compute, self.backend, graph)
+        return _bare_call(self.library.backend_graph_compute, self.backend, graph)
 
-    def idle(self) -> Callable[[], int]:
+    def no_op(self) -> Callable[[], int]:
         """A call like a graph's that does nothing: the function ignores its arguments."""
-        return _lean_call(self.library.version, self.backend, self.backend)
+        return _bare_call(self.library.version, self.backend, self.backend)
 
-    def reader(self, matrix: Array) -> Callable[[], object]:
+    def matvec(self, matrix: Array) -> Callable[[], object]:
         """Reads a float32 matrix once, by multiplying a vector with it."""
         vector, output = aligned((1, matrix.shape[1])), aligned((1, len(matrix)))
         vector += 1
         return self.graph([self.matmul(matrix, "F32", output, vector)[0]])
 
     def _repacking_buffers(self) -> list[int]:
-        listed = self.library.of_cpu("ggml_backend_dev_get_extra_bufts", POINTER(pointer), pointer)
+        listed = self.library.cpu_function("ggml_backend_dev_get_extra_bufts", POINTER(pointer), pointer)
         kinds = listed(self.library.cpu)
         return list(itertools.takewhile(bool, (kinds[i] for i in itertools.count()))) if kinds else []
 
     def _context(self, size_bytes: int) -> int:
         context: int = self.library.init(_InitParams(size_bytes, None, True))
-        self._owned.callback(self.library.free, context)
+        self.callback(self.library.free, context)
         return context
 
     def _apply(self, name: str, *tensors: Tensor) -> Tensor:
@@ -260,23 +254,23 @@ class Session:
     def _new(self, type_name: str, shape: Sequence[int], data: Array) -> Tensor:
         ggml, sizes = self.library, (c_int64 * len(shape))(*reversed(shape))
         context = self._context(ggml.tensor_overhead())
-        return self._fitting(ggml.new_tensor(context, ggml.type_code(type_name), len(shape), sizes), data)
+        return self._check_size(ggml.new_tensor(context, ggml.type_code(type_name), len(shape), sizes), data)
 
-    def _over(self, array: Array) -> Tensor:
+    def _view(self, array: Array) -> Tensor:
         type_name = {"float32": "F32", "int32": "I32"}[array.dtype.name]
-        return self._place(self._new(type_name, array.shape, array), array)
+        return self._bind(self._new(type_name, array.shape, array), array)
 
-    def _fitting(self, tensor: Tensor, array: Array) -> Tensor:
+    def _check_size(self, tensor: Tensor, array: Array) -> Tensor:
         """ggml trusts its sizes, and would run past the end of the array."""
         if self.library.nbytes(tensor) != array.nbytes or not array.flags.c_contiguous:
-            raise ValueError(f"a tensor of {self.library.nbytes(tensor)} bytes cannot lie on {array.shape}")
+            raise ValueError(f"a tensor of {self.library.nbytes(tensor)} bytes does not match {array.shape}")
         return tensor
 
-    def _place(self, tensor: Tensor, array: Array) -> Tensor:
+    def _bind(self, tensor: Tensor, array: Array) -> Tensor:
         address = array.ctypes.data
         before = address % _ALIGNMENT  # A buffer must be aligned, though a tensor need not be.
         buffer = self.library.backend_cpu_buffer_from_ptr(address - before, before + array.nbytes)
-        self._owned.callback(self.library.backend_buffer_free, buffer)
-        self.library.backend_tensor_alloc(buffer, self._fitting(tensor, array), address)
+        self.callback(self.library.backend_buffer_free, buffer)
+        self.library.backend_tensor_alloc(buffer, self._check_size(tensor, array), address)
         self._arrays.append(array)
         return tensor

@@ -4,11 +4,9 @@ import mlx.core as mx
 import numpy as np
 
 from kprof.backends import cpu
-from kprof.measure.device import Work
+from kprof.measure.device import STREAM_WIDTH, Work
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
-
-_ROW = 4096
 
 
 def devices() -> list[DeviceInfo]:
@@ -30,13 +28,10 @@ def open_device(info: DeviceInfo, threads: int) -> "MlxDevice":
     return MlxDevice(info)
 
 
-class MlxDevice:
+class MlxDevice(cpu.HostDevice):
     """MLX is lazy: nothing runs until it is evaluated, so timed work must return all that it computes."""
 
     peak_method = "arrays that MLX holds"
-
-    def __init__(self, info: DeviceInfo) -> None:
-        self.info = info
 
     def finish(self, output: object = None) -> None:
         if output is None:
@@ -50,12 +45,9 @@ class MlxDevice:
     def peak_bytes(self) -> int:
         return int(max(mx.get_peak_memory(), mx.get_active_memory()))
 
-    def free_bytes(self) -> int:
-        return cpu.free_bytes()
-
     def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
-        vector = mx.random.uniform(shape=(_ROW,))
-        source = mx.random.uniform(shape=(size_bytes // 4 // _ROW, 1)) + vector
+        vector = mx.random.uniform(shape=(STREAM_WIDTH,))
+        source = mx.random.uniform(shape=(size_bytes // 4 // STREAM_WIDTH, 1)) + vector
         mx.eval(source)
         found: dict[str, tuple[Work, int]] = {
             "sum": (source.sum, size_bytes),

@@ -26,16 +26,17 @@ _EMPTY = "an empty evaluation"
 Group = tuple[str, str | None]  # Layer kind and MoE part.
 
 
-class Chainable(Protocol):
+class CachedModel(Protocol):
+    @property
     def unevaluated(self) -> frozenset[str]: ...
 
-    def touches_cache(self, arguments: Sequence[object]) -> bool: ...
+    def caches_in(self, arguments: Sequence[object]) -> list[Any]: ...
 
     def cache_arrays(self) -> list[Any]: ...
 
 
 @dataclass(frozen=True)
-class _Recorded:
+class _RecordedCall:
     block: CallSite
     call: Callable[..., Any]
     args: tuple[Any, ...]
@@ -48,11 +49,11 @@ class Chains:
     method: Literal["signposts", "chains"] = "chains"
 
     def __init__(
-        self, model: Chainable | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
+        self, model: CachedModel | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
     ) -> None:
         """`model` is one with a cache, which its blocks read and write."""
         self._phase, self._cache_arrays = step.name, model.cache_arrays if model else list
-        self._groups: dict[Group, list[_Recorded]] = {}
+        self._groups: dict[Group, list[_RecordedCall]] = {}
         for recorded in _record(model, step, [block for block in blocks if block.kind != OTHER], limit_bytes):
             self._groups.setdefault(_group(recorded.block), []).append(recorded)
         scalar = mx.array(0.0)
@@ -89,7 +90,7 @@ class Chains:
     def timeline(self, samples: int) -> list[Slice]:
         return []
 
-    def _chain(self, calls: list[_Recorded]) -> list[Any]:
+    def _chain(self, calls: list[_RecordedCall]) -> list[Any]:
         previous: list[Any] = []
         for recorded in calls:
             args, kwargs = list(recorded.args), dict(recorded.kwargs)
@@ -107,10 +108,10 @@ def arrays_in(tree: object) -> list[Any]:
 
 
 def _record(
-    model: Chainable | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
-) -> list[_Recorded]:
-    calls: list[_Recorded] = []
-    unevaluated, last, held_bytes = model.unevaluated() if model else frozenset(), True, 0
+    model: CachedModel | None, step: Case, blocks: Sequence[CallSite], limit_bytes: int
+) -> list[_RecordedCall]:
+    calls: list[_RecordedCall] = []
+    unevaluated, last, held_bytes = model.unevaluated if model else frozenset(), True, 0
 
     def observe(
         site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -120,11 +121,11 @@ def _record(
             last = kwargs.get("last", True)
             return call(*args, **kwargs)
         computed = last or site.stage not in unevaluated
-        cached = model is not None and model.touches_cache([*args, *kwargs.values()])
+        cached = model is not None and bool(model.caches_in([*args, *kwargs.values()]))
         if computed or cached:
             # New handles keep the inputs as they are now, even if they are later written in place.
             kept = tuple(mx.array(value) if isinstance(value, mx.array) else value for value in args)
-            calls.append(_Recorded(site, call, kept, kwargs, computed, cached))
+            calls.append(_RecordedCall(site, call, kept, kwargs, computed, cached))
             held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])
             if held_bytes > limit_bytes:
                 raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")

@@ -1,4 +1,4 @@
-"""PyTorch's devices: the CPU, CUDA and ROCm cards, and Apple's GPU."""
+"""PyTorch's devices: the CPU, CUDA and ROCm GPUs, and Apple's GPU."""
 
 import time
 from functools import cached_property
@@ -7,11 +7,10 @@ from typing import Any
 import torch
 
 from kprof.backends import cpu
-from kprof.measure.device import Work
+from kprof.measure.device import STREAM_WIDTH, Work
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
-_ROW = 4096
 _FLUSH_BYTES = 256 * 2**20
 _STALL_CYCLES = 500_000
 
@@ -19,16 +18,15 @@ _STALL_CYCLES = 500_000
 def devices() -> list[DeviceInfo]:
     found = []
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        card = torch.cuda.get_device_properties(index)
+        gpu = torch.cuda.get_device_properties(index)
+        architecture = gpu.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
         found.append(
             DeviceInfo(
                 id=f"cuda:{index}",
-                name=card.name,
-                architecture=card.gcnArchName.split(":")[0]
-                if torch.version.hip
-                else f"sm_{card.major}{card.minor}",
-                memory_bytes=card.total_memory,
-                cache_bytes=card.L2_cache_size,
+                name=gpu.name,
+                architecture=architecture,
+                memory_bytes=gpu.total_memory,
+                cache_bytes=gpu.L2_cache_size,
             )
         )
     if torch.backends.mps.is_available():
@@ -43,17 +41,12 @@ def open_device(info: DeviceInfo, threads: int) -> "TorchDevice":
     return {"cpu": TorchDevice, "cuda": CudaDevice, "metal": MpsDevice}[info.id.partition(":")[0]](info)
 
 
-class TorchDevice:
-    """The CPU, where work is done when the call returns. The accelerators override what differs."""
+class TorchDevice(cpu.HostDevice):
+    """The CPU. The GPUs override what differs."""
 
-    peak_method = cpu.PEAK_METHOD
-
-    def __init__(self, info: DeviceInfo) -> None:
-        self.info = info
-        self.torch_device = torch.device("mps" if info.id == "metal" else info.id)
-
-    def finish(self, output: object = None) -> None:
-        pass
+    @cached_property
+    def torch_device(self) -> torch.device:
+        return torch.device("mps" if self.info.id == "metal" else self.info.id)
 
     def mark(self) -> Any:
         return time.perf_counter()
@@ -64,18 +57,9 @@ class TorchDevice:
     def flush_cache(self) -> None:
         self._flush_buffer.add_(1)
 
-    def reset_peak(self) -> None:
-        cpu.reset_peak()
-
-    def peak_bytes(self) -> int | None:
-        return cpu.peak_bytes()
-
-    def free_bytes(self) -> int:
-        return cpu.free_bytes()
-
     def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
         # Random, because some GPUs compress uniform memory. Both are written, so every page is real.
-        source = torch.rand(size_bytes // 4 // _ROW, _ROW, device=self.torch_device)
+        source = torch.rand(size_bytes // 4 // STREAM_WIDTH, STREAM_WIDTH, device=self.torch_device)
         target, vector = source.clone(), source[0].clone()
         return {
             "sum": (source.sum, size_bytes),
@@ -98,7 +82,7 @@ class TorchDevice:
 class CudaDevice(TorchDevice):
     """Work is queued, and time is read from events. Events are reused, because making one is slow."""
 
-    peak_method = "tensors on the card"
+    peak_method = "tensors on the GPU"
 
     def __init__(self, info: DeviceInfo) -> None:
         super().__init__(info)

@@ -47,9 +47,9 @@ def coverage_warnings(spans: Sequence[Span], stages: bool = False) -> list[Resul
     return [
         ResultWarning(
             code="coverage",
-            message=f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the plain step",
+            message=f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the step's time",
             next_step="The rest, under `other`, is work between the layers or noise: more samples tell which."
             if share < 1
-            else "Timing the parts costs time, or noise hides the step: read the shares as approximate.",
+            else "The excess is signpost overhead or noise: treat the shares as approximate.",
         )
     ]

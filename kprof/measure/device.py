@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from kprof.records.machine import DeviceInfo
 
 Work = Callable[[], object]
+STREAM_WIDTH = 4096  # Columns of the matrices that measure bandwidth.
 
 
 class Device(Protocol):
@@ -23,7 +24,7 @@ class Device(Protocol):
     def free_bytes(self) -> int: ...
 
     def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
-        """Ways to run through float32 buffers of this size, each with the bytes that it moves."""
+        """Bandwidth benchmarks on float32 buffers of this size, each with the bytes that it moves."""
 
     def matmul(self, rows: int, size: int, dtype: str) -> Work | None:
         """A linear layer: `rows` x `size` times the transpose of `size` x `size`.

@@ -52,12 +52,8 @@ def _sites(
                 calls = find_calls(model, target)
             except KprofError as error:
                 raise KprofError(f"the {level} '{label}': {error}") from None
+            labels: dict[str, Any] = {level: label} | ({"in_tree": False} if level == "stage" else {})
             for call in calls:
                 key = id(call.owner), call.method
-                site = sites.get(key, CallSite(call.owner, "", "", call.method, call.entry))
-                sites[key] = (
-                    replace(site, stage=label, in_tree=False)
-                    if level == "stage"
-                    else replace(site, kind=label)
-                )
+                sites[key] = replace(sites.get(key, call), **labels)
     return [site for site in sites.values() if site.stage or site.kind]

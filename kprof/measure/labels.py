@@ -30,7 +30,7 @@ class Listener(Protocol):
     def section(self, name: str) -> contextlib.AbstractContextManager[object]: ...
 
 
-# Per thread, so calls on other threads pass unobserved and cannot tangle this one's nesting.
+# Per thread, so calls on other threads pass unobserved and cannot corrupt this one's nesting.
 _listener: ContextVar[Listener | None] = ContextVar("kprof_listener", default=None)
 current_listener = _listener.get
 
@@ -45,7 +45,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def announce(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The observer that tells whoever is listening."""
+    """The observer that reports each call to the current listener."""
     listener = current_listener()
     if listener is None:
         return call(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Reasons to doubt a timing: too few samples, drift, noise, and other work on the machine."""
+"""Warnings about a timing: too few samples, drift, noise, and other work on the machine."""
 
 import time
 from collections.abc import Sequence
@@ -19,9 +19,7 @@ _BUSY_WINDOW_S = 0.5  # The kernel counts CPU time in ticks, too coarse for a sh
 def noise_warnings(samples_ms: Sequence[float]) -> list[ResultWarning]:
     summary = summarise(samples_ms)
     if summary.samples < INTERVAL_SAMPLES:
-        message = (
-            f"only {summary.samples} samples were taken, so the interval rests on an assumed distribution"
-        )
+        message = f"only {summary.samples} samples were taken, so the interval assumes log-normal times"
         if summary.samples == 1:
             message = "only one sample was taken, so there is no interval"
         return [
@@ -38,7 +36,7 @@ def noise_warnings(samples_ms: Sequence[float]) -> list[ResultWarning]:
     return [
         ResultWarning(
             code="noise",
-            message=f"samples are noisy: the median is known to {summary.margin:.1%}, "
+            message=f"the samples are noisy: the median is uncertain by ±{summary.margin:.1%}, "
             f"and p10 to p90 spans {spread:.0%} of it",
             next_step="Raise `max_seconds` or `samples`, and close other programs.",
         )
@@ -65,29 +63,29 @@ def _drift(samples_ms: Sequence[float]) -> ResultWarning | None:
     )
 
 
-class Neighbours:
-    """Watches how much of this process's CPUs other processes, or the hypervisor, take from now on."""
+class CpuContention:
+    """Measures the share of this process's CPUs that other processes, or the hypervisor, take."""
 
     def __init__(self) -> None:
         self._cpus = usable_cpus()
-        self._start_s, self._start_foreign_s = time.monotonic(), self._foreign_seconds()
+        self._start_s, self._others_start_s = time.monotonic(), self._others_cpu_seconds()
 
     def warnings(self) -> list[ResultWarning]:
         elapsed_s = time.monotonic() - self._start_s
         if elapsed_s < _BUSY_WINDOW_S:
             return []
-        share = (self._foreign_seconds() - self._start_foreign_s) / elapsed_s / len(self._cpus)
+        share = (self._others_cpu_seconds() - self._others_start_s) / elapsed_s / len(self._cpus)
         if share < BUSY_SHARE:
             return []
         return [
             ResultWarning(
                 code="busy",
-                message=f"other work took {min(share, 1):.0%} of this job's CPUs while it was sampled",
-                next_step="Stop that work, or use an idle machine, and measure again.",
+                message=f"other processes used {min(share, 1):.0%} of this job's CPUs while it was sampled",
+                next_step="Stop them, or use an idle machine, and measure again.",
             )
         ]
 
-    def _foreign_seconds(self) -> float:
+    def _others_cpu_seconds(self) -> float:
         per_cpu = psutil.cpu_times(percpu=True)
         # A container may number its CPUs otherwise than the kernel does.
         ours = [per_cpu[cpu] for cpu in self._cpus] if max(self._cpus) < len(per_cpu) else per_cpu

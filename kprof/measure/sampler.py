@@ -1,4 +1,4 @@
-"""The one sampler: warms up, then samples alternatives interleaved until they are known well enough."""
+"""The one sampler: warms up, then samples alternatives interleaved until their intervals are tight."""
 
 import contextlib
 import gc
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from kprof.measure.device import Device, EventDevice, Work
-from kprof.measure.noise import Neighbours, noise_warnings
+from kprof.measure.noise import CpuContention, noise_warnings
 from kprof.plan.settings import Timed
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
@@ -22,7 +22,7 @@ Timer = Callable[[Work], float]  # Runs the work to completion, and returns its 
 
 DEFAULT_SECONDS = 10.0
 MIN_SAMPLES = 3  # Taken even if that overruns the time budget.
-SETTLED_SAMPLES = 20  # Before an interval is believed: a short calm stretch looks tight by luck.
+SETTLED_SAMPLES = 20  # Before an interval counts: a few samples can agree by luck.
 MAX_SAMPLES = 1000
 WARMUP_SHARE = 0.25  # Of the time budget, and on top of it.
 _WARMUP_WINDOW = 3
@@ -33,7 +33,7 @@ _YARDSTICK = bytes(range(250)) * 2
 
 @dataclass(frozen=True)
 class Case:
-    """One alternative. `around` is entered before each sample and left after it, outside the timer."""
+    """Work to time. `around` is entered before each sample and left after it, outside the timer."""
 
     name: str
     run: Work
@@ -58,6 +58,14 @@ class Budget:
         return cls(settings.samples, settings.warmup, settings.max_seconds, settings.seed)
 
 
+@contextlib.contextmanager
+def after_calling(*set_up: Work) -> Iterator[None]:
+    """For the `around` of a case that has nothing to undo."""
+    for call in set_up:
+        call()
+    yield
+
+
 def wall_timer(device: Device, clock: Clock = time.perf_counter) -> Timer:
     """Host time from an idle device to the finished output: what a caller waits."""
 
@@ -71,12 +79,13 @@ def wall_timer(device: Device, clock: Clock = time.perf_counter) -> Timer:
     return timer
 
 
-def cold_timer(device: EventDevice) -> Timer:
-    """Device time by events, after a cache flush. The flush also hides the launch, which queues behind it."""
+def cold_timer(device: EventDevice, flush: Work | None = None) -> Timer:
+    """Device time by events, after `flush` or else a cache flush. The launch queues behind that, untimed."""
+    flush = flush or device.flush_cache
 
     def timer(work: Work) -> float:
         device.finish()
-        device.flush_cache()
+        flush()
         start = device.mark()
         output = work()
         marks = [start, device.mark()]
@@ -95,14 +104,14 @@ def sample(
     def one_round(done: int = 0) -> dict[str, float]:
         times, taking_part = {}, [case for case in cases if done < (case.rounds or math.inf)]
         for case in order.sample(taking_part, len(taking_part)):
-            with case.around(), _collector_paused():
+            with case.around(), _gc_paused():
                 times[case.name] = timer(case.run) / case.steps
         return times
 
     warmup = _warm_up(one_round, budget, clock)
     samples: dict[str, list[float]] = {case.name: [] for case in cases}
     deciding = [samples[case.name] for case in cases if case.decides]
-    neighbours, start, stopped_by, done = Neighbours(), clock(), None, 0
+    contention, start, stopped_by, done = CpuContention(), clock(), None, 0
     yardstick_us = []
     while stopped_by is None:
         yardstick_us.append(_yardstick_us())
@@ -110,7 +119,7 @@ def sample(
             samples[name].append(ms)
         done += 1
         stopped_by = _reason_to_stop(done, deciding, budget, clock() - start)
-    busy = neighbours.warnings()
+    busy = contention.warnings()
     return {
         case.name: Timing(
             phase=case.name,
@@ -174,7 +183,7 @@ def _reason_to_stop(
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """A collection is paid for by whichever case happens to be running, whoever made the garbage."""
     enabled = gc.isenabled()
     gc.disable()

@@ -22,8 +22,8 @@ class CallSite:
     """
 
     owner: Any
-    stage: str
-    kind: str
+    stage: str = ""
+    kind: str = ""
     method: Any = "__call__"
     entry: bool = False
     in_tree: bool = False  # `stage` is a path from the model's root, not a name within the enclosing stage.
@@ -48,17 +48,17 @@ class Signposts:
         unique: dict[tuple[int, object], CallSite] = {}
         for site in sites:
             unique.setdefault((id(site.owner), site.method), site)
-        self._changes = [partial(_replace, site, observer) for site in unique.values() if _is_held(site)]
+        self._changes = [partial(_replace, site, observer) for site in unique.values() if _is_attribute(site)]
         tables: dict[type, dict[str, dict[int, CallSite]]] = {}
-        for site in (site for site in unique.values() if not _is_held(site)):
+        for site in (site for site in unique.values() if not _is_attribute(site)):
             tables.setdefault(type(site.owner), {}).setdefault(site.method, {})[id(site.owner)] = site
         for base, table in tables.items():
-            if beside_timing and type(base) is type and not _watches_subclasses(base):
+            if beside_timing and type(base) is type and not _has_subclass_hook(base):
                 subclass = type(base.__name__, (base,), {"__module__": base.__module__, "__slots__": ()})
                 for name, chosen in table.items():
                     _wrap_method(subclass, name, chosen, observer)
                 owners = {key: site.owner for chosen in table.values() for key, site in chosen.items()}
-                self._changes += [partial(_move, owner, subclass) for owner in owners.values()]
+                self._changes += [partial(_swap_class, owner, subclass) for owner in owners.values()]
             else:
                 self._changes += [partial(_wrap_method, base, *item, observer) for item in table.items()]
 
@@ -70,7 +70,7 @@ class Signposts:
             yield
 
 
-def _is_held(site: CallSite) -> bool:
+def _is_attribute(site: CallSite) -> bool:
     return (
         site.entry
         or isinstance(site.owner, type | types.ModuleType)
@@ -79,32 +79,32 @@ def _is_held(site: CallSite) -> bool:
     )
 
 
-def _watches_subclasses(base: type) -> bool:
+def _has_subclass_hook(base: type) -> bool:
     return any("__init_subclass__" in vars(parent) for parent in base.__mro__[:-1])
 
 
-def _move(owner: object, subclass: type) -> Undo:
+def _swap_class(owner: object, subclass: type) -> Undo:
     undo = partial(object.__setattr__, owner, "__class__", type(owner))
     object.__setattr__(owner, "__class__", subclass)
     return undo
 
 
-def _wrap_method(home: type, name: str, sites: dict[int, CallSite], observer: Observer) -> Undo:
-    own = vars(home).get(name)
+def _wrap_method(cls: type, name: str, sites: dict[int, CallSite], observer: Observer) -> Undo:
+    own = vars(cls).get(name)
 
-    @functools.wraps(getattr(home, name))  # Callers may inspect its signature.
+    @functools.wraps(getattr(cls, name))  # Callers may inspect its signature.
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        original = own.__get__(self) if own else getattr(super(home, self), name)
+        original = own.__get__(self) if own else getattr(super(cls, self), name)
         site = sites.get(id(self))
         return observer(site, original, args, kwargs) if site else original(*args, **kwargs)
 
-    return _set_on_class(home, name, method)
+    return _set_on_class(cls, name, method)
 
 
-def _set_on_class(home: type, name: str, value: object) -> Undo:
-    own = vars(home).get(name, _ABSENT)
-    setattr(home, name, value)
-    return partial(delattr, home, name) if own is _ABSENT else partial(setattr, home, name, own)
+def _set_on_class(cls: type, name: str, value: object) -> Undo:
+    own = vars(cls).get(name, _ABSENT)
+    setattr(cls, name, value)
+    return partial(delattr, cls, name) if own is _ABSENT else partial(setattr, cls, name, own)
 
 
 def _replace(site: CallSite, observer: Observer) -> Undo:

@@ -15,11 +15,11 @@ _RANGES = {"nvtx": "torch.cuda.nvtx", "torch.profiler": "torch.profiler"}
 
 def listener_for(sink: Sink, labeller: Labeller) -> Listener:
     if callable(sink):
-        return Markers(sink, labeller)
+        return MarkerSink(sink, labeller)
     if sink not in _RANGES:
         raise KprofError(f"'{sink}' is not a sink. {nearest(sink, _RANGES)} Or give a callable.")
     module = importlib.import_module(_RANGES[sink])
-    return Ranges(
+    return RangeSink(
         (lambda name: module.range("{}", name)) if sink == "nvtx" else module.record_function, labeller
     )
 
@@ -31,7 +31,7 @@ def _changes(before: Label, after: Label) -> Iterator[str]:
         yield KIND_PREFIX + after.kind
 
 
-class Markers:
+class MarkerSink:
     """For a profiler whose signposts are points in time: a label holds until the next of its level."""
 
     def __init__(self, send: Callable[[str], object], labeller: Labeller) -> None:
@@ -55,7 +55,7 @@ class Markers:
             self._send(name + END_SUFFIX)
 
 
-class Ranges:
+class RangeSink:
     """For a profiler whose annotations nest."""
 
     def __init__(

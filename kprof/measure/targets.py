@@ -4,23 +4,16 @@ import inspect
 import sys
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from kprof.errors import KprofError, nearest
 from kprof.measure.layer_kinds import children, is_module
+from kprof.measure.signposts import CallSite
 
 _DEPTH = 12
 
 
-class Call(NamedTuple):
-    """The fields of a CallSite that say what is called."""
-
-    owner: Any
-    method: Any
-    entry: bool = False
-
-
-def find_calls(model: object, target: Any) -> list[Call]:
+def find_calls(model: object, target: Any) -> list[CallSite]:
     if isinstance(target, list) or (isinstance(target, tuple) and isinstance(target[0], str)):
         return [call for one in target for call in find_calls(model, one)]
     if isinstance(target, str):
@@ -29,7 +22,7 @@ def find_calls(model: object, target: Any) -> list[Call]:
             getattr(call.owner, call.method) for call in calls if not call.entry and call.method != "__call__"
         ]
         return calls + [
-            call for method in named if inspect.ismethod(method) for call in _holders(model, method)
+            call for method in named if inspect.ismethod(method) for call in _references(model, method)
         ]
     if isinstance(target, tuple) and len(target) == 2:
         return _at(target[0], _member(target[0], str(target[1]), type(target[0]).__name__))
@@ -38,13 +31,13 @@ def find_calls(model: object, target: Any) -> list[Call]:
             raise KprofError(
                 f"instances of {target.__name__} are not callable: name ({target.__name__}, 'method')"
             )
-        return [Call(target, "__call__")]
+        return [CallSite(target)]
     if inspect.ismethod(target):
-        return [Call(target.__self__, target.__name__), *_holders(model, target)]
+        return [CallSite(target.__self__, method=target.__name__), *_references(model, target)]
     if _is_instance(target):
-        return [Call(target, "__call__")]
+        return [CallSite(target)]
     if callable(target):
-        if calls := _holders(model, target):
+        if calls := _references(model, target):
             return calls
         raise KprofError(
             f"neither the model nor any imported module holds {target!r}: name (owner, 'attribute')"
@@ -93,7 +86,7 @@ def _value(owner: Any, key: Any) -> Any:
     return owner[key] if _is_entry(owner, key) else getattr(owner, key)
 
 
-def _by_path(owner: Any, steps: list[str], where: str) -> list[Call]:
+def _by_path(owner: Any, steps: list[str], where: str) -> list[CallSite]:
     if not steps:
         return find_calls(owner, owner)
     if steps[0] == "*":
@@ -111,24 +104,29 @@ def _by_path(owner: Any, steps: list[str], where: str) -> list[Call]:
     return [call for key in keys for call in _by_path(_value(owner, key), steps[1:], f"'{key}'")]
 
 
-def _at(owner: Any, key: Any) -> list[Call]:
+def _at(owner: Any, key: Any) -> list[CallSite]:
     value = _value(owner, key)
     if not callable(value):
         raise KprofError(
             f"'{key}' is a {type(value).__name__}, which is not callable: name one of its methods"
         )
     if _is_instance(value):
-        return [Call(value, "__call__")]
+        return [CallSite(value)]
     if isinstance(owner, tuple):
         raise KprofError(f"entry {key} of a tuple cannot be replaced: keep such functions in a list")
-    return [Call(owner, key, _is_entry(owner, key))]
+    return [CallSite(owner, method=key, entry=_is_entry(owner, key))]
 
 
-def _holders(model: object, function: object) -> list[Call]:
+def _references(model: object, function: object) -> list[CallSite]:
     """Every place that it may be called from: modules that imported it, and the model's members."""
     bound = inspect.ismethod(function)
     modules = [] if bound else [m for m in list(sys.modules.values()) if type(m) is types.ModuleType]
-    calls = [Call(m, name) for m in modules for name, value in list(vars(m).items()) if value is function]
+    calls = [
+        CallSite(m, method=name)
+        for m in modules
+        for name, value in list(vars(m).items())
+        if value is function
+    ]
     for owner in _reachable(model, set(), _DEPTH):
         members = {} if isinstance(owner, tuple) else _members(owner)
         keys = [
@@ -140,11 +138,11 @@ def _holders(model: object, function: object) -> list[Call]:
     if bound:
         return calls
     # A method that is named through its class, as in `Block.forward`.
-    home = sys.modules.get(getattr(function, "__module__", None) or "")
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
     *path, name = getattr(function, "__qualname__", "").split(".")
-    classes = [_lookup(home, path), *(c for o in _reachable(model, set(), _DEPTH) for c in type(o).__mro__)]
+    classes = [_lookup(module, path), *(c for o in _reachable(model, set(), _DEPTH) for c in type(o).__mro__)]
     return calls + [
-        Call(c, name) for c in set(classes) if isinstance(c, type) and _defines(c, name, function)
+        CallSite(c, method=name) for c in set(classes) if isinstance(c, type) and _defines(c, name, function)
     ]
 
 

@@ -34,10 +34,8 @@ class Timeline:
         self._events: list[SiteEvent] = []
         self._runs: list[_Run] = []
         self._labels: dict[tuple[SiteEvent, ...], list[Label]] = {}
-        self._labeller, self._signposts = (
-            Labeller(sites, numbered),
-            Signposts(sites, announce, beside_timing=True),
-        )
+        self._labeller = Labeller(sites, numbered)
+        self._signposts = Signposts(sites, announce, beside_timing=True)
         self.case = replace(step, name=f"{step.name} with signposts", around=self._around)
 
     def enter(self, site: CallSite) -> None:

@@ -1,1 +1,1 @@
-"""Fetching models, running them on each backend, and counting their bytes and FLOPs."""
+"""What the kinds share about models: downloads, checkpoint and GGUF files, and sizes."""

@@ -1,8 +1,9 @@
-"""Which files of a model are needed, and whether they are whole."""
+"""Which files of a model are needed, and whether they are complete."""
 
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -30,23 +31,28 @@ DENOISERS = ("unet/config.json", "transformer/config.json", "config.json")
 SCHEDULERS = ("scheduler/scheduler_config.json", "scheduler_config.json")
 
 
-class Damaged(KprofError):
+class DamagedFile(KprofError):
     """A file of the model is cut off, or is not what its name says."""
 
-    def __init__(self, name: str, problem: str) -> None:
-        super().__init__(name, problem)
-        self.name, self.problem = name, problem
 
-    def __str__(self) -> str:
-        return f"{self.name} {self.problem}"
+@dataclass(frozen=True)
+class SafeTensor:
+    """A tensor of a safetensors file."""
+
+    name: str
+    path: Path
+    offset: int
+    size_bytes: int
+    dtype: str
+    stored_shape: tuple[int, ...]
 
 
 def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Path], code: bool) -> list[str]:
     """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
-    if (held := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
+    if (ggufs := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
         raise KprofError(
-            f"model {model} holds only GGUF weights, which `kind: ffn` reads: "
-            f"there, set `file` to one of {', '.join(held)}"
+            f"model {model} holds only GGUF weights. Name a safetensors model, or use a kind of experiment "
+            f"that takes the key `file`, and set it to one of {', '.join(ggufs)}"
         )
     if "config.json" not in names:
         raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
@@ -71,29 +77,29 @@ def denoiser_files(model: str, names: Collection[str], path_of: Callable[[str], 
 
 def gguf_files(model: str, wanted: str, names: Collection[str]) -> list[str]:
     """Every split of the one GGUF model that `wanted` picks: by name, by glob, or by an ending (Q4_K_M)."""
-    held, word = _gguf_models(names), wanted.lower()
+    ggufs, word = _gguf_models(names), wanted.lower()
 
     def spellings(name: str) -> list[str]:
         whole = [each.lower() for each in (*gguf_splits(name), SPLIT.sub("", name))]
         return [*whole, *(each.rpartition("/")[2] for each in whole)]
 
-    weights = [name for name in held if "mmproj" not in name.lower()]  # Those are vision encoders.
+    weights = [name for name in ggufs if "mmproj" not in name.lower()]  # Those are vision encoders.
     ending = re.compile(rf"(^|[-_.]){re.escape(word)}\.gguf$")
     found = (
         ([gguf_splits(wanted)[0]] if wanted in names else [])
-        or [name for name in held if word in spellings(name)]
+        or [name for name in ggufs if word in spellings(name)]
         or [name for name in weights if any(fnmatch(s, word) or ending.search(s) for s in spellings(name))]
     )
-    if not held and not found:
+    if not ggufs and not found:
         raise KprofError(f"model {model} holds no GGUF file: leave out `file`, and kprof quantises it")
     if len(found) != 1:
         raise KprofError(
             f"model {model} has {len(found) or 'no'} GGUF files that match '{wanted}': "
-            f"set `file` to one of {', '.join(found or held)}"
+            f"set `file` to one of {', '.join(found or ggufs)}"
         )
     splits = gguf_splits(found[0])
     for absent in (name for name in splits if name not in names):
-        raise Damaged(absent, f"is missing, of {len(splits)} splits")
+        raise DamagedFile(f"{absent} is missing, of {len(splits)} splits")
     return splits
 
 
@@ -120,47 +126,40 @@ def _weight_files(
         if (absent or not shards) and choices[1] in names:
             weights = [choices[1]]  # Converters copy the source's index beside their one file.
         elif absent or not shards:
-            raise Damaged(found[0], f"lists {absent[0]}, which is missing" if absent else "lists no weights")
+            raise DamagedFile(
+                f"{found[0]} lists " + (f"{absent[0]}, which is missing" if absent else "no weights")
+            )
         else:
             weights += shards
     return weights
 
 
-def check_whole(path: Path) -> None:
-    if path.suffix == ".json":
-        read_json(path)
-    elif path.suffix == ".safetensors":
-        safetensors_header(path)
-
-
-def safetensors_header(path: Path) -> tuple[dict[str, Any], int]:
-    """Each tensor's entry, and the place in the file that their offsets count from."""
-    size = path.stat().st_size
+def read_safetensors(path: Path) -> list[SafeTensor]:
+    """From the header alone. Also checks that every tensor ends within the file."""
+    size, tensors = path.stat().st_size, []
     with path.open("rb") as file:
-        start = 8 + int.from_bytes(file.read(8), "little")
+        base = 8 + int.from_bytes(file.read(8), "little")
         try:
-            header = json.loads(file.read(start - 8) if start <= size else b"")
-            tensors = {name: entry for name, entry in header.items() if name != "__metadata__"}
-            whole = start + max((entry["data_offsets"][1] for entry in tensors.values()), default=0)
+            for name, entry in json.loads(file.read(base - 8) if base <= size else b"").items():
+                if name != "__metadata__":
+                    (start, end), shape = entry["data_offsets"], tuple(entry["shape"])
+                    tensors.append(SafeTensor(name, path, base + start, end - start, entry["dtype"], shape))
         except (ValueError, AttributeError, LookupError, TypeError):
-            raise Damaged(path.name, "is cut off, or is a Git LFS pointer, not the weights") from None
-    if size < whole:
-        raise Damaged(path.name, f"is cut off at {size:,} of {whole:,} bytes")
-    return tensors, start
+            raise DamagedFile(f"{path.name} is cut off, or is a Git LFS pointer, not the weights") from None
+    check_length(path, max((tensor.offset + tensor.size_bytes for tensor in tensors), default=0))
+    return tensors
+
+
+def check_length(path: Path, expected_bytes: int) -> None:
+    if (size := path.stat().st_size) < expected_bytes:
+        raise DamagedFile(f"{path.name} is cut off at {size:,} of {expected_bytes:,} bytes")
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
     except ValueError as error:
-        raise Damaged(path.name, f"is not valid JSON ({error})") from None
+        raise DamagedFile(f"{path.name} is not valid JSON ({error})") from None
     if not isinstance(data, dict):
-        raise Damaged(path.name, "is not a JSON object")
+        raise DamagedFile(f"{path.name} is not a JSON object")
     return data
-
-
-def remote_code_error(model: str) -> KprofError:
-    return KprofError(
-        f"model {model} needs to run Python code of its own. Read that code, and if you trust it, "
-        "set `trust_remote_code: true` in the experiment"
-    )

@@ -8,13 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.models.checkpoint import DENOISERS, Damaged, check_whole, denoiser_files, gguf_files, needed_files
+from kprof.models import checkpoint
 from kprof.plan.sources import Source
 from kprof.records.manifest import Manifest
 
 
 def fetch(source: Source, output: Path) -> None:
-    (_fetch_hub(source) if source.hub else _hash_local(source)).write(output)
+    resolve(source).write(output)
+
+
+def resolve(source: Source) -> Manifest:
+    return _fetch_hub(source) if source.hub else _hash_local(source)
 
 
 def model_folder(manifest: Manifest) -> Path:
@@ -38,18 +42,20 @@ def _check(path: Path, gguf: bool = False) -> None:
         from kprof.models.gguf_file import read_header  # It needs the `gguf` extra.
 
         read_header(path)
-    else:
-        check_whole(path)
+    elif path.suffix == ".json":
+        checkpoint.read_json(path)
+    elif path.suffix == ".safetensors":
+        checkpoint.read_safetensors(path)
 
 
 def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Path]) -> list[str]:
     if source.gguf:
-        return gguf_files(source.location, source.gguf, names)
+        return checkpoint.gguf_files(source.location, source.gguf, names)
     if source.config_only and "config.json" in names:
         return ["config.json"]
     if source.diffusers:
-        return denoiser_files(source.location, names, path_of)
-    return needed_files(source.location, names, path_of, source.remote_code)
+        return checkpoint.denoiser_files(source.location, names, path_of)
+    return checkpoint.needed_files(source.location, names, path_of, source.remote_code)
 
 
 def _hash_local(source: Source) -> Manifest:
@@ -69,7 +75,7 @@ def _hash_local(source: Source) -> Manifest:
             files = {name: files[name] for name in _needed(source, files, files.__getitem__)}
             for path in files.values():
                 _check(path, bool(source.gguf))
-        except Damaged as error:
+        except checkpoint.DamagedFile as error:
             raise KprofError(
                 f"model {source.location} is incomplete: {error}. Download or copy it again"
             ) from None
@@ -103,13 +109,11 @@ def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     except Exception as error:  # The hub's client has changed its HTTP library, and so its errors, twice.
         if 400 <= _status(error) < 429:
             raise
-        # A GGUF repository has no file of a fixed name.
-        snapshots = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
-        ggufs = ["/".join(path.relative_to(snapshots).parts[1:]) for path in snapshots.rglob("*.gguf")]
-        cached = ((n, hub.try_to_load_from_cache(repo, n, revision=revision)) for n in (*DENOISERS, *ggufs))
-        folder = next((Path(p).parents[n.count("/")] for n, p in cached if isinstance(p, str)), None)
-        if not folder:
-            raise
+        try:  # With no pattern to match, a snapshot that has only some of the files will do.
+            cached = hub.snapshot_download(repo, revision=revision, allow_patterns=[], local_files_only=True)
+        except FileNotFoundError:
+            raise error from None
+        folder = Path(cached)
         print(f"The hub cannot be reached ({type(error).__name__}): using the cached copy of {repo}")
         return folder.name, [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
     return str(info.sha), [sibling.rfilename for sibling in info.siblings or []]
@@ -119,18 +123,17 @@ def _hub_file(repo: str, commit: str, name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Progress(tqdm):
+    class PipeProgressBar(tqdm):
         """The hub's bar hides itself from a pipe, and this process's output reaches the terminal by one."""
 
         def __init__(self, **options: object) -> None:
             super().__init__(**{**options, "disable": False, "mininterval": 1})  # type: ignore[no-untyped-call]
 
-    download = partial(hub.hf_hub_download, repo, name, revision=commit, tqdm_class=Progress)
-    cached = hub.try_to_load_from_cache(repo, name, revision=commit)
-    path = Path(cached if isinstance(cached, str) else download())
+    download = partial(hub.hf_hub_download, repo, name, revision=commit, tqdm_class=PipeProgressBar)
+    path = Path(download())  # Given a commit, it returns a cached file without asking the hub.
     try:
         _check(path)
-    except Damaged as error:
+    except checkpoint.DamagedFile as error:
         print(f"{error}: fetching it again")
         path = Path(download(force_download=True))
         _check(path)
@@ -157,9 +160,9 @@ def _hub_errors(repo: str, revision: str | None) -> Iterator[None]:
 
     try:
         yield
-    except Damaged as error:
+    except checkpoint.DamagedFile as error:
         raise KprofError(
-            f"model {repo} is incomplete: {error}. Run again with the hub in reach, and the rest is fetched"
+            f"model {repo} is incomplete: {error}. Run again while online to fetch the rest"
         ) from None
     except KprofError:
         raise
@@ -181,6 +184,6 @@ def _hub_errors(repo: str, revision: str | None) -> Iterator[None]:
             ) from None
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise KprofError(
-            f"model {repo} is not whole in the cache and could not be fetched ({cause}). Check the network, "
+            f"model {repo} is not fully cached and could not be fetched ({cause}). Check the network, "
             "HF_HUB_OFFLINE and free disk space, then run again: finished files are kept"
         ) from None

@@ -20,18 +20,18 @@ from gguf import GGML_QUANT_SIZES
 from numpy.typing import NDArray
 
 from kprof.errors import KprofError
-from kprof.models.checkpoint import Damaged
+from kprof.models.checkpoint import DamagedFile, check_length
 
-BLOCKS = {code.name: sizes for code, sizes in GGML_QUANT_SIZES.items()}  # Weights and bytes in a block.
+QUANT_SIZES = {code.name: sizes for code, sizes in GGML_QUANT_SIZES.items()}  # Weights and bytes in a block.
 _TYPE_NAMES = {int(code): code.name for code in GGML_QUANT_SIZES}
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_LONGEST_KEPT = 1024  # An array may give a value for each layer. Longer ones are the vocabulary.
+_MAX_KEPT_ITEMS = 1024  # An array may give a value for each layer. Longer ones are the vocabulary.
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """A tensor, with its shape in numpy's order. One that is only planned has no place in a file."""
+class GgufTensor:
+    """A tensor, with its shape in numpy's order. One that is only planned has no path."""
 
     name: str
     type: str
@@ -40,14 +40,14 @@ class Matrix:
     offset: int = 0
 
     @property
-    def fault(self) -> str | None:
+    def type_error(self) -> str | None:
         """Why its size is not known."""
-        if self.type not in BLOCKS:
+        if self.type not in QUANT_SIZES:
             return (
                 f"has the unknown type {self.type}. Upgrade gguf if the file is newer than it; "
                 "the types of llama.cpp's forks, and those that ggml has dropped, are not supported"
             )
-        if self.shape[-1] % (block := BLOCKS[self.type][0]):
+        if self.shape[-1] % (block := QUANT_SIZES[self.type][0]):
             return (
                 f"has rows of {self.shape[-1]:,}, which {self.type} cannot hold: it needs a multiple of "
                 f"{block}. Quantise the model again with llama-quantize"
@@ -56,7 +56,7 @@ class Matrix:
 
     @property
     def byte_shape(self) -> tuple[int, ...]:
-        weights, size_bytes = BLOCKS[self.type]
+        weights, size_bytes = QUANT_SIZES[self.type]
         return (*self.shape[:-1], self.shape[-1] // weights * size_bytes)
 
     @property
@@ -64,15 +64,15 @@ class Matrix:
         return math.prod(self.byte_shape)
 
     def mapped(self) -> NDArray[np.uint8]:
-        """Rows of bytes, read from the page cache where they lie."""
+        """Rows of bytes, read from the page cache in place."""
         assert self.path
         return _whole_file(self.path)[self.offset :][: self.size_bytes].reshape(self.byte_shape)
 
 
 @dataclass(frozen=True)
-class Header:
+class GgufHeader:
     metadata: dict[str, Any]
-    tensors: list[Matrix]
+    tensors: list[GgufTensor]
 
 
 _MAPS: "weakref.WeakValueDictionary[tuple[Path, int], mmap.mmap]" = weakref.WeakValueDictionary()
@@ -86,7 +86,7 @@ def _whole_file(path: Path) -> NDArray[np.uint8]:
     return np.frombuffer(found, np.uint8)
 
 
-def read_model(paths: Sequence[Path]) -> Header:
+def read_model(paths: Sequence[Path]) -> GgufHeader:
     """All splits as one. The first holds the metadata."""
     headers = [read_header(path) for path in paths]
     for number, (path, header) in enumerate(zip(paths, headers, strict=True)):
@@ -103,25 +103,26 @@ def read_model(paths: Sequence[Path]) -> Header:
             f"{paths[0].name} has a tensor twice or lacks one: it is damaged, or its splits are of "
             "different models. Download or copy it again"
         )
-    return Header(headers[0].metadata, tensors)
+    return GgufHeader(headers[0].metadata, tensors)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> GgufHeader:
     """Also checks that every tensor lies within the file, and clear of the next."""
     with path.open("rb") as file:
         _check_start(path.name, file.read(24))
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                header, size = _parse(path, _Cursor(data)), len(data)
+                header = _parse(path, _Cursor(data))
             except (struct.error, KeyError, ValueError, OverflowError, RecursionError):
-                raise Damaged(path.name, "is cut off or damaged in its header") from None
+                raise DamagedFile(f"{path.name} is cut off or damaged in its header") from None
     ordered = sorted(header.tensors, key=lambda tensor: tensor.offset)
-    ends = [tensor.offset + (0 if tensor.fault else tensor.size_bytes) for tensor in ordered]
+    ends = [tensor.offset + (0 if tensor.type_error else tensor.size_bytes) for tensor in ordered]
     for (tensor, following), end in zip(itertools.pairwise(ordered), ends, strict=False):
         if end > following.offset:
-            raise Damaged(path.name, f"is damaged: {tensor.name} as {tensor.type} runs into {following.name}")
-    if size < (whole := max(ends, default=0)):
-        raise Damaged(path.name, f"is cut off at {size:,} of {whole:,} bytes")
+            raise DamagedFile(
+                f"{path.name} is damaged: {tensor.name} as {tensor.type} runs into {following.name}"
+            )
+    check_length(path, max(ends, default=0))
     return header
 
 
@@ -131,15 +132,15 @@ def _ordinal(index: object) -> object:
 
 def _check_start(name: str, start: bytes) -> None:
     if start.startswith(b"version https://git-lfs"):
-        raise Damaged(name, "is a Git LFS pointer, not the weights")
+        raise DamagedFile(f"{name} is a Git LFS pointer, not the weights")
     if start[8:9] == b"{" and not start.startswith(b"GGUF"):
         raise KprofError(f"{name} is a safetensors file: set `model` to its folder, which holds config.json")
     if start[:4] in (b"lmgg", b"fmgg", b"tjgg"):
         raise KprofError(f"{name} has the format that came before GGUF: convert the model again")
     if not b"GGUF".startswith(start[:4]):
-        raise Damaged(name, f"is not a GGUF file: it starts with {start[:8]!r}")
+        raise DamagedFile(f"{name} is not a GGUF file: it starts with {start[:8]!r}")
     if len(start) < 24:
-        raise Damaged(name, f"is cut off at {len(start)} bytes")
+        raise DamagedFile(f"{name} is cut off at {len(start)} bytes")
     if start[4:6] == b"\0\0" and start[7]:
         raise KprofError(f"{name} is big-endian: convert it with gguf-convert-endian")
     if (version := int.from_bytes(start[4:8], "little")) not in (2, 3):
@@ -173,7 +174,7 @@ class _Cursor:
         if kind != _ARRAY:
             return self.numbers(_SCALARS[kind])[0]
         kind, count = self.numbers("IQ")
-        if count <= _LONGEST_KEPT:
+        if count <= _MAX_KEPT_ITEMS:
             return [self.value(kind) for _ in range(count)]
         if kind != _STRING:
             self.skip(count * struct.calcsize(_SCALARS[kind]))
@@ -185,7 +186,7 @@ class _Cursor:
         return None
 
 
-def _parse(path: Path, cursor: _Cursor) -> Header:
+def _parse(path: Path, cursor: _Cursor) -> GgufHeader:
     tensor_count, key_count = cursor.numbers("QQ")
     metadata, listed = {}, []
     for _ in range(key_count):
@@ -202,4 +203,5 @@ def _parse(path: Path, cursor: _Cursor) -> Header:
     if not isinstance(alignment, int) or alignment <= 0 or any(at % alignment for *_, at in listed):
         raise ValueError
     start = cursor.position + -cursor.position % alignment
-    return Header(metadata, [Matrix(name, kind, shape, path, start + at) for name, kind, shape, at in listed])
+    tensors = [GgufTensor(name, kind, shape, path, start + at) for name, kind, shape, at in listed]
+    return GgufHeader(metadata, tensors)

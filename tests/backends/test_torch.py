@@ -31,7 +31,7 @@ def test_an_accelerator_synchronises_in_finish_alone_and_only_cuda_reuses_events
     monkeypatch.setattr(f"torch.{api}.Event", Event)
     monkeypatch.setattr(f"torch.{api}.synchronize", lambda: waits.append(api))
     monkeypatch.setattr("torch.cuda.set_device", lambda _: None)
-    device = open_device("torch", DeviceInfo(id=name, name="card"), 1)
+    device = open_device("torch", DeviceInfo(id=name, name="GPU"), 1)
     for _ in range(2):
         marks = [device.mark() for _ in range(3)]
         device.finish()
@@ -43,11 +43,11 @@ def test_mps_events_stamped_out_of_order_never_give_a_negative_time():
     marks = [Event(True) for _ in range(5)]
     for mark, at_ms in zip(marks, [10, 9, 15, 14, 20], strict=True):
         mark.at_ms = at_ms
-    assert open_device("torch", DeviceInfo(id="metal", name="card"), 1).read_marks(marks) == [0, 0, 5, 5, 10]
+    assert open_device("torch", DeviceInfo(id="metal", name="GPU"), 1).read_marks(marks) == [0, 0, 5, 5, 10]
 
 
 @pytest.mark.gpu
-def test_a_card_has_ceilings_and_both_timers_agree():
+def test_a_gpu_has_ceilings_and_both_timers_agree():
     device = open_device("torch", find_devices("torch")[0], 1)
     ceilings, warnings = measure_ceilings(device, "torch", wall_timer(device))
     assert warnings == []

@@ -79,7 +79,7 @@ def test_a_file_cut_off_in_the_cache_is_fetched_again(download, call, folder):
     manifest = download()
     weights = call("model_folder", manifest) / "model.safetensors"
     os.truncate(weights, 5000)
-    with pytest.raises(KprofError, match=r"owner/model is not whole.*run again"):
+    with pytest.raises(KprofError, match=r"owner/model is not fully cached.*run again"):
         call("model_folder", manifest, offline=True)
     call("model_folder", manifest)
     assert weights.read_bytes() == (folder / "model.safetensors").read_bytes()
@@ -101,7 +101,7 @@ def test_a_broken_download_says_so_and_the_next_run_fetches_only_the_rest(hub, d
         ({"repo": "owner/typo"}, r"model owner/typo .*check the name"),
         ({"repo": "owner/gated"}, r"model owner/gated is gated.*hf auth login"),
         ({"revision": "v9"}, r"model owner/model has no revision 'v9'"),
-        ({"offline": True}, r"model owner/model is not whole in the cache.*HF_HUB_OFFLINE"),
+        ({"offline": True}, r"model owner/model is not fully cached.*HF_HUB_OFFLINE"),
     ],
 )
 def test_hub_failures_name_the_model_and_the_fix(download, settings, message):

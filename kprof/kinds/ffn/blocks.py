@@ -3,27 +3,29 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from kprof.errors import KprofError
 from kprof.kinds.ffn.facts import ACTIVATION, FfnStage, as_ranges
-from kprof.models.gguf_file import Matrix, read_model
+from kprof.models.gguf_file import GgufTensor, read_model
 from kprof.records.warning import ResultWarning
 
 SUFFIXES = {"ffn": "", "experts": "_exps", "shared_expert": "_shexp"}  # Of a block's tensors in GGUF.
 _TENSOR = re.compile(r"blk\.(\d+)\.ffn_(gate_up|gate|up|down)(|_exps|_shexp)\.weight")
 _ONE_EXPERT = re.compile(r"blk\.\d+\.ffn_up\.0\.weight")
 _OTHER_MATRIX = re.compile(r"blk\.\d+\.ffn_(?!gate_inp|norm).*\.weight")
+_PROJECTIONS: tuple[str, ...] = ("gate_up", "gate", "up")  # Before the activation, in order.
 _PARTS = ({"gate", "up", "down"}, {"gate_up", "down"}, {"up", "down"})
 # GGUF does not store the activation. Others have SiLU if they have a gate, and GELU if not.
 _ACTIVATIONS = {"gelu": ("gemma", "grok"), "relu": ("smallthinker",), "relu2": ("nemotron", "arcee", "plm")}
 
 
 @dataclass(frozen=True)
-class Block:
+class FfnBlock:
     layer: int
     kind: str  # A key of SUFFIXES.
-    matrices: dict[str, Matrix]  # By part, in the order that they run.
+    matrices: dict[str, GgufTensor]  # By part, in the order that they run.
     top_k: int | None = None
 
     @property
@@ -40,10 +42,9 @@ class Block:
 
     def stages(self, tokens: int) -> list[FfnStage]:
         read, rows = self.experts_read(tokens), tokens * (self.top_k or 1)
+        stage = partial(FfnStage, layer=self.layer, block=self.kind)
         found = [
-            FfnStage(
-                layer=self.layer,
-                block=self.kind,
+            stage(
                 part=part,
                 type=matrix.type,
                 shape=list(matrix.shape),
@@ -54,14 +55,8 @@ class Block:
             for part, matrix in self.matrices.items()
         ]
         width = self.matrices["down"].shape[-1]
-        activation = FfnStage(
-            layer=self.layer,
-            block=self.kind,
-            part=ACTIVATION,
-            type="F32",
-            shape=[rows, width],
-            bytes=4 * rows * width * (3 if self.gated else 2),
-        )
+        moved_bytes = 4 * rows * width * (3 if self.gated else 2)
+        activation = stage(part=ACTIVATION, type="F32", shape=[rows, width], bytes=moved_bytes)
         return [*found[:-1], activation, found[-1]]
 
 
@@ -69,7 +64,7 @@ class Block:
 class FeedForward:
     model: str
     architecture: str
-    blocks: list[Block]  # Of the whole model, in order.
+    blocks: list[FfnBlock]  # Of the whole model, in order.
     activation: str
     activation_source: str
     warnings: list[ResultWarning] = field(default_factory=list)
@@ -78,7 +73,7 @@ class FeedForward:
     def layers(self) -> list[int]:
         return sorted({block.layer for block in self.blocks})
 
-    def picked(self, layers: Sequence[int] | None) -> list[Block]:
+    def picked(self, layers: Sequence[int] | None) -> list[FfnBlock]:
         for layer in (layer for layer in layers or () if layer not in self.layers):
             raise KprofError(
                 f"model {self.model} has no feed-forward block in layer {layer}: "
@@ -87,35 +82,35 @@ class FeedForward:
         return [block for block in self.blocks if not layers or block.layer in layers]
 
 
-def checked_block(model: str, layer: int, kind: str, found: dict[str, Matrix], top_k: object) -> Block:
+def checked_block(model: str, layer: int, kind: str, found: dict[str, GgufTensor], top_k: object) -> FfnBlock:
     """Refuses whatever ggml would abort on, or would silently compute wrongly."""
     for matrix in found.values():
-        if matrix.fault:
-            raise KprofError(f"model {model}: {matrix.name} {matrix.fault}")
+        if matrix.type_error:
+            raise KprofError(f"model {model}: {matrix.name} {matrix.type_error}")
     shapes = ", ".join(f"{matrix.name} is {' x '.join(map(str, matrix.shape))}" for matrix in found.values())
-    misfit = KprofError(f"model {model}: the matrices of layer {layer} make no feed-forward block ({shapes})")
+    invalid = f"model {model}: the matrices of layer {layer} make no feed-forward block ({shapes})"
     rank = 3 if kind == "experts" else 2
     if set(found) not in _PARTS or any(len(m.shape) != rank or 0 in m.shape for m in found.values()):
-        raise misfit
+        raise KprofError(invalid)
     *experts, hidden, width = found["down"].shape
     if set(found) == {"up", "down"} and found["up"].shape[-2] == 2 * width:  # As Phi-3 and GLM name it.
         found = {"gate_up": found["up"], "down": found["down"]}
-    firsts: dict[str, Matrix] = {part: found[part] for part in ("gate_up", "gate", "up") if part in found}
-    if any(m.shape != (*experts, width * (1 + (p == "gate_up")), hidden) for p, m in firsts.items()):
-        raise misfit
+    projections = {part: found[part] for part in _PROJECTIONS if part in found}
+    if any(m.shape != (*experts, width * (1 + (p == "gate_up")), hidden) for p, m in projections.items()):
+        raise KprofError(invalid)
     if not experts:
-        return Block(layer, kind, {**firsts, "down": found["down"]})
+        return FfnBlock(layer, kind, {**projections, "down": found["down"]})
     if not isinstance(top_k, int) or not 1 <= top_k <= experts[0]:
         given = "does not say how many" if top_k is None else f"says that {top_k}"
         raise KprofError(f"model {model} has {experts[0]} experts, and {given} of them run for a token")
-    return Block(layer, kind, {**firsts, "down": found["down"]}, top_k)
+    return FfnBlock(layer, kind, {**projections, "down": found["down"]}, top_k)
 
 
-def left_out(names: Iterable[str]) -> list[ResultWarning]:
+def left_out_warnings(names: Iterable[str]) -> list[ResultWarning]:
     if not (names := sorted(names)):
         return []
     message = f"kprof does not run feed-forward matrices such as {names[0]} ({len(names):,} in all)"
-    return [ResultWarning(code="left_out", message=message, next_step="The totals are short by their time.")]
+    return [ResultWarning(code="left_out", message=message, next_step="The totals leave out their time.")]
 
 
 def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
@@ -126,7 +121,7 @@ def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
         for key in ("block_count", "nextn_predict_layers", "expert_used_count")
     )
     kinds = list(SUFFIXES)
-    found: dict[tuple[int, int], dict[str, Matrix]] = {}
+    found: dict[tuple[int, int], dict[str, GgufTensor]] = {}
     for tensor in header.tensors:
         if _ONE_EXPERT.fullmatch(tensor.name):
             raise KprofError(
@@ -156,7 +151,7 @@ def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
         blocks,
         next(known, "silu" if blocks[0].gated else "gelu"),
         "assumed from the architecture",
-        left_out(name for name in others if not _TENSOR.fullmatch(name)),
+        left_out_warnings(name for name in others if not _TENSOR.fullmatch(name)),
     )
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.errors import KprofError
-from kprof.kinds.ffn.blocks import SUFFIXES, Block, FeedForward, checked_block, left_out
-from kprof.models.checkpoint import read_json, safetensors_header
-from kprof.models.gguf_file import BLOCKS, Matrix
+from kprof.kinds.ffn.blocks import SUFFIXES, FeedForward, FfnBlock, checked_block, left_out_warnings
+from kprof.models.checkpoint import SafeTensor, read_json, read_safetensors
+from kprof.models.gguf_file import QUANT_SIZES, GgufTensor
 from kprof.models.sizes import read_sizes
 from kprof.records.warning import ResultWarning
 
@@ -38,14 +38,9 @@ _FALLBACKS = {
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A tensor of a safetensors file, and the part of it that is one matrix."""
+class SourceMatrix(SafeTensor):
+    """The part of a tensor that is one matrix."""
 
-    name: str
-    path: Path
-    offset: int
-    dtype: str
-    stored_shape: tuple[int, ...]
     transposed: bool = False
     rows: tuple[int | None, int | None, int | None] = (None, None, None)  # Start, stop and step.
 
@@ -65,9 +60,9 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Plan:
+class QuantisePlan:
     model: FeedForward
-    origins: dict[str, list[Stored]]  # By the name of a planned matrix: one tensor, or one for each expert.
+    sources: dict[str, list[SourceMatrix]]  # By planned matrix: one tensor, or one for each expert.
 
 
 def as_float32(piece: NDArray[Any]) -> NDArray[np.float32]:
@@ -78,10 +73,10 @@ def as_float32(piece: NDArray[Any]) -> NDArray[np.float32]:
 
 def fitting_type(wanted: str, row_length: int) -> str:
     choices = (wanted, _FALLBACKS.get(wanted, "F16"), "F16")
-    return next(name for name in choices if row_length % BLOCKS[name][0] == 0)
+    return next(name for name in choices if row_length % QUANT_SIZES[name][0] == 0)
 
 
-def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) -> Plan:
+def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) -> QuantisePlan:
     """Reads only the config and the files' headers."""
     config = read_json(next(path for path in files if path.name == "config.json"))
     sizes, shards = read_sizes(config), [path for path in files if path.suffix == ".safetensors"]
@@ -89,43 +84,37 @@ def plan_weights(model: str, files: Sequence[Path], types: Mapping[str, str]) ->
         raise KprofError(f"model {model} has no safetensors weights: save it again with save_pretrained")
     if config.get("quantization_config") or config.get("quantization"):
         raise KprofError(f"model {model} is already quantised: name the original, or a GGUF file of it")
-    found, unknown = _sort_tensors(model, shards, sizes.layers)
+    found, unknown = _group_tensors(model, shards, sizes.layers)
     if not found:
         raise KprofError(
             f"model {model} ({sizes.model_type}) has no feed-forward matrices under a name that kprof "
             "knows: convert it with llama.cpp, and name the GGUF file"
         )
-    blocks: list[Block] = []
-    origins: dict[str, list[Stored]] = {}
+    blocks: list[FfnBlock] = []
+    sources: dict[str, list[SourceMatrix]] = {}
     for (layer, kind), parts in found.items():
         matrices = {}
-        for part, tensors in _as_ggml_wants(parts, sizes.hidden_size, sizes.model_type).items():
+        for part, tensors in _in_ggml_layout(parts, sizes.hidden_size, sizes.model_type).items():
             shape = tensors[0].shape
             if any(tensor.shape != shape for tensor in tensors):
                 raise KprofError(f"model {model}: the experts of layer {layer} differ in size")
             shape = (len(tensors), *shape) if kind == "experts" and len(shape) == 2 else shape
             name = f"blk.{layer}.ffn_{part}{SUFFIXES[kind]}.weight"
-            matrices[part], origins[name] = Matrix(name, fitting_type(types[part], shape[-1]), shape), tensors
+            matrices[part] = GgufTensor(name, fitting_type(types[part], shape[-1]), shape)
+            sources[name] = tensors
         blocks.append(checked_block(model, layer, kind, matrices, sizes.top_k))
-    warnings = [*_fallback_warnings(blocks, types), *left_out(unknown)]
-    return Plan(FeedForward(model, sizes.model_type, blocks, *_activation(config, blocks), warnings), origins)
+    warnings = [*_fallback_warnings(blocks, types), *left_out_warnings(unknown)]
+    planned = FeedForward(model, sizes.model_type, blocks, *_activation(config, blocks), warnings)
+    return QuantisePlan(planned, sources)
 
 
-def _tensors(path: Path) -> Iterator[tuple[Stored, int]]:
-    """Each with its size in bytes."""
-    entries, base = safetensors_header(path)
-    for name, entry in entries.items():
-        start, end = entry["data_offsets"]
-        yield Stored(name, path, base + start, entry["dtype"], tuple(entry["shape"])), end - start
-
-
-def _sort_tensors(
+def _group_tensors(
     model: str, shards: Sequence[Path], layers: int | None
-) -> tuple[dict[tuple[int, str], dict[str, list[Stored]]], list[str]]:
+) -> tuple[dict[tuple[int, str], dict[str, list[SourceMatrix]]], list[str]]:
     """By layer and kind of block, then by part, with experts in order. And the names that fit nowhere."""
-    places: dict[tuple[int, str, str, int], Stored] = {}
+    by_key: dict[tuple[int, str, str, int], SourceMatrix] = {}
     unknown = []
-    for tensor, size_bytes in (pair for shard in shards for pair in _tensors(shard)):
+    for tensor in (SourceMatrix(**vars(stored)) for shard in shards for stored in read_safetensors(shard)):
         match = _IN_LAYER.fullmatch(tensor.name)
         if not match or _OTHER_TOWERS.search(match[1]) or len(tensor.stored_shape) < 2:
             continue
@@ -140,25 +129,25 @@ def _sort_tensors(
                 f"model {model}: {tensor.name} is {tensor.dtype}, and kprof quantises only "
                 f"{', '.join(_DTYPES)}: name the unquantised model, or a GGUF file of it"
             )
-        if size_bytes != math.prod(tensor.stored_shape) * np.dtype(_DTYPES[tensor.dtype]).itemsize:
-            raise KprofError(f"model {model}: the size of {tensor.name} is not that of its shape")
+        if tensor.size_bytes != math.prod(tensor.stored_shape) * np.dtype(_DTYPES[tensor.dtype]).itemsize:
+            raise KprofError(f"model {model}: the size of {tensor.name} does not match its shape")
         expert = re.search(r"experts\.(\d+)\.", rest)
         routed = "experts" if expert or len(tensor.stored_shape) == 3 else "ffn"
-        place = layer, "shared_expert" if "share" in rest else routed, part, int(expert[1]) if expert else 0
-        if (other := places.setdefault(place, tensor)) is not tensor:
+        key = layer, "shared_expert" if "share" in rest else routed, part, int(expert[1]) if expert else 0
+        if (other := by_key.setdefault(key, tensor)) is not tensor:
             raise KprofError(
                 f"model {model} has both {other.name} and {tensor.name} as a {part} matrix: "
                 "convert it with llama.cpp, and name the GGUF file"
             )
-    found: dict[tuple[int, str], dict[str, list[Stored]]] = {}
-    for (layer, kind, part, _), tensor in sorted(places.items()):
+    found: dict[tuple[int, str], dict[str, list[SourceMatrix]]] = {}
+    for (layer, kind, part, _), tensor in sorted(by_key.items()):
         found.setdefault((layer, kind), {}).setdefault(part, []).append(tensor)
     return found, unknown
 
 
-def _as_ggml_wants(
-    parts: dict[str, list[Stored]], hidden: int | None, family: str
-) -> dict[str, list[Stored]]:
+def _in_ggml_layout(
+    parts: dict[str, list[SourceMatrix]], hidden: int | None, family: str
+) -> dict[str, list[SourceMatrix]]:
     """With a row for each output, and with gate and up apart so that each can have its own type."""
     if "up" not in parts or "down" not in parts:
         return parts
@@ -173,7 +162,7 @@ def _as_ggml_wants(
     return {"gate": gates, "up": ups, "down": parts["down"]}
 
 
-def _activation(config: dict[str, Any], blocks: Sequence[Block]) -> tuple[str, str]:
+def _activation(config: dict[str, Any], blocks: Sequence[FfnBlock]) -> tuple[str, str]:
     text = {**config, **(config.get("text_config") or {})}
     name = next((text[key] for key in _ACTIVATION_KEYS if isinstance(text.get(key), str)), "")
     if "gelu" in name or name in ("silu", "swish", "relu", "relu2"):
@@ -181,7 +170,7 @@ def _activation(config: dict[str, Any], blocks: Sequence[Block]) -> tuple[str, s
     return "silu" if blocks[0].gated else "gelu", f"in place of {name}" if name else "assumed"
 
 
-def _fallback_warnings(blocks: Sequence[Block], types: Mapping[str, str]) -> Iterator[ResultWarning]:
+def _fallback_warnings(blocks: Sequence[FfnBlock], types: Mapping[str, str]) -> Iterator[ResultWarning]:
     changed: dict[tuple[str, str, int], dict[str, None]] = {}
     for part, matrix in (item for block in blocks for item in block.matrices.items()):
         if matrix.type != types[part]:
@@ -190,6 +179,6 @@ def _fallback_warnings(blocks: Sequence[Block], types: Mapping[str, str]) -> Ite
         yield ResultWarning(
             code="fallback_type",
             message=f"{' and '.join(parts)} {'are' if len(parts) > 1 else 'is'} {used}, not {wanted}, "
-            f"which needs rows of a multiple of {BLOCKS[wanted][0]} and these have {length:,}",
+            f"which needs rows of a multiple of {QUANT_SIZES[wanted][0]} and these have {length:,}",
             next_step="llama.cpp falls back in the same way. `weight_types` chooses another type.",
         )

@@ -10,7 +10,7 @@ from kprof.records.store import Record
 
 # Phases.
 GRAPH = "ffn"  # The timed layers in order, as one graph.
-WHOLE_MODEL = "whole_model"  # Modelled from the walk, if that left layers out.
+WHOLE_MODEL = "whole_model"  # Modelled from that graph, if that left layers out.
 GATE_GGML = "gate_ggml"
 GATE_BLAS = "gate_blas"
 GATE_ACCELERATOR = "gate_accelerator"

@@ -1,4 +1,4 @@
-"""Feed-forward blocks as ggml graphs: one for each stage, and one that walks them all."""
+"""Feed-forward blocks as ggml graphs: one for each stage, and one for all of them."""
 
 import mmap
 import time
@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kprof.backends.libggml import Array, Session, Tensor, aligned
-from kprof.kinds.ffn.blocks import Block
+from kprof.backends.libggml import Array, GgmlRuntime, Tensor, aligned
+from kprof.kinds.ffn.blocks import FfnBlock
 from kprof.kinds.ffn.facts import ACTIVATION, FfnStage
 
 _GATED = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}
 
 
-class Routing:
+class ExpertSelection:
     """The experts of each token. Every pass has one pattern, and so equal bytes, on other experts."""
 
-    def __init__(self, block: Block, tokens: int, random: np.random.Generator) -> None:
+    def __init__(self, block: FfnBlock, tokens: int, random: np.random.Generator) -> None:
         self._read, different = block.experts_read(tokens), 0
         while different != self._read:
             drawn = random.random((tokens, block.experts)).argsort()[:, : block.top_k]
@@ -34,7 +34,7 @@ class Routing:
 
 
 @dataclass(frozen=True)
-class Step:
+class StageKernel:
     """One stage, ready to run. Layers share their arrays, so an output lasts until the next block runs."""
 
     stage: FfnStage
@@ -46,38 +46,38 @@ class Step:
     tensor_name: str = ""
 
 
-class Walk:
+class FfnGraph:
     def __init__(
         self,
-        session: Session,
-        blocks: Sequence[Block],
+        runtime: GgmlRuntime,
+        blocks: Sequence[FfnBlock],
         tokens: int,
         activation: str,
         repack: bool = False,
         seed: int = 0,
     ) -> None:
-        self._session, self._tokens, self._repack = session, tokens, repack
+        self.runtime, self._tokens, self._repack = runtime, tokens, repack
         self._random = np.random.default_rng(seed)
         self._arrays: dict[tuple[str, tuple[int, ...]], Array] = {}
-        self._routings: dict[tuple[int, int | None], Routing] = {}
+        self._selections: dict[tuple[int, int | None], ExpertSelection] = {}
         self._nodes: list[Tensor] = []
         self.activation = activation
-        self.steps: list[Step] = []
+        self.kernels: list[StageKernel] = []
         for block in blocks:
             self._add(block)
-        self.run = session.graph(self._nodes)
-        self._runs, self._idle = [step.run for step in self.steps], session.idle()
+        self.run = runtime.graph(self._nodes)
+        self._runs, self._no_op = [kernel.run for kernel in self.kernels], runtime.no_op()
 
     def advance(self) -> None:
-        for routing in self._routings.values():
-            routing.advance()
+        for selection in self._selections.values():
+            selection.advance()
 
     def run_in_stages(self) -> list[float]:
         """The same work as `run`, a graph for each stage. Returns each one's milliseconds."""
-        clock, idle, times = time.perf_counter, self._idle, []
+        clock, no_op, times = time.perf_counter, self._no_op, []
         for run in self._runs:
             # The last stage's weights pushed Python out of the cache: these bring it back, off the clock.
-            idle()
+            no_op()
             clock()
             start = clock()
             run()
@@ -92,34 +92,35 @@ class Walk:
                 self._arrays[name, shape][:] = self._random.standard_normal(shape)
         return self._arrays[name, shape]
 
-    def _add(self, block: Block) -> None:
-        *firsts, activation, down = block.stages(self._tokens)
+    def _add(self, block: FfnBlock) -> None:
+        *projections, activation, down = block.stages(self._tokens)
         hidden, width = down.shape[-2:]
         ids, rows, shared_rows = None, [self._tokens], [self._tokens]
         if block.top_k:
             key = block.experts, block.top_k
-            if key not in self._routings:
-                self._routings[key] = Routing(block, self._tokens, self._random)
-            ids, rows, shared_rows = self._routings[key].ids, [*rows, block.top_k], [*rows, 1]
+            if key not in self._selections:
+                self._selections[key] = ExpertSelection(block, self._tokens, self._random)
+            ids, rows, shared_rows = self._selections[key].ids, [*rows, block.top_k], [*rows, 1]
 
         def matmul(stage: FfnStage, source: Array) -> Array:
             matrix, output = block.matrices[stage.part], self._array(stage.part, *rows, stage.shape[-2])
             weights, inputs = matrix.mapped(), (source,) if ids is None else (source, ids)
             weights.reshape(-1)[:: mmap.PAGESIZE].max()  # No sample should be the first to touch a page.
-            node, stage.layout = self._session.matmul(
+            node, stage.layout = self.runtime.matmul(
                 weights, stage.type, output, *inputs, repack=self._repack
             )
-            self.steps.append(Step(stage, self._graph(node), [source], output, weights, ids, matrix.name))
+            run = self._graph(node)
+            self.kernels.append(StageKernel(stage, run, [source], output, weights, ids, matrix.name))
             return output
 
-        inputs = [matmul(stage, self._array("input", *shared_rows, hidden)) for stage in firsts]
+        inputs = [matmul(stage, self._array("input", *shared_rows, hidden)) for stage in projections]
         activated = self._array(ACTIVATION, *rows, width)
         nodes = self._activation_nodes(block.gated, activated, inputs)
-        self.steps.append(Step(activation, self._graph(*nodes), inputs, activated))
+        self.kernels.append(StageKernel(activation, self._graph(*nodes), inputs, activated))
         matmul(down, activated)
 
     def _activation_nodes(self, gated: bool, output: Array, inputs: Sequence[Array]) -> list[Tensor]:
-        operation = self._session.operation
+        operation = self.runtime.operation
         if gated:
             return [operation(_GATED[self.activation] + "_split" * (len(inputs) == 2), output, *inputs)]
         if self.activation == "relu2":
@@ -128,4 +129,4 @@ class Walk:
 
     def _graph(self, *nodes: Tensor) -> Callable[[], int]:
         self._nodes += nodes
-        return self._session.graph(nodes)
+        return self.runtime.graph(nodes)

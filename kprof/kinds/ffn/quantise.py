@@ -11,16 +11,18 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from kprof.backends.libggml import Array, Library
+from kprof.backends.libggml import Array, GgmlLibrary
 from kprof.errors import KprofError
-from kprof.kinds.ffn.blocks import Block
-from kprof.kinds.ffn.checkpoint import Plan, as_float32
-from kprof.models.gguf_file import Matrix
+from kprof.kinds.ffn.blocks import FfnBlock
+from kprof.kinds.ffn.checkpoint import QuantisePlan, as_float32
+from kprof.models.gguf_file import GgufTensor
 
 _PIECE_WEIGHTS = 2**19
 
 
-def write_gguf(plan: Plan, blocks: Sequence[Block], library: Library, threads: int, path: Path) -> None:
+def write_gguf(
+    plan: QuantisePlan, blocks: Sequence[FfnBlock], library: GgmlLibrary, threads: int, path: Path
+) -> None:
     """Readers see no file or the whole one. Only one quantised matrix is in memory at a time."""
     matrices = [matrix for block in blocks for matrix in block.matrices.values()]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +42,7 @@ def write_gguf(plan: Plan, blocks: Sequence[Block], library: Library, threads: i
                 print(f"Quantising {number} of {len(matrices)}: {matrix.name} to {matrix.type}")
                 rows = [
                     packed
-                    for tensor in plan.origins[matrix.name]
+                    for tensor in plan.sources[matrix.name]
                     for packed in pool.map(
                         partial(_quantise, library, matrix, tensor.name), tensor.pieces(_PIECE_WEIGHTS)
                     )
@@ -67,8 +69,8 @@ def remove_partial_files(path: Path) -> None:
         leftover.unlink(missing_ok=True)
 
 
-def _quantise(library: Library, matrix: Matrix, origin: str, piece: Array) -> Array:
+def _quantise(library: GgmlLibrary, matrix: GgufTensor, source: str, piece: Array) -> Array:
     rows = as_float32(piece)
     if not np.isfinite(rows).all():
-        raise KprofError(f"{origin} holds values that are not finite: download or save the model again")
+        raise KprofError(f"{source} holds values that are not finite: download or save the model again")
     return library.quantise(rows, matrix.type)

@@ -52,8 +52,8 @@ def stage_rates(result: Result[FfnFacts], ceilings: Ceilings, by_layer: bool = F
     for stages in groups.values():
         summary, first = summarise([ms for stage in stages for ms in samples[stage.path]]), stages[0]
         # An activation works in the cache, so memory's ceiling says nothing about it.
-        roof = ceilings if first.weight_bytes else {}
-        found.append(StageRate(stages, summary, rate(summary.median, first.bytes, first.flops, None, roof)))
+        limits = ceilings if first.weight_bytes else {}
+        found.append(StageRate(stages, summary, rate(summary.median, first.bytes, first.flops, None, limits)))
     return found
 
 
@@ -82,12 +82,12 @@ def gate_rates(result: Result[FfnFacts], ceilings: Ceilings) -> list[GateRate]:
     for run in (run for run in gate.runs if not run.reason):
         timing, base = timings[run.phase], timings[GATE_GGML]
         saved = statistics.median(base.samples_ms) - statistics.median(timing.samples_ms)
-        roof = {} if run.phase == GATE_ACCELERATOR else ceilings  # They are the CPU's.
+        limits = {} if run.phase == GATE_ACCELERATOR else ceilings  # They are the CPU's.
         found.append(
             GateRate(
                 run,
                 timing.summary(),
-                rate(statistics.median(timing.samples_ms), run.bytes, None, None, roof),
+                rate(statistics.median(timing.samples_ms), run.bytes, None, None, limits),
                 base.over(timing),
                 saved,
                 saved * gate.model_layers / result.facts.tokens,

@@ -1,25 +1,25 @@
 """`kind: ffn`: times the stages of a model's feed-forward blocks on ggml, over memory-mapped weights."""
 
-import contextlib
 import platform
 import resource
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from kprof.backends import libggml
 from kprof.backends.ggml import GgmlDevice
 from kprof.errors import KprofError, Skip
-from kprof.kinds.ffn.blocks import Block, FeedForward, read_gguf
+from kprof.kinds.ffn.blocks import FeedForward, FfnBlock, read_gguf
 from kprof.kinds.ffn.correctness import TOLERANCE, check
 from kprof.kinds.ffn.facts import GRAPH, WHOLE_MODEL, FfnFacts, FfnStage
 from kprof.kinds.ffn.gate import compare_gates, let_threads_sleep
-from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.graphs import FfnGraph
 from kprof.kinds.ffn.settings import FfnSettings
 from kprof.kinds.ffn.weights import quantised_model
 from kprof.measure.breakdown import coverage_warnings, typical_ms, with_remainder
-from kprof.measure.sampler import Budget, Case, sample, wall_timer
+from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.models.download import model_files
 from kprof.plan.task import Task
 from kprof.records.machine import GgmlBuild
@@ -40,18 +40,18 @@ def profile(task: Task[FfnSettings]) -> Measurement:
     blocks, budget = model.picked(settings.layers), Budget.of(settings)
     activation, activation_source = _activation(model, settings)
     cycled_bytes = sum(matrix.size_bytes for block in blocks for matrix in block.matrices.values())
-    with libggml.Session(library, task.threads) as session, threadpool_limits(task.threads, "blas"):
-        device = GgmlDevice(task.device, session)
+    with libggml.GgmlRuntime(library, task.threads) as runtime, threadpool_limits(task.threads, "blas"):
+        device = GgmlDevice(task.device, runtime)
         _skip_if_too_large(blocks, cycled_bytes, settings.tokens, device.free_bytes())
         print(f"Checking {len(blocks)} blocks on ggml {library.build.version}")
-        walk = Walk(session, blocks, settings.tokens, activation, settings.repack, settings.seed)
-        check(walk, settings.seed)
+        graph = FfnGraph(runtime, blocks, settings.tokens, activation, settings.repack, settings.seed)
+        check(graph, settings.seed)
         print("Timing the stages")
         let_threads_sleep(task.threads)
-        timing, spans = time_walk(walk, device, budget)
+        timing, spans = time_graph(graph, device, budget)
         print("Timing the gate in float32")
-        gate, gate_timings = compare_gates(walk, model, session, device, budget, task.threads)
-    stages, picked = [step.stage for step in walk.steps], len(blocks) < len(model.blocks)
+        gate, gate_timings = compare_gates(graph, model, device, budget, task.threads)
+    stages, picked = [kernel.stage for kernel in graph.kernels], len(blocks) < len(model.blocks)
     # With no dtype, so that no float matmul ceiling is applied to integer kernels.
     found = Measurement(timings=[timing], spans=spans, warnings=list(model.warnings))
     # Only the whole model's timing has tokens: the tokens/s of a few layers would mean nothing.
@@ -80,25 +80,20 @@ def profile(task: Task[FfnSettings]) -> Measurement:
     return found
 
 
-def time_walk(walk: Walk, device: GgmlDevice, budget: Budget) -> tuple[Timing, list[Span]]:
-    """The walk as one graph, interleaved with the same walk stage by stage."""
+def time_graph(graph: FfnGraph, device: GgmlDevice, budget: Budget) -> tuple[Timing, list[Span]]:
+    """The layers as one graph, interleaved with the same work stage by stage."""
     passes: list[list[float]] = []
-
-    @contextlib.contextmanager
-    def on_other_experts() -> Iterator[None]:
-        walk.advance()
-        yield
-
+    on_other_experts = partial(after_calling, graph.advance)
     cases = [
-        Case(GRAPH, walk.run, on_other_experts),
-        Case("stages", lambda: passes.append(walk.run_in_stages()), on_other_experts),
+        Case(GRAPH, graph.run, on_other_experts),
+        Case("stages", lambda: passes.append(graph.run_in_stages()), on_other_experts),
     ]
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
     timings = sample(cases, wall_timer(device), budget)
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt - faults
-    timing, stages = timings[GRAPH], [step.stage for step in walk.steps]
+    timing, stages = timings[GRAPH], [kernel.stage for kernel in graph.kernels]
     timing.method, timing.instrumented_ms = "signposts", timings["stages"].samples_ms
-    _count(timing, stages)
+    _set_costs(timing, stages)
     samples = [list(times) for times in zip(*passes[-len(timing.samples_ms) :], strict=True)]
     parts = [
         Span(
@@ -117,49 +112,49 @@ def time_walk(walk: Walk, device: GgmlDevice, budget: Budget) -> tuple[Timing, l
     spans = with_remainder(parts, timing)
     timing.warnings += coverage_warnings(spans)
     if faults > max(len(passes), 64):  # A few are the program's own code.
-        message = f"the process waited for the disk {faults:,} times, so these are not memory's times"
+        message = f"the process waited for the disk {faults:,} times, so these times include disk reads"
         timing.warnings.append(
             ResultWarning(code="paging", message=message, next_step="Free memory, or set `layers`.")
         )
     return timing, spans
 
 
-def _count(timing: Timing, stages: Sequence[FfnStage]) -> None:
+def _set_costs(timing: Timing, stages: Sequence[FfnStage]) -> None:
     timing.bytes = sum(stage.weight_bytes for stage in stages)
     timing.flops = sum(stage.flops or 0 for stage in stages)
 
 
 def _whole_model(
-    model: FeedForward, tokens: int, timed: Sequence[FfnStage], walk: Timing, spans: Sequence[Span]
+    model: FeedForward, tokens: int, timed: Sequence[FfnStage], measured: Timing, spans: Sequence[Span]
 ) -> Timing:
-    """Each untimed stage takes the time per byte of those most like it. One figure, so it has no interval."""
+    """An untimed stage takes the time per byte of the most similar timed ones. It has no interval."""
     ms = {span.stage: span.self_ms for span in spans}
     stages = [stage for block in model.blocks for stage in block.stages(tokens)]
-    total_ms, unlike = 0.0, []
+    total_ms, unmatched = 0.0, []
     for stage in stages:
-        peers = [other for other in timed if bool(other.weight_bytes) == bool(stage.weight_bytes)]
-        like = [other for other in peers if other.work == stage.work]
-        if not like:
-            unlike.append(stage)
-            like = [other for other in peers if other.type == stage.type] or peers
-        per_byte = sum(ms[other.path] for other in like) / sum(other.bytes for other in like)
+        candidates = [other for other in timed if bool(other.weight_bytes) == bool(stage.weight_bytes)]
+        similar = [other for other in candidates if other.work == stage.work]
+        if not similar:
+            unmatched.append(stage)
+            similar = [other for other in candidates if other.type == stage.type] or candidates
+        per_byte = sum(ms[other.path] for other in similar) / sum(other.bytes for other in similar)
         total_ms += ms.get(stage.path, stage.bytes * per_byte)
     scale = total_ms / sum(ms[stage.path] for stage in timed)
     whole = Timing(
         phase=WHOLE_MODEL,
-        samples_ms=[statistics.median(walk.samples_ms) * scale],
+        samples_ms=[statistics.median(measured.samples_ms) * scale],
         evidence="modelled",
         tokens=tokens,
     )
-    _count(whole, stages)
-    if unlike:
+    _set_costs(whole, stages)
+    if unmatched:
         message = (
-            f"{len(unlike)} stages, such as {unlike[0].path} ({unlike[0].type}), have a type or shape that "
-            "no timed layer has, so their time is scaled by bytes"
+            f"{len(unmatched)} stages, such as {unmatched[0].path} ({unmatched[0].type}), have a type or "
+            "shape that no timed layer has, so their time is scaled by bytes"
         )
         whole.warnings.append(
             ResultWarning(
-                code="unlike_layers", message=message, next_step=f"Add {unlike[0].layer} to `layers`."
+                code="unlike_layers", message=message, next_step=f"Add {unmatched[0].layer} to `layers`."
             )
         )
     return whole
@@ -174,7 +169,7 @@ def _activation(model: FeedForward, settings: FfnSettings) -> tuple[str, str]:
     return name, "as the config sets it" if settings.activation else model.activation_source
 
 
-def _skip_if_too_large(blocks: Sequence[Block], weight_bytes: int, tokens: int, free_bytes: int) -> None:
+def _skip_if_too_large(blocks: Sequence[FfnBlock], weight_bytes: int, tokens: int, free_bytes: int) -> None:
     # The arrays of a block, and the check's copies of them in float64.
     widest = max((block.top_k or 1) * sum(block.matrices["down"].shape[-2:]) for block in blocks)
     if (needed := weight_bytes + 48 * tokens * widest) > free_bytes:

@@ -22,7 +22,7 @@ WeightType = Literal[
 Activation = Literal["silu", "gelu", "relu", "relu2"]
 
 _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-_DECIDES_THE_WEIGHTS = {"model", "revision", "layers", "weight_types", "libggml"}
+_WEIGHT_KEYS = {"model", "revision", "layers", "weight_types", "libggml"}
 
 
 class FfnSettings(ModelChoice, Timed):
@@ -89,8 +89,8 @@ class FfnSettings(ModelChoice, Timed):
     def _library_file(cls, path: str | None) -> str | None:
         if path is None or Path(path).is_file():
             return path
-        places = (Path(path, folder, name) for folder in ("", "bin", "lib", "src") for name in LIBRARY_NAMES)
-        if found := next((place for place in places if place.is_file()), None):
+        paths = (Path(path, folder, name) for folder in ("", "bin", "lib", "src") for name in LIBRARY_NAMES)
+        if found := next((file for file in paths if file.is_file()), None):
             return str(found)
         raise ValueError(
             f"{path} holds no {' or '.join(LIBRARY_NAMES)}: build ggml with -DBUILD_SHARED_LIBS=ON"
@@ -107,7 +107,7 @@ class FfnSettings(ModelChoice, Timed):
             "quantise",
             "kprof.kinds.ffn.weights:quantise",
             libraries,
-            ignores=frozenset(type(self).model_fields.keys() - _DECIDES_THE_WEIGHTS),
+            ignores=frozenset(type(self).model_fields.keys() - _WEIGHT_KEYS),
         )
         # numpy and these frameworks run the gate in float32.
         others = (BACKENDS["torch"], BACKENDS["mlx"])

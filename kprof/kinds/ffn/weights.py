@@ -1,12 +1,12 @@
-"""The cached first stage of `kind: ffn` on a safetensors model: its feed-forward weights as a GGUF file."""
+"""The cached first task of `kind: ffn` on a safetensors model: its feed-forward weights as a GGUF file."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from kprof.backends import libggml
 from kprof.errors import KprofError
-from kprof.kinds.ffn.blocks import Block, FeedForward
-from kprof.kinds.ffn.checkpoint import Plan, plan_weights
+from kprof.kinds.ffn.blocks import FeedForward, FfnBlock
+from kprof.kinds.ffn.checkpoint import QuantisePlan, plan_weights
 from kprof.kinds.ffn.quantise import remove_partial_files, write_gguf
 from kprof.kinds.ffn.settings import DEFAULT_TYPES, FfnSettings
 from kprof.models.download import model_files
@@ -24,7 +24,7 @@ def quantise(task: Task[FfnSettings]) -> Measurement:
 
 
 def quantised_model(task: Task[FfnSettings]) -> FeedForward:
-    """For the stage after: all the model's blocks, of which the picked ones lie in the first stage's file."""
+    """For the next task: all the model's blocks, of which the picked ones are in the quantised file."""
     assert task.previous
     plan, path = _plan(task), task.previous.with_suffix(".gguf")
     try:
@@ -35,22 +35,22 @@ def quantised_model(task: Task[FfnSettings]) -> FeedForward:
     return _in_file(plan, task.settings, path)
 
 
-def _plan(task: Task[FfnSettings]) -> Plan:
+def _plan(task: Task[FfnSettings]) -> QuantisePlan:
     settings = task.settings
     return plan_weights(
         settings.model, model_files(task.manifests[0]), settings.weight_types or DEFAULT_TYPES
     )
 
 
-def _write(plan: Plan, settings: FfnSettings, path: Path) -> None:
+def _write(plan: QuantisePlan, settings: FfnSettings, path: Path) -> None:
     blocks = plan.model.picked(settings.layers)
     write_gguf(plan, blocks, libggml.load(settings.libggml), this_host().threads, path)
 
 
-def _in_file(plan: Plan, settings: FfnSettings, path: Path) -> FeedForward:
+def _in_file(plan: QuantisePlan, settings: FfnSettings, path: Path) -> FeedForward:
     stored = {(tensor.name, tensor.type, tensor.shape): tensor for tensor in read_header(path).tensors}
 
-    def located(block: Block) -> Block:
+    def located(block: FfnBlock) -> FfnBlock:
         found = {part: stored.get((m.name, m.type, m.shape), m) for part, m in block.matrices.items()}
         return replace(block, matrices=found)
 

@@ -1,4 +1,4 @@
-"""Sets a feed-forward job's total beside the step of each `llm` job that has the same model."""
+"""Compares a feed-forward job's total with the step of each `llm` job that has the same model."""
 
 import statistics
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _FFN_KINDS = ("ffn", "experts", "shared_expert")
 
 
 @dataclass(frozen=True)
-class _Step:
+class _LlmStep:
     job: str
     result: Result[LlmFacts]
     timing: Timing
@@ -35,10 +35,6 @@ class _Step:
         return sum(times) if times else None
 
     @property
-    def backend(self) -> str:
-        return _backend(self.result)
-
-    @property
     def types(self) -> str:
         return max(self.result.facts.weight_types.items(), key=lambda item: item[1], default=(UNKNOWN, 0))[0]
 
@@ -47,7 +43,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     facts, whole = job.facts, model_timing(job.result)
     assert facts
     steps = [
-        _Step(entry.job, result, _nearest_step(result, facts.tokens))
+        _LlmStep(entry.job, result, _nearest_step(result, facts.tokens))
         for entry, result in job.finished
         if isinstance(result.facts, LlmFacts)
         and entry.machine == job.entry.machine
@@ -55,15 +51,13 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     ]
     if not steps:
         return Section([])
-    ms, types = (
-        statistics.median(whole.samples_ms),
-        dict.fromkeys(s.type for s in facts.stages if s.weight_bytes),
-    )
+    ms = statistics.median(whole.samples_ms)
+    types = dict.fromkeys(stage.type for stage in facts.stages if stage.weight_bytes)
     own = [job.entry.job, _backend(job.result), ", ".join(types), "FFN alone", whole.evidence]
     rows = [[*own, count(facts.tokens), duration(ms), UNKNOWN, UNKNOWN]]
     rows += [
         [
-            *(step.job, step.backend, step.types, step.timing.phase, step.timing.evidence),
+            *(step.job, _backend(step.result), step.types, step.timing.phase, step.timing.evidence),
             count(step.timing.tokens),
             duration(step.ffn_ms),
             duration(step.ms),
@@ -73,7 +67,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     ]
     note = (
         "Other backends, weight types and processes: ggml's time is no part of these steps. "
-        "It is set against a step only where the tokens are as many. FFN times leave out the routers."
+        "It is compared only with steps of as many tokens. FFN times leave out the routers."
     )
     if facts.files:
         note += " A GGUF file is matched to a model by its layers and feed-forward sizes."
@@ -85,7 +79,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     best = min(alike, key=lambda step: step.ms)
     text = (
         f"For {tokens_text(facts.tokens)}, the {best.timing.phase} step of {best.job} takes "
-        f"{duration(best.ms)} with {best.backend} ({best.types})"
+        f"{duration(best.ms)} with {_backend(best.result)} ({best.types})"
         + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms else "")
         + f". The FFN alone takes a {whole.evidence} {duration(ms)} with {own[1]} ({own[2]})."
     )

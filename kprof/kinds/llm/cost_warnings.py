@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from kprof.kinds.llm.costs import Census
+from kprof.kinds.llm.costs import Costs
 from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import Block
 from kprof.records.warning import ResultWarning
@@ -10,8 +10,8 @@ from kprof.records.warning import ResultWarning
 _NEGLIGIBLE = 0.01
 
 
-def count_warnings(
-    model: LanguageModel, blocks: Sequence[Block], census: Census, finite: bool
+def cost_warnings(
+    model: LanguageModel, blocks: Sequence[Block], costs: Costs, finite: bool
 ) -> Iterator[ResultWarning]:
     if not finite:
         yield ResultWarning(
@@ -23,25 +23,25 @@ def count_warnings(
         yield ResultWarning(
             code="no_flops",
             message="FLOPs and parameters are not counted: the weights are packed by a quantiser",
-            next_step="Times and bytes hold.",
+            next_step="Times and bytes are still valid.",
         )
-    if census.unrouted:
+    if costs.unrouted:
         yield ResultWarning(
             code="unrouted",
             message="this implementation runs every expert, chosen or not, so all of them count as read",
             next_step="A serving engine reads only the chosen ones.",
         )
-    if census.cacheless:
+    if costs.cacheless:
         yield ResultWarning(
             code="uncounted",
-            message=f"{len(census.cacheless)} attention layers have no cache of their own, "
+            message=f"{len(costs.cacheless)} attention layers have no cache of their own, "
             "so the bytes and FLOPs of attending are left out for them",
             next_step="At a long context, the share of the ceiling is too low.",
         )
     experts = {w.identity for block in blocks if block.kind == "experts" for w in block.node.all_weights()}
     weights = model.tree.all_weights()
-    unseen = sum(w.size_bytes for w in weights if w.identity not in census.used and w.identity not in experts)
-    headless = not any(block.kind == "head" and count for block, count in census.bytes.items())
+    unseen = sum(w.size_bytes for w in weights if w.identity not in costs.used and w.identity not in experts)
+    headless = not any(block.kind == "head" and count for block, count in costs.bytes.items())
     if headless or unseen > _NEGLIGIBLE * sum(weight.size_bytes for weight in weights):
         what = "the output head" if headless else f"{unseen / 1e6:,.1f} MB of weights"
         yield ResultWarning(

@@ -1,4 +1,4 @@
-"""Counts the bytes and FLOPs of each block by watching one real step.
+"""Counts the bytes and FLOPs of each block by tracing one real step.
 
 Bytes are the least that must cross the memory bus: each weight that the step uses, once per forward pass,
 and the cache. Activations are left out. FLOPs are those of the matmuls, two per multiply-add.
@@ -12,34 +12,25 @@ from typing import Any
 
 from kprof.kinds.llm.facts import Promotion, Routing
 from kprof.kinds.llm.language_model import CacheShape, LanguageModel
-from kprof.kinds.llm.module_tree import Block, Node, Weight
+from kprof.kinds.llm.module_tree import Block, ModuleNode, Weight, dtype_name
 from kprof.measure.device import Work
+from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.sizes import ModelSizes
 from kprof.records.timing import OTHER
 
 HALF_TYPES = ("float16", "bfloat16")
-_CACHELESS = (
-    "embedding",
-    "norm",
-    "ffn",
-    "router",
-    "experts",
-    "shared_expert",
-    "head",
-    "linear",
-    "conv",
-    OTHER,
-)
+# Attention has a cache, and so may a block of an unknown class, such as a Mamba layer.
+_CACHELESS = {kind for kind, *_ in (*BLOCKS, *MOE_PARTS)} - {"attention"} | {"linear", "conv", OTHER}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Leaf(CallSite):
-    node: Node
+class _WeightSite(CallSite):
+    node: ModuleNode
 
 
 @dataclass
-class _Pass:
+class _ForwardPass:
     batch: int
     length: int
     depth: int  # Positions in the cache before it.
@@ -47,23 +38,23 @@ class _Pass:
 
 
 @dataclass
-class _Call:
+class _ModuleCall:
     """One call of a block, or of a module with weights inside one."""
 
-    node: Node
+    node: ModuleNode
     block: Block
-    within: _Pass
+    forward_pass: _ForwardPass
     computed: bool
     rows: int
     dtype: str | None
     chosen: Any  # Expert indices, as the backend holds them.
     cache: CacheShape | None = None
-    widened_at: str | None = None  # If its output is float32: where that started.
-    inner: set[Node] = field(default_factory=set)
+    promoted_at: str | None = None  # If its output is float32: where that started.
+    inner: set[ModuleNode] = field(default_factory=set)
 
 
 @dataclass
-class Census:
+class Costs:
     bytes: dict[CallSite, int] = field(default_factory=lambda: defaultdict(int))
     flops: dict[CallSite, int] = field(default_factory=lambda: defaultdict(int))
     dtypes: Counter[str] = field(default_factory=Counter)  # Activation type to the FLOPs done in it.
@@ -90,42 +81,43 @@ class Census:
         )
 
 
-class Watcher:
+class CostCounter:
     """Runs a step under signposts, and keeps shapes and expert indices but no activations."""
 
     def __init__(self, model: LanguageModel, blocks: Sequence[Block], sizes: ModelSizes) -> None:
         self._model, self._sizes = model, sizes
         self._block_nodes = {block.node for block in blocks}
-        self._unevaluated = model.unevaluated()
+        self._unevaluated = model.unevaluated
         leaves = [
-            _Leaf(node.module, node.path, OTHER, node=node)
+            _WeightSite(node.module, node.path, OTHER, node=node)
             for node in list(model.tree.walk())[1:]
             if node.weights and callable(node.module)
         ]
         self._signposts = Signposts([CallSite(model, "", OTHER, "forward"), *blocks, *leaves], self._observe)
-        self._calls: list[_Call] = []
-        self._open: list[_Call] = []
-        self._pass = _Pass(0, 0, 0, True)
-        self._widened_at: str | None = None
+        self._calls: list[_ModuleCall] = []
+        self._open: list[_ModuleCall] = []
+        self._pass = _ForwardPass(0, 0, 0, True)
+        self._promoted_at: str | None = None
 
-    def run(self, step: Work, depth: int, finish: Callable[[object], None]) -> tuple[Any, Census]:
-        self._calls, self._pass, self._widened_at = [], _Pass(0, 0, depth, True), None
+    def run(self, step: Work, depth: int, finish: Callable[[object], None]) -> tuple[Any, Costs]:
+        self._calls, self._pass, self._promoted_at = [], _ForwardPass(0, 0, depth, True), None
         with self._signposts.installed():
             output = step()
         finish(output)
-        census = Census()
+        costs = Costs()
         for call in self._calls:
-            self._count(call, census)
-        return output, census
+            self._count(call, costs)
+        return output, costs
 
     def _observe(
         self, site: CallSite, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         values = [*args, *kwargs.values()]
         arrays = [value for value in values if hasattr(value, "shape") and hasattr(value, "dtype")]
-        if not isinstance(site, Block | _Leaf):
+        if not isinstance(site, Block | _WeightSite):
             batch, length = arrays[0].shape
-            self._pass = _Pass(batch, length, self._pass.depth + self._pass.length, kwargs.get("last", True))
+            depth = self._pass.depth + self._pass.length
+            self._pass = _ForwardPass(batch, length, depth, kwargs.get("last", True))
             return run(*args, **kwargs)
         if not isinstance(site, Block) and not self._open:
             return run(*args, **kwargs)
@@ -136,13 +128,13 @@ class Watcher:
             rows = math.prod(integers[0].shape)
         else:
             rows = math.prod(floats[0].shape[:-1]) if floats else self._pass.batch * self._pass.length
-        call = _Call(
+        call = _ModuleCall(
             site.node,
             block,
             self._pass,
             computed=self._pass.last or site.stage not in self._unevaluated,
             rows=rows,
-            dtype=str(floats[0].dtype).rpartition(".")[2] if floats else None,
+            dtype=dtype_name(floats[0]) if floats else None,
             chosen=integers[0] if integers and block.kind == "experts" else None,
         )
         self._calls.append(call)
@@ -155,50 +147,47 @@ class Watcher:
             self._open.pop()
         first = output[0] if isinstance(output, tuple | list) and output else output
         # Routers and rotary tables are kept in float32 on purpose, and are beside the activations' path.
-        if (
-            block.kind != "router"
-            and site.node.all_weights()
-            and "float" in (made := str(getattr(first, "dtype", "")))
-        ):
-            self._widened_at = (self._widened_at or site.stage) if made.endswith("float32") else None
-            call.widened_at = self._widened_at
+        dtype = str(getattr(first, "dtype", ""))
+        if block.kind != "router" and site.node.all_weights() and "float" in dtype:
+            self._promoted_at = (self._promoted_at or site.stage) if dtype.endswith("float32") else None
+            call.promoted_at = self._promoted_at
         if site is block and block.layer is not None and block.kind not in _CACHELESS:
             call.cache = self._model.cache_shape(block, values)
         return output
 
-    def _count(self, call: _Call, census: Census) -> None:
+    def _count(self, call: _ModuleCall, costs: Costs) -> None:
         block = call.block
         if call.cache:
-            width = (self._sizes.heads or 0) * self._pair_size(call.cache, call.within)
-            moved, flops = _cache_cost(call.cache, call.within, block.kind, call.computed, width)
+            width = (self._sizes.heads or 0) * self._attention_width(call.cache, call.forward_pass)
+            moved, flops = _cache_cost(call.cache, call.forward_pass, block.kind, call.computed, width)
             if block.kind == "attention" and call.cache == CacheShape() and call.node.all_weights():
-                census.cacheless.add(block.layer)
-            census.bytes[block] += moved
-            census.flops[block] += flops
+                costs.cacheless.add(block.layer)
+            costs.bytes[block] += moved
+            costs.flops[block] += flops
         if not call.computed:
             return
         weights = list(call.node.weights)
         if call.node is block.node and block.kind != OTHER:
             # A block may use a child's weight directly, without calling the child.
-            uncalled = (node for node in self._below(call.node) if node not in call.inner)
+            uncalled = (node for node in self._descendants(call.node) if node not in call.inner)
             weights += [weight for node in uncalled for weight in node.weights]
         experts = len(set(call.chosen.reshape(-1).tolist())) if call.chosen is not None else None
         if block.part == "experts" and call.node is block.node:
-            stacked = [weight.shape[0] for weight in block.node.all_weights() if len(weight.shape) == 3]
-            census.experts_read += (experts or stacked[0]) if stacked else 1
-            census.unrouted |= bool(stacked) and experts is None
-        census.bytes[block] += 0  # It ran, so it has a count, if only of nothing.
+            stacked = _stacked_experts(block)
+            costs.experts_read += (experts or stacked) if stacked else 1
+            costs.unrouted |= bool(stacked) and experts is None
+        costs.bytes[block] += 0  # It ran, so it has a count, if only of nothing.
         for weight in weights:
             moved, flops = _weight_cost(weight, call, experts)
-            census.bytes[block] += moved
-            census.flops[block] += flops
-            census.used.add(weight.identity)
+            costs.bytes[block] += moved
+            costs.flops[block] += flops
+            costs.used.add(weight.identity)
             if call.dtype:
-                census.dtypes[call.dtype] += flops
-                if call.widened_at and (stored := weight.scale_type or weight.type) in HALF_TYPES:
-                    census.promoted[stored, call.widened_at] += flops
+                costs.dtypes[call.dtype] += flops
+                if call.promoted_at and (stored := weight.scale_type or weight.type) in HALF_TYPES:
+                    costs.promoted[stored, call.promoted_at] += flops
 
-    def _pair_size(self, cache: CacheShape, step: _Pass) -> int:
+    def _attention_width(self, cache: CacheShape, step: _ForwardPass) -> int:
         """The elements of a key and a value that one head multiplies for one query."""
         sizes = self._sizes
         if not (sizes.latent_rank and sizes.key_size and sizes.head_size):
@@ -207,31 +196,34 @@ class Watcher:
             return cache.head_size + sizes.latent_rank  # The latent is both key and value.
         return sizes.key_size + sizes.head_size
 
-    def _below(self, node: Node) -> list[Node]:
+    def _descendants(self, node: ModuleNode) -> list[ModuleNode]:
         """Its descendants, without those that are blocks of their own."""
         children = [child for child in node.children if child not in self._block_nodes]
-        return [*children, *(lower for child in children for lower in self._below(child))]
+        return [*children, *(lower for child in children for lower in self._descendants(child))]
 
 
-def _weight_cost(weight: Weight, call: _Call, experts: int | None) -> tuple[int, int]:
+def _stacked_experts(block: Block) -> int:
+    """How many experts it holds in one tensor. 0 if each expert is a module."""
+    return next((weight.shape[0] for weight in block.node.all_weights() if len(weight.shape) == 3), 0)
+
+
+def _weight_cost(weight: Weight, call: _ModuleCall, experts: int | None) -> tuple[int, int]:
     kind = call.block.kind
     if kind == "embedding" and weight.multiplies:
         return call.rows * weight.size_bytes // weight.shape[0], 0
-    if (
-        kind == "experts"
-        and any(len(w.shape) == 3 for w in call.block.node.all_weights())
-        and len(weight.shape) > 1
-    ):
+    if kind == "experts" and len(weight.shape) > 1 and _stacked_experts(call.block):
         count = weight.shape[0]
         assignments = call.rows if call.chosen is None else math.prod(call.chosen.shape)
         flops = 2 * assignments * weight.elements // count if weight.multiplies else 0
         return (experts or count) * weight.size_bytes // count, flops
     # The input of a convolution or a per-head matrix does not end in its feature axis.
-    rows = call.rows if len(weight.shape) == 2 else call.within.batch * call.within.length
+    rows = call.rows if len(weight.shape) == 2 else call.forward_pass.batch * call.forward_pass.length
     return weight.size_bytes, 2 * rows * weight.elements if weight.multiplies and kind != "norm" else 0
 
 
-def _cache_cost(cache: CacheShape, step: _Pass, kind: str, computed: bool, width: int) -> tuple[int, int]:
+def _cache_cost(
+    cache: CacheShape, step: _ForwardPass, kind: str, computed: bool, width: int
+) -> tuple[int, int]:
     """Each visible old position is read once and each new one written once. A state is read and written."""
     if kind != "attention" or not cache.position_bytes:
         return 2 * cache.state_bytes, 0

@@ -7,10 +7,12 @@ is skipped. What exceeds a limit that may be gone by the next run fails, because
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rich.filesize import decimal
+
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.host_memory import cgroup_free_bytes, free_with_swap_bytes
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
-from kprof.measure.memory import cgroup_room, free_with_swap_bytes
 from kprof.models.sizes import ModelSizes
 from kprof.plan.host import this_host
 
@@ -18,11 +20,11 @@ _CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
 
 
 @dataclass(frozen=True)
-class Demand:
+class MemoryNeed:
     weight_bytes: int  # As they will be held: cast, quantised, and tied ones once.
     cache_bytes: int
     loading_bytes: int = 0  # Beside the weights, and gone before there is a cache.
-    staged_bytes: int = 0  # In the host's memory, on their way to a card.
+    staged_bytes: int = 0  # In the host's memory, on their way to a GPU.
 
     @property
     def total_bytes(self) -> int:
@@ -38,43 +40,36 @@ def cache_bytes(
     return settings.batch * positions * width * element_bytes
 
 
-def require_fit(demand: Demand, settings: LlmSettings, device: Device) -> None:
-    info, needed = device.info, demand.total_bytes
-    card = info.id not in ("cpu", "metal")
+def require_fit(need: MemoryNeed, settings: LlmSettings, device: Device) -> None:
+    info, needed = device.info, need.total_bytes
+    discrete_gpu = info.id not in ("cpu", "metal")
     # Metal states a recommended size, and a model may go beyond it. A finding says so if it does.
     capacity = this_host().memory_bytes if info.id == "metal" else info.memory_bytes
-    if _CACHE_COPIES * demand.cache_bytes >= demand.loading_bytes:
-        rest = f"{_CACHE_COPIES} copies of a {_size(demand.cache_bytes)} cache"
+    if _CACHE_COPIES * need.cache_bytes >= need.loading_bytes:
+        rest = f"{_CACHE_COPIES} copies of a {decimal(need.cache_bytes)} cache"
     else:
-        rest = f"{_size(demand.loading_bytes)} while they are made"
-    needs = f"{settings.model} needs {_size(needed)} ({_size(demand.weight_bytes)} of weights, and {rest})"
-    if _CACHE_COPIES * demand.cache_bytes > demand.weight_bytes:
-        smaller = "lower `context` or `batch`"
+        rest = f"{decimal(need.loading_bytes)} while they are made"
+    needs = f"{settings.model} needs {decimal(needed)} ({decimal(need.weight_bytes)} of weights, and {rest})"
+    if _CACHE_COPIES * need.cache_bytes > need.weight_bytes:
+        fix = "lower `context` or `batch`"
     else:
-        smaller = "choose a smaller model or `dtype`" + ", or `quantize`" * (settings.backend == "mlx")
+        fix = "choose a smaller model or `dtype`" + ", or `quantize`" * (settings.backend == "mlx")
     if capacity and needed > capacity:
-        raise Skip(f"{needs}, and {info.name} ({info.id}) has {_size(capacity)} of memory: {smaller}")
-    if card:
+        raise Skip(f"{needs}, and {info.name} ({info.id}) has {decimal(capacity)} of memory: {fix}")
+    if discrete_gpu:
         if needed > (free := device.free_bytes()):
             raise KprofError(
-                f"{needs}, and {info.name} ({info.id}) has {_size(free)} of memory free: "
-                f"stop what else uses it, or {smaller}"
+                f"{needs}, and {info.name} ({info.id}) has {decimal(free)} of memory free: "
+                f"stop what else uses it, or {fix}"
             )
-        needed, smaller = demand.staged_bytes, "run it in the checkpoint's own `dtype`"
-        needs = f"{settings.model} needs {_size(needed)} on the host while it is converted"
-    if (room := cgroup_room()) and needed > room[0]:
+        needed, fix = need.staged_bytes, "run it in the checkpoint's own `dtype`"
+        needs = f"{settings.model} needs {decimal(needed)} on the host while it is converted"
+    if (cgroup := cgroup_free_bytes()) and needed > cgroup[0]:
         raise KprofError(
-            f"{needs}, and {_size(room[0])} is left under this job's memory limit of {_size(room[1])}: "
-            f"ask the container or the scheduler for more, or {smaller}"
+            f"{needs}, and {decimal(cgroup[0])} is left under this job's memory limit of "
+            f"{decimal(cgroup[1])}: ask the container or the scheduler for more, or {fix}"
         )
     if (left := free_with_swap_bytes()) is not None and needed > left:
         raise KprofError(
-            f"{needs}, and the host has {_size(left)} of memory free: close other programs, or {smaller}"
+            f"{needs}, and the host has {decimal(left)} of memory free: close other programs, or {fix}"
         )
-
-
-def _size(size_bytes: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
-        if size_bytes >= scale:
-            return f"{size_bytes / scale:,.1f} {unit}"
-    return f"{size_bytes / 1e3:.1f} kB"

@@ -40,10 +40,10 @@ def idle_time(timing: Timing, profiled: Iterable[tuple[float, float]]) -> HostTi
     return HostTime(phase=timing.phase, method="idle", host_ms=statistics.median(idle)) if idle else None
 
 
-def union(stretches: Iterable[tuple[float, float]]) -> float:
-    """Ops nest, and streams overlap."""
+def union(intervals: Iterable[tuple[float, float]]) -> float:
+    """The length that they cover together: ops nest, and streams overlap."""
     total, reached = 0.0, -math.inf
-    for start, end in sorted(stretches):
+    for start, end in sorted(intervals):
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from kprof.kinds.llm.module_tree import Block, Node
+from kprof.kinds.llm.module_tree import Block, ModuleNode
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.records.timeline import Slice
@@ -39,12 +39,12 @@ class Breakdown(Protocol):
 class LanguageModel(Protocol):
     """A loaded model with its cache. `prefill` and `decode` return the next tokens first, then the logits."""
 
-    tree: Node
+    tree: ModuleNode
     config: dict[str, Any]  # With the defaults that the backend filled in.
     load_ms: float
     implementation: dict[str, str]
     warnings: list[ResultWarning]
-    counts_flops: bool  # False if its weights are packed in a way that kprof cannot see through.
+    counts_flops: bool  # False if its weights are packed in a way that kprof cannot unpack.
     decodes_in_latent: bool  # Whether one token attends to a latent cache as it is, without expanding it.
     pipelined: Callable[[int], object] | None  # Generates that many tokens, overlapping host and device.
     # Runs a step under a profiler, and gives its milliseconds in kernels (0 if none was seen) and in all.
@@ -63,14 +63,15 @@ class LanguageModel(Protocol):
 
     def decode(self) -> Any: ...
 
-    def clear(self) -> None:
+    def clear_cache(self) -> None:
         """Empties the cache."""
 
-    def keep(self) -> None:
-        """After a prefill: remembers the cache, for `rewind`."""
+    def save_cache(self) -> None:
+        """After a prefill: remembers the cache, for `restore_cache`."""
 
-    def rewind(self) -> None: ...
+    def restore_cache(self) -> None: ...
 
+    @property
     def unevaluated(self) -> frozenset[str]:
         """The stages whose output is never computed in a pass that is not the last."""
 
@@ -80,4 +81,4 @@ class LanguageModel(Protocol):
     def finite(self, logits: Any) -> bool: ...
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
-        """Raises MemoryError if there is no room to take one."""
+        """Raises MemoryError if there is too little memory for one."""

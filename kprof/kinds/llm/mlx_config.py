@@ -1,4 +1,4 @@
-"""Restates a config that transformers wrote under the names that mlx-lm's models ask for."""
+"""Translates a config that transformers wrote to the names that mlx-lm's models ask for."""
 
 import dataclasses
 from typing import Any
@@ -14,7 +14,7 @@ _ALIASES = {
 }
 
 
-def restated(config: dict[str, Any], arguments: Any, every_size: bool) -> dict[str, Any]:
+def translate_config(config: dict[str, Any], arguments: Any, every_size: bool) -> dict[str, Any]:
     """The keys to add or replace. `arguments` is the dataclass of mlx-lm's model.
 
     What it requires and the config lacks comes from transformers, which knows each family's defaults and

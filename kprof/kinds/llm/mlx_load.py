@@ -19,13 +19,13 @@ from mlx_lm.models.switch_layers import SwitchLinear
 from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 
 from kprof.errors import KprofError, Skip
-from kprof.kinds.llm.fit import Demand, cache_bytes, require_fit
-from kprof.kinds.llm.mlx_config import restated
-from kprof.kinds.llm.module_tree import Node, Weight
-from kprof.kinds.llm.random_weights import DEVIATION, own_code_error, pieces, pool_size, random_dtype
+from kprof.kinds.llm.fit import MemoryNeed, cache_bytes, require_fit
+from kprof.kinds.llm.mlx_config import translate_config
+from kprof.kinds.llm.module_tree import ModuleNode, Weight, dtype_name
+from kprof.kinds.llm.random_weights import STANDARD_DEVIATION, pieces, pool_size, random_dtype
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
-from kprof.models.checkpoint import read_json, remote_code_error
+from kprof.models.checkpoint import read_json
 from kprof.models.sizes import read_sizes
 from kprof.records.warning import ResultWarning
 
@@ -35,8 +35,8 @@ _GROUP_SIZES = (64, 32)  # mlx-lm's default, then one for a model too narrow for
 
 def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[Any, list[ResultWarning]]:
     module, config = _read(folder, settings)
-    warnings, made = [], settings.weights == "random"
-    if made:
+    warnings = []
+    if settings.random_weights:
         _cast(module, random_dtype(config, settings))
         _randomise(module, settings.seed)
     sources = _arrays(module)
@@ -49,7 +49,7 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
             raise Skip(
                 f"{settings.model} is already quantised to {stored['bits']} bits: leave `quantize` out"
             )
-        if made:
+        if settings.random_weights:
             _quantise_as(module, stored)
     elif settings.quantize:
         warnings += _quantise(module, config, settings.quantize)
@@ -67,7 +67,7 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
     weight_bytes = sum(array.nbytes for array in _arrays(module))
     converted = weight_bytes != source_bytes
     cache = _cache_bytes(module, config, settings)
-    require_fit(Demand(weight_bytes, cache, largest_bytes if converted else 0), settings, device)
+    require_fit(MemoryNeed(weight_bytes, cache, largest_bytes if converted else 0), settings, device)
     if converted:  # One matrix at a time: in one evaluation, MLX would read far ahead of converting.
         for part in module.modules():
             mx.eval([value for value in part.values() if isinstance(value, mx.array)])
@@ -76,30 +76,25 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
     return module, warnings
 
 
-def module_tree(module: Any, path: str = "") -> Node:
-    own = dict(tree_flatten({name: value for name, value in module.items() if isinstance(value, mx.array)}))
+def module_tree(module: Any, path: str = "") -> ModuleNode:
+    own = {name: value for name, value in module.items() if isinstance(value, mx.array)}
     weights = []
     if "scales" in own and "weight" in own:
-        packed = own.pop("weight")
+        packed, scale_type = own.pop("weight"), dtype_name(own["scales"])
         shape = (*packed.shape[:-1], packed.shape[-1] * packed.itemsize * 8 // getattr(module, "bits", 32))
-        scales = str(own["scales"].dtype).rpartition(".")[2]
         size_bytes = packed.nbytes + sum(own.pop(name).nbytes for name in _SCALES if name in own)
-        weights.append(
-            Weight("weight", shape, size_bytes, f"{getattr(module, 'bits', '?')}-bit", id(packed), scales)
-        )
-    for name, array in own.items():
-        if not name.startswith("_"):  # MLX's mark of a constant that is not a parameter.
-            weights.append(
-                Weight(name, array.shape, array.nbytes, str(array.dtype).rpartition(".")[2], id(array))
-            )
-    node = Node(path, module, weights)
+        type_name = f"{getattr(module, 'bits', '?')}-bit"
+        weights.append(Weight("weight", shape, size_bytes, type_name, id(packed), scale_type))
+    # An underscore is MLX's mark of a constant that is not a parameter.
+    weights += [Weight.of(name, array) for name, array in own.items() if not name.startswith("_")]
+    node = ModuleNode(path, module, weights)
     for name, child in tree_flatten(module.children(), is_leaf=nn.Module.is_module):
         parent = node
         *lists, _ = name.split(".")
         for step in lists:  # A list of modules is a level of the tree, as it is in torch.
             below = f"{parent.path}.{step}".lstrip(".")
             if not parent.children or parent.children[-1].path != below:
-                parent.children.append(Node(below, None, []))
+                parent.children.append(ModuleNode(below, None, []))
             parent = parent.children[-1]
         if isinstance(child, nn.Module):
             parent.children.append(module_tree(child, f"{path}.{name}".lstrip(".")))
@@ -107,29 +102,29 @@ def module_tree(module: Any, path: str = "") -> Node:
 
 
 def _read(folder: Path, settings: LlmSettings) -> tuple[Any, dict[str, Any]]:
-    written, made = read_json(folder / "config.json"), settings.weights == "random"
-    if written.get("model_file") and not settings.runs_own_code:
-        raise (own_code_error if made else remote_code_error)(settings.model)
-    if not made and not any(folder.glob("model*.safetensors")):
+    raw_config = read_json(folder / "config.json")
+    if raw_config.get("model_file") and not settings.runs_remote_code:
+        raise settings.remote_code_error()
+    if not settings.random_weights and not any(folder.glob("model*.safetensors")):
         raise Skip(f"MLX loads only safetensors, and {settings.model} has none")
     try:
         config, changes = load_config(folder), {}
         if not config.get("model_file"):
             model, arguments = _get_classes(config)
-            changes = restated(config, arguments, every_size=made)
-        if made:
-            return _unloaded(model, arguments, config | changes), config | changes
+            changes = translate_config(config, arguments, every_size=settings.random_weights)
+        if settings.random_weights:
+            return _without_weights(model, arguments, config | changes), config | changes
         module, config = load_model(
-            folder, lazy=True, model_config=changes, trust_remote_code=settings.runs_own_code
+            folder, lazy=True, model_config=changes, trust_remote_code=settings.runs_remote_code
         )
     except (ValueError, TypeError, LookupError, AssertionError, ArithmeticError) as error:
         if str(getattr(error.__cause__, "name", "")).startswith("mlx_lm.models."):
-            raise Skip(f"mlx-lm has no model of type {json.dumps(written.get('model_type'))}") from None
+            raise Skip(f"mlx-lm has no model of type {json.dumps(raw_config.get('model_type'))}") from None
         raise KprofError(f"mlx-lm cannot load {settings.model}: {_cause(error)}") from None
     return module, config
 
 
-def _unloaded(model: Any, arguments: Any, config: dict[str, Any]) -> Any:
+def _without_weights(model: Any, arguments: Any, config: dict[str, Any]) -> Any:
     module = model(arguments.from_dict(config))
     if config.get("tie_word_embeddings") and hasattr(module, "sanitize"):
         with contextlib.suppress(LookupError):
@@ -138,7 +133,7 @@ def _unloaded(model: Any, arguments: Any, config: dict[str, Any]) -> Any:
     return module
 
 
-def stated_sizes(module: Any) -> dict[str, Any]:
+def completed_config(module: Any) -> dict[str, Any]:
     """The config as the model's class completed it."""
     text = getattr(module, "language_model", module)
     return dict(getattr(getattr(text, "args", None), "__dict__", {}))
@@ -148,7 +143,7 @@ def _cause(error: Exception) -> str:
     text = " ".join(str(error).split())
     if unknown := re.match(r"Received (\d+) parameters not in model: (\S+?)[,.]?(?: |$)", text):
         return (
-            f"its model has no place for {unknown[1]} of the weights, such as {unknown[2]}. transformers "
+            f"its model has no parameter for {unknown[1]} of the weights, such as {unknown[2]}. transformers "
             "saves some families in another layout than they were published in, and mlx-lm reads only the "
             "published one. Name that checkpoint or an MLX conversion, or set `weights: random`"
         )
@@ -163,13 +158,13 @@ def _arrays(module: Any) -> list[Any]:
 
 def _cache_bytes(module: Any, config: dict[str, Any], settings: LlmSettings) -> int:
     layers = [getattr(cache, "caches", [cache]) for cache in make_prompt_cache(module)]
-    keeping = [[part for part in parts if hasattr(part, "keys")] for parts in layers]
-    windows = [getattr(parts[0], "max_size", None) for parts in keeping if parts]
+    kv_caches = [[part for part in parts if hasattr(part, "keys")] for parts in layers]
+    windows = [getattr(parts[0], "max_size", None) for parts in kv_caches if parts]
     widths: Counter[int] = Counter()
     for array in _arrays(module):
         widths[array.itemsize] += array.size * mx.issubdtype(array.dtype, mx.floating)
     return cache_bytes(
-        read_sizes(config, stated_sizes(module)), windows, settings, widths.most_common(1)[0][0]
+        read_sizes(config, completed_config(module)), windows, settings, widths.most_common(1)[0][0]
     )
 
 
@@ -178,15 +173,15 @@ def _randomise(module: Any, seed: int) -> None:
         return bool(array.ndim > 1 and array.size and mx.issubdtype(array.dtype, mx.floating))
 
     matrices = [array for array in _arrays(module) if is_matrix(array)]
-    size, places = pool_size([matrix.shape for matrix in matrices]), random.Random(seed)
-    pool = mx.random.normal((size,), scale=DEVIATION, key=mx.random.key(seed))
+    size, offsets = pool_size([matrix.shape for matrix in matrices]), random.Random(seed)
+    pool = mx.random.normal((size,), scale=STANDARD_DEVIATION, key=mx.random.key(seed))
     pools = {dtype: pool.astype(dtype) for dtype in {matrix.dtype for matrix in matrices}}
 
     def drawn(array: Any) -> Any:
         if not is_matrix(array):
             return array
-        stretches = pieces(array.shape, size, places)
-        parts = [pools[array.dtype][piece].reshape(-1, array.shape[-1]) for piece in stretches]
+        slices = pieces(array.shape, size, offsets)
+        parts = [pools[array.dtype][piece].reshape(-1, array.shape[-1]) for piece in slices]
         # A lone slice would share the pool's memory, and be read from the processor's cache.
         return (mx.concatenate(parts) if len(parts) > 1 else parts[0] * 1).reshape(array.shape)
 
@@ -195,25 +190,16 @@ def _randomise(module: Any, seed: int) -> None:
 
 def _quantise_as(module: Any, recipe: dict[str, Any]) -> None:
     """As the config of a quantised checkpoint states it, with the widths that it gives single matrices."""
-    quantize_model(
-        module,
-        {},
-        recipe["group_size"],
-        recipe["bits"],
-        recipe.get("mode", "affine"),
-        quant_predicate=lambda path, _: recipe.get(path, True),
-    )
+    group_size, bits, mode = recipe["group_size"], recipe["bits"], recipe.get("mode", "affine")
+    quantize_model(module, {}, group_size, bits, mode, quant_predicate=lambda path, _: recipe.get(path, True))
 
 
 def _cast(module: Any, dtype: str) -> None:
     wanted = getattr(module, "cast_predicate", lambda _: True)
 
     def cast(path: str, array: Any) -> Any:
-        return (
-            array.astype(getattr(mx, dtype))
-            if wanted(path) and mx.issubdtype(array.dtype, mx.floating)
-            else array
-        )
+        castable = wanted(path) and mx.issubdtype(array.dtype, mx.floating)
+        return array.astype(getattr(mx, dtype)) if castable else array
 
     module.update(tree_map_with_path(cast, module.parameters()))
 
@@ -225,11 +211,9 @@ def _quantise(module: Any, config: dict[str, Any], bits: int) -> list[ResultWarn
     if group_size is None:
         raise Skip(f"no matrix of this model has rows that divide into groups of {_GROUP_SIZES[-1]}")
     quantize_model(module, config, group_size, bits)
-    if left := sum(width % group_size != 0 for width in widths):
-        message = (
-            f"{left} of {len(widths)} matrices stay unquantised: their rows do not divide by {group_size}"
-        )
-        return [
-            ResultWarning(code="unquantised", message=message, next_step="See the weight types for what ran.")
-        ]
-    return []
+    if not (left := sum(width % group_size != 0 for width in widths)):
+        return []
+    message = f"{left} of {len(widths)} matrices stay unquantised: their rows do not divide by {group_size}"
+    return [
+        ResultWarning(code="unquantised", message=message, next_step="See the weight types for what ran.")
+    ]

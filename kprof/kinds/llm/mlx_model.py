@@ -15,11 +15,11 @@ from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
+from kprof.kinds.llm.host_memory import cgroup_free_bytes
 from kprof.kinds.llm.language_model import CacheShape
-from kprof.kinds.llm.mlx_load import load_module, module_tree, stated_sizes
+from kprof.kinds.llm.mlx_load import completed_config, load_module, module_tree
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.measure.memory import cgroup_room
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timing import OTHER
@@ -41,13 +41,13 @@ class MlxModel:
 
     def __init__(self, module: Any, device: MlxDevice, load_ms: float, warnings: list[ResultWarning]) -> None:
         self._module, self._device, self.load_ms, self.warnings = module, device, load_ms, warnings
-        self.tree, self.config = module_tree(module), stated_sizes(module)
+        self.tree, self.config = module_tree(module), completed_config(module)
         self.implementation = {"prefill chunk": str(PREFILL_CHUNK)}
         self.pipelined: Callable[[int], object] | None = self._pipelined
         # The same cache objects serve every run, because recorded calls refer to them.
         self._cache = make_prompt_cache(module)
         self._cache_objects = [part for cache in self._cache for part in _parts(cache)]
-        self._empty = self._kept = self._save()
+        self._empty = self._saved = self._save()
 
     def running(self) -> AbstractContextManager[object]:
         limit: AbstractContextManager[object] = wired_limit(self._module)
@@ -61,11 +61,8 @@ class MlxModel:
         if not last:
             return self.cache_arrays()
         logits = logits[:, -1, :]
-        return (
-            mx.argmax(logits - mx.logsumexp(logits, axis=-1, keepdims=True), axis=-1),
-            logits,
-            self.cache_arrays(),
-        )
+        log_probabilities = logits - mx.logsumexp(logits, axis=-1, keepdims=True)
+        return mx.argmax(log_probabilities, axis=-1), logits, self.cache_arrays()
 
     def prefill(self) -> Any:
         """All but the last token go in chunks that fill the cache and skip the head. The last is one step."""
@@ -89,10 +86,10 @@ class MlxModel:
             token = following
         return token
 
-    def clear(self) -> None:
+    def clear_cache(self) -> None:
         self._restore(self._empty)
 
-    def keep(self) -> None:
+    def save_cache(self) -> None:
         """The cache grows by a copy once in 256 tokens. At such a depth, every sample would pay for it."""
         before = self._save()
         mx.eval(self.decode())
@@ -100,22 +97,16 @@ class MlxModel:
             not hasattr(part, "caches") and part.is_trimmable() and part.trim(1) == 1
             for part in self._cache_objects
         ]
-        self._kept = [new if use else old for use, new, old in zip(grown, self._save(), before, strict=True)]
+        self._saved = [new if use else old for use, new, old in zip(grown, self._save(), before, strict=True)]
 
-    def rewind(self) -> None:
-        self._restore(self._kept)
+    def restore_cache(self) -> None:
+        self._restore(self._saved)
 
     def cache_arrays(self) -> list[Any]:
         return arrays_in([vars(part) for part in self._cache_objects])
 
-    def touches_cache(self, arguments: Sequence[object]) -> bool:
-        return bool(self._caches_in(arguments))
-
-    def unevaluated(self) -> frozenset[str]:
-        return self._unevaluated
-
     @cached_property
-    def _unevaluated(self) -> frozenset[str]:
+    def unevaluated(self) -> frozenset[str]:
         """Found by running a short chunk, and asking MLX which outputs still have a graph behind them."""
         outputs: dict[str, Any] = {}
 
@@ -127,7 +118,7 @@ class MlxModel:
 
         owners = [CallSite(node.module, node.path, OTHER) for node in self.tree.walk() if node.weights]
         saved = self._save()
-        self.clear()
+        self.clear_cache()
         with Signposts([*find_blocks(self.tree), *owners], observe).installed():
             mx.eval(self.forward(mx.array([[0, 0]]), last=False))
         self._restore(saved)
@@ -136,7 +127,7 @@ class MlxModel:
         )
 
     def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
-        caches = self._caches_in(arguments)
+        caches = self.caches_in(arguments)
         stored = [
             a for c in caches for a in arrays_in([getattr(c, name, None) for name in ("keys", "values")])
         ]
@@ -151,10 +142,10 @@ class MlxModel:
         return bool(mx.isfinite(logits.max()).item()) and not mx.isnan(logits).any().item()
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Chains:
-        free_bytes = min([self._device.free_bytes(), *(cgroup_room() or ())])
+        free_bytes = min([self._device.free_bytes(), *(cgroup_free_bytes() or ())])
         return Chains(self, step, blocks, free_bytes // 2)
 
-    def _caches_in(self, arguments: Sequence[object]) -> list[Any]:
+    def caches_in(self, arguments: Sequence[object]) -> list[Any]:
         ours = {id(part) for part in self._cache_objects}
         return [part for argument in arguments if id(argument) in ours for part in _parts(argument)]
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, Patterns, match, plain_kind
 from kprof.measure.signposts import CallSite
@@ -12,7 +13,7 @@ from kprof.records.timing import OTHER
 # With names that, in a language model, can mean only one thing.
 _BLOCKS = (*BLOCKS, ("ffn", r"", r"fc1|fc2"), ("head", r"", r"embed_out|output|output_layer"))
 _EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
-_IDLE = re.compile("Dropout|DropPath|Identity")
+_NO_OPS = re.compile("Dropout|DropPath|Identity")
 MOE = "moe"
 
 
@@ -33,19 +34,28 @@ class Weight:
     def multiplies(self) -> bool:
         return len(self.shape) > 1 and "bias" not in self.name
 
+    @classmethod
+    def of(cls, name: str, tensor: Any) -> Self:
+        """Of a torch tensor or an MLX array that is not quantised."""
+        return cls(name, tuple(tensor.shape), tensor.nbytes, dtype_name(tensor), id(tensor))
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
 
 @dataclass(eq=False)
-class Node:
+class ModuleNode:
     path: str
     module: object
     weights: list[Weight]  # Its own, without its children's.
-    children: list["Node"] = field(default_factory=list)
+    children: list["ModuleNode"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["ModuleNode"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -58,20 +68,20 @@ class Node:
 class Block(CallSite):
     """A site that gets a row in the breakdown."""
 
-    node: Node
+    node: ModuleNode
 
 
-def find_blocks(root: Node) -> list[Block]:
+def find_blocks(root: ModuleNode) -> list[Block]:
     return [block for child in root.children for block in _blocks(child, None)]
 
 
 def _block(
-    node: Node, kind: str, layer: int | None, part: str | None = None, parent: Block | None = None
+    node: ModuleNode, kind: str, layer: int | None, part: str | None = None, parent: Block | None = None
 ) -> Block:
     return Block(node.module, node.path, kind, in_tree=True, node=node, layer=layer, part=part, parent=parent)
 
 
-def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
+def _blocks(node: ModuleNode, layer: int | None) -> Iterator[Block]:
     is_layer = layer is None and node.name.isdigit() and bool(node.children)
     holds_layers = layer is None and any(n.name.isdigit() and n.children for n in node.walk())
     kind = None if holds_layers else _match(node, _BLOCKS)
@@ -90,16 +100,16 @@ def _blocks(node: Node, layer: int | None) -> Iterator[Block]:
     elif holds_layers or not callable(node.module) or _holds_blocks(node):
         for child in node.children:
             yield from _blocks(child, layer)
-    elif node.all_weights() or (layer is not None and not _IDLE.search(type(node.module).__name__)):
+    elif node.all_weights() or (layer is not None and not _NO_OPS.search(type(node.module).__name__)):
         yield _block(node, plain_kind(node.module), layer)
 
 
-def _holds_blocks(node: Node) -> bool:
+def _holds_blocks(node: ModuleNode) -> bool:
     inner = list(node.walk())[1:]
     return any(_match(child, _BLOCKS) in ("attention", "ffn", "embedding") for child in inner)
 
 
-def _moe_blocks(node: Node, layer: int | None) -> Iterator[Block]:
+def _moe_blocks(node: ModuleNode, layer: int | None) -> Iterator[Block]:
     whole = _block(node, "ffn", layer, MOE)
     yield whole
     for child in node.children:
@@ -107,7 +117,7 @@ def _moe_blocks(node: Node, layer: int | None) -> Iterator[Block]:
             yield from _moe_part(child, part, layer, whole)
 
 
-def _moe_part(node: Node, part: str, layer: int | None, parent: Block | None) -> Iterator[Block]:
+def _moe_part(node: ModuleNode, part: str, layer: int | None, parent: Block | None) -> Iterator[Block]:
     listed = part == "experts" and node.children and all(child.name.isdigit() for child in node.children)
     for one in node.children if listed else [node]:
         block = _block(one, part, layer, part, parent)
@@ -117,5 +127,5 @@ def _moe_part(node: Node, part: str, layer: int | None, parent: Block | None) ->
                 yield _block(child, part, layer, _EXPERT_PARTS[child.name], block)
 
 
-def _match(node: Node, table: Patterns) -> str | None:
+def _match(node: ModuleNode, table: Patterns) -> str | None:
     return match(node.module, node.name, table)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from kprof.kinds.llm.facts import Paging
-from kprof.measure.memory import counter
+from kprof.kinds.llm.host_memory import read_counter
 from kprof.plan.host import read_or_empty
 
 
@@ -16,13 +16,13 @@ def swapped_bytes(counters: str) -> int | None:
     """All that has gone into swap or come out of it, from Linux's /proc/vmstat or macOS's `vm_stat`."""
     stated = re.search(r"page size of (\d+)", counters)
     for names in (("pswpin", "pswpout"), ("Swapins:", "Swapouts:")):
-        read, written = (counter(counters, name) for name in names)
+        read, written = (read_counter(counters, name) for name in names)
         if read is not None and written is not None:
             return (read + written) * (int(stated[1]) if stated else os.sysconf("SC_PAGE_SIZE"))
     return None
 
 
-class PagingWatch:
+class PagingCounter:
     """Counts from now on. Faults also catch mapped weights that were dropped and read again, without swap."""
 
     def __init__(self) -> None:

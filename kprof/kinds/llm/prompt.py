@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 from kprof.errors import KprofError
+from kprof.kinds.llm.settings import LlmSettings
 from kprof.records.warning import ResultWarning
 
 _TEXT = Path(__file__).with_name("prompt.txt")
@@ -11,11 +12,12 @@ _VOCABULARIES = ("vocab.json", "vocab.txt", "*.model", "*.tiktoken")
 
 
 def token_rows(
-    folder: Path, prompt: str | None, batch: int, length: int, vocab_size: int | None, seed: int, code: bool
+    folder: Path, settings: LlmSettings, vocab_size: int | None
 ) -> tuple[list[list[int]], list[ResultWarning]]:
     """Each row starts at another place in the text, and wraps around at its end."""
+    prompt, batch, length = settings.prompt, settings.batch, settings.context + 1
     text, warnings = prompt or _TEXT.read_text(encoding="utf-8"), []
-    encoded = _encode(folder, text, code)
+    encoded = _encode(folder, text, settings.trust_remote_code)
     if encoded is None:
         encoded = [], [byte % (vocab_size or 256) for byte in text.encode()]
         warnings.append(
@@ -25,15 +27,15 @@ def token_rows(
                 next_step="Add tokenizer.json to the model's folder if routing should be that of real text.",
             )
         )
-    opening, tokens = encoded
+    prefix, tokens = encoded
     if not tokens:
         raise KprofError("`prompt` has no tokens in this model's tokenizer: give it some text")
-    if vocab_size and (largest := max(opening + tokens)) >= vocab_size:
+    if vocab_size and (largest := max(prefix + tokens)) >= vocab_size:
         raise KprofError(
             f"the tokenizer gives token {largest}, and the model has {vocab_size}: "
             "put the model's own tokenizer in its folder"
         )
-    if prompt and len(opening) + len(tokens) < batch * (length - 1):
+    if prompt and len(prefix) + len(tokens) < batch * (length - 1):
         warnings.append(
             ResultWarning(
                 code="short_prompt",
@@ -41,13 +43,13 @@ def token_rows(
                 next_step="Give a longer `prompt`: repeated text can route to fewer experts.",
             )
         )
-    first = 0 if prompt else random.Random(seed).randrange(len(tokens))
+    first = 0 if prompt else random.Random(settings.seed).randrange(len(tokens))
     stride = max(1, len(tokens) // batch)
     rows = [[tokens[(first + row * stride + i) % len(tokens)] for i in range(length)] for row in range(batch)]
-    return [(opening + row)[:length] for row in rows], warnings
+    return [(prefix + row)[:length] for row in rows], warnings
 
 
-def _encode(folder: Path, text: str, code: bool) -> tuple[list[int], list[int]] | None:
+def _encode(folder: Path, text: str, remote_code: bool) -> tuple[list[int], list[int]] | None:
     """The special tokens that open a sequence, and the text's own."""
     if (folder / "tokenizer.json").exists():
         from tokenizers import Tokenizer
@@ -59,7 +61,7 @@ def _encode(folder: Path, text: str, code: bool) -> tuple[list[int], list[int]] 
     elif any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
         from transformers import AutoTokenizer
 
-        slow = AutoTokenizer.from_pretrained(folder, trust_remote_code=code)
+        slow = AutoTokenizer.from_pretrained(folder, trust_remote_code=remote_code)
         marked, plain = (slow.encode(text, add_special_tokens=special) for special in (True, False))
     else:
         return None

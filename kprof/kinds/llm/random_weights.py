@@ -1,7 +1,7 @@
 """What `weights: random` means on every backend.
 
 Drawing billions of numbers takes minutes on a CPU, and most generators want a float32 copy to draw into. So
-each matrix is pieced together, in its final type, from random places in one small pool. Vectors, such as a
+each matrix is pieced together, in its final type, from random offsets into one small pool. Vectors, such as a
 norm's scale, get the values that the model's own class gives them.
 """
 
@@ -10,11 +10,10 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kprof.errors import KprofError
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.records.warning import ResultWarning
 
-DEVIATION = 0.02
+STANDARD_DEVIATION = 0.02
 _PIECE = 2**20
 
 
@@ -22,12 +21,12 @@ def pool_size(shapes: Sequence[Sequence[int]]) -> int:
     return 2 * max((max(min(math.prod(shape), _PIECE), shape[-1]) for shape in shapes), default=1)
 
 
-def pieces(shape: Sequence[int], pool: int, places: random.Random) -> Iterator[slice]:
-    """The stretches of the pool that fill a matrix, one after another. Each is whole rows."""
+def pieces(shape: Sequence[int], pool: int, offsets: random.Random) -> Iterator[slice]:
+    """The slices of the pool that fill a matrix, one after another. Each is whole rows."""
     total, step = math.prod(shape), max(1, _PIECE // max(1, shape[-1])) * max(1, shape[-1])
     for done in range(0, total, step):
         length = min(step, total - done)
-        start = places.randrange(pool - length + 1)
+        start = offsets.randrange(pool - length + 1)
         yield slice(start, start + length)
 
 
@@ -53,10 +52,10 @@ def random_warnings(config: dict[str, Any], routed: bool) -> Iterator[ResultWarn
         code="random_weights",
         message="the weights and tokens are random, so "
         + ("routing is not real" if routed else "no output is real"),
-        next_step="One token's bytes hold. A batch or a prompt may reach other experts, and more or fewer of "
-        "them, than with the checkpoint."
+        next_step="The bytes of one token are right. A batch or a prompt may reach other experts, and more "
+        "or fewer of them, than with the checkpoint."
         if routed
-        else "Times and bytes hold: this model has no routing.",
+        else "Times and bytes are still valid: this model has no routing.",
     )
     packed = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
     if packed and not config.get("quantization"):
@@ -66,10 +65,3 @@ def random_warnings(config: dict[str, Any], routed: bool) -> Iterator[ResultWarn
             "and the random weights are not",
             next_step="See the weight types for what ran. On MLX, `quantize` packs them.",
         )
-
-
-def own_code_error(model: str) -> KprofError:
-    return KprofError(
-        f"model {model} needs Python code of its own, and `weights: random` reads only its config.json: "
-        "leave `weights` out"
-    )

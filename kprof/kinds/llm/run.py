@@ -1,30 +1,29 @@
 """`kind: llm`: times prefill and decode of a causal language model, and says where the time goes."""
 
-import contextlib
 import importlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from kprof.backends import open_device
 from kprof.errors import Skip
-from kprof.kinds.llm.cost_warnings import count_warnings
-from kprof.kinds.llm.costs import HALF_TYPES, Census, Watcher
+from kprof.kinds.llm.cost_warnings import cost_warnings
+from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
 from kprof.kinds.llm.facts import HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
 from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import Block, find_blocks
-from kprof.kinds.llm.paging import PagingWatch
+from kprof.kinds.llm.paging import PagingCounter
 from kprof.kinds.llm.prompt import token_rows
 from kprof.kinds.llm.random_weights import random_rows, random_warnings
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.kinds.llm.stored import commonest, stored_types
+from kprof.kinds.llm.weight_types import commonest, stored_types
 from kprof.measure.breakdown import coverage_warnings, with_remainder
 from kprof.measure.device import Device
-from kprof.measure.sampler import Budget, Case, sample, wall_timer
+from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
 from kprof.models.sizes import ModelSizes, read_sizes
@@ -40,7 +39,7 @@ _PROFILED_STEPS = 3
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     """A model on its device, with its prompt set."""
 
     model: LanguageModel
@@ -56,7 +55,7 @@ def profile(task: Task[LlmSettings]) -> Measurement:
     return measure(load(model_folder(task.manifests[0]), task.settings, device), task.settings)
 
 
-def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
+def load(folder: Path, settings: LlmSettings, device: Device) -> LoadedModel:
     config = read_json(folder / "config.json")
     backend = importlib.import_module(str(settings.model_module))
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
@@ -69,45 +68,38 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> Loaded:
         if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
             raise Skip(reason)
         model.warnings.append(
-            ResultWarning(code="context", message=reason, next_step="The time holds; the output may not.")
+            ResultWarning(code="context", message=reason, next_step="Only the time is valid.")
         )
-    if settings.weights == "random":
+    if settings.random_weights:
         routed = any(block.kind == "experts" for block in find_blocks(model.tree))
         model.warnings[:0] = random_warnings(config, routed)
         model.set_tokens(random_rows(settings, architecture.vocab_size))
-        return Loaded(model, device, architecture, load_peak_bytes)
-    rows, warnings = token_rows(
-        folder,
-        settings.prompt,
-        settings.batch,
-        settings.context + 1,
-        architecture.vocab_size,
-        settings.seed,
-        settings.trust_remote_code,
-    )
+        return LoadedModel(model, device, architecture, load_peak_bytes)
+    rows, warnings = token_rows(folder, settings, architecture.vocab_size)
     model.warnings += warnings
     model.set_tokens(rows)
-    return Loaded(model, device, architecture, load_peak_bytes, commonest(stored_types(folder)))
+    return LoadedModel(model, device, architecture, load_peak_bytes, commonest(stored_types(folder)))
 
 
-def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
+def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
     model, device = loaded.model, loaded.device
     blocks = find_blocks(model.tree)
     found = Measurement()
     with model.running():
         # Memory is read now, before kprof holds a copy of the cache or any recorded input.
-        watcher = Watcher(model, blocks, loaded.architecture)
+        cost_counter = CostCounter(model, blocks, loaded.architecture)
         device.reset_peak()
-        _, prefill_census = watcher.run(model.prefill, 0, device.finish)
+        _, prefill_costs = cost_counter.run(model.prefill, 0, device.finish)
         start = time.perf_counter()
-        output, decode_census = watcher.run(model.decode, settings.context, device.finish)
+        output, decode_costs = cost_counter.run(model.decode, settings.context, device.finish)
         rough_step_s = time.perf_counter() - start
         peak_bytes = device.peak_bytes()
-        found.warnings += count_warnings(model, blocks, decode_census, model.finite(output[1]))
+        found.warnings += cost_warnings(model, blocks, decode_costs, model.finite(output[1]))
 
-        phase = partial(_phase, loaded, settings, blocks, found)
+        time_phase = partial(_time_phase, loaded, settings, blocks, found)
         tokens = settings.batch * settings.context
-        paging = {"prefill": phase([prefill_case(model)], prefill_census, tokens)}
+        prefill = Case("prefill", model.prefill, partial(after_calling, model.clear_cache))
+        paging = {"prefill": time_phase([prefill], prefill_costs, tokens)}
         fill_cache(model, device)
         cases = [decode_case(model)]
         if model.pipelined:
@@ -116,9 +108,9 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         clock = ThreadClock(cases[-1])
         if not model.profiled:
             cases[-1] = clock.case
-        paging["decode"] = phase(cases, decode_census, settings.batch)
+        paging["decode"] = time_phase(cases, decode_costs, settings.batch)
         host_time: HostTime | None
-        if model.profiled:  # Last of all, because a profiler can leave a card's launches slower.
+        if model.profiled:  # Last of all, because a profiler can leave a GPU's launches slower.
             host_time = idle_time(
                 found.timings[-1], [model.profiled(cases[0]) for _ in range(_PROFILED_STEPS)]
             )
@@ -130,8 +122,8 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
     types: Counter[str] = Counter()
     for weight in weights:
         types[weight.type] += weight.size_bytes
-    censuses = {"prefill": prefill_census, "decode": decode_census}
-    found.dtype = commonest(decode_census.dtypes)
+    phase_costs = {"prefill": prefill_costs, "decode": decode_costs}
+    found.dtype = commonest(decode_costs.dtypes)
     found.facts = LlmFacts(
         architecture=loaded.architecture,
         parameters=sum(weight.elements for weight in weights) if model.counts_flops else None,
@@ -142,50 +134,40 @@ def measure(loaded: Loaded, settings: LlmSettings) -> Measurement:
         load_peak_bytes=loaded.load_peak_bytes,
         peak_bytes=peak_bytes,
         peak_method=device.peak_method,
-        routing={name: routing for name, census in censuses.items() if (routing := census.routing())},
+        routing={name: routing for name, costs in phase_costs.items() if (routing := costs.routing())},
         paging=paging,
-        promotion=decode_census.promotion() or _widened_in_loading(loaded, settings, types),
+        promotion=decode_costs.promotion() or _promoted_on_load(loaded, settings, types),
         host_time=host_time,
     )
     return found
 
 
-def _widened_in_loading(loaded: Loaded, settings: LlmSettings, types: Counter[str]) -> Promotion | None:
+def _promoted_on_load(loaded: LoadedModel, settings: LlmSettings, types: Counter[str]) -> Promotion | None:
     """transformers follows the type that config.json names, whatever the files hold."""
-    announced = settings.dtype != "auto" or any(warning.code == "dtype" for warning in loaded.model.warnings)
-    if announced or loaded.stored_type not in HALF_TYPES or commonest(types) != "float32":
+    expected = settings.dtype != "auto" or any(warning.code == "dtype" for warning in loaded.model.warnings)
+    if expected or loaded.stored_type not in HALF_TYPES or commonest(types) != "float32":
         return None
     return Promotion(stored=loaded.stored_type, share=1, stage=None)
 
 
-def prefill_case(model: LanguageModel) -> Case:
-    return Case("prefill", model.prefill, partial(_after, model.clear))
-
-
 def decode_case(model: LanguageModel) -> Case:
     """Needs `fill_cache` first. Every sample then starts from that cache."""
-    return Case("decode", model.decode, partial(_after, model.rewind))
+    return Case("decode", model.decode, partial(after_calling, model.restore_cache))
 
 
 def fill_cache(model: LanguageModel, device: Device) -> None:
-    model.clear()
+    model.clear_cache()
     device.finish(model.prefill())
-    model.keep()
+    model.save_cache()
 
 
-@contextlib.contextmanager
-def _after(set_up: Callable[[], None]) -> Iterator[None]:
-    set_up()
-    yield
-
-
-def _phase(
-    loaded: Loaded,
+def _time_phase(
+    loaded: LoadedModel,
     settings: LlmSettings,
     blocks: Sequence[Block],
     found: Measurement,
     timed: list[Case],
-    census: Census,
+    costs: Costs,
     tokens: int,
 ) -> Paging:
     """Samples these cases with the breakdown of the first, and adds it all to `found`."""
@@ -201,20 +183,20 @@ def _phase(
                 ResultWarning(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step)
             )
     cases = [*timed, *(breakdown.cases if breakdown else [])]
-    watch = PagingWatch()
+    counter = PagingCounter()
     timings = sample(cases, wall_timer(loaded.device), Budget.of(settings))
-    paging = watch.read()
+    paging = counter.read()
     timing: Timing = timings[step.name]
-    timing.bytes = sum(census.bytes.values())
-    timing.flops = sum(census.flops.values()) if model.counts_flops else None
+    timing.bytes = sum(costs.bytes.values())
+    timing.flops = sum(costs.flops.values()) if model.counts_flops else None
     if breakdown:
         timing.method = breakdown.method
         if breakdown.method == "signposts":
             timing.instrumented_ms = timings[breakdown.cases[0].name].samples_ms
         parts: list[Span] = []
         for span, members in breakdown.parts(timings):
-            span.bytes = sum(census.bytes[block] for block in members)
-            span.flops = sum(census.flops[block] for block in members) if model.counts_flops else None
+            span.bytes = sum(costs.bytes[block] for block in members)
+            span.flops = sum(costs.flops[block] for block in members) if model.counts_flops else None
             parts.append(span)
         spans = with_remainder(parts, timing)
         found.spans += spans

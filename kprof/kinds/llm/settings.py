@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from kprof.errors import KprofError
 from kprof.kinds.backend import BackendName, adapter
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
@@ -33,9 +34,19 @@ class LlmSettings(ModelChoice, Timed):
         return prompt
 
     @property
-    def runs_own_code(self) -> bool:
+    def random_weights(self) -> bool:
+        return self.weights == "random"
+
+    @property
+    def runs_remote_code(self) -> bool:
         """With random weights, only config.json is fetched and fingerprinted."""
-        return self.trust_remote_code and self.weights != "random"
+        return self.trust_remote_code and not self.random_weights
+
+    def remote_code_error(self) -> KprofError:
+        fix = "Read that code, and if you trust it, set `trust_remote_code: true` in the experiment"
+        if self.random_weights:
+            fix = "`weights: random` reads only its config.json: leave `weights` out"
+        return KprofError(f"model {self.model} needs to run Python code of its own. {fix}")
 
     @property
     def model_module(self) -> str | None:
@@ -44,17 +55,17 @@ class LlmSettings(ModelChoice, Timed):
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
         backend = BACKENDS[self.backend]
-        stage = TaskSpec(
+        profile = TaskSpec(
             "profile",
             "kprof.kinds.llm.run:profile",
             libraries=(*backend.libraries, *_LIBRARIES.get(self.backend, ()), "tokenizers"),
             modules=(backend.module, self.model_module or backend.module),
             data=("kinds/llm/prompt.txt",),
         )
-        return (stage,)
+        return (profile,)
 
     def sources(self) -> tuple[Source, ...]:
-        return (self.model_source(config_only=self.weights == "random"), *super().sources())
+        return (self.model_source(config_only=self.random_weights), *super().sources())
 
     def backend_name(self) -> str:
         return self.backend

@@ -3,7 +3,10 @@
 import contextlib
 import copy
 import inspect
+import io
+import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,10 +16,9 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
-from kprof.kinds.llm.fallbacks import noting_fallbacks
 from kprof.kinds.llm.host_time import union
 from kprof.kinds.llm.language_model import CacheShape
-from kprof.kinds.llm.module_tree import Block, Node, Weight
+from kprof.kinds.llm.module_tree import Block, ModuleNode, Weight
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.torch_load import load_module
 from kprof.measure.sampler import Case, wall_timer
@@ -27,6 +29,8 @@ from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
+# transformers logs this, once in a process, when it runs a layer as plain ops because its kernel is missing.
+_FALLBACK = re.compile(r"`(\w+)` is falling back to its reference .*? because `([\w-]+)`")
 
 
 def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchModel":
@@ -37,6 +41,7 @@ def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchMode
 class TorchModel:
     pipelined = None
     decodes_in_latent = False
+    unevaluated = frozenset[str]()
 
     def __init__(self, module: Any, device: TorchDevice, load_ms: float) -> None:
         self._module, self._device, self.load_ms = module, device, load_ms
@@ -53,12 +58,19 @@ class TorchModel:
         # As in `generate`, the head runs on the last position only.
         self._options = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
         self._cache: Any = None
-        self._kept: Any = None
+        self._saved: Any = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with torch.inference_mode(), noting_fallbacks(self._note_fallback):
-            yield
+        handler = logging.StreamHandler(log := io.StringIO())
+        transformers.logging.add_handler(handler)
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            transformers.logging.remove_handler(handler)
+        for kernel, package in _FALLBACK.findall(log.getvalue()):
+            self._note_fallback(kernel, package)
 
     def _note_fallback(self, kernel: str, package: str) -> None:
         self.implementation[f"kernel {kernel}"] = f"plain torch, without {package}"
@@ -67,9 +79,7 @@ class TorchModel:
             message=f"some layers ran as plain torch ops, because the kernels of {package} were not usable",
             next_step=f"Install {package} to time what a deployment would run.",
         )
-        if (
-            self._device.torch_device.type == "cuda" and warning not in self.warnings
-        ):  # They exist only for cards.
+        if self._device.torch_device.type == "cuda" and warning not in self.warnings:  # GPU kernels only.
             self.warnings.append(warning)
 
     def set_tokens(self, rows: list[list[int]]) -> None:
@@ -90,19 +100,16 @@ class TorchModel:
     def decode(self) -> tuple[torch.Tensor, torch.Tensor]:
         return self.forward(self._next)
 
-    def clear(self) -> None:
+    def clear_cache(self) -> None:
         self._cache = None
 
-    def keep(self) -> None:
-        self._kept, self._cache = self._cache, None
+    def save_cache(self) -> None:
+        self._saved, self._cache = self._cache, None
 
-    def rewind(self) -> None:
+    def restore_cache(self) -> None:
         """By a copy, because a sliding window or a recurrent state cannot be cropped."""
         self._cache = None
-        self._cache = copy.deepcopy(self._kept)
-
-    def unevaluated(self) -> frozenset[str]:
-        return frozenset()
+        self._cache = copy.deepcopy(self._saved)
 
     def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
         layers: list[Any] = next((a.layers for a in arguments if isinstance(a, transformers.Cache)), [])
@@ -112,11 +119,8 @@ class TorchModel:
         states = [
             s for name in ("conv_states", "recurrent_states") for s in getattr(layer, name, {}).values()
         ]
-        stored = [
-            t
-            for t in (getattr(layer, name, None) for name in ("keys", "values"))
-            if t is not None and t.ndim == 4
-        ]
+        tensors = (getattr(layer, name, None) for name in ("keys", "values"))
+        stored = [tensor for tensor in tensors if tensor is not None and tensor.ndim == 4]
         return CacheShape(
             position_bytes=sum(t.shape[0] * t.shape[1] * t.shape[3] * t.element_size() for t in stored),
             head_size=sum(t.shape[3] for t in stored),
@@ -127,25 +131,25 @@ class TorchModel:
     def finite(self, logits: torch.Tensor) -> bool:
         return not logits.isnan().any().item() and bool(logits.amax().isfinite())
 
-    def breakdown(self, step: Case, blocks: Sequence[Block]) -> "InStep":
-        return InStep(step, blocks, self._device)
+    def breakdown(self, step: Case, blocks: Sequence[Block]) -> "SignpostBreakdown":
+        return SignpostBreakdown(step, blocks, self._device)
 
     def _profiled(self, step: Case) -> tuple[float, float]:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
-        card = self._device.torch_device.type == "cuda"
-        profiler = torch.autograd.profiler.profile(use_device="cuda" if card else None, use_kineto=True)
+        on_gpu = self._device.torch_device.type == "cuda"
+        profiler = torch.autograd.profiler.profile(use_device="cuda" if on_gpu else None, use_kineto=True)
         with step.around(), profiler:
             whole_ms = wall_timer(self._device)(step.run)
         events = profiler.kineto_results.events() if profiler.kineto_results else []
         kernels = [
             (event.start_ns() - events[0].start_ns(), event.end_ns() - events[0].start_ns())
             for event in events
-            if event.device_type().name == ("CUDA" if card else "CPU") and not event.is_user_annotation()
+            if event.device_type().name == ("CUDA" if on_gpu else "CPU") and not event.is_user_annotation()
         ]
         return union(kernels) / 1e6, whole_ms
 
 
-class InStep:
+class SignpostBreakdown:
     """Each block of each layer is timed where it runs."""
 
     method: Literal["signposts", "chains"] = "signposts"
@@ -167,13 +171,8 @@ class InStep:
         return self._timeline.slices(samples)
 
 
-def _tree(module: torch.nn.Module, path: str) -> Node:
-    buffers = [
-        (n, b) for n, b in module.named_buffers(recurse=False) if n not in module._non_persistent_buffers_set
-    ]
-    weights = [
-        Weight(name, tuple(tensor.shape), tensor.nbytes, str(tensor.dtype).removeprefix("torch."), id(tensor))
-        for name, tensor in [*module.named_parameters(recurse=False), *buffers]
-    ]
+def _tree(module: torch.nn.Module, path: str) -> ModuleNode:
+    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+    weights = [Weight.of(name, t) for name, t in tensors if name not in module._non_persistent_buffers_set]
     children = [_tree(child, f"{path}.{name}".lstrip(".")) for name, child in module.named_children()]
-    return Node(path, module, weights, children)
+    return ModuleNode(path, module, weights, children)

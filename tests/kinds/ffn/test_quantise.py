@@ -15,7 +15,7 @@ from kprof.errors import KprofError
 from kprof.kinds.ffn import weights as ffn_quantise
 from kprof.kinds.ffn.blocks import read_gguf
 from kprof.kinds.ffn.correctness import relative_error
-from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.graphs import FfnGraph
 
 MOE = {"num_local_experts": 4, "num_experts_per_tok": 2}
 
@@ -49,10 +49,12 @@ def test_ggml_computes_what_the_models_own_block_does(tmp_path, family, module, 
     own = save(tmp_path / "model", family, **changes).get_submodule(module)
     found = profile(tmp_path / "model", tmp_path, layers=1, weight_types="f32")
     assert (found.facts.layers, found.facts.model_layers, "left_out" in codes(found)) == ([1], 3, False)
-    with libggml.Session(libggml.load(), 1) as session, torch.no_grad():
-        walk = Walk(session, read_gguf("m", [tmp_path / "quantised.gguf"]).blocks, 3, found.facts.activation)
-        walk.run()
-        first, got = walk.steps[0], walk.steps[-1].output
+    with libggml.GgmlRuntime(libggml.load(), 1) as runtime, torch.no_grad():
+        graph = FfnGraph(
+            runtime, read_gguf("m", [tmp_path / "quantised.gguf"]).blocks, 3, found.facts.activation
+        )
+        graph.run()
+        first, got = graph.kernels[0], graph.kernels[-1].output
         x = torch.tensor(first.inputs[0]).reshape(3, -1)
         if first.ids is None:
             want = own(x)

@@ -12,11 +12,11 @@ from tests.ggufs import EXPERTS, HIDDEN, TOP_K, TYPES, WIDTH, block, codes, dens
 
 # isort: split
 from kprof.backends import cpu, libggml
-from kprof.backends.dense import blas, on_device
+from kprof.backends.float32_matmul import blas, on_device
 from kprof.errors import KprofError, Skip
 from kprof.kinds.ffn import gate as ffn_gate
 from kprof.kinds.ffn.blocks import read_gguf
-from kprof.kinds.ffn.graphs import Walk
+from kprof.kinds.ffn.graphs import FfnGraph
 from kprof.kinds.ffn.rates import gate_rates
 from kprof.kinds.ffn.settings import WeightType
 
@@ -43,9 +43,14 @@ def test_stages_have_their_own_types_and_counts_and_add_up(run):
     assert [(s.part, s.type, s.bytes, s.flops) for s in found.facts.stages] == [
         *first, ("down", "Q6_K", Q6_K, flops), *first, ("down", "Q4_K", Q4_K, flops)
     ]  # fmt: skip
-    walk = phases(found)["ffn"]
-    assert (walk.bytes, walk.flops, walk.tokens, walk.evidence) == (5 * Q4_K + Q6_K, 6 * flops, 6, "measured")
-    assert sum(span.self_ms for span in found.spans) == pytest.approx(statistics.median(walk.samples_ms))
+    timing = phases(found)["ffn"]
+    assert (timing.bytes, timing.flops, timing.tokens, timing.evidence) == (
+        5 * Q4_K + Q6_K,
+        6 * flops,
+        6,
+        "measured",
+    )
+    assert sum(span.self_ms for span in found.spans) == pytest.approx(statistics.median(timing.samples_ms))
     assert "whole_model" not in phases(found)
     assert all(0.001 < s.error < 0.02 and s.layout == "mapped" for s in found.facts.stages if s.flops)
     assert found.facts.ggml.version[0].isdigit()
@@ -95,11 +100,11 @@ def test_only_the_chosen_experts_count_and_samples_go_through_all(run, tmp_path,
     assert gates == [("ffn", Q4_K, None), ("experts", read * Q4_K, read), ("shared_expert", Q4_K, None)]
     assert (found.facts.gate.block, found.facts.gate.model_layers) == ("experts", 1)
     assert phases(found)["gate_blas"].bytes == read * HIDDEN * WIDTH * 4
-    with libggml.Session(libggml.load(), 1) as session:
-        walk, seen = Walk(session, read_gguf("m", [tmp_path / "m.gguf"]).blocks, tokens, "silu"), set()
+    with libggml.GgmlRuntime(libggml.load(), 1) as runtime:
+        graph, seen = FfnGraph(runtime, read_gguf("m", [tmp_path / "m.gguf"]).blocks, tokens, "silu"), set()
         for _ in range(EXPERTS // TOP_K):
-            walk.advance()
-            ids = walk.steps[4].ids
+            graph.advance()
+            ids = graph.kernels[4].ids
             assert (len(np.unique(ids)), {len(set(row)) for row in ids}) == (read, {TOP_K})
             seen |= set(ids.flat)
     assert seen == set(range(EXPERTS))
@@ -108,13 +113,13 @@ def test_only_the_chosen_experts_count_and_samples_go_through_all(run, tmp_path,
 def test_picked_layers_give_a_modelled_total_by_type(run):
     tensors = dense(3) | block(3, TYPES | {"down": "Q8_0"})
     found = run(tensors, layers=[0, 3])
-    walk, whole = phases(found)["ffn"], phases(found)["whole_model"]
+    timing, whole = phases(found)["ffn"], phases(found)["whole_model"]
     ms = {span.stage: span.self_ms for span in found.spans if span.part}
     # Both timed layers stand for an untimed one, except in down, where only layer 0 has its type.
     timed, untimed = sum(ms.values()), (sum(ms.values()) + ms["blk.0.ffn.down"] - ms["blk.3.ffn.down"]) / 2
-    expected = statistics.median(walk.samples_ms) * (timed + 2 * untimed) / timed
+    expected = statistics.median(timing.samples_ms) * (timed + 2 * untimed) / timed
     assert (whole.evidence, whole.samples_ms, whole.warnings) == ("modelled", [pytest.approx(expected)], [])
-    assert (whole.bytes, whole.tokens, walk.tokens) == (walk.bytes + 2 * (2 * Q4_K + Q6_K), 1, None)
+    assert (whole.bytes, whole.tokens, timing.tokens) == (timing.bytes + 2 * (2 * Q4_K + Q6_K), 1, None)
     (warning,) = phases(run(tensors, layers=0))["whole_model"].warnings
     assert (warning.code, warning.next_step) == ("unlike_layers", "Add 3 to `layers`.")
 
@@ -125,13 +130,13 @@ def test_weights_that_fit_in_the_cache_are_warned_of(run):
 
 
 def test_a_slow_stage_is_the_one_that_shows_as_slow(run, monkeypatch):
-    graph, made = Walk._graph, []
+    build, made = FfnGraph._graph, []
 
     def slowed(self, *nodes):
-        made.append(call := graph(self, *nodes))
+        made.append(call := build(self, *nodes))
         return (lambda: time.sleep(0.03) or call()) if len(made) == 6 else call
 
-    monkeypatch.setattr(Walk, "_graph", slowed)
+    monkeypatch.setattr(FfnGraph, "_graph", slowed)
     slowest = max(run(dense(), samples=5).spans, key=lambda span: span.self_ms)
     assert (slowest.stage, slowest.self_ms >= 30) == ("blk.1.ffn.up", True)
 
@@ -171,10 +176,10 @@ def test_a_wrong_or_failing_accelerator_gets_a_reason_and_no_time(run, monkeypat
 
 
 def test_a_kernel_that_misreads_its_weights_is_not_timed(run, tmp_path, monkeypatch):
-    path, code = write(tmp_path / "m.gguf", block(0, TYPES | {"up": "Q4_0"})), libggml.Library.type_code
+    path, code = write(tmp_path / "m.gguf", block(0, TYPES | {"up": "Q4_0"})), libggml.GgmlLibrary.type_code
     # The two types have blocks of one size.
     monkeypatch.setattr(
-        libggml.Library, "type_code", lambda self, name: code(self, name.replace("Q4_0", "IQ4_NL"))
+        libggml.GgmlLibrary, "type_code", lambda self, name: code(self, name.replace("Q4_0", "IQ4_NL"))
     )
     with pytest.raises(KprofError, match=r"blk.0.ffn_up.weight \(Q4_0\) differs from gguf.dequantize"):
         profile(path, tmp_path)
@@ -215,7 +220,7 @@ def test_matrices_of_unknown_kinds_are_warned_of_and_draft_layers_left_out(run):
 
 
 def test_a_job_that_would_time_the_disk_is_skipped(run, monkeypatch):
-    monkeypatch.setattr(cpu, "free_bytes", lambda: 3 * Q4_K)
+    monkeypatch.setattr(cpu.HostDevice, "free_bytes", lambda _: 3 * Q4_K)
     with pytest.raises(Skip, match="pick fewer with `layers`"):
         run(dense())
 

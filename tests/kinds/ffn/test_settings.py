@@ -34,7 +34,7 @@ def test_tokens_default_to_one_and_six(jobs):
 )
 def test_only_safetensors_are_quantised_and_a_gguf_path_is_no_hub_id(jobs, values, hub, rules):
     settings = jobs(**values)[0].settings
-    assert (settings.sources()[0].hub, [stage.rule for stage in settings.task_specs()]) == (hub, rules)
+    assert (settings.sources()[0].hub, [spec.rule for spec in settings.task_specs()]) == (hub, rules)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import pytest
 from pydantic import ValidationError
 
 from kprof.errors import KprofError, Skip
-from kprof.kinds.llm import fit
+from kprof.kinds.llm import fit, host_memory
 from kprof.kinds.llm import run as llm
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.measure import memory
 from kprof.plan.config import load_config
 from kprof.records.machine import DeviceInfo
 from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, total
@@ -24,11 +23,14 @@ HUGE = {
     **{"num_attention_heads": 128, "num_key_value_heads": 8, "head_dim": 128, "tie_word_embeddings": False},
     "dtype": "bfloat16",
 }
+SMALL_CPU = DeviceInfo(id="cpu", name="Chip", memory_bytes=64 * 10**9)
 TINY_BYTES = 4 * (3 * (2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128 + 2 * 64) + 64 + 256 * 64)
 
 
 def settings(**written):
-    return LlmSettings.model_validate({"model": "owner/name", **written}, context={"folder": memory._ROOT})
+    return LlmSettings.model_validate(
+        {"model": "owner/name", **written}, context={"folder": host_memory._ROOT}
+    )
 
 
 @both
@@ -52,7 +54,7 @@ def test_an_unknown_block_is_timed_under_its_own_class_name(tiny, backend, weigh
     object.__setattr__(layer, "__class__", type(base.__name__, (base,), methods))
     rebuild = type(loaded.model)(root, loaded.device, 1, *([[]] if backend == "mlx" else []))
     rebuild.set_tokens([list(range(11))])
-    found = llm.measure(llm.Loaded(rebuild, loaded.device, loaded.architecture, None), valid)
+    found = llm.measure(llm.LoadedModel(rebuild, loaded.device, loaded.architecture, None), valid)
     [span] = [span for span in found.spans if span.layer_kind == "Wobbler"]
     assert (span.stage.split(".")[-1], span.bytes) == ("wobble", 4 * 64 * 64 * weighted)
     assert span.self_ms > 40
@@ -115,17 +117,17 @@ def test_a_config_that_transformers_saved_is_the_same_model_on_both_backends(tmp
     assert on_torch == on_mlx
 
 
-@pytest.mark.parametrize("place", ["cpu", "cuda"])
-def test_a_missing_mamba_kernel_is_recorded_and_on_a_card_warned_of(tiny, place):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_missing_mamba_kernel_is_recorded_and_on_a_gpu_warned_of(tiny, device):
     import torch
     import transformers
 
     transformers.logging.warning_once.cache_clear()
     loaded, valid = prepare(tiny("nemotron_h"), "torch", breakdown=[], samples=1)
-    loaded.device.torch_device, loaded.model.profiled = torch.device(place), None
+    loaded.device.torch_device, loaded.model.profiled = torch.device(device), None
     found = llm.measure(loaded, valid)
     assert "plain torch, without mamba_ssm" in found.facts.implementation.values()
-    assert any("mamba_ssm" in warning.next_step for warning in found.warnings) == (place == "cuda")
+    assert any("mamba_ssm" in warning.next_step for warning in found.warnings) == (device == "cuda")
 
 
 @pytest.mark.parametrize(("backend", "bits"), [("torch", None), ("mlx", None), ("mlx", 4)])
@@ -190,7 +192,7 @@ def test_a_layout_that_mlx_lm_cannot_read_is_explained(tmp_path, model, example)
     ("backend", "options", "weights"),
     [
         ("torch", {}, "811.7 GB"),
-        ("torch", {"dtype": "float32"}, "1,623.4 GB"),
+        ("torch", {"dtype": "float32"}, "1.6 TB"),
         ("mlx", {}, "811.7 GB"),
         ("mlx", {"quantize": 4}, "228.3 GB"),  # 4.5 bits a weight.
     ],
@@ -198,27 +200,29 @@ def test_a_layout_that_mlx_lm_cannot_read_is_explained(tmp_path, model, example)
 def test_a_model_too_large_for_the_device_is_refused_with_both_sizes(
     tiny, tmp_path, monkeypatch, backend, options, weights
 ):
-    info = DeviceInfo(id="cpu", name="Chip", memory_bytes=64 * 10**9)
-    monkeypatch.setattr("kprof.backends.cpu.info", lambda: info)
+    monkeypatch.setattr("kprof.backends.cpu.info", lambda: SMALL_CPU)
     with pytest.raises(Skip, match=rf"needs .*\({weights} of weights.*Chip \(cpu\) has 64.0 GB"):
         prepare(edited(tiny, tmp_path, weights=False, **HUGE), backend, weights="random", **options)
 
 
 @both
 @pytest.mark.parametrize(
-    ("model", "cache"), [("llama", "7,680.0"), ("gemma3_text", "5,120.0"), ("granitemoehybrid", "2,560.0")]
+    ("model", "cache"), [("llama", "768.0"), ("gemma3_text", "512.0"), ("granitemoehybrid", "256.0")]
 )
-def test_the_cache_counts_but_not_beyond_a_window_or_in_a_mamba_layer(tiny, backend, model, cache):
+def test_the_cache_counts_but_not_beyond_a_window_or_in_a_mamba_layer(
+    tiny, monkeypatch, backend, model, cache
+):
+    monkeypatch.setattr("kprof.backends.cpu.info", lambda: SMALL_CPU)
     with pytest.raises(Skip, match=rf"2 copies of a {cache} GB cache.*lower `context`"):
-        prepare(tiny(model), backend, context=10**8, batch=100)
+        prepare(tiny(model), backend, context=10**8, batch=10)
 
 
 @both
 def test_a_cgroup_limit_refuses_before_any_weight_is_read_and_can_be_retried(tiny, monkeypatch, backend):
     needed = TINY_BYTES + 2 * 3 * 10 * 256
-    monkeypatch.setattr(fit, "cgroup_room", lambda: (needed, 10**6))
+    monkeypatch.setattr(fit, "cgroup_free_bytes", lambda: (needed, 10**6))
     prepare(tiny("llama"), backend)
-    monkeypatch.setattr(fit, "cgroup_room", lambda: (needed - 1, 10**6))
+    monkeypatch.setattr(fit, "cgroup_free_bytes", lambda: (needed - 1, 10**6))
     reader = "mlx.core.eval" if backend == "mlx" else "transformers.AutoModelForCausalLM.from_pretrained"
     monkeypatch.setattr(reader, lambda *_, **__: pytest.fail("weights were read"))
     with pytest.raises(KprofError, match=r"needs 525\.1 kB .* limit of 1\.0 MB") as refusal:
@@ -236,25 +240,25 @@ def test_a_cgroup_limit_refuses_before_any_weight_is_read_and_can_be_retried(tin
     ],
 )
 def test_memory_that_others_hold_is_an_error(monkeypatch, device, free_gb, staged_gb, said):
-    class Card:
-        info = DeviceInfo(id=device, name="Card", memory_bytes=80 * 10**9)
+    class Gpu:
+        info = DeviceInfo(id=device, name="Gpu", memory_bytes=80 * 10**9)
 
         def free_bytes(self):
             return free_gb * 10**9
 
-    monkeypatch.setattr(fit, "cgroup_room", lambda: None)
+    monkeypatch.setattr(fit, "cgroup_free_bytes", lambda: None)
     monkeypatch.setattr(fit, "free_with_swap_bytes", lambda: 20 * 10**9)
     with pytest.raises(KprofError, match=said) if said else contextlib.nullcontext():
-        fit.require_fit(fit.Demand(40 * 10**9, 10**9, staged_bytes=staged_gb * 10**9), settings(), Card())
+        fit.require_fit(fit.MemoryNeed(40 * 10**9, 10**9, staged_bytes=staged_gb * 10**9), settings(), Gpu())
 
 
 def test_metal_may_go_beyond_its_recommended_size_but_not_the_machines(monkeypatch):
     class Gpu:
         info = DeviceInfo(id="metal", name="M", memory_bytes=1000)
 
-    fit.require_fit(fit.Demand(2000, 0), settings(), Gpu())
+    fit.require_fit(fit.MemoryNeed(2000, 0), settings(), Gpu())
     with pytest.raises(Skip):
-        fit.require_fit(fit.Demand(10**15, 0), settings(), Gpu())
+        fit.require_fit(fit.MemoryNeed(10**15, 0), settings(), Gpu())
 
 
 @pytest.mark.parametrize(("name", "count"), [("moe_on_a_mac", 9), ("llm_on_one_gpu", 11)])

@@ -29,9 +29,9 @@ def test_mapped_pages_that_are_read_from_disk_again_are_counted(tmp_path):
             mapped.madvise(mmap.MADV_RANDOM)
             faults = []
             for _ in range(2):
-                blocks, watch = paging.resource.getrusage(0).ru_inblock, paging.PagingWatch()
+                blocks, counter = paging.resource.getrusage(0).ru_inblock, paging.PagingCounter()
                 bytes(mapped[:: mmap.PAGESIZE])
-                faults.append(watch.read().major_faults)
+                faults.append(counter.read().major_faults)
                 if len(faults) == 1 and paging.resource.getrusage(0).ru_inblock == blocks:
                     pytest.skip("the temporary folder is not on a disk")
     assert faults[0] >= 200 > 10 > faults[1]

@@ -2,10 +2,12 @@ import pytest
 
 from kprof.errors import KprofError
 from kprof.kinds.llm.prompt import token_rows
+from kprof.kinds.llm.settings import LlmSettings
 
 
 def rows(folder, prompt=None, batch=1, length=65, vocab_size=256, seed=0):
-    found, warnings = token_rows(folder, prompt, batch, length, vocab_size, seed, code=False)
+    settings = LlmSettings.model_construct(prompt=prompt, batch=batch, context=length - 1, seed=seed)
+    found, warnings = token_rows(folder, settings, vocab_size)
     return found, [warning.code for warning in warnings]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from kprof.errors import KprofError, Skip
 from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.settings import LlmSettings
 from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, spy, total
 
 LAYERS, HIDDEN, VOCAB, FLOAT = 3, 64, 256, 4
@@ -87,7 +88,7 @@ def test_a_batch_reads_each_expert_that_it_really_chose_once(tiny, backend):
 
     from kprof.kinds.llm.prompt import token_rows
 
-    rows, _ = token_rows(tiny("mixtral"), None, 4, 11, VOCAB, 0, code=False)
+    rows, _ = token_rows(tiny("mixtral"), LlmSettings.model_construct(batch=4, context=10), VOCAB)
     oracle = transformers.AutoModelForCausalLM.from_pretrained(tiny("mixtral"))
     logits = oracle(torch.tensor(rows), output_router_logits=True).router_logits
     chosen = sum(len(layer.reshape(4, 11, 8)[:, -1].topk(2).indices.unique()) for layer in logits)
@@ -155,7 +156,7 @@ def test_mlx_samples_never_pay_for_growing_the_cache(tiny):
     )
     with loaded.model.running():
         llm.fill_cache(loaded.model, loaded.device)
-        loaded.model.unevaluated()
+        assert loaded.model.unevaluated  # Finding them runs the model, once.
         seen.clear()
         step = llm.decode_case(loaded.model)
         for case in (step, step, *loaded.model.breakdown(step, llm.find_blocks(loaded.model.tree)).cases):
@@ -249,11 +250,11 @@ def test_an_architecture_that_mlx_lacks_is_skipped(tiny, tmp_path):
 
 
 @pytest.mark.gpu
-def test_on_a_card_a_slow_kernel_is_attributed_to_its_layer(tiny):
+def test_on_a_gpu_a_slow_kernel_is_attributed_to_its_layer(tiny):
     import torch
 
     loaded, settings = prepare(tiny("llama"), "torch", "cuda:0", samples=9)
-    # This returns at once and keeps the card busy, so only device events can place it.
+    # This returns at once and keeps the GPU busy, so only device events can place it.
     spy(module_at(loaded, "model.layers.1.mlp"), lambda *_: torch.cuda._sleep(100_000_000))
     found = llm.measure(loaded, settings)
     slowest = max((span for span in found.spans if span.phase == "decode"), key=lambda span: span.self_ms)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kprof.backends import find_devices
+from kprof.backends import find_devices, open_device
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import gpu_identity
 from kprof.records.machine import DeviceInfo
@@ -18,7 +18,7 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Dense:
+class Float32Matmul:
     name: str
     upload: Callable[[Array], Any]
     download: Callable[[list[Any]], Array]  # Joins the rows of several results, and waits for them.
@@ -34,27 +34,31 @@ class Dense:
         return run
 
 
-def blas() -> Dense:
+def blas() -> Float32Matmul:
     found = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
     name = f"CPU BLAS ({found['name'].removeprefix('scipy-')})"
-    return Dense(name, np.asarray, lambda parts: parts[0] if len(parts) == 1 else np.concatenate(parts))
+    return Float32Matmul(
+        name, np.asarray, lambda parts: parts[0] if len(parts) == 1 else np.concatenate(parts)
+    )
 
 
-def on_device(backend: str, info: DeviceInfo) -> Dense:
+def on_device(backend: str, info: DeviceInfo) -> Float32Matmul:
     name = f"{info.name} ({backend})"
     if backend == "mlx":
         import mlx.core as mx
 
-        mx.set_default_device(mx.cpu if info.id == "cpu" else mx.gpu)
-        return Dense(name, mx.array, lambda parts: np.asarray(mx.concatenate(parts)))
+        open_device(backend, info, threads=1)
+        return Float32Matmul(name, mx.array, lambda parts: np.asarray(mx.concatenate(parts)))
     import torch
 
-    upload = partial(torch.as_tensor, device="mps" if info.id == "metal" else info.id)
-    return Dense(name, upload, lambda parts: torch.cat(parts).cpu().numpy())
+    from kprof.backends.torch import TorchDevice
+
+    upload = partial(torch.as_tensor, device=TorchDevice(info).torch_device)
+    return Float32Matmul(name, upload, lambda parts: torch.cat(parts).cpu().numpy())
 
 
-def best_accelerator() -> Dense | str:
-    """Or the reason that there is none. No framework is imported on a machine that shows no card."""
+def best_accelerator() -> Float32Matmul | str:
+    """Or the reason that there is none. No framework is imported on a machine that shows no GPU."""
     mac = sys.platform == "darwin"
     if not mac and not gpu_identity()["nodes"]:
         return "this machine has no GPU"
@@ -62,8 +66,4 @@ def best_accelerator() -> Dense | str:
     for backend in backends:
         if found := [info for info in find_devices(backend) if info.id != "cpu"]:
             return on_device(backend, found[0])
-    return (
-        f"{' and '.join(backends)} found no GPU"
-        if backends
-        else "torch, which drives a GPU, is not installed"
-    )
+    return f"{' and '.join(backends)} found no GPU" if backends else "it needs torch, which is not installed"

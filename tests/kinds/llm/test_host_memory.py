@@ -1,4 +1,4 @@
-from kprof.measure import memory
+from kprof.kinds.llm import host_memory
 
 
 def files(root, texts):
@@ -16,14 +16,14 @@ def test_the_tightest_cgroup_counts_and_its_page_cache_is_free(tmp_path):
         "sys/fs/cgroup/job/memory.stat": "inactive_anon 7\nanon 1000\nfile 6500",
         "sys/fs/cgroup/memory.max": "64000",
     }
-    assert memory.cgroup_room(files(tmp_path, texts)) == (7000, 8000)
+    assert host_memory.cgroup_free_bytes(files(tmp_path, texts)) == (7000, 8000)
 
 
 def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
-    assert memory.cgroup_room(tmp_path) is None
+    assert host_memory.cgroup_free_bytes(tmp_path) is None
     texts = {
         "proc/self/cgroup": "5:cpu:/docker/a\n4:memory:/docker/a",
         "sys/fs/cgroup/memory/memory.limit_in_bytes": "8000",
         "sys/fs/cgroup/memory/memory.stat": "rss 1\ntotal_rss_huge 9\ntotal_rss 500",
     }
-    assert memory.cgroup_room(files(tmp_path, texts)) == (7500, 8000)
+    assert host_memory.cgroup_free_bytes(files(tmp_path, texts)) == (7500, 8000)

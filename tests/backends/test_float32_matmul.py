@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kprof.backends.dense import best_accelerator
+from kprof.backends.float32_matmul import best_accelerator
 
 
 @pytest.mark.gpu

@@ -13,13 +13,13 @@ _ROOT = Path("/")
 _CGROUP_NAMES = (("memory.max", "anon"), ("memory.limit_in_bytes", "total_rss"))
 
 
-def cgroup_room(root: Path = _ROOT) -> tuple[int, int] | None:
+def cgroup_free_bytes(root: Path = _ROOT) -> tuple[int, int] | None:
     """What is left under the tightest memory limit on this process, and that limit."""
     found = []
     for folder in cgroup_folders("memory", root):
         for limit_file, held_name in _CGROUP_NAMES:
             if (limit := read_or_empty(folder / limit_file)).isdigit():
-                held = counter(read_or_empty(folder / "memory.stat"), held_name) or 0
+                held = read_counter(read_or_empty(folder / "memory.stat"), held_name) or 0
                 found.append((max(0, int(limit) - held), int(limit)))
     return min(found, default=None)
 
@@ -31,6 +31,6 @@ def free_with_swap_bytes() -> int | None:
     return int(psutil.virtual_memory().available + psutil.swap_memory().free)
 
 
-def counter(text: str, name: str) -> int | None:
+def read_counter(text: str, name: str) -> int | None:
     found = re.search(rf"^{name}\s+(\d+)", text, re.MULTILINE)
     return int(found[1]) if found else None
