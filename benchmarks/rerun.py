@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kprof.measure.device import Work
+from kprof.measure.device import Workload
 from kprof.measure.sampler import Budget, Case, sample
 from kprof.records.stats import estimate
 
@@ -20,7 +20,7 @@ def snakemake(folder: Path, *options: str) -> str:
     return done.stdout + done.stderr
 
 
-def timer(work: Work) -> float:
+def timer(work: Workload) -> float:
     start = time.perf_counter()
     work()
     return (time.perf_counter() - start) * 1e3

@@ -5,7 +5,7 @@ import numpy as np
 from kprof.backends import cpu, libggml
 from kprof.backends.libggml import Array, GgmlRuntime
 from kprof.errors import KprofError
-from kprof.measure.device import STREAM_WIDTH, Work
+from kprof.measure.device import STREAM_WIDTH, Workload
 from kprof.records.machine import DeviceInfo
 
 
@@ -37,7 +37,7 @@ class GgmlDevice(cpu.HostDevice):
         super().__init__(info)
         self._runtime = runtime
 
-    def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
+    def streams(self, size_bytes: int) -> dict[str, tuple[Workload, int]]:
         matrix = filled_matrix(size_bytes)
         if not self._runtime:
             return {"matrix times vector in numpy": (lambda: matrix @ matrix[0], matrix.nbytes)}

@@ -4,7 +4,7 @@ import mlx.core as mx
 import numpy as np
 
 from kprof.backends import cpu
-from kprof.measure.device import STREAM_WIDTH, Work
+from kprof.measure.device import STREAM_WIDTH, Workload
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
@@ -45,11 +45,11 @@ class MlxDevice(cpu.HostDevice):
     def peak_bytes(self) -> int:
         return int(max(mx.get_peak_memory(), mx.get_active_memory()))
 
-    def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
+    def streams(self, size_bytes: int) -> dict[str, tuple[Workload, int]]:
         vector = mx.random.uniform(shape=(STREAM_WIDTH,))
         source = mx.random.uniform(shape=(size_bytes // 4 // STREAM_WIDTH, 1)) + vector
         mx.eval(source)
-        found: dict[str, tuple[Work, int]] = {
+        found: dict[str, tuple[Workload, int]] = {
             "sum": (source.sum, size_bytes),
             "matrix times vector": (lambda: source @ vector, size_bytes),
             "add": (lambda: source + 1, 2 * size_bytes),
@@ -60,7 +60,7 @@ class MlxDevice(cpu.HostDevice):
             found["numpy's matrix times vector"] = (lambda: matrix @ row, size_bytes)
         return found
 
-    def matmul(self, rows: int, size: int, dtype: str) -> Work:
+    def matmul(self, rows: int, size: int, dtype: str) -> Workload:
         x, weight = (mx.random.normal((n, size)).astype(getattr(mx, dtype)) for n in (rows, size))
         mx.eval(x, weight)
         return lambda: x @ weight.T

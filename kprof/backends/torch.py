@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kprof.backends import cpu
-from kprof.measure.device import STREAM_WIDTH, Work
+from kprof.measure.device import STREAM_WIDTH, Workload
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
@@ -57,7 +57,7 @@ class TorchDevice(cpu.HostDevice):
     def flush_cache(self) -> None:
         self._flush_buffer.add_(1)
 
-    def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
+    def streams(self, size_bytes: int) -> dict[str, tuple[Workload, int]]:
         # Random, because some GPUs compress uniform memory. Both are written, so every page is real.
         source = torch.rand(size_bytes // 4 // STREAM_WIDTH, STREAM_WIDTH, device=self.torch_device)
         target, vector = source.clone(), source[0].clone()
@@ -67,7 +67,7 @@ class TorchDevice(cpu.HostDevice):
             "copy": (lambda: target.copy_(source), 2 * size_bytes),
         }
 
-    def matmul(self, rows: int, size: int, dtype: str) -> Work:
+    def matmul(self, rows: int, size: int, dtype: str) -> Workload:
         x, weight = (
             torch.randn(n, size, device=self.torch_device).to(getattr(torch, dtype)) for n in (rows, size)
         )

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kprof.measure.device import Device, Work
+from kprof.measure.device import Device, Workload
 from kprof.measure.sampler import Budget, Case, Timer, sample
 from kprof.records.machine import Ceiling
 from kprof.records.warning import ResultWarning
@@ -18,7 +18,7 @@ _LONG_ENOUGH_MS = 12.0  # Past this the launch is negligible, and the next size 
 
 class _Method(NamedTuple):
     name: str
-    work: Work
+    work: Workload
     amount: int  # Bytes, or FLOPs if it has a dtype.
     dtype: str | None = None
 

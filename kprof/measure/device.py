@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from kprof.records.machine import DeviceInfo
 
-Work = Callable[[], object]
+Workload = Callable[[], object]
 STREAM_WIDTH = 4096  # Columns of the matrices that measure bandwidth.
 
 
@@ -23,10 +23,10 @@ class Device(Protocol):
 
     def free_bytes(self) -> int: ...
 
-    def streams(self, size_bytes: int) -> dict[str, tuple[Work, int]]:
+    def streams(self, size_bytes: int) -> dict[str, tuple[Workload, int]]:
         """Bandwidth benchmarks on float32 buffers of this size, each with the bytes that it moves."""
 
-    def matmul(self, rows: int, size: int, dtype: str) -> Work | None:
+    def matmul(self, rows: int, size: int, dtype: str) -> Workload | None:
         """A linear layer: `rows` x `size` times the transpose of `size` x `size`.
 
         None from a backend that sets no matmul ceiling.

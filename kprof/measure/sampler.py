@@ -11,14 +11,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from kprof.measure.device import Device, EventDevice, Work
+from kprof.measure.device import Device, EventDevice, Workload
 from kprof.measure.noise import CpuContention, noise_warnings
 from kprof.plan.settings import Timed
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
 
 Clock = Callable[[], float]  # Seconds.
-Timer = Callable[[Work], float]  # Runs the work to completion, and returns its milliseconds.
+Timer = Callable[[Workload], float]  # Runs the work to completion, and returns its milliseconds.
 
 DEFAULT_SECONDS = 10.0
 MIN_SAMPLES = 3  # Taken even if that overruns the time budget.
@@ -36,7 +36,7 @@ class Case:
     """Work to time. `around` is entered before each sample and left after it, outside the timer."""
 
     name: str
-    run: Work
+    run: Workload
     around: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     steps: int = 1  # How many steps one run makes.
     decides: bool = True  # Whether sampling goes on until this case's interval is tight.
@@ -59,7 +59,7 @@ class Budget:
 
 
 @contextlib.contextmanager
-def after_calling(*set_up: Work) -> Iterator[None]:
+def after_calling(*set_up: Workload) -> Iterator[None]:
     """For the `around` of a case that has nothing to undo."""
     for call in set_up:
         call()
@@ -69,7 +69,7 @@ def after_calling(*set_up: Work) -> Iterator[None]:
 def wall_timer(device: Device, clock: Clock = time.perf_counter) -> Timer:
     """Host time from an idle device to the finished output: what a caller waits."""
 
-    def timer(work: Work) -> float:
+    def timer(work: Workload) -> float:
         device.finish()
         start = clock()
         output = work()
@@ -79,11 +79,11 @@ def wall_timer(device: Device, clock: Clock = time.perf_counter) -> Timer:
     return timer
 
 
-def cold_timer(device: EventDevice, flush: Work | None = None) -> Timer:
+def cold_timer(device: EventDevice, flush: Workload | None = None) -> Timer:
     """Device time by events, after `flush` or else a cache flush. The launch queues behind that, untimed."""
     flush = flush or device.flush_cache
 
-    def timer(work: Work) -> float:
+    def timer(work: Workload) -> float:
         device.finish()
         flush()
         start = device.mark()

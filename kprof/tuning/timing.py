@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from kprof.measure.device import Work
+from kprof.measure.device import Workload
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.records.timing import Timing
@@ -19,7 +19,7 @@ from kprof.tuning.pinning import PinnedLaunch
 class CheckedRun:
     """Work that has run once on a checker's arguments."""
 
-    run: Work
+    run: Workload
     fault: str | None
     restore: Callable[[], None]  # Undoes what a run does to its inputs.
     pinning: PinnedLaunch | None = None  # Entered around each run.

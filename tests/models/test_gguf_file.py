@@ -72,10 +72,10 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(whole, tmp_path, change,
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.one_of(st.integers(0, 120), st.integers(-130, 60).map(lambda n: (n,))), st.integers(0, 255))
 def test_any_changed_byte_of_the_header_is_refused_or_leaves_tensors_within_the_file(
-    whole, tmp_path_factory, place, value
+    whole, tmp_path_factory, position, value
 ):
     data, path = bytearray(whole), tmp_path_factory.getbasetemp() / "changed.gguf"
-    data[whole.index(DOWN) + place[0] if isinstance(place, tuple) else place] = value
+    data[whole.index(DOWN) + position[0] if isinstance(position, tuple) else position] = value
     path.write_bytes(data)
     try:
         (only,) = read_gguf("m", [path]).blocks

@@ -15,7 +15,7 @@ from kprof.kinds.ffn.blocks import FeedForward
 from kprof.kinds.ffn.correctness import TOLERANCE, by_expert, dequantise, relative_error
 from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_BLAS, GATE_GGML, GateFacts, GateRun
 from kprof.kinds.ffn.graphs import FfnGraph, StageKernel
-from kprof.measure.device import Work
+from kprof.measure.device import Workload
 from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.records.timing import Timing
 
@@ -33,7 +33,7 @@ def compare_gates(
     first, free_bytes = kernels[0].stage, device.free_bytes()
     scratch = filled_matrix(min(max(_EVICTION_BYTES, 4 * (device.info.cache_bytes or 0)), free_bytes // 4))
     ggml = graph.runtime.matvec(scratch), [kernel.run for kernel in kernels]
-    ready: dict[str, tuple[Work, Sequence[Work]]] = {GATE_GGML: ggml}
+    ready: dict[str, tuple[Workload, Sequence[Workload]]] = {GATE_GGML: ggml}
     runs = [GateRun(phase=GATE_GGML, name="ggml")]
     layers = list(map(_Float32Gate, kernels)) if _float_bytes(kernels[0]) <= free_bytes // 3 else []
     for phase, find in ((GATE_BLAS, blas), (GATE_ACCELERATOR, best_accelerator)):
@@ -114,13 +114,15 @@ def _float_bytes(kernel: StageKernel) -> int:
     return 4 * math.prod(kernel.stage.shape[-2:]) * (kernel.stage.experts_read or 1)
 
 
-def _checked(matmul: Float32Matmul, layers: Sequence[_Float32Gate]) -> tuple[Sequence[Work], float | None]:
+def _checked(
+    matmul: Float32Matmul, layers: Sequence[_Float32Gate]
+) -> tuple[Sequence[Workload], float | None]:
     """With the largest error, or None if a result is not finite."""
     calls = [matmul.linear(layer.inputs, layer.parts) for layer in layers]
     errors = [relative_error(call(), layer.expected) for call, layer in zip(calls, layers, strict=True)]
     return calls, max(errors) if all(map(math.isfinite, errors)) else None
 
 
-def _run_all(calls: Sequence[Work]) -> None:
+def _run_all(calls: Sequence[Workload]) -> None:
     for call in calls:
         call()

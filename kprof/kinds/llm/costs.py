@@ -13,7 +13,7 @@ from typing import Any
 from kprof.kinds.llm.facts import Promotion, Routing
 from kprof.kinds.llm.language_model import CacheShape, LanguageModel
 from kprof.kinds.llm.module_tree import Block, ModuleNode, Weight, dtype_name
-from kprof.measure.device import Work
+from kprof.measure.device import Workload
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.sizes import ModelSizes
@@ -99,7 +99,7 @@ class CostCounter:
         self._pass = _ForwardPass(0, 0, 0, True)
         self._promoted_at: str | None = None
 
-    def run(self, step: Work, depth: int, finish: Callable[[object], None]) -> tuple[Any, Costs]:
+    def run(self, step: Workload, depth: int, finish: Callable[[object], None]) -> tuple[Any, Costs]:
         self._calls, self._pass, self._promoted_at = [], _ForwardPass(0, 0, depth, True), None
         with self._signposts.installed():
             output = step()

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from kprof.measure.device import Work
+from kprof.measure.device import Workload
 from kprof.measure.labels import Label, Labeller, SiteEvent, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
 
@@ -81,7 +81,7 @@ class _Recorder:
 
 
 def list_ops(
-    work: Work, sites: Sequence[CallSite], labeller: Labeller
+    work: Workload, sites: Sequence[CallSite], labeller: Labeller
 ) -> tuple[list[DispatchedOp], list[Label]]:
     """Runs the work once."""
     ops, recorder = [], _Recorder()
