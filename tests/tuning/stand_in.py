@@ -15,7 +15,7 @@ _open = []
 class StandIn:
     """Work is queued, as on a card: an event has no time until the queue has been waited for."""
 
-    place = torch.device("cpu")
+    torch_device = torch.device("cpu")
 
     def __init__(self, info):
         self.info, self.queue, self.now_ms, self.cold, self.fault = info, [], 0.0, False, None

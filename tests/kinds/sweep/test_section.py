@@ -8,7 +8,7 @@ import pytest
 
 from kprof.hardware.gpus import TARGETS, of_architecture
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import hold_final
+from kprof.kinds.sweep.final import run_final
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Result
@@ -74,7 +74,7 @@ def moe_result(tokens, timed=True, limits=(49152, 232448), default_ms=None, vllm
         facts.default = CONFIGS[0] | {"num_stages": 2}
         facts.default_row = ConfigRow(config=facts.default, outcome="measured", median_ms=default_ms)
         others[config_label(facts.default)] = default_ms
-    timings, _ = hold_final(facts, Replay(tokens, others))
+    timings, _ = run_final(facts, Replay(tokens, others))
     provenance = {
         "fingerprint": "0",
         "command": "c",
