@@ -44,7 +44,7 @@ def test_swapping(faults, swapped, expected):
 def test_paging_is_recorded_for_the_phase_that_it_fell_in(tiny, monkeypatch):
     loaded, settings = prepare(tiny("llama"), "torch", breakdown=[])
     faults = []
-    monkeypatch.setattr("kprof.measure.memory._major_faults", lambda: 50 * sum(faults))
+    monkeypatch.setattr("kprof.kinds.llm.paging._major_faults", lambda: 50 * sum(faults))
     spy(module_at(loaded, "model.norm"), lambda x: faults.append(x.shape[1] == 1))
     paging = llm.measure(loaded, settings).facts.paging
     assert (paging["prefill"].major_faults, paging["decode"].major_faults) == (0, 4 * 50)
