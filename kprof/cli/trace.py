@@ -46,10 +46,8 @@ def _lines(summary: "TraceSummary") -> Iterator[str]:
     device = f" from {summary.device}" if summary.device else ""
     devices = f", {summary.devices} devices" if summary.devices > 1 else ""
     yield f"{summary.source_format} trace{device}{devices}. Times are imported, in us."
-    rows = [
-        ["device ops", f"{summary.device_ops:,}", _us(summary.device_us)],
-        ["gaps", "", _us(summary.gap_us)],
-    ]
+    rows = [["device ops", f"{summary.device_ops:,}", _us(summary.device_us)]]
+    rows.append(["gaps", "", _us(summary.gap_us)])
     if summary.busy_us is not None:
         rows.append(["busy", "", _us(summary.busy_us)])
     rows.append(["host ops", f"{summary.host_ops:,}", _us(summary.host_us)])

@@ -45,9 +45,8 @@ def read_jobs(folder: Path) -> list[ComparedJob]:
         run = Run.read(found / INDEX)
         results = run.results(found)
     except OSError as error:
-        raise KprofError(
-            f"{error.filename} cannot be read ({error.strerror}): copy the whole `reports` folder"
-        ) from None
+        problem = f"{error.filename} cannot be read ({error.strerror})"
+        raise KprofError(f"{problem}: copy the whole `reports` folder") from None
     return [ComparedJob(entry, results.get(entry.job), str(Path(run.config).parent)) for entry in run.entries]
 
 

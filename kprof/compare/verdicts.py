@@ -16,6 +16,7 @@ from kprof.records.result import Result
 from kprof.records.run import Entry
 from kprof.records.timing import Timing
 
+_Timed = tuple[Result, Timing]
 ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.
 _NOISY_MACHINE = ("busy", "drift", "oversubscribed", "shared_node")
 
@@ -44,6 +45,10 @@ def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
             differing += (own := list(differences(job, match)))
             alike = not any(difference.group == "hardware" for difference in own)
             rows += _job_rows(match.entry, *both[job], threshold, ERROR_RATE / max(tests, 1), alike)
+    baselines = {now: was for was, now in matches.items()}
+    notes = [JobNote(job=j.entry.job, reason=text) for j in after for text in _notes(j, baselines.get(j))]
+    gone = (job.entry for job in before if job.entry.status != "ok" and job not in matches)
+    notes += [JobNote(job=one.job, reason=f"it is gone, and its status was {one.status}") for one in gone]
     return Comparison(
         old=str(old),
         new=str(new),
@@ -51,7 +56,7 @@ def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
         matched=sum(job in matches for job in finished),
         rows=rows,
         differences=_merged(differing),
-        notes=list(_notes(before, after, matches)),
+        notes=notes,
     )
 
 
@@ -61,9 +66,8 @@ def _row(entry: Entry, phase: str | None, verdict: Verdict, reason: str | None, 
 
 
 def _phases(result: Result) -> Mapping[str, Timing]:
-    return result.facts.comparable_phases(
-        {timing.phase: timing for timing in result.timings if timing.samples_ms}
-    )
+    timings = {timing.phase: timing for timing in result.timings if timing.samples_ms}
+    return result.facts.comparable_phases(timings)
 
 
 def _job_rows(
@@ -85,23 +89,16 @@ def _job_rows(
             reason = new.facts.why_untimed() or "the new run did not time it"
             yield _row(entry, phase, "missing", reason, old_ms=statistics.median(was.samples_ms))
         else:
-            yield _phase_row(
-                entry, phase, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware
-            )
+            row = _row(entry, phase, "inconclusive", None)
+            yield _with_verdict(row, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware)
 
 
-def _phase_row(
-    entry: Entry,
-    phase: str,
-    before: tuple[Result, Timing],
-    after: tuple[Result, Timing],
-    threshold: float,
-    error_rate: float,
-    same_hardware: bool,
+def _with_verdict(
+    row: Change, before: _Timed, after: _Timed, threshold: float, error_rate: float, same_hardware: bool
 ) -> Change:
     (old, was), (new, now) = before, after
     old_ms, new_ms = statistics.median(was.samples_ms), statistics.median(now.samples_ms)
-    row = _row(entry, phase, "inconclusive", None, old_ms=old_ms, new_ms=new_ms, evidence=now.evidence)
+    row.old_ms, row.new_ms, row.evidence = old_ms, new_ms, now.evidence
     row.old_processes, row.new_processes = was.processes, now.processes
     if min(statistics.median(samples) for timing in (was, now) for samples in timing.by_process()) <= 0:
         row.reason = "it is shorter than the timer can resolve"
@@ -142,27 +139,19 @@ def _merged(found: Iterable[Difference]) -> list[Difference]:
     return sorted(groups.values(), key=lambda one: one.group != "hardware")
 
 
-def _notes(
-    before: list[ComparedJob], after: list[ComparedJob], matches: dict[ComparedJob, ComparedJob]
-) -> Iterator[JobNote]:
-    baselines = {new: old for old, new in matches.items()}
-    for job in after:
-        name, status, old = job.entry.job, job.entry.status, baselines.get(job)
-        if not old:
-            yield JobNote(job=name, reason="it is new" + ("" if status == "ok" else f", and {status}"))
-        elif old.entry.status != "ok":
-            yield JobNote(
-                job=name, reason=f"its status was {old.entry.status} in the baseline, and is {status}"
-            )
-        elif old.result and job.result and status == "ok":
-            was, now = _phases(old.result), _phases(job.result)
-            if added := [phase for phase in now if phase not in was]:
-                yield JobNote(job=name, reason=f"the baseline did not time {', '.join(added)}")
-            elif not was:
-                yield JobNote(job=name, reason="neither run timed it, so only its answers are compared")
-            known = {fault.key for fault in old.result.faults()}
-            if still := [fault.text for fault in job.result.faults() if fault.key in known]:
-                yield JobNote(job=name, reason=f"as in the baseline, {first_few(still)}")
-    for job in before:
-        if job.entry.status != "ok" and job not in matches:
-            yield JobNote(job=job.entry.job, reason=f"it is gone, and its status was {job.entry.status}")
+def _notes(job: ComparedJob, old: ComparedJob | None) -> Iterator[str]:
+    """What the rows leave unsaid about a job of the new run."""
+    status = job.entry.status
+    if not old:
+        yield "it is new" + ("" if status == "ok" else f", and {status}")
+    elif old.entry.status != "ok":
+        yield f"its status was {old.entry.status} in the baseline, and is {status}"
+    elif old.result and job.result and status == "ok":
+        was, now = _phases(old.result), _phases(job.result)
+        if added := [phase for phase in now if phase not in was]:
+            yield f"the baseline did not time {', '.join(added)}"
+        elif not was:
+            yield "neither run timed it, so only its answers are compared"
+        known = {fault.key for fault in old.result.faults()}
+        if still := [fault.text for fault in job.result.faults() if fault.key in known]:
+            yield f"as in the baseline, {first_few(still)}"

@@ -28,11 +28,10 @@ def read_trace(path: Path, start: str | None = None, end: str | None = None) -> 
 
 def _read(file: Path, start: str | None, end: str | None) -> Trace:
     with open_text(file) as (head, text):
-        reader = next((reader for reader in FORMATS.values() if reader.recognises(head)), None)
-        if not reader:
-            raise KprofError(
-                f"it is neither {' nor '.join(FORMATS)}. {HOW_TO_SAVE}" if head else "it is empty"
-            )
+        if not head:
+            raise KprofError("it is empty")
+        if not (reader := next((reader for reader in FORMATS.values() if reader.recognises(head)), None)):
+            raise KprofError(f"it is neither {' nor '.join(FORMATS)}. {HOW_TO_SAVE}")
         trace: Trace = reader.read(head, text, start, end)
     if not any(trace.info[op].role == "device" for op in trace.selected):
         bounds = [f" {word} '{name}'" for word, name in (("after", start), ("before", end)) if name]

@@ -33,6 +33,4 @@ def _in_folder(folder: Path) -> Path:
             names = ", ".join(str(path.relative_to(folder)) for path in found[:8])
             more = ", ..." if len(found) > 8 else ""
             raise KprofError(f"{folder} holds {len(found)} possible traces. Name one of them: {names}{more}")
-    raise KprofError(
-        f"{folder} holds no ops_perf_results CSV and no PyTorch trace. Tracy writes the CSV with `-r`."
-    )
+    raise KprofError(f"{folder} holds no ops_perf_results CSV (from Tracy's `-r`) and no PyTorch trace")

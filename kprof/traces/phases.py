@@ -10,17 +10,9 @@ from typing import NamedTuple
 
 from kprof.records.warning import ResultWarning
 from kprof.traces.sequences import first_difference
+from kprof.traces.signpost_names import EAGER_SECTION, TRACE_SECTION
 from kprof.traces.summary import EAGER, REPLAY, REST
-from kprof.traces.trace import (
-    ABSENT,
-    EAGER_SECTION,
-    TRACE_SECTION,
-    OpContext,
-    OpInfo,
-    OpLabel,
-    Trace,
-    printable,
-)
+from kprof.traces.trace import ABSENT, OpContext, OpInfo, OpLabel, Trace, printable
 
 OpRun = Sequence[int]  # The ops of one pass, as indices.
 MAX_PHASES, MAX_SAMPLES = 8, 5000
@@ -45,7 +37,7 @@ class TracePhase:
     labels_from: str | None = None
     mismatch: str | None = None  # Where it differs from eager, if no replay matches an eager run.
     samples_us: list[float] = field(default_factory=list)  # Each run's device time.
-    middle: list[OpRun] = field(default_factory=list)  # The one or two runs whose mean time is the median.
+    middle: list[OpRun] = field(default_factory=list)  # The one or two runs around the median.
 
 
 def split_phases(trace: Trace) -> list[TracePhase]:
@@ -54,9 +46,7 @@ def split_phases(trace: Trace) -> list[TracePhase]:
     sources = _eager_phases(trace, eager)
     phases = [TracePhase(source.name, runs) for source in sources if (runs := _selected(trace, source.runs))]
     replays = {graph: runs for graph, every in graphs.items() if (runs := _selected(trace, every))}
-    phases += [
-        TracePhase(f"{REPLAY} {g}" if len(replays) > 1 else REPLAY, runs) for g, runs in replays.items()
-    ]
+    phases += _named(REPLAY, replays)
     left_over = _selected(trace, rest)
     if len(phases) > MAX_PHASES:
         kept = sorted(phases, key=lambda phase: -sum(_device_us(trace, run) for run in phase.runs))
@@ -132,9 +122,11 @@ def _eager_phases(trace: Trace, runs: list[OpRun]) -> list[TracePhase]:
     alike: dict[tuple[str, ...], list[OpRun]] = defaultdict(list)
     for run in runs:
         alike[tuple(_identities(trace, run))].append(run)
-    return [
-        TracePhase(f"{EAGER} {n}" if len(alike) > 1 else EAGER, r) for n, r in enumerate(alike.values(), 1)
-    ]
+    return _named(EAGER, {str(number): own for number, own in enumerate(alike.values(), 1)})
+
+
+def _named(name: str, groups: dict[str, list[OpRun]]) -> list[TracePhase]:
+    return [TracePhase(f"{name} {key}" if len(groups) > 1 else name, runs) for key, runs in groups.items()]
 
 
 def _selected(trace: Trace, runs: list[OpRun]) -> list[OpRun]:
@@ -175,10 +167,8 @@ def _copy_labels(trace: Trace, sources: list[TracePhase], phase: TracePhase) -> 
         source = min(sources, key=lambda source: abs(len(source.runs[-1]) - len(phase.runs[0])))
     eager = _device_ops(trace, source.runs[-1])
     if not all(matches):
-        number = matches.index(False)
-        difference = first_difference(
-            _identities(trace, eager), _identities(trace, phase.runs[number]), printable
-        )
+        number, expected = matches.index(False), _identities(trace, eager)
+        difference = first_difference(expected, _identities(trace, phase.runs[number]), printable)
         message = (
             f"{matches.count(False):,} of {len(matches):,} runs of {phase.name} differ from {source.name}, "
             f"and get no labels from it. In run {number + 1:,}, {difference}"
@@ -221,9 +211,7 @@ def _remove_partial_runs(trace: Trace, phase: TracePhase) -> list[OpRun]:
     partial = [phase.runs[number] for number in sorted({*range(len(shapes))} - {*kept})]
     if partial:
         message = f"{len(partial):,} of {len(shapes):,} runs of {phase.name} lack ops or times"
-        trace.warnings.append(
-            ResultWarning("partial_runs", message, f"They count under `{REST}`, not as samples.")
-        )
+        trace.warnings.append(ResultWarning("partial_runs", message, f"They count only under `{REST}`."))
     phase.runs = [phase.runs[number] for number in kept]
     return partial
 
@@ -231,9 +219,7 @@ def _remove_partial_runs(trace: Trace, phase: TracePhase) -> list[OpRun]:
 def _take_samples(trace: Trace, phase: TracePhase) -> None:
     runs = phase.runs[:: math.ceil(len(phase.runs) / MAX_SAMPLES)]
     if len(runs) < len(phase.runs):
-        message = (
-            f"the samples of {phase.name} are {len(runs):,} of its {len(phase.runs):,} runs, evenly spaced"
-        )
+        message = f"{phase.name} uses {len(runs):,} of its {len(phase.runs):,} runs as samples, evenly spaced"
         trace.warnings.append(ResultWarning("sampled_runs", message, "The range's totals cover them all."))
     phase.samples_us = [_device_us(trace, run) for run in runs]
     ranked = sorted(range(len(runs)), key=phase.samples_us.__getitem__)

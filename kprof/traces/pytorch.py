@@ -15,17 +15,8 @@ from kprof.records.warning import ResultWarning
 from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
 from kprof.traces.pytorch_events import Operator, ProfilerEvents
-from kprof.traces.trace import (
-    SECTIONS,
-    UNKNOWN,
-    OpContext,
-    OpInfo,
-    OpLabel,
-    Trace,
-    missing_signpost,
-    printable,
-    user_signposts,
-)
+from kprof.traces.signpost_names import SECTIONS, missing_signpost, user_signposts
+from kprof.traces.trace import UNKNOWN, OpContext, OpInfo, OpLabel, Trace, printable
 
 _STEP = "ProfilerStep#"
 

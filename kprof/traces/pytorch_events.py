@@ -66,10 +66,8 @@ class ProfilerEvents:
                 found = True
                 self._read_events(stream)
             elif isinstance(value := stream.value(), list) and key == "deviceProperties":
-                named = (device for device in value if isinstance(device, dict) and device.get("name"))
-                self.device_names = {
-                    str(device.get("id")): printable(str(device["name"])) for device in named
-                }
+                named = (gpu for gpu in value if isinstance(gpu, dict) and gpu.get("name"))
+                self.device_names = {str(gpu.get("id")): printable(str(gpu["name"])) for gpu in named}
         stream.finish()
         if not found:
             raise KprofError("it is JSON without a list `traceEvents`. Write it with `export_chrome_trace`.")

@@ -10,20 +10,10 @@ from typing import TextIO
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.records.warning import ResultWarning
 from kprof.traces.csv_reader import CsvReader, find_header
+from kprof.traces.signpost_names import SECTIONS, missing_signpost, user_signposts
 from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, OpColumns
 from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
-from kprof.traces.trace import (
-    ABSENT,
-    SECTIONS,
-    UNKNOWN,
-    OpContext,
-    OpInfo,
-    OpLabel,
-    Trace,
-    missing_signpost,
-    printable,
-    user_signposts,
-)
+from kprof.traces.trace import ABSENT, UNKNOWN, OpContext, OpInfo, OpLabel, Trace, printable
 
 _HOST_TYPES = ("python_fallback", "tt_dnn_cpu")
 _NO_LABEL = OpLabel()
@@ -73,25 +63,19 @@ class _TraceBuilder:
                 self._signpost(printable(row[self._columns.op]))
             elif op_type in _HOST_TYPES:
                 info = self._host_ops("host", printable(row[self._columns.op]))
-                self._add(info, self._label, self._context, self._us(row, self._columns.host_duration))
+                duration_us = self._us(row, self._columns.host_duration)
+                self._add(info, self._label, self._context, duration_us, gap_us=UNKNOWN, device=-1)
             else:
+                if not self._ignored:
+                    self._first_ignored = f"'{printable(op_type)}' on line {self._csv.line}"
                 self._ignored += 1
-                self._first_ignored = (
-                    self._first_ignored or f"'{printable(op_type)}' on line {self._csv.line}"
-                )
         return self._finish()
 
     def _us(self, row: list[str], column: int) -> float:
         return self._csv.number(row, column) / 1e3
 
     def _add(
-        self,
-        info: OpInfo,
-        label: OpLabel,
-        context: OpContext,
-        us: float,
-        gap_us: float = UNKNOWN,
-        device: int = -1,
+        self, info: OpInfo, label: OpLabel, context: OpContext, us: float, gap_us: float, device: int
     ) -> None:
         trace = self._trace
         trace.info.append(info)
@@ -130,10 +114,8 @@ class _TraceBuilder:
             graph = number(row, columns.graph)
             ids = f"{graph:.0f}" if graph >= 0 else "0", f"{launch:.0f}"
             self._replayed_calls.add((device, self._call(row)))
-            label, context = (
-                self._replay_label,
-                self._contexts(self._context.section, self._context.occurrence, *ids),
-            )
+            label = self._replay_label
+            context = self._contexts(self._context.section, self._context.occurrence, *ids)
         else:
             label, context, self._replay_label = self._label, self._context, _NO_LABEL
             if math.isnan(duration_us):
@@ -142,10 +124,8 @@ class _TraceBuilder:
             self._check_order(row)
         if not trace.device:
             trace.device = printable(row[columns.architecture]).lower() or None
-        if (
-            row[columns.available_cores]
-            and (cores := self._csv.optional_number(row, columns.available_cores)) > 0
-        ):
+        column = columns.available_cores
+        if row[column] and (cores := self._csv.optional_number(row, column)) > 0:
             trace.cores = max(trace.cores or 0, int(cores))
         trace.has_gaps = trace.has_gaps or not math.isnan(gap_us)
         self._add(columns.device_op(row), label, context, duration_us, gap_us, device)
@@ -210,31 +190,23 @@ class _TraceBuilder:
         reader, original = self._csv, "Import the file as Tracy wrote it."
         if unpaired:
             message = f"not every device ran the same ops ({', '.join(unpaired)})"
-            yield ResultWarning(
-                "unpaired", message, "Ops of one name after that may be paired wrongly across devices."
-            )
+            yield ResultWarning("unpaired", message, "Later ops of the same name may be mismatched.")
         if self._ignored:
             message = f"rows of an unknown {OP_TYPE} were left out: {self._ignored:,}"
             yield ResultWarning("ignored_rows", f"{message}, the first being {self._first_ignored}", original)
-        if self._unordered_at:
-            message = f"time runs backwards at line {self._unordered_at}"
-            yield ResultWarning(
-                "order", f"{message}: if rows were moved, ranges, labels and gaps are wrong", original
-            )
+        if line := self._unordered_at:
+            message = f"time runs backwards at line {line}: sorted rows get wrong ranges, labels and gaps"
+            yield ResultWarning("order", message, original)
         if reader.rounded_at:
             message = f"numbers were rounded to scientific notation, first on line {reader.rounded_at}"
             yield ResultWarning("rounded", message, original)
-        if not reader.ends_in_newline and len(reader.header) - 1 in (
-            self._columns.duration,
-            self._columns.gap,
-        ):
-            yield ResultWarning(
-                "cut_off", f"line {reader.line} has no line end, so its time may be cut off", original
-            )
+        ends_in_a_time = len(reader.header) - 1 in (self._columns.duration, self._columns.gap)
+        if ends_in_a_time and not reader.ends_in_newline:
+            message = f"line {reader.line} has no line end, so its time may be cut off"
+            yield ResultWarning("cut_off", message, original)
         if section := self._context.section:
             message = f"the `{section}` section never ends, so the file may be cut off at line {reader.line}"
-            yield ResultWarning(
-                "cut_off", message, f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does."
-            )
+            next_step = f"Send `{section}{END_SUFFIX}` after it, as `kprof.section` does."
+            yield ResultWarning("cut_off", message, next_step)
         if not self._trace.has_gaps:
             yield ResultWarning("no_gaps", f"the file gives no {GAP}, so gaps are not known", original)

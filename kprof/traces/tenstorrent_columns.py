@@ -1,7 +1,7 @@
 """Finds the columns of a Tenstorrent `ops_perf_results` CSV, and says what op a row describes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -70,14 +70,18 @@ class OpColumns:
 
     def _describe(self, row: list[str]) -> OpInfo:
         op, program = printable(row[self.op]) or "(unnamed)", printable(row[self._hash])
-        sides = (self._inputs, self._outputs)
-        shapes = _inputs_to_outputs(
-            ([_shape(row[i] for i in t.dimensions) for t in side] for side in sides), each=True
-        )
-        cores, ideal_ns = (
-            self._csv.optional_number(row, self._cores),
-            self._csv.optional_number(row, self._ideal),
-        )
+
+        def per_tensor(value: Callable[[_TensorColumns], str], each: bool = False) -> str | None:
+            """`inputs -> outputs`. Without `each`, a value that all tensors share is given once."""
+            sides = (self._inputs, self._outputs)
+            inputs, outputs = ([cell for t in side if (cell := value(t).strip())] for side in sides)
+            if not each and len({*inputs, *outputs}) == 1:
+                return printable([*inputs, *outputs][0])
+            return printable(", ".join(inputs) + (f" -> {', '.join(outputs)}" if outputs else "")) or None
+
+        shapes = per_tensor(lambda tensor: _shape(row[i] for i in tensor.dimensions), each=True)
+        cores = self._csv.optional_number(row, self._cores)
+        ideal_ns = self._csv.optional_number(row, self._ideal)
         if cores > self.max_cores:
             self.max_cores = int(cores)
         return OpInfo(
@@ -85,11 +89,9 @@ class OpColumns:
             op,
             identity=f"{op} (program {program})" if program else f"{op} ({shapes})" if shapes else op,
             shapes=shapes,
-            dtype=_inputs_to_outputs([row[t.dtype] for t in side] for side in sides),
-            layout=_inputs_to_outputs([row[t.layout] for t in side] for side in sides),
-            memory=_inputs_to_outputs(
-                [re.sub(r"^DEV_\d+_", "", row[t.memory]) for t in side] for side in sides
-            ),
+            dtype=per_tensor(lambda tensor: row[tensor.dtype]),
+            layout=per_tensor(lambda tensor: row[tensor.layout]),
+            memory=per_tensor(lambda tensor: re.sub(r"^DEV_\d+_", "", row[tensor.memory])),
             cores=int(cores) if cores > 0 else None,
             math_fidelity=printable(row[self._fidelity]) or None,
             # An op without a performance model is given 1 ns.
@@ -103,11 +105,3 @@ def _shape(cells: Iterable[str]) -> str:
     """A dimension is written `padded[logical]`. Both are kept only where they differ."""
     sizes = [re.sub(r"^(\d+)(\[\1\]|[.,]0+)$", r"\1", cell.strip()) for cell in cells]
     return "x".join(sizes) if all(sizes) else ""
-
-
-def _inputs_to_outputs(sides: Iterable[list[str]], each: bool = False) -> str | None:
-    """`inputs -> outputs`. Without `each`, a value that all tensors share is given once."""
-    inputs, outputs = ([cell.strip() for cell in side if cell.strip()] for side in sides)
-    if not each and len({*inputs, *outputs}) == 1:
-        return printable([*inputs, *outputs][0])
-    return printable(", ".join(inputs) + (f" -> {', '.join(outputs)}" if outputs else "")) or None

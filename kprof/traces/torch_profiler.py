@@ -11,7 +11,8 @@ from kprof.measure.labels import Labeller, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.measure.sinks import listener_for
 from kprof.traces.formats import read_trace
-from kprof.traces.trace import EAGER_SECTION, Trace
+from kprof.traces.signpost_names import EAGER_SECTION
+from kprof.traces.trace import Trace
 
 
 def profile_on_gpu(work: Callable[[], object]) -> Trace:

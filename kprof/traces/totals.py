@@ -83,9 +83,8 @@ def summarise_trace(trace: Trace, phases: list[TracePhase]) -> TraceSummary:
 
 def trace_warnings(trace: Trace, summary: TraceSummary) -> Iterator[ResultWarning]:
     if summary.synthetic:
-        yield ResultWarning(
-            "synthetic", "this trace is synthetic: no device ran it", "Its times are an illustration."
-        )
+        message = "this trace is synthetic: no device ran it"
+        yield ResultWarning("synthetic", message, "Its times are an illustration.")
     if summary.timed_ops < summary.device_ops:
         message = (
             f"{summary.timed_ops:,} of {summary.device_ops:,} device ops have a valid time "
@@ -95,9 +94,8 @@ def trace_warnings(trace: Trace, summary: TraceSummary) -> Iterator[ResultWarnin
             "The profiler's buffer may have overflowed: set Tracy's `--op-support-count` above the op count, "
             "and flush the profiler between sections. Ops captured but never replayed look the same."
         )
-        yield ResultWarning(
-            "coverage", message, next_step if trace.source_format == "tenstorrent" else "Profile again."
-        )
+        tenstorrent = trace.source_format == "tenstorrent"
+        yield ResultWarning("coverage", message, next_step if tenstorrent else "Profile again.")
     yield from trace.warnings
 
 

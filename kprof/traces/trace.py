@@ -1,18 +1,12 @@
 """A trace in memory, whatever its format: the ops in launch order, stored column by column."""
 
-import difflib
 import re
 from array import array
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kprof.errors import KprofError
-from kprof.measure.labels import KIND_PREFIX, STAGE_PREFIX
 from kprof.records.warning import ResultWarning
 
-EAGER_SECTION, TRACE_SECTION = "eager", "trace"
-SECTIONS = (EAGER_SECTION, TRACE_SECTION)
 UNKNOWN = float("nan")
 _MAX_TEXT_LENGTH = 240
 _ANSI_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -98,22 +92,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " for c in _ANSI_COLOURS.sub("", text)).strip()
-
-
-def user_signposts(names: Collection[str]) -> list[str]:
-    return [name for name in names if not name.startswith((STAGE_PREFIX, KIND_PREFIX))]
-
-
-def missing_signpost(name: str, names: Collection[str], after: str | None = None) -> KprofError:
-    """The error for a range's end that was not found. `after` is the start that it had to follow."""
-    name = printable(name)
-    if name in names:
-        return KprofError(f"the signpost '{name}' does not come after '{after}'")
-    if not names:
-        return KprofError(f"there is no signpost '{name}': the trace has no signposts at all")
-    lowered = {known.lower(): known for known in names}
-    near = [known for known in lowered if name.lower() in known][:4]
-    near += difflib.get_close_matches(name.lower(), lowered, n=5, cutoff=0.5)
-    shown = [lowered[known] for known in dict.fromkeys(near)] or (user_signposts(names) or list(names))[:10]
-    listed = ", ".join(f"'{known}'" for known in shown)
-    return KprofError(f"there is no signpost '{name}'. {'Near it' if near else 'The first ones'}: {listed}")

@@ -13,9 +13,10 @@ from kprof.records.result import Measurement
 from kprof.records.timing import OTHER, Timing
 from kprof.traces.measurement import phase_measurement
 from kprof.traces.phases import split_phases
+from kprof.traces.signpost_names import EAGER_SECTION, TRACE_SECTION
 from kprof.traces.summary import REPLAY
 from kprof.traces.torch_profiler import eager_section, profile_on_gpu
-from kprof.traces.trace import EAGER_SECTION, TRACE_SECTION, Trace
+from kprof.traces.trace import Trace
 
 _PROFILED_REPLAYS = 5
 _WARM_RUNS = 3

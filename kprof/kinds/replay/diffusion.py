@@ -21,6 +21,7 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 
+_AS_INPUT = "in an .npz, and name it as `input`"
 _TEXT_TOKENS = 77  # The length to which CLIP pads a prompt.
 # What describes the noise that the model was trained on. The rest of a scheduler's config is its method.
 _SCHEDULE = (
@@ -75,9 +76,7 @@ class SamplingLoop:
 
     def __init__(self, denoiser: Any, schedule: dict[str, Any], steps: int) -> None:
         if "Flow" in str(schedule.get("_class_name")) or "joint_attention_dim" in denoiser.config:
-            raise KprofError(
-                "this is a flow-matching model, which DPM-Solver++ does not sample: use `kind: module`"
-            )
+            raise KprofError("DPM-Solver++ cannot sample a flow-matching model: use `kind: module`")
         trained = {key: schedule[key] for key in _SCHEDULE if key in schedule}
         solver: Any = diffusers.DPMSolverMultistepScheduler
         self._solver = solver(**trained, algorithm_type="dpmsolver++", solver_order=2)
@@ -94,15 +93,13 @@ class SamplingLoop:
         solver.model_outputs = list(solver.model_outputs)
         # An inpainting model reads more channels than it predicts, and one that predicts a variance, fewer.
         channels = min(state.shape[1], self._denoiser.config.get("out_channels") or state.shape[1])
-        state, fixed = (
-            (state[:, :channels], state[:, channels:]) if channels < state.shape[1] else (state, None)
-        )
+        fixed = state[:, channels:] if channels < state.shape[1] else None
+        state = state if fixed is None else state[:, :channels]
         for timestep in self.timesteps:
             with signpost("eval{i}"):
                 whole = state if fixed is None else torch.cat([state, fixed], 1)
-                output = self._denoiser(
-                    whole, timestep=timestep.expand(len(state)), **inputs, return_dict=False
-                )
+                timesteps = timestep.expand(len(state))
+                output = self._denoiser(whole, timestep=timesteps, **inputs, return_dict=False)
             with signpost("solver{i}", "solver"):
                 state = solver.step(output[0][:, :channels], timestep, state, return_dict=False)[0]
         return state  # type: ignore[no-any-return]
@@ -110,56 +107,36 @@ class SamplingLoop:
 
 def _inputs(denoiser: Any, settings: DiffusionSettings) -> tuple[dict[str, Any], list[ResultWarning]]:
     """Seeded noise, and placeholders for a text embedding and a class. `input` replaces any of them."""
-    config, batch, generator = (
-        denoiser.config,
-        settings.batch or 1,
-        torch.Generator().manual_seed(settings.seed),
-    )
+    config, batch = denoiser.config, settings.batch or 1
+    generator = torch.Generator().manual_seed(settings.seed)
     parameters = inspect.signature(denoiser.forward).parameters
     first, inputs = next(iter(parameters)), {}
     if (size := config.get("sample_size")) and config.get("in_channels"):
-        sides = (
-            size if isinstance(size, list | tuple) else [size] * (1 if "1D" in type(denoiser).__name__ else 2)
-        )
+        dimensions = 1 if "1D" in type(denoiser).__name__ else 2
+        sides = size if isinstance(size, list | tuple) else [size] * dimensions
         inputs[first] = torch.randn(batch, config.in_channels, *sides, generator=generator)
     saved = with_saved(denoiser.forward, (), inputs, settings.input, from_saved)[1] if settings.input else {}
     inputs |= saved
     if first not in inputs:
-        raise KprofError(
-            f"the model's config gives no sample size: save '{first}' in an .npz, and name it as `input`"
-        )
+        raise KprofError(f"the model's config gives no sample size: save '{first}' {_AS_INPUT}")
     if "timestep" in saved:
         raise KprofError(f"input {settings.input}: 'timestep' comes from the solver: leave it out")
-    if settings.batch and len(inputs[first]) != batch:
-        raise KprofError(
-            f"input {settings.input} has a batch of {len(inputs[first])}, and `batch` is {batch}"
-        )
-    batch, placeholders = len(inputs[first]), dict[str, Any]()
+    batch = len(inputs[first])
+    if settings.batch and batch != settings.batch:
+        raise KprofError(f"input {settings.input} has a batch of {batch}, and `batch` is {settings.batch}")
+    conditions: dict[str, Any] = {}
     if config.get("addition_embed_type") == "text_time":  # SDXL: a pooled text embedding, and six sizes.
         pooled = config.projection_class_embeddings_input_dim - 6 * config.addition_time_embed_dim
-        placeholders["added_cond_kwargs"] = {
-            "text_embeds": torch.zeros(batch, pooled),
-            "time_ids": torch.zeros(batch, 6),
-        }
+        text, sizes = torch.zeros(batch, pooled), torch.zeros(batch, 6)
+        conditions["added_cond_kwargs"] = {"text_embeds": text, "time_ids": sizes}
     if isinstance(width := config.get("encoder_hid_dim") or config.get("cross_attention_dim"), int):
-        placeholders["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
+        conditions["encoder_hidden_states"] = torch.randn(batch, _TEXT_TOKENS, width, generator=generator)
     if config.get("num_class_embeds") or config.get("num_embeds_ada_norm"):
-        placeholders["class_labels"] = torch.zeros(batch, dtype=torch.long)
-    placeholders = {
-        name: value for name, value in placeholders.items() if name in parameters and name not in inputs
-    }
-    given = {*inputs, *placeholders, "timestep"}
-    if missing := [
-        n
-        for n, p in parameters.items()
-        if p.default is p.empty and p.kind != p.VAR_KEYWORD and n not in given
-    ]:
-        raise KprofError(
-            f"the model also needs {', '.join(missing)}: save them in an .npz, and name it as `input`"
-        )
-    warnings = []
-    if placeholders:
-        message = f"placeholder inputs were used for {', '.join(placeholders)}"
-        next_step = f"Text is assumed to have {_TEXT_TOKENS} tokens. Saved arrays can be named as `input`."
-        warnings.append(ResultWarning("made_up", message, next_step))
-    return inputs | placeholders, warnings
+        conditions["class_labels"] = torch.zeros(batch, dtype=torch.long)
+    placeholders = {name: value for name, value in conditions.items() if name in parameters.keys() - inputs}
+    required = [name for name, p in parameters.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    if missing := [name for name in required if name not in {*inputs, *placeholders, "timestep"}]:
+        raise KprofError(f"the model also needs {', '.join(missing)}: save them {_AS_INPUT}")
+    message = f"placeholder inputs were used for {', '.join(placeholders)}"
+    next_step = f"Text is assumed to have {_TEXT_TOKENS} tokens. To use real ones, save them {_AS_INPUT}."
+    return inputs | placeholders, [ResultWarning("made_up", message, next_step)] if placeholders else []

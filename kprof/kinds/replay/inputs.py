@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from kprof.errors import KprofError, nearest
 
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
 
 def read_npz(path: str) -> dict[str, NDArray[Any]]:
     fix = "save arrays of numbers with `numpy.savez`"
@@ -30,12 +33,8 @@ def read_npz(path: str) -> dict[str, NDArray[Any]]:
 
 
 def with_saved(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    path: str,
-    convert: Callable[[NDArray[Any], Any], Any],
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    function: Any, args: Args, kwargs: Kwargs, path: str, convert: Callable[[NDArray[Any], Any], Any]
+) -> tuple[Args, Kwargs]:
     """An array replaces the parameter of its name; `arr_0`, `arr_1` and so on go by position.
 
     `convert` is given the array and the argument that it replaces, if there is one.
@@ -57,7 +56,5 @@ def with_saved(
         elif takes_any and not unnamed:
             named[name] = convert(array, named.get(name))
         else:
-            raise KprofError(
-                f"input {path}: '{name}' is not an argument of the model. {nearest(name, names)}"
-            )
+            raise KprofError(f"input {path}: the model has no argument '{name}'. {nearest(name, names)}")
     return tuple(positional), named

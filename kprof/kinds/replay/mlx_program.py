@@ -5,7 +5,7 @@ import copy
 import io
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
 from kprof.kinds.replay.call_sites import modules_of, sites_of
-from kprof.kinds.replay.inputs import with_saved
+from kprof.kinds.replay.inputs import Args, Kwargs, with_saved
 from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.sampler import Case
@@ -32,23 +32,6 @@ from kprof.traces.summary import EAGER, REPLAY
 
 def seed(value: int) -> None:
     mx.random.seed(value)
-
-
-def program(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], settings: ReplaySettings, device: MlxDevice
-) -> "MlxProgram":
-    modules = modules_of(function)
-    if settings.input:
-        args, kwargs = with_saved(function, args, kwargs, settings.input, _from_saved)
-    if settings.dtype != "auto":
-        dtype = getattr(mx, settings.dtype)
-        args, kwargs = tree_map(lambda v: v.astype(dtype) if _is_float(v) else v, (args, kwargs))
-    for module in modules.values():
-        if settings.dtype != "auto":
-            module.set_dtype(dtype)
-        mx.eval(module.eval().parameters())
-    mx.eval(arrays_in((args, kwargs)))
-    return MlxProgram(function, args, kwargs, modules, device)
 
 
 def _is_float(value: Any) -> bool:
@@ -85,22 +68,25 @@ class _MlxPhase:
             timings[self.step.name].method = "chains"
             return Measurement(spans=[span for span, _ in self.chains.parts(timings)])
         listed = enumerate(self.ops if self.step.name == REPLAY else [], 1)
-        return Measurement(
-            ops=[Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed]
-        )
+        ops = [Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed]
+        return Measurement(ops=ops)
 
 
 class MlxProgram:
     method = "mx.compile"
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        modules: dict[str, Any],
-        device: MlxDevice,
+        self, function: Any, args: Args, kwargs: Kwargs, settings: ReplaySettings, device: MlxDevice
     ) -> None:
+        modules = modules_of(function)
+        if settings.input:
+            args, kwargs = with_saved(function, args, kwargs, settings.input, _from_saved)
+        if settings.dtype != "auto":
+            dtype = getattr(mx, settings.dtype)
+            args, kwargs = tree_map(lambda v: v.astype(dtype) if _is_float(v) else v, (args, kwargs))
+            for module in modules.values():
+                module.set_dtype(dtype)
+        mx.eval([module.eval().parameters() for module in modules.values()], arrays_in((args, kwargs)))
         self._function, self._arguments, self._device = function, (args, kwargs), device
         self._sites, self._working = _outermost(sites_of(modules)), self._arguments
         self._saved = [
@@ -118,9 +104,7 @@ class MlxProgram:
         chains, warnings = None, []
         try:
             if signposts and any(_holds_arrays(leaf) for _, leaf in tree_flatten(self._arguments)):
-                raise KprofError(
-                    "an argument holds arrays, such as a cache, that a chain would keep changing"
-                )
+                raise KprofError("an argument holds arrays, such as a cache, that every run would change")
             chains = Chains(None, step, self._sites, self._device.free_bytes() // 2) if signposts else None
         except (MemoryError, KprofError) as error:
             next_step = "Use smaller inputs, and plain arrays."
@@ -175,6 +159,9 @@ class MlxProgram:
         if not (found := arrays_in([self._function(*args, **kwargs)])):
             raise KprofError("the model returned no MLX array: return what it computes, or set `backend`")
         return found
+
+
+program = MlxProgram
 
 
 def _new_handles(members: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kprof.backends import open_device
 from kprof.errors import KprofError, Skip
+from kprof.kinds.replay.inputs import Args, Kwargs
 from kprof.kinds.replay.run import measure
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.plan.backends import BACKENDS
@@ -36,21 +37,15 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
 
 def _untracked_files(modules: set[str], settings: ModuleSettings) -> list[str]:
     """Imports that only running the code shows, such as those through `sys.path` or an editable install."""
-    installed = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        str(PACKAGE),
-    ]
-    known = [
-        Path(place).resolve() for place in (*installed, *(source.location for source in settings.sources()))
-    ]
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    tracked = [source.location for source in settings.sources()]
+    known = [Path(folder).resolve() for folder in (*installed, str(PACKAGE), *tracked)]
     names = (getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in modules)
     files = {Path(name).resolve() for name in names if isinstance(name, str) and Path(name).is_file()}
-    return sorted(str(file) for file in files if not any(file.is_relative_to(place) for place in known))
+    return sorted(str(file) for file in files if not any(file.is_relative_to(folder) for folder in known))
 
 
-def _build(settings: ModuleSettings) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+def _build(settings: ModuleSettings) -> tuple[Any, Args, Kwargs]:
     build = settings.user_object().load()
     built = build() if callable(build) else build
     if not isinstance(built, tuple | list) or len(built) != 2 or not callable(built[0]):
@@ -61,11 +56,8 @@ def _build(settings: ModuleSettings) -> tuple[Any, tuple[Any, ...], dict[str, An
         kwargs = dict(arguments)
     else:
         args = tuple(arguments) if isinstance(arguments, tuple | list) else (arguments,)
-    packages = {
-        base.__module__.partition(".")[0]
-        for value in (function, *args, *kwargs.values())
-        for base in type(value).__mro__
-    }
+    classes = (base for value in (function, *args, *kwargs.values()) for base in type(value).__mro__)
+    packages = {base.__module__.partition(".")[0] for base in classes}
     if settings.backend not in packages and (others := packages & set(BACKENDS)):
         raise Skip(f"{settings.source} builds for {min(others)}, not {settings.backend}: set `backend`")
     return function, args, kwargs

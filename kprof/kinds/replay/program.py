@@ -61,12 +61,7 @@ def compare_outputs(eager: Arrays, replayed: Arrays) -> Agreement:
     finite = np.isfinite(first) & np.isfinite(second)
     if not finite.any() or not np.array_equal(first[~finite], second[~finite], equal_nan=True):
         return Agreement(identical=False)
-    difference, scale = (
-        float(np.abs(first[finite] - second[finite]).max()),
-        float(np.abs(first[finite]).max()),
-    )
-    return Agreement(
-        identical=False,
-        max_abs_difference=difference,
-        max_relative_difference=difference / scale if scale else None,
-    )
+    difference = float(np.abs(first[finite] - second[finite]).max())
+    scale = float(np.abs(first[finite]).max())
+    relative = difference / scale if scale else None
+    return Agreement(identical=False, max_abs_difference=difference, max_relative_difference=relative)

@@ -20,21 +20,12 @@ from kprof.measure.signposts import CallSite, Signposts
 _NO_OPS = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
 # Their schemas declare no view, but they touch no element.
-_NO_MEMORY_TRAFFIC = {
-    "_unsafe_view",
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "new_empty",
-    "new_empty_strided",
-}
+_NO_TRAFFIC = {"_unsafe_view", "empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # They overwrite their first tensor, or take only its shape or type.
 _FIRST_UNREAD = re.compile(r"copy_|fill_|zero_|\w+_like|new_(zeros|ones|full)")
 _ROW_WRITES = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_"}
 _MATRIX_OPERAND = {"mv": 0, "addmv": 1, "dot": 0, "vdot": 0}
-_UNKNOWN_FLOPS = re.compile(
-    "rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg"
-)
+_UNCOUNTED = re.compile("rnn|lstm|gru|transformer|attention|trilinear|mm$|mm_|matmul|conv(?!ert)|fft|linalg")
 _OP = CallSite(None, "", "")
 
 
@@ -111,7 +102,7 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> DispatchedOp:
     inputs, outputs = (
         [t for t in tree_leaves(tree) if isinstance(t, torch.Tensor)] for tree in ((args, kwargs), output)
     )
-    if op.is_view or name in _NO_MEMORY_TRAFFIC or torch.Tag.inplace_view in op.tags:
+    if op.is_view or name in _NO_TRAFFIC or torch.Tag.inplace_view in op.tags:
         moved = 0
     elif name in _ROW_WRITES:
         moved = sum(map(_bytes, [*inputs[1:], inputs[-1]]))
@@ -120,9 +111,8 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> DispatchedOp:
     else:
         read = inputs[1:] if _FIRST_UNREAD.fullmatch(name) else inputs
         moved = sum(map(_bytes, [*read, *outputs]))
-    typed = next(
-        (t for t in [*inputs, *outputs] if t.is_floating_point() and t.ndim), next(iter(outputs), None)
-    )
+    floats = [t for t in [*inputs, *outputs] if t.is_floating_point() and t.ndim]
+    typed = next(iter([*floats, *outputs]), None)
     return DispatchedOp(
         f"{op.namespace}::{name}",
         ", ".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in inputs),
@@ -136,21 +126,18 @@ def _bytes(tensor: torch.Tensor) -> int:
     """A broadcast axis is read once."""
     if tensor.layout != torch.strided:
         return 0
-    return (
-        math.prod(n for n, step in zip(tensor.shape, tensor.stride(), strict=True) if step or not n)
-        * tensor.itemsize
-    )
+    sizes = [size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step or not size]
+    return math.prod(sizes) * tensor.itemsize
 
 
 def _flops(op: Any, args: Any, kwargs: Any, output: Any) -> int | None:
     name = op.overloadpacket.__name__
-    if (
-        name.startswith("_scaled_dot_product") and "backward" not in name
-    ):  # torch counts 0 for these on a CPU.
+    # torch counts 0 for these on a CPU.
+    if name.startswith("_scaled_dot_product") and "backward" not in name:
         query, key, value = args[:3]
         return 2 * math.prod(query.shape[:-1]) * int(key.shape[-2] * (query.shape[-1] + value.shape[-1]))
     if name in _MATRIX_OPERAND:
         return 2 * int(args[_MATRIX_OPERAND[name]].numel())
     if formula := flop_registry.get(op.overloadpacket):
         return int(formula(*args, **kwargs, out_val=output))
-    return None if op.namespace != "aten" or _UNKNOWN_FLOPS.search(name) else 0
+    return None if op.namespace != "aten" or _UNCOUNTED.search(name) else 0

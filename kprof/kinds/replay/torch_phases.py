@@ -70,7 +70,7 @@ class OpGraph:
     ) -> None:
         with step.around():
             start = time.perf_counter()
-            graph = make_fx(function)(*inputs)
+            graph = make_fx(lambda *tensors: function(*tensors))(*inputs)
             device.finish()
             self.capture_ms = (time.perf_counter() - start) * 1e3
         self.step = replace(step, name=REPLAY, run=lambda: graph.forward(*inputs))
@@ -95,15 +95,8 @@ class OpGraph:
     def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
         timing = add_counts(timings[REPLAY], self._ops)
         ops = [
-            Op(
-                phase=REPLAY,
-                position=position,
-                op=op.name,
-                shapes=op.shapes,
-                dtype=op.dtype,
-                evidence="measured",
-            )
-            for position, op in enumerate(self._ops, 1)
+            Op(phase=REPLAY, position=n, op=op.name, shapes=op.shapes, dtype=op.dtype, evidence="measured")
+            for n, op in enumerate(self._ops, 1)
         ]
         if not self.cases:
             return Measurement(ops=ops)

@@ -12,7 +12,7 @@ from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
 from kprof.kinds.replay.call_sites import modules_of, sites_of
 from kprof.kinds.replay.cuda_graph import CudaGraph
-from kprof.kinds.replay.inputs import with_saved
+from kprof.kinds.replay.inputs import Args, Kwargs, with_saved
 from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.kinds.replay.torch_phases import EagerPhase, OpGraph
@@ -26,11 +26,7 @@ def seed(value: int) -> None:
 
 
 def program(
-    function: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    settings: ReplaySettings,
-    device: TorchDevice,
+    function: Any, args: Args, kwargs: Kwargs, settings: ReplaySettings, device: TorchDevice
 ) -> "TorchProgram":
     """Of a user's callable. A module goes to the device, and into evaluation mode."""
     dtype = None if settings.dtype == "auto" else getattr(torch, settings.dtype)
@@ -38,9 +34,8 @@ def program(
     for module in modules.values():
         module.to(device.torch_device, dtype).eval()
     if settings.input:
-        args, kwargs = with_saved(
-            getattr(function, "forward", function), args, kwargs, settings.input, from_saved
-        )
+        forward = getattr(function, "forward", function)
+        args, kwargs = with_saved(forward, args, kwargs, settings.input, from_saved)
     return TorchProgram(function, args, kwargs, modules, device, dtype)
 
 
@@ -56,8 +51,8 @@ class TorchProgram:
     def __init__(
         self,
         function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: Args,
+        kwargs: Kwargs,
         modules: dict[str, Any],
         device: TorchDevice,
         dtype: torch.dtype | None = None,
@@ -90,14 +85,7 @@ class TorchProgram:
     def capture(self, signposts: bool) -> CudaGraph | OpGraph:
         if self._on_cuda:
             return CudaGraph(self._step, self._eager, signposts)
-        return OpGraph(
-            self._step,
-            lambda *tensors: self._call(*tensors),
-            self._inputs,
-            self._eager,
-            signposts,
-            self._device,
-        )
+        return OpGraph(self._step, self._call, self._inputs, self._eager, signposts, self._device)
 
     def outputs(self, step: Case) -> Arrays:
         seed(0)

@@ -61,7 +61,7 @@ def test_the_loop_is_second_order_dpm_solver_plus_plus_on_the_models_schedule(tm
             torch.testing.assert_close(sampler(sample=noise), expected)
 
 
-def test_a_conditional_model_runs_on_stand_ins_and_says_so_or_on_saved_inputs(tmp_path):
+def test_a_conditional_model_runs_on_placeholders_and_says_so_or_on_saved_inputs(tmp_path):
     folder = save_denoiser(tmp_path, conditional=True)
     assert [warning.code for warning in profile(folder, steps=1).warnings] == ["made_up"]
     np.savez(tmp_path / "in.npz", sample=np.ones((2, 4, 4, 4)), encoder_hidden_states=np.ones((2, 5, 8)))

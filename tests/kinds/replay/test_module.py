@@ -155,7 +155,10 @@ def test_saved_inputs_replace_the_built_ones(tmp_path, name):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (lambda path: np.savez(path, scael=np.ones(1)), "'scael' is not an argument.*Did you mean 'scale'"),
+        (
+            lambda path: np.savez(path, scael=np.ones(1)),
+            "the model has no argument 'scael'.*Did you mean 'scale'",
+        ),
         (lambda path: np.savez(path, x=np.array([{}])), "cannot be read"),
         (lambda path: np.savez(path, x=np.array(["a"])), "not numbers"),
         (lambda path: np.savez(path), "holds no array"),
