@@ -19,7 +19,7 @@ from kprof.plan.config import load_config
 from kprof.plan.host import this_host
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER
-from kprof.report.figures import change
+from kprof.report.formatting import change
 
 MAX_OVERHEAD = 0.03
 

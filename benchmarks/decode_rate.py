@@ -24,7 +24,7 @@ from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.download import model_folder, resolve
 from kprof.records.stats import estimate, paired_ratio
-from kprof.report.figures import change
+from kprof.report.formatting import change
 
 TOLERANCE = 0.10
 Trial = Callable[[], dict[str, float]]  # Tokens per second, under each name.

@@ -29,7 +29,7 @@ from kprof.kinds.ffn.settings import DEFAULT_TYPES
 from kprof.measure.sampler import Budget
 from kprof.plan.host import this_host
 from kprof.records.stats import paired_ratio
-from kprof.report.figures import change, duration
+from kprof.report.formatting import change, duration
 
 MAX_OVERHEAD = 0.03
 SAMPLES = 3  # In a turn, after one that is not counted.

@@ -29,7 +29,7 @@ from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.download import model_folder, resolve
 from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import OTHER
-from kprof.report.figures import change
+from kprof.report.formatting import change
 
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "float32",

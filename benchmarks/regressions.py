@@ -26,7 +26,7 @@ from kprof.plan.host import this_host, usable_cpus
 from kprof.plan.task import Task
 from kprof.records.result import Result
 from kprof.records.stats import Estimate
-from kprof.report.figures import change
+from kprof.report.formatting import change
 
 EXAMPLE = Path(__file__).parent.parent / "config/examples/my_block.py"
 SLOWDOWN = 1.25

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kprof.compare.comparison import BROKEN, COMPARISON_COLUMNS, Change, Comparison
 from kprof.compare.ratio import ASSUMED_SPREAD, SLOPE_PROCESSES, SPREAD_PROCESSES
-from kprof.report.figures import UNKNOWN, duration, percent
+from kprof.report.formatting import UNKNOWN, duration, percent, ratio_range, shortened
 from kprof.report.parts import Finding, Section, Table
 
 __all__ = ["ANCHOR", "COMPARISON_COLUMNS", "section"]
@@ -21,7 +21,12 @@ _VISIBLE = 0.01  # The smallest adjustment that is mentioned.
 
 def section(comparison: Comparison) -> Section:
     rows = sorted(comparison.rows, key=lambda row: (_ORDER.index(row.verdict), -(row.ratio or 0)))
-    tables = (_verdicts(comparison, rows), _stages(rows), _differences(comparison), _asides(comparison))
+    tables = (
+        _verdicts(comparison, rows),
+        _stages(rows),
+        _differences(comparison),
+        _without_verdict(comparison),
+    )
     return Section(list(_findings(comparison, rows)), blocks=[table for table in tables if table.rows])
 
 
@@ -35,19 +40,17 @@ def _findings(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
     for row in notable[:_MOST_FINDINGS] if comparison.matched else []:
         yield Finding(_sentence(row), ANCHOR)
     if not reason:
-        yield from _doubts(comparison, rows)
+        yield from _caveats(comparison, rows)
     if reused := sum(row.ci_low == row.ci_high == 1 and row.evidence == "measured" for row in rows):
-        text = (
-            f"For {reused} of the times, both runs hold the same stored result: nothing was measured again."
-        )
+        text = f"For {reused} of the times, both runs use the same stored result: nothing was measured again."
         yield Finding(text, ANCHOR, "If what they time has changed, list its files under `depends`.")
 
 
-def _doubts(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
+def _caveats(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
     """What a reader who stops at the verdicts would miss."""
-    if excused := [row for row in rows if row.unadjusted_verdict == "slower" != row.verdict]:
-        row = max(excused, key=lambda row: row.unadjusted_ratio or 0)
-        others = f" The same holds for {len(excused) - 1} more." if len(excused) > 1 else ""
+    if adjusted_away := [row for row in rows if row.unadjusted_verdict == "slower" != row.verdict]:
+        row = max(adjusted_away, key=lambda row: row.unadjusted_ratio or 0)
+        others = f" The same holds for {len(adjusted_away) - 1} more." if len(adjusted_away) > 1 else ""
         yield Finding(
             f"{_name(row)} took {row.unadjusted_ratio:.2f} times as long as measured, but is not called "
             f"slower: {_yardstick(row)}. The machine can cause that, and so can new code, say with threads "
@@ -55,14 +58,14 @@ def _doubts(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
             ANCHOR,
             "Measure both again. If it recurs, suspect the code.",
         )
-    if open_rows := [row for row in comparison.undecided() if row.ci_high]:
-        row = max(open_rows, key=lambda row: row.ci_high or 0)
+    if undecided := [row for row in comparison.undecided() if row.ci_high]:
+        row = max(undecided, key=lambda row: row.ci_high or 0)
         text = f"Inconclusive does not mean unchanged: {_name(row)} may take {_interval(row)} times as long."
-        if any(row.assumed_spread and row.evidence == "measured" for row in open_rows):
+        if any(row.assumed_spread and row.evidence == "measured" for row in undecided):
             text += f" With fewer than {SPREAD_PROCESSES} processes in a run, only a large change shows."
             next_step = f"Set `repeats` to {2 * SLOPE_PROCESSES} in both; a sweep has no repeats."
             yield Finding(text, ANCHOR, next_step)
-        elif any(not row.assumed_spread for row in open_rows):
+        elif any(not row.assumed_spread for row in undecided):
             yield Finding(text, ANCHOR, "Raise `repeats`, or use a quieter machine.")
     changed = [row for row in rows if row.verdict in ("slower", "faster")]
     if busy := [row for row in changed if "busy" in row.warnings]:
@@ -159,19 +162,11 @@ def _mentions_yardstick(row: Change) -> bool:
 
 
 def _stages(rows: list[Change]) -> Table:
-    cells = [
-        [
-            row.job,
-            row.phase or UNKNOWN,
-            s.stage,
-            s.layer_kind,
-            duration(s.old_ms),
-            duration(s.new_ms),
-            percent(s.share),
-        ]
-        for row in rows
-        for s in row.stages
-    ]
+    cells = []
+    for row in rows:
+        for stage in row.stages:
+            change = duration(stage.old_ms), duration(stage.new_ms), percent(stage.share)
+            cells.append([row.job, row.phase or UNKNOWN, stage.stage, stage.layer_kind, *change])
     note = "A stage's new time is its new share of the step, times the old step and the ratio."
     if any(row.stages and row.verdict == "inconclusive" for row in rows):
         note += " Where the verdict is inconclusive, the change itself may be noise."
@@ -187,13 +182,13 @@ def _differences(comparison: Comparison) -> Table:
     return Table("What differs", ("What", "Name", "Old", "New", "In"), cells, text_columns=5)
 
 
-def _asides(comparison: Comparison) -> Table:
-    cells = [[aside.job, aside.reason] for aside in comparison.notes]
+def _without_verdict(comparison: Comparison) -> Table:
+    cells = [[note.job, note.reason] for note in comparison.notes]
     return Table("Without a verdict", ("Job", "Why"), cells, text_columns=2)
 
 
 def _interval(row: Change) -> str:
-    return UNKNOWN if row.ci_low is None or row.ci_high is None else f"{row.ci_low:.2f} to {row.ci_high:.2f}"
+    return ratio_range(row.ci_low, row.ci_high)
 
 
 def _limit(comparison: Comparison) -> str:
@@ -201,5 +196,4 @@ def _limit(comparison: Comparison) -> str:
 
 
 def _short(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _MOST_CHARACTERS else f"{line[:_MOST_CHARACTERS]}…"
+    return shortened(" ".join(text.split()), _MOST_CHARACTERS)

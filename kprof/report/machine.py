@@ -6,7 +6,7 @@ from kprof.records.machine import Probe, best_ceilings
 from kprof.records.result import Result
 from kprof.records.run import Run
 from kprof.records.warning import ResultWarning
-from kprof.report.figures import duration, scaled, size
+from kprof.report.formatting import duration, scaled, size
 from kprof.report.parts import Table
 
 

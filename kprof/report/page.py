@@ -22,7 +22,7 @@ from kprof.records.warning import ResultWarning
 from kprof.report import compare
 from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table
-from kprof.report.parts import Chart, Section, Swatch, Table
+from kprof.report.parts import Chart, Part, Section, Swatch, Table
 
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24
@@ -37,7 +37,7 @@ class JobBlock:
     anchor: str
     section: Section | None = None
     summary: JobSummary | None = None
-    rows: list[list[Table | Chart | str]] = field(default_factory=list)
+    rows: list[list[Part]] = field(default_factory=list)
     warnings: list[tuple[str, ResultWarning]] = field(
         default_factory=list
     )  # With the phases that each is about.
@@ -126,8 +126,8 @@ def _summary(jobs: list[JobBlock], baseline: Section | None) -> Iterator[str]:
     ordered = sorted(jobs, key=lambda job: job.entry.status != "failed")
     for job in ordered[:_SUMMARY_JOBS]:
         if job.section and job.section.findings:
-            doubts = f" Warnings: {len(job.warnings)}." if job.warnings else ""
-            yield f"{job.entry.job}: {job.section.findings[0].text}{doubts}"
+            warned = f" Warnings: {len(job.warnings)}." if job.warnings else ""
+            yield f"{job.entry.job}: {job.section.findings[0].text}{warned}"
         elif job.entry.reason:
             yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"
     if ordered[_SUMMARY_JOBS:]:

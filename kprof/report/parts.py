@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from markupsafe import Markup
+
+from kprof.report.formatting import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,13 @@ class Swatch:
     colour: str
 
 
+Cells = dict[str, str | Swatch]  # One row of a table, by column.
+
+
 @dataclass(frozen=True)
 class Table:
+    """One without rows is left off the page. One without columns is a list of names and values."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Swatch]]
@@ -39,6 +47,12 @@ class Table:
     anchor: str = ""
     text_columns: int = 1  # The leading ones. The others hold figures, and are set flush right.
     folded: bool = False
+
+    @classmethod
+    def of(cls, title: str, rows: Sequence[Mapping[str, str | Swatch]], *args: Any, **options: Any) -> Self:
+        """From rows that name their columns. A cell that a row lacks is unknown."""
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        return cls(title, columns, [[row.get(c, UNKNOWN) for c in columns] for row in rows], *args, **options)
 
 
 @dataclass(frozen=True)
@@ -51,12 +65,26 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Section:
-    """`blocks` are shown in order; charts that follow each other share a row. A string is a paragraph."""
+class CodeBlock:
+    """Text to paste, after any warnings about it and links to the files that it needs."""
 
-    findings: Sequence[Finding]
+    title: str
+    code: str
+    note: str = ""
+    anchor: str = ""
+    warnings: Sequence[str] = ()
+    files: Mapping[str, str] = field(default_factory=dict)  # Each name to its path from `reports/`.
+    folded: bool = True
+
+
+Part = Table | Chart | CodeBlock | str  # A string is a paragraph.
+
+
+@dataclass(frozen=True)
+class Section:
+    """`blocks` are shown in order; charts that follow each other share a row."""
+
+    findings: Sequence[Finding] = ()
     tiles: Sequence[Tile] = ()
-    blocks: Sequence[Table | Chart | str] = ()
-    template: str | None = None  # Included after the blocks, with `context`.
-    context: Mapping[str, object] = field(default_factory=dict)
-    phase: str | None = None  # The timing that stands beside the findings, if not the first.
+    blocks: Sequence[Part] = ()
+    phase: str | None = None  # The timing that is summarised beside the findings, if not the first.

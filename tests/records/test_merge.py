@@ -13,7 +13,7 @@ from kprof.records.result import Measurement
 from kprof.records.run import JobView, Run
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
-from kprof.report.figures import interval
+from kprof.report.formatting import interval
 from kprof.report.timed import timings_table
 from tests.compare.runs import timed, write_run
 

@@ -2,7 +2,7 @@ import pytest
 
 from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
-from kprof.report import figures
+from kprof.report import formatting
 from kprof.report.page import render
 from tests.records.samples import llm_result, write_reports
 from tests.report.pages import open_page
@@ -84,8 +84,8 @@ def test_a_section_that_cannot_be_drawn_costs_no_other_and_is_an_error(tmp_path)
 
 
 def test_figures_keep_three_digits_across_unit_boundaries():
-    assert [figures.size(n) for n in (0, 999, 999_600, 2.5e9)] == ["0 B", "999 B", "1.00 MB", "2.50 GB"]
-    assert [figures.duration(ms) for ms in (0.0123, -0.5, 99.96, 999.7)] == [
+    assert [formatting.size(n) for n in (0, 999, 999_600, 2.5e9)] == ["0 B", "999 B", "1.00 MB", "2.50 GB"]
+    assert [formatting.duration(ms) for ms in (0.0123, -0.5, 99.96, 999.7)] == [
         "12.3 µs",
         "-0.500 ms",
         "100 ms",

@@ -1,26 +1,23 @@
-"""Says in plain words what a feed-forward job found."""
+"""The findings of a feed-forward job: its total against the ceiling, and its gate matmul in float32."""
 
 from collections.abc import Iterator
 
 from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts, FfnStage
 from kprof.kinds.ffn.rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
-from kprof.records.rates import NEAR_CEILING
+from kprof.records.rates import Rate
 from kprof.records.run import JobView
-from kprof.report.figures import duration, interval, number, percent
+from kprof.report.advice import at_ceiling, bandwidth_only, roofline_advice
+from kprof.report.formatting import duration, interval, number, percent, plural
 from kprof.report.parts import Finding
 
 _BLOCKS = {"ffn": "dense", "experts": "experts'", "shared_expert": "shared"}
-_DISTURBED, _WAKING_MS = 3, 0.5  # A cold cache and sleeping threads account for less than this.
+_NOISE_RATIO, _NOISE_MS = 3, 0.5  # A cold cache and waking threads account for less than this.
 
 
 def stage_name(stage: FfnStage, facts: FfnFacts) -> str:
     """With its block, if the model has several kinds."""
     alone = all(other.block == stage.block for other in facts.stages)
     return stage.part if alone else f"{_BLOCKS[stage.block]} {stage.part}"
-
-
-def tokens_text(tokens: int) -> str:
-    return f"{tokens:,} token{'' if tokens == 1 else 's'}"
 
 
 def findings(job: JobView[FfnFacts]) -> Iterator[Finding]:
@@ -37,10 +34,10 @@ def _gate(job: JobView[FfnFacts], facts: FfnFacts, ggml: GateRate, others: list[
     same = (facts.gate.block, facts.gate.part)
     rates = stage_rates(job.result, job.ceilings)
     usual_ms = max(found.summary.median for found in rates if (found.first.block, found.first.part) == same)
-    if ggml.summary.median > _DISTURBED * usual_ms + _WAKING_MS:
+    if ggml.summary.median > _NOISE_RATIO * usual_ms + _NOISE_MS:
         return Finding(
-            f"The speed-ups over ggml's {facts.gate.part} do not hold: it took "
-            f"{duration(ggml.summary.median)} beside the others, and {duration(usual_ms)} among the stages.",
+            f"The speed-ups over ggml's {facts.gate.part} are unreliable: it took "
+            f"{duration(ggml.summary.median)} in this comparison, and {duration(usual_ms)} as a stage.",
             job.anchor("gate"),
             "Measure again on an idle machine, or with `threads: 1`.",
         )
@@ -50,41 +47,36 @@ def _gate(job: JobView[FfnFacts], facts: FfnFacts, ggml: GateRate, others: list[
 
 def _total(job: JobView[FfnFacts], facts: FfnFacts) -> Finding:
     whole = model_timing(job.result)
-    rate, rates = total_rate(whole, job.ceilings), stage_rates(job.result, job.ceilings)
-    text = f"On ggml the FFN takes {duration(rate.ms)} for {tokens_text(facts.tokens)}"
+    rate, rates = bandwidth_only(total_rate(whole, job.ceilings)), stage_rates(job.result, job.ceilings)
+    text = f"On ggml the FFN takes {duration(rate.ms)} for {plural(facts.tokens, 'token')}"
     if whole.evidence == "modelled":
         text += f" (modelled from {len(facts.layers)} of {facts.model_layers} layers)"
-    text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s"
-    if rate.bandwidth_share:
-        text += f", at {percent(rate.bandwidth_share)} of memory bandwidth"
+    text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s{at_ceiling(rate)}"
     largest = max(rates, key=lambda found: found.total_ms)
     text += (
         f". Its largest stage is {stage_name(largest.first, facts)} ({largest.first.type}), with "
         f"{percent(largest.total_ms / sum(found.total_ms for found in rates))} of the "
         + ("time." if whole.evidence == "measured" else "timed layers' time.")
     )
-    return Finding(text, job.anchor("stages"), _advice(job, facts, rate.bandwidth_share))
+    return Finding(text, job.anchor("stages"), _advice(job, facts, rate))
 
 
-def _advice(job: JobView[FfnFacts], facts: FfnFacts, share: float | None) -> str | None:
-    """What spoils the figure comes first, then what would gain most."""
+def _advice(job: JobView[FfnFacts], facts: FfnFacts, total: Rate) -> str | None:
+    """What makes the time unreliable comes first."""
     result = job.result
     if any(warning.code == "slow_build" for warning in result.warnings):
         return "This ggml was built without fast kernels: build it on this machine, and set `libggml`."
     if facts.in_cache:
         fix = " Add to `layers`." if len(facts.layers) < facts.model_layers else ""
         return f"The timed weights may stay in the cache, so a real step may be slower.{fix}"
-    if not share:
-        return None
-    if share > 1:
-        return "That is above the ceiling. If the machine was busy when probed, delete results/machine."
-    if share >= NEAR_CEILING:
-        return "The FFN is close to the ceiling: only smaller types, or more tokens a step, will gain much."
     if result.threads < result.host.threads:
-        return f"It ran on {result.threads} of the machine's {result.host.threads} threads: raise `threads`."
-    if not result.settings["repack"]:
-        return "llama.cpp repacks some types into a faster layout: `repack: true` times that."
-    return "Memory is not the limit, so try a type that takes less arithmetic, such as Q4_0."
+        below = f"It ran on {result.threads} of the machine's {result.host.threads} threads: raise `threads`."
+    elif not result.settings["repack"]:
+        below = "llama.cpp repacks some types into a faster layout: `repack: true` times that."
+    else:
+        below = "Compare a type that takes less arithmetic, such as Q4_0."
+    near = "Only smaller types, or more tokens a step, will gain much."
+    return roofline_advice(total, {}, None, near_bandwidth=near, below_ceiling=below)
 
 
 def _against_ggml(found: GateRate) -> str:

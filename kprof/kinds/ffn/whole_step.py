@@ -4,14 +4,13 @@ import statistics
 from dataclasses import dataclass
 
 from kprof.kinds.ffn.facts import FfnFacts
-from kprof.kinds.ffn.findings import tokens_text
 from kprof.kinds.ffn.rates import model_timing
 from kprof.kinds.llm.facts import LlmFacts
 from kprof.models.sizes import ModelSizes
 from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.timing import Timing
-from kprof.report.figures import UNKNOWN, count, duration, percent
+from kprof.report.formatting import UNKNOWN, count, duration, percent, plural
 from kprof.report.parts import Finding, Section, Table
 
 _FFN_KINDS = ("ffn", "experts", "shared_expert")
@@ -78,7 +77,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
         return Section([], blocks=[table])
     best = min(alike, key=lambda step: step.ms)
     text = (
-        f"For {tokens_text(facts.tokens)}, the {best.timing.phase} step of {best.job} takes "
+        f"For {plural(facts.tokens, 'token')}, the {best.timing.phase} step of {best.job} takes "
         f"{duration(best.ms)} with {_backend(best.result)} ({best.types})"
         + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms else "")
         + f". The FFN alone takes a {whole.evidence} {duration(ms)} with {own[1]} ({own[2]})."

@@ -3,25 +3,21 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, ceiling_share, speedups
-from kprof.kinds.sweep.findings import times
+from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, speedups
 from kprof.records.rates import step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
-from kprof.report.figures import UNKNOWN, duration, percent
+from kprof.report.advice import at_ceiling
+from kprof.report.formatting import duration, percent, ratio_range, times
 from kprof.report.parts import Finding
 from kprof.tuning.configs import TIE
 
-_TROUBLE = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
+_OUTCOME_TEXT = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
 
 
 def by_speed(job: JobView[KernelFacts]) -> list[Timing]:
     return sorted(job.result.timings, key=lambda timing: statistics.median(timing.samples_ms))
-
-
-def bounds(ratio: Estimate) -> str:
-    return UNKNOWN if ratio.low is None or ratio.high is None else f"{ratio.low:.2f} to {ratio.high:.2f}"
 
 
 def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]:
@@ -34,7 +30,7 @@ def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]
         yield from _outcomes(job, facts, outcome)
     for each in facts.implementations:
         if each.outcome == "verified":
-            yield _only_checked(job, facts)
+            yield _interpreter_only(job, facts)
         elif each.outcome == "not_run":
             yield Finding(f"`{each.name}` was not run: {each.reason}.", job.anchor("untimed"))
 
@@ -42,7 +38,7 @@ def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]
 def _outcomes(job: JobView[KernelFacts], facts: KernelFacts, outcome: str) -> Iterator[Finding]:
     for each in (each for each in facts.implementations if each.outcome == outcome):
         lost = " Without it there are no speed-ups." * (each.name == BASELINE)
-        yield Finding(f"`{each.name}` {_TROUBLE[outcome]}: {each.reason}.{lost}", job.anchor("untimed"))
+        yield Finding(f"`{each.name}` {_OUTCOME_TEXT[outcome]}: {each.reason}.{lost}", job.anchor("untimed"))
 
 
 def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
@@ -52,27 +48,26 @@ def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
     tied = [other.phase for other in ordered[1:] if not _clearly_slower(other, best)]
     text = f"On {where}, `{best.phase}` is the {'fastest' if ordered[1:] else 'only one timed'}"
     if tied:
-        text = f"On {where}, `{best.phase}` cannot be told apart from `{'` and `'.join(tied)}`"
-    text += f", at {duration(rate.ms)}"
+        text = f"On {where}, `{best.phase}` ties with `{'` and `'.join(tied)}`"
+    text += f". It takes {duration(rate.ms)}{at_ceiling(rate, job.result.dtype)}"
     if BASELINE not in (best.phase, *tied) and (gain := speedups(ordered).get(best.phase)):
-        text += f": {_with_bounds(gain)} the speed of unfused PyTorch"
-    share, limit = ceiling_share(rate)
-    text += f". That is {percent(share)} of the {limit} ceiling." if share else "."
-    return Finding(text, job.anchor("timed"))
+        text += f": {_with_interval(gain)} the speed of unfused PyTorch"
+    return Finding(f"{text}.", job.anchor("timed"))
 
 
 def _triton_against_the_rest(job: JobView[KernelFacts], ordered: list[Timing]) -> Iterator[Finding]:
     triton = next((timing for timing in ordered if timing.phase == TRITON), None)
-    rival = next((timing for timing in ordered if timing.phase != TRITON), None)
-    if triton and rival and min(triton.samples_ms) > 0:
-        text = f"Triton has {_with_bounds(rival.over(triton))} the speed of the best other, `{rival.phase}`."
-        untuned = _clearly_slower(triton, rival) and not job.facts.tuned
+    other = next((timing for timing in ordered if timing.phase != TRITON), None)
+    if triton and other and min(triton.samples_ms) > 0:
+        text = f"Triton has {_with_interval(other.over(triton))} the speed of `{other.phase}`"
+        text += ", the fastest of the others."
+        untuned = _clearly_slower(triton, other) and not job.facts.tuned
         next_step = "It runs its default config: sweep it, and name the sweep under `tuned_by`."
         yield Finding(text, job.anchor("timed"), next_step if untuned else None)
 
 
-def _only_checked(job: JobView[KernelFacts], facts: KernelFacts) -> Finding:
-    text = "Triton is right in the interpreter, and needs a GPU to be timed."
+def _interpreter_only(job: JobView[KernelFacts], facts: KernelFacts) -> Finding:
+    text = "Triton passed its check in the interpreter, and needs a GPU to be timed."
     if not (facts.target and facts.compiled):
         return Finding(text, job.anchor("untimed"), "Name a `target`, such as h100, to compile it for one.")
     if facts.target.stand_in:
@@ -87,5 +82,5 @@ def _clearly_slower(timing: Timing, other: Timing) -> bool:
     return min(other.samples_ms) > 0 and (timing.over(other).low or 0) > TIE
 
 
-def _with_bounds(ratio: Estimate) -> str:
-    return times(ratio.median) + ("" if ratio.low is None else f" [{bounds(ratio)}]")
+def _with_interval(ratio: Estimate) -> str:
+    return times(ratio.median) + ("" if ratio.low is None else f" [{ratio_range(ratio.low, ratio.high)}]")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.records.run import JobView
-from kprof.report.figures import UNKNOWN, count, duration, percent, size
+from kprof.report.formatting import UNKNOWN, count, duration, percent, size
 from kprof.report.parts import Finding
 
 # Below these, it is a library's first use or the system's housekeeping.
@@ -19,18 +19,16 @@ _HOST_BOUND = {"idle": 0.5, "thread": 0.8}
 
 def causes(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[Finding]:
     for cause in (_swapping, _working_set, _promotion, _host_bound):
-        if said := cause(job, facts):
-            yield Finding(said[0], job.anchor("model"), said[1])
+        if found := cause(job, facts):
+            yield Finding(found[0], job.anchor("model"), found[1])
 
 
 def evidence_rows(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[list[str]]:
     if recommended := _recommended_bytes(job):
         yield ["Metal's recommended working set", size(recommended)]
     for phase, paging in facts.paging.items():
-        swapped = (
-            "swap is not known" if paging.swapped_bytes is None else f"{size(paging.swapped_bytes)} swapped"
-        )
-        yield [f"Paging in {phase}", f"{count(paging.major_faults)} major faults; on the machine, {swapped}"]
+        swap = "swap is unknown" if paging.swapped_bytes is None else f"{size(paging.swapped_bytes)} swapped"
+        yield [f"Paging in {phase}", f"{count(paging.major_faults)} major faults; on the machine, {swap}"]
     if promotion := facts.promotion:
         where = f"from {promotion.stage}" if promotion.stage else "from loading"
         yield [f"{promotion.stored} weights run in float32", f"{percent(promotion.share)} of FLOPs, {where}"]
@@ -62,7 +60,7 @@ def _swapping(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None
         signs.append(f"{size(swapped)} went to or from swap")
     return (
         f"The machine was swapping during {' and '.join(phases)}: {', and '.join(signs)}.",
-        f"These times {'include' if own else 'may include'} the disk's. Free some memory, or lower "
+        f"These times {'include' if own else 'may include'} disk waits. Free some memory, or lower "
         "`context`, `batch` or the weights' size, and measure again.",
     )
 
@@ -92,8 +90,7 @@ def _promotion(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | Non
     return (
         f"Activations are silently promoted to float32 at {promotion.stage}: {percent(promotion.share)} of "
         f"decode's FLOPs run in float32 on {promotion.stored} weights.",
-        f"That follows where float16 meets bfloat16 or float32. `dtype: {promotion.stored}` casts all "
-        "weights alike.",
+        f"Mixing float16 with bfloat16 or float32 does that. `dtype: {promotion.stored}` casts all weights.",
     )
 
 

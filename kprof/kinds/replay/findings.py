@@ -4,19 +4,18 @@ import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.replay.facts import ReplayFacts, replay_ratio
-from kprof.records.rates import NEAR_CEILING, Rate, step_rate
+from kprof.records.rates import Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
-from kprof.records.timing import OTHER, Timing
-from kprof.report.figures import duration, percent, scaled
+from kprof.records.timing import Timing
+from kprof.report.advice import WORTH_TRYING, at_ceiling, dtype_advice, named_parts, roofline_advice
+from kprof.report.formatting import duration, percent
 from kprof.report.parts import Finding
 from kprof.report.timed import by_kind
 from kprof.traces.summary import REPLAY
 
-_WORTH_TRYING = 0.1  # Of the step.
-_FASTER_DTYPE = 1.5
 _ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
-_GAINS = {
+_NEXT_STEPS = {
     "CUDA graph": "Serve it as a CUDA graph.",
     "mx.compile": "Serve it with `mx.compile`.",
     "op graph": "Spend less time in Python: try `torch.compile`, or a larger batch.",
@@ -40,7 +39,7 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
         next_step = "A capture freezes Python state: keep what changes in arguments or buffers."
         yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
     if ratio := replay_ratio(job.result.timings):
-        gain = _GAINS.get(facts.method) if _worth_replaying(ratio) else None
+        gain = _NEXT_STEPS.get(facts.method) if _worth_replaying(ratio) else None
         yield Finding(_overhead(ratio, facts), job.anchor("timings"), gain)
     if facts.unlabelled:
         yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", capture)
@@ -64,7 +63,7 @@ def saving(ratio: Estimate) -> str:
 
 
 def _worth_replaying(ratio: Estimate) -> bool:
-    return ratio.high is not None and ratio.high < 1 and 1 - ratio.median >= _WORTH_TRYING
+    return ratio.high is not None and ratio.high < 1 and 1 - ratio.median >= WORTH_TRYING
 
 
 def _other_ops(facts: ReplayFacts) -> bool:
@@ -76,59 +75,28 @@ def _other_ops(facts: ReplayFacts) -> bool:
 
 def _lead(job: JobView[ReplayFacts], facts: ReplayFacts) -> Finding:
     timing = main_timing(job)
-    whole, kinds = step_rate(job.result, timing, job.ceilings), by_kind(job, timing.phase)
-    places = {"work between the layers" if kind == OTHER else kind: rate for kind, rate in kinds.items()}
-    text = f"{timing.phase.capitalize()} takes {duration(whole.ms)}{_limit(job, whole)}"
-    if places:
-        place = max(places, key=lambda name: places[name].ms)
-        text += f"; {percent(places[place].ms / whole.ms)} goes to {place}{_limit(job, places[place])}"
+    whole, parts = step_rate(job.result, timing, job.ceilings), named_parts(by_kind(job, timing.phase))
+    text = f"{timing.phase.capitalize()} takes {duration(whole.ms)}{at_ceiling(whole, job.result.dtype)}"
+    if parts:
+        name, part = next(iter(parts.items()))
+        text += f"; {percent(part.ms / whole.ms)} goes to {name}{at_ceiling(part, job.result.dtype)}"
     for other in (other for other in job.result.timings if other is not timing):
         text += f". {other.phase.capitalize()} takes {duration(statistics.median(other.samples_ms))}"
     if facts.agreement:
         text += f", and {'its' if timing.phase != REPLAY else 'the replayed'} output {agreement(facts)}"
     if not all(facts.finite.values()):
         text += ". The output is not finite"
-    return Finding(f"{text}.", job.anchor(timing.phase if places else "timings"), _advice(job, whole, places))
+    return Finding(f"{text}.", job.anchor(timing.phase if parts else "timings"), _advice(job, whole, parts))
 
 
-def _limit(job: JobView[ReplayFacts], rate: Rate) -> str:
-    if rate.compute_bound and rate.matmul_share:
-        return f", at {percent(rate.matmul_share)} of the {job.result.dtype} matmul ceiling"
-    return f", at {percent(rate.bandwidth_share)} of memory bandwidth" if rate.bandwidth_share else ""
-
-
-def _least_ms(rate: Rate) -> float:
-    return max(rate.bandwidth_ms or 0, rate.matmul_ms or 0)
-
-
-def _advice(job: JobView[ReplayFacts], whole: Rate, places: dict[str, Rate]) -> str:
-    steps = []
-    counted = {name: rate for name, rate in places.items() if rate.flops is not None and _least_ms(rate)}
-    spare = {name: rate.ms - _least_ms(rate) for name, rate in counted.items()}
-    place = max(spare, key=spare.__getitem__, default=None)
-    if _least_ms(whole) >= NEAR_CEILING * whole.ms:
-        steps.append(
-            "That is close to the ceiling: only less work will gain much."
-            if whole.compute_bound
-            else "Fusing ops moves fewer bytes: try `torch.compile`."
-        )
-    elif place and spare[place] >= _WORTH_TRYING * whole.ms:
-        fix = "a larger batch" if places[place].compute_bound else "`torch.compile`, or a larger batch"
-        gain = percent(spare[place] / whole.ms)
-        steps.append(f"At the ceilings, {place} would save {gain} of the step: try {fix}.")
-    elif _least_ms(whole) and whole.flops is not None:
-        steps.append("That is far from the ceilings: try `torch.compile`, or a larger batch.")
-    else:
-        steps.append("Its limit is not known: compare another `dtype`, or a larger batch.")
-    ran = job.ceilings.get(job.result.dtype or "")
-    own = [c for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend]
-    best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
-    if whole.compute_bound and ran and best and best.per_second > _FASTER_DTYPE * ran.per_second:
-        steps.append(
-            f"This device multiplies {best.dtype} at {scaled(best.per_second, 'FLOP/s')} and {ran.dtype} at "
-            f"{scaled(ran.per_second, 'FLOP/s')}: try `dtype: {best.dtype}`."
-        )
-    return " ".join(steps)
+def _advice(job: JobView[ReplayFacts], whole: Rate, parts: dict[str, Rate]) -> str:
+    near = "Fusing ops moves fewer bytes: try `torch.compile`."
+    below = "Try `torch.compile`, or a larger batch."
+    advice = roofline_advice(
+        whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below, counts_cached_bytes=True
+    )
+    advice = advice or "Its limit is not known: compare another `dtype`, or a larger batch."
+    return " ".join(filter(None, [advice, dtype_advice(job, whole)]))
 
 
 def _overhead(ratio: Estimate, facts: ReplayFacts) -> str:
@@ -143,4 +111,4 @@ def _overhead(ratio: Estimate, facts: ReplayFacts) -> str:
         return f"The replay saves {saving(ratio)}, but runs other ops: that is no measure of dispatch."
     if ratio.low > 1:
         return f"The replay is {percent(ratio.median - 1)} slower, so it shows no dispatch overhead."
-    return f"The dispatch overhead ({saving(ratio)}) cannot be told from none."
+    return f"The dispatch overhead ({saving(ratio)}) is within the noise."

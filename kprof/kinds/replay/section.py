@@ -9,9 +9,10 @@ from kprof.kinds.replay.findings import agreement, findings, main_timing, saving
 from kprof.records.rates import grouped_rates
 from kprof.records.run import JobView
 from kprof.records.timing import REMAINDER, Span
-from kprof.report.canvas import swatch
-from kprof.report.figures import count, duration, percent
-from kprof.report.parts import Chart, Section, Swatch, Table, Tile
+from kprof.report.colours import swatch
+from kprof.report.formatting import count, duration, percent
+from kprof.report.grouping import grouped
+from kprof.report.parts import Part, Section, Swatch, Table, Tile
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
 from kprof.traces.summary import EAGER, REPLAY
 
@@ -25,19 +26,16 @@ def section(job: JobView[ReplayFacts]) -> Section:
     main = main_timing(job)
     timings = sorted(job.result.timings, key=lambda timing: timing is not main)
     split = [timing for timing in timings if by_kind(job, timing.phase)]
-    blocks: list[Table | Chart | str] = [*standard_charts(job, [timing.phase for timing in timings])]
+    blocks: list[Part] = [*standard_charts(job, [timing.phase for timing in timings])]
     blocks += [breakdown_table(job, timing, folded=timing is not split[0], by_op=True) for timing in split]
     phases = [timing.phase for timing in split]
     if phases and facts.evaluations:
         blocks.append(_stage_table(job, phases, "Blocks, over all evaluations", _block, "stages"))
-        blocks.append(
-            _stage_table(
-                job, phases, "Evaluations and solver updates", _iteration, "iterations", ranked=False
-            )
-        )
+        title = "Evaluations and solver updates"
+        blocks.append(_stage_table(job, phases, title, _iteration, "iterations", ranked=False))
     elif phases:
         blocks.append(_stage_table(job, phases, "Stages, by self time", lambda span: span.stage, "stages"))
-    blocks += [*_ops_table(job), _replay_table(job, facts), timings_table(job)]
+    blocks += [_ops_table(job), _replay_table(job, facts), timings_table(job)]
     return Section(list(findings(job, facts)), list(_tiles(job, facts, medians)), blocks, phase=main.phase)
 
 
@@ -55,21 +53,13 @@ def _tiles(job: JobView[ReplayFacts], facts: ReplayFacts, medians: dict[str, flo
 def _replay_table(job: JobView[ReplayFacts], facts: ReplayFacts) -> Table:
     rows = [["Replay", f"{facts.method}: failed with {facts.failure}" if facts.failure else facts.method]]
     unit = "kernels" if facts.method == "CUDA graph" else "ops"
-    rows.append(
-        ["Count", f"{count(facts.eager_op_count)} ops in eager, {count(facts.op_count)} {unit} in the replay"]
-    )
-    rows.append(
-        [
-            "Output",
-            ", ".join(f"{'' if ok else 'not '}finite in {phase}" for phase, ok in facts.finite.items()),
-        ]
-    )
+    counts = f"{count(facts.eager_op_count)} ops in eager, {count(facts.op_count)} {unit} in the replay"
+    finite = ", ".join(f"{'' if ok else 'not '}finite in {phase}" for phase, ok in facts.finite.items())
+    rows += [["Count", counts], ["Output", finite]]
     if facts.agreement:
         rows.append(["The replay's output", agreement(facts)])
     if facts.unlabelled or any(span.phase == REPLAY for span in job.result.spans):
-        rows.append(
-            ["Labels", facts.unlabelled or f"taken from {EAGER} by position: the two sequences match"]
-        )
+        rows.append(["Labels", facts.unlabelled or f"taken from {EAGER} by position: the sequences match"])
     return Table("Capture", (), rows, anchor=job.anchor("capture"), text_columns=2)
 
 
@@ -98,42 +88,25 @@ def _stage_table(
     times = [{name: rate.ms for name, rate in grouped_rates(job.result, p, key, {}).items()} for p in phases]
     totals = [sum(span.self_ms for span in job.result.spans if span.phase == phase) for phase in phases]
     names = list(dict.fromkeys(name for found in times for name in found))
-    shown = (
-        sorted(names, key=lambda n: (n == REMAINDER, -times[0].get(n, 0)))[:_MOST_ROWS] if ranked else names
-    )
-    rows = []
-    for name in shown:
-        cells = [
-            (duration(t.get(name)), percent(t[name] / total if name in t else None))
-            for t, total in zip(times, totals, strict=True)
-        ]
-        rows.append([name, *(cell for pair in cells for cell in pair)])
-    note = (
-        f"The {len(shown)} slowest of {len(names):,}; the `breakdown` table has all."
-        if len(shown) < len(names)
-        else ""
-    )
+    slowest = sorted(names, key=lambda name: (name == REMAINDER, -times[0].get(name, 0)))[:_MOST_ROWS]
+    rows = [[name] for name in (slowest if ranked else names)]
+    for found, total in zip(times, totals, strict=True):
+        for row in rows:
+            row += [duration(ms := found.get(row[0])), percent(None if ms is None else ms / total)]
+    note = ""
+    if len(rows) < len(names):
+        note = f"The {len(rows)} slowest of {len(names):,}; the `breakdown` table has all."
     columns = ("Stage", *(column for phase in phases for column in (phase.capitalize(), "Share")))
     return Table(title, columns, rows, note, job.anchor(anchor), folded=not ranked)
 
 
-def _ops_table(job: JobView[ReplayFacts]) -> Iterator[Table]:
-    groups: dict[tuple[str, str], list[float]] = {}
-    for op in job.result.ops:
-        if op.time_ms is not None:
-            groups.setdefault((op.op, op.layer_kind or ""), []).append(op.time_ms)
-    total = sum(map(sum, groups.values()))
-    rows: list[list[str | Swatch]] = [
-        [name, swatch(kind) if kind else "", count(len(ms)), duration(sum(ms)), percent(sum(ms) / total)]
-        for (name, kind), ms in sorted(groups.items(), key=lambda item: -sum(item[1]))[: _MOST_ROWS // 2]
-    ]
-    if rows:
-        note = "The `ops` table lists every op with its stage and shapes."
-        yield Table(
-            "Slowest replayed ops",
-            ("Op", "Layer kind", "Count", "Time", "Share"),
-            rows,
-            note,
-            text_columns=2,
-            folded=True,
-        )
+def _ops_table(job: JobView[ReplayFacts]) -> Table:
+    groups = grouped((op for op in job.result.ops if op.time_ms is not None), lambda o: (o.op, o.layer_kind))
+    times = {key: sum(op.time_ms or 0 for op in ops) for key, ops in groups.items()}
+    rows: list[list[str | Swatch]] = []
+    for (name, kind), ms in sorted(times.items(), key=lambda item: -item[1])[: _MOST_ROWS // 2]:
+        figures = count(len(groups[name, kind])), duration(ms), percent(ms / sum(times.values()))
+        rows.append([name, swatch(kind) if kind else "", *figures])
+    columns = ("Op", "Layer kind", "Count", "Time", "Share")
+    note = "The `ops` table lists every op with its stage and shapes."
+    return Table("Slowest replayed ops", columns, rows, note, text_columns=2, folded=True)

@@ -7,13 +7,9 @@ from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, rivals
 from kprof.records.run import JobView
 from kprof.records.stats import paired_ratio
-from kprof.report.figures import duration, percent
+from kprof.report.formatting import duration, percent, plural, times
 from kprof.report.parts import Finding
 from kprof.tuning.configs import REFERENCE, ConfigRow, Outcome, config_label
-
-
-def times(ratio: float | None) -> str:
-    return "\N{EN DASH}" if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
 
 
 def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
@@ -28,31 +24,27 @@ def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     yield from _limits(job, facts)
     for outcome, what in (("wrong", "gave a wrong answer"), ("failed", "failed")):
         if bad := [row for row in facts.rows if row.outcome == outcome]:
-            text = f"{_configs(len(bad))} {what}. `{config_label(bad[0].config)}`: {bad[0].reason}."
+            text = f"{plural(len(bad), 'config')} {what}. `{config_label(bad[0].config)}`: {bad[0].reason}."
             yield Finding(text, job.anchor("configs"))
-
-
-def _configs(count: int) -> str:
-    return f"{count:,} config{'s' * (count != 1)}"
 
 
 def _winner(job: JobView[SweepFacts], facts: SweepFacts, finalists: list[ConfigRow]) -> Finding:
     best, default = finalists[0], facts.default_row
     tied = [row for row in finalists if row.rank == 1]
     label, timed = config_label(best.config), sum(row.outcome == "measured" for row in facts.rows)
-    text = f"Of {_configs(timed)} timed on {facts.target.name}, "
+    text = f"Of {plural(timed, 'config')} timed on {facts.target.name}, "
     if len(tied) > 1:
         text += f"{len(tied)} tie for fastest, among them `{label}` at {duration(best.final_ms)}"
     else:
         text += f"`{label}` is the fastest, at {duration(best.final_ms)}"
     others, next_step = rivals(facts, job.result.timings), None
-    standing = others.pop(DEFAULT, None)
+    default_is = others.pop(DEFAULT, None)
     if default is None or default.final_ms is None:
         text += ". The default config cannot run here"
-    elif standing == "faster than":
-        text += f". The default config, which the space lacks, is faster, at {duration(default.final_ms)}"
+    elif default_is == "faster than":
+        text += f". The default config, which is not in `space`, is faster, at {duration(default.final_ms)}"
         next_step = "Keep the default, or add its values to `space`."
-    elif standing:
+    elif default_is:
         text += ". The default config is as fast"
     else:
         text += f": {times(best.speedup)} the speed of the default config"
@@ -74,30 +66,27 @@ def _fit(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outcome]) 
     target, total = facts.target, len(facts.rows)
     tried = f"{total:,}" if total == facts.valid_configs else f"the {total:,} tried"
     text = f"{counts['rejected']:,} of {tried} configs of {facts.kernel} cannot run on {target.name}"
-    grounds = Counter(str(row.reason).partition(":")[0] for row in facts.rows if row.outcome == "rejected")
-    if grounds:
-        text += f", for want of {' or '.join(grounds)}"
+    resources = Counter(str(row.reason).partition(":")[0] for row in facts.rows if row.outcome == "rejected")
+    if resources:
+        text += f": they need more {' or '.join(resources)} than a block may have"
+        if list(resources) == ["shared memory"] and facts.shared_limits:
+            text += f", which is {facts.shared_limits[-1]:,} bytes"
     else:
         text = f"The compiler rejects none of {tried} configs of {facts.kernel} on {target.name}"
     if target.stand_in:
         text += f" (modelled: compiled for {target.architecture} in its place)"
-    nothing_left = counts["rejected"] == total
-    return Finding(
-        f"{text}.", job.anchor("funnel"), "Add smaller blocks or fewer stages." if nothing_left else None
-    )
+    next_step = "Add smaller blocks or fewer stages." if counts["rejected"] == total else None
+    return Finding(f"{text}.", job.anchor("funnel"), next_step)
 
 
 def _not_timed(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outcome]) -> Finding:
     checked = counts["verified"] + counts["wrong"]
-    text = f"Nothing was timed, so there is no winner: this machine has no {facts.target.name}."
-    if facts.target.stand_in:
-        text = f"Nothing was timed, so there is no winner: Triton cannot compile for {facts.target.name}."
+    why = "Triton cannot compile for" if facts.target.stand_in else "this machine has no"
+    text = f"Nothing was timed, so there is no winner: {why} {facts.target.name}."
     if checked:
-        text += (
-            f" In Triton's interpreter, {counts['verified']} of {_configs(checked)} gave the right answer."
-        )
+        text += f" In Triton's interpreter, {counts['verified']} of {plural(checked, 'config')} were correct."
     elif reason := next((row.reason for row in facts.rows if row.outcome == "fits" and row.reason), None):
-        text += f" Answers were {reason}."
+        text += f" Outputs were {reason}."
     next_step = None if facts.target.stand_in else "Run the same config on that GPU to time them."
     return Finding(text, job.anchor("configs"), next_step)
 
@@ -105,9 +94,10 @@ def _not_timed(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outc
 def _limits(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     for limit in facts.shared_limits[:-1]:
         lost = sum(row.outcome != "rejected" and row.under(limit).outcome == "rejected" for row in facts.rows)
-        text = f"A limit of {limit:,} bytes, in place of {facts.shared_limits[-1]:,}, costs {_configs(lost)}"
+        text = f"A limit of {limit:,} bytes, in place of {facts.shared_limits[-1]:,}, "
+        text += f"rules out {plural(lost, 'config')}"
         if (cost := limit_cost(facts, limit)) is not None:
-            text += f", and {percent(cost)} more time" if cost else ", and no time"
+            text += f", and costs {percent(cost)} more time" if cost else ", and costs no time"
         yield Finding(f"{text}.", job.anchor("limits"))
 
 

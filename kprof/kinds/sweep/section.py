@@ -3,18 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from kprof.kinds.sweep import charts as sweep_charts
-from kprof.kinds.sweep.across import across
+from kprof.kinds.sweep.experiment import shape_sweeps, shapes_section, tuned_file_section
 from kprof.kinds.sweep.export import triton_configs
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, FINALISTS, rivals
-from kprof.kinds.sweep.findings import findings, limit_cost, times
+from kprof.kinds.sweep.findings import findings, limit_cost
+from kprof.records.rates import rate
 from kprof.records.run import JobView
-from kprof.report.figures import UNKNOWN, count, duration, number, percent, scaled, size
-from kprof.report.parts import Chart, Section, Table, Tile
-from kprof.report.timed import timings_table
+from kprof.report import charts
+from kprof.report.formatting import UNKNOWN, count, duration, number, percent, scaled, size, times
+from kprof.report.grouping import grouped
+from kprof.report.parts import Chart, CodeBlock, Part, Section, Table, Tile
+from kprof.report.timed import rate_tiles, timings_table
 from kprof.tuning.configs import ConfigRow, config_label
 
 _MOST_ROWS = 300
@@ -29,49 +32,38 @@ _SCREENING = {
 
 def section(job: JobView[SweepFacts]) -> Section:
     facts = job.facts
-    together, top = across(job), facts.finalists()[:FINALISTS]
-    blocks: list[Table | Chart | str] = [
-        *together.tables,
+    shapes, tuned, top = shapes_section(job), tuned_file_section(job), facts.finalists()[:FINALISTS]
+    funnel = charts.bars({"": [charts.Bar(step, left, count(left)) for step, left in _funnel(facts).items()]})
+    blocks: list[Part] = [
+        *shapes.blocks,
         *([_top_table(job, facts, top)] if top else []),
-        Chart(
-            "Funnel",
-            sweep_charts.funnel(_funnel(facts)),
-            "Configs left after each step.",
-            anchor=job.anchor("funnel"),
-        ),
+        Chart("Funnel", funnel, "Configs left after each step.", anchor=job.anchor("funnel")),
         *_heatmaps(facts),
         *([_limits_table(job, facts)] if len(facts.shared_limits) > 1 else []),
-        *([timings_table(job)] if job.result.timings else []),
+        timings_table(job),
         _configs_table(job, facts),
         _about_table(facts),
+        *_autotune_lists(job, top),
+        *tuned.blocks,
     ]
-    context = {"lists": list(_lists(facts, top, together.winners)), "tuned": together.tuned}
-    said = [*findings(job, facts), *together.findings]
-    winner = config_label(top[0].config) if top else None
-    return Section(said, list(_tiles(job, facts, top)), blocks, "sweep.html", context, winner)
+    found = [*findings(job, facts), *shapes.findings, *tuned.findings]
+    return Section(found, list(_tiles(job, facts, top)), blocks, config_label(top[0].config) if top else None)
 
 
 def _tiles(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]) -> Iterator[Tile]:
     target = facts.target
     built_for = f"modelled on {target.architecture}" if target.stand_in else target.architecture
-    yield Tile(
-        "Target", target.name, ", ".join(filter(None, [built_for, "" if target.present else "not present"]))
-    )
+    notes = [built_for, "" if target.present else "not present"]
+    yield Tile("Target", target.name, ", ".join(filter(None, notes)))
     if facts.shared_limits:
-        yield Tile("Shared memory a block", f"{facts.shared_limits[-1]:,} B")
+        yield Tile("Shared memory per block", f"{facts.shared_limits[-1]:,} B")
         rejected = sum(row.outcome == "rejected" for row in facts.rows)
         yield Tile("Rejected", f"{rejected:,} of {len(facts.rows):,}", percent(rejected / len(facts.rows)))
     if not (top and (ms := top[0].final_ms)):
         yield Tile("Fastest", "not timed")
         return
     yield Tile("Fastest", duration(ms), f"{times(top[0].speedup)} the default" if top[0].speedup else "")
-    for label, amount, unit, ceiling in (
-        ("Compute", facts.flops, "FLOP/s", job.ceilings.get(job.result.dtype or "")),
-        ("Bandwidth", facts.bytes, "B/s", job.ceilings.get("bandwidth")),
-    ):
-        if amount:
-            share = f"{percent(amount / ms * 1e3 / ceiling.per_second)} of the ceiling" if ceiling else ""
-            yield Tile(label, scaled(amount / ms * 1e3, unit), share)
+    yield from rate_tiles(rate(ms, facts.bytes, facts.flops, job.result.dtype, job.ceilings))
 
 
 def _funnel(facts: SweepFacts) -> dict[str, int]:
@@ -86,9 +78,9 @@ def _funnel(facts: SweepFacts) -> dict[str, int]:
             row.outcome != "rejected" and row.shared_bytes is not None for row in facts.rows
         )
     if facts.target.present:
-        return steps | {"right, and timed": counts["measured"], "timed again": len(facts.finalists())}
+        return steps | {"checked and timed": counts["measured"], "timed again": len(facts.finalists())}
     compiled = sum(row.registers is not None and row.outcome != "rejected" for row in facts.rows)
-    return steps | {"compiled in full": compiled, "right in the interpreter": counts["verified"]}
+    return steps | {"compiled in full": compiled, "correct in interpreter": counts["verified"]}
 
 
 def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
@@ -105,68 +97,53 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
 
     title, note = "Configs that fit", "Of those with these values. Darker is more."
     if fastest:
-        title, note = (
-            "Best time",
-            "The best config with these values, against the fastest of all. Darker is faster.",
-        )
+        title = "Best time"
+        note = "The best config with these values, against the fastest of all. Darker is faster."
     varied: list[tuple[str, list[Any]]] = [item for item in facts.space.items() if len(item[1]) > 1]
     # An odd one out is paired with the first, or with nothing.
     varied += [varied[0] if len(varied) > 1 else ("", [None])] if len(varied) % 2 else []
-    for across_, down in list(zip(varied[::2], varied[1::2], strict=True))[:_MOST_HEATMAPS]:
-        names = " and ".join(name for name, _ in (across_, down) if name)
-        yield Chart(
-            f"{title}, by {names}",
-            sweep_charts.heatmap(facts.rows, down, across_, slowdown if fastest else fit),
-            note,
-        )
+    for axes in list(zip(varied[::2], varied[1::2], strict=True))[:_MOST_HEATMAPS]:
+        groups = grouped(facts.rows, partial(_position, *axes))
+        cells = {position: (slowdown if fastest else fit)(rows) for position, rows in groups.items()}
+        names = " and ".join(name for name, _ in axes if name)
+        yield Chart(f"{title}, by {names}", charts.heatmap(cells, *axes), note)
 
 
-_RESOURCES = ("Shared bytes", "Of limit", "Registers", "Spilled bytes", "Occupancy (limit)")
+def _position(x: tuple[str, list[Any]], y: tuple[str, list[Any]], row: ConfigRow) -> tuple[int, int]:
+    return x[1].index(row.config.get(x[0])), y[1].index(row.config.get(y[0]))
 
 
-def _resources(facts: SweepFacts, row: ConfigRow) -> list[str]:
+def _resources(facts: SweepFacts, row: ConfigRow) -> dict[str, str]:
     if facts.screening == "none":
-        return []
+        return {}
     share = None if row.shared_bytes is None else row.shared_bytes / facts.shared_limits[-1]
-    figures = [count(row.shared_bytes), percent(share), count(row.registers), count(row.spill_bytes)]
-    limit = f" ({row.occupancy_limit})" if row.occupancy_limit else ""
-    return [*figures, (percent(row.occupancy) + limit).replace(" ", "\N{NO-BREAK SPACE}", 2)]
+    occupancy = percent(row.occupancy) + (f" ({row.occupancy_limit})" if row.occupancy_limit else "")
+    cells = {"Shared bytes": count(row.shared_bytes), "Of limit": percent(share)}
+    cells |= {"Registers": count(row.registers), "Spilled bytes": count(row.spill_bytes)}
+    return cells | {"Occupancy (limit)": occupancy.replace(" ", "\N{NO-BREAK SPACE}", 2)}
 
 
 def _varied(facts: SweepFacts, rows: Sequence[ConfigRow]) -> dict[str, str]:
     """The parameters worth a column, each with a heading that may break after an underscore."""
-    names = [
-        name for name, values in facts.space.items() if any([r.config.get(name)] != values for r in rows)
-    ]
+    names = [key for key, values in facts.space.items() if any([r.config.get(key)] != values for r in rows)]
     return {name: name.replace("_", "_\N{ZERO WIDTH SPACE}") for name in names or facts.space}
-
-
-def _resource_columns(facts: SweepFacts) -> Sequence[str]:
-    return () if facts.screening == "none" else _RESOURCES
 
 
 def _top_table(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]) -> Table:
     shared = Counter(row.rank for row in facts.finalists())
     ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
     if facts.default_row and facts.default_row.final_ms:
-        standing = rivals(facts, job.result.timings).get(DEFAULT, "")
-        remark = {"faster than": " (faster)", "as fast as": " (tie)"}.get(standing, "")
+        default_is = rivals(facts, job.result.timings).get(DEFAULT, "")
+        remark = {"faster than": " (faster)", "as fast as": " (tie)"}.get(default_is, "")
         ranked.append((f"default{remark}", facts.default_row))
     varied = _varied(facts, [row for _, row in ranked])
-    rows = [
-        [
-            rank,
-            *(str(row.config.get(name, UNKNOWN)) for name in varied),
-            duration(row.final_ms),
-            times(row.speedup),
-            *_resources(facts, row),
-        ]
-        for rank, row in ranked
-    ]
-    note = (
-        "Timed again, interleaved, each after a cache flush. Configs that cannot be told apart share a rank."
-    )
-    columns = ("Rank", *varied.values(), "Time", "Over default", *_resource_columns(facts))
+    rows = []
+    for rank, row in ranked:
+        config = [str(row.config.get(name, UNKNOWN)) for name in varied]
+        resources = _resources(facts, row).values()
+        rows.append([rank, *config, duration(row.final_ms), times(row.speedup), *resources])
+    note = "Timed again, interleaved, each after a cache flush. Configs that tie share a rank."
+    columns = ("Rank", *varied.values(), "Time", "Over default", *_resources(facts, top[0]))
     return Table("Fastest configs", columns, rows, note, job.anchor("top"))
 
 
@@ -192,23 +169,16 @@ def _configs_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
         outcomes = [[row for row in ordered if row.outcome == outcome] for outcome in _ORDER]
         ordered = [row for rows in outcomes for row in rows[: _MOST_ROWS // sum(map(bool, outcomes))]]
     timed, varied = facts.target.present, _varied(facts, ordered)
-    rows = [
-        [
-            row.outcome,
-            *(str(row.config[name]) for name in varied),
-            *[number(row.median_ms)] * timed,
-            *_resources(facts, row),
-            _remark(row),
-        ]
-        for row in ordered
-    ]
-    columns = ("Outcome", *varied.values(), *["Median, ms"] * timed, *_resource_columns(facts), "Reason")
+    rows = []
+    for row in ordered:
+        cells = [row.outcome, *(str(row.config[name]) for name in varied), *[number(row.median_ms)] * timed]
+        rows.append([*cells, *_resources(facts, row).values(), _remark(row)])
+    columns = ("Outcome", *varied.values(), *["Median, ms"] * timed, *_resources(facts, ordered[0]), "Reason")
     note = "Registers, spills and occupancy need a full compile. " if facts.screening != "none" else ""
     if facts.target.stand_in:
         note = f"The figures are modelled: they are {facts.target.architecture}'s. Occupancy is not known. "
-    title = (
-        "Every config" if len(rows) == len(facts.rows) else f"{len(rows)} of the {len(facts.rows):,} configs"
-    )
+    total = len(facts.rows)
+    title = "Every config" if len(rows) == total else f"{len(rows)} of the {total:,} configs"
     note += "`tables/sweeps.csv` has every row."
     return Table(title, columns, rows, note, job.anchor("configs"), len(columns), folded=True)
 
@@ -230,22 +200,20 @@ def _about_table(facts: SweepFacts) -> Table:
         ["Space", "; ".join(f"{name} {', '.join(map(str, values))}" for name, values in facts.space.items())],
         ["Default config", config_label(facts.default)],
         ["Pruned", _SCREENING[facts.screening]],
-        ["Answers checked", facts.checked or "no"],
+        ["Output checked", facts.checked or "no"],
     ]
     if facts.flops or facts.bytes:
-        rows.append(["Work, counted", f"{scaled(facts.flops, 'FLOP')}, {size(facts.bytes)}"])
+        rows.append(["Counted work", f"{scaled(facts.flops, 'FLOP')}, {size(facts.bytes)}"])
     if target.sms and target.bandwidth_gb_s:
-        rows.append(["As its maker states it", f"{target.sms} SMs, {target.bandwidth_gb_s:,.0f} GB/s"])
+        rows.append(["Data sheet", f"{target.sms} SMs, {target.bandwidth_gb_s:,.0f} GB/s"])
     return Table("Kernel and target", (), rows, text_columns=2, folded=True)
 
 
-def _lists(facts: SweepFacts, top: list[ConfigRow], winners: list[ConfigRow]) -> Iterator[tuple[str, str]]:
-    if facts.screening == "none":
-        return
-    fitting = [row for row in facts.rows if row.outcome in ("fits", "verified")]
-    if winners:
-        yield "Each shape's fastest, for triton.autotune", triton_configs(winners, facts.autotuned)
-    if top:
-        yield "The fastest, for triton.autotune", triton_configs(top, facts.autotuned)
-    elif 0 < len(fitting) <= _MOST_ROWS:
-        yield "Those that fit, unranked, for triton.autotune", triton_configs(fitting, facts.autotuned)
+def _autotune_lists(job: JobView[SweepFacts], top: list[ConfigRow]) -> Iterator[CodeBlock]:
+    fitting = [row for row in job.facts.rows if row.outcome in ("fits", "verified")]
+    lists = {"Each shape's fastest": [one.finalists()[0] for one in shape_sweeps(job)], "The fastest": top}
+    if not top and len(fitting) <= _MOST_ROWS:
+        lists["Those that fit, unranked"] = fitting
+    for title, rows in lists.items():
+        if rows and job.facts.screening != "none":
+            yield CodeBlock(f"{title}, for triton.autotune", triton_configs(rows, job.facts.autotuned))

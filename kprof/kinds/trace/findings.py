@@ -5,16 +5,12 @@ from collections.abc import Iterator, Sequence
 from kprof.kinds.trace.facts import TraceFacts
 from kprof.records.run import JobView
 from kprof.records.timing import OTHER
-from kprof.report.figures import UNKNOWN, duration, percent
+from kprof.report.formatting import UNKNOWN, microseconds, percent
 from kprof.report.parts import Finding
 from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, PhaseSummary, Total
 
-_WORTH_SAYING = 0.02  # Of the phase's time.
+_LEAST_SHARE = 0.02  # Of the phase's time, for a finding.
 _STALL_US = 100_000
-
-
-def microseconds(us: float | None) -> str:
-    return duration(None if us is None else us / 1e3)
 
 
 def share(part: float | None, whole: float | None) -> str:
@@ -33,14 +29,14 @@ def findings(job: JobView[TraceFacts], facts: TraceFacts) -> Iterator[Finding]:
         return
     yield _lead(job, facts, main, origin)
     yield from _gaps(job, facts, main, main.device_us)
-    if main.low_core_us and main.low_core_us >= _WORTH_SAYING * main.device_us:
+    if main.low_core_us and main.low_core_us >= _LEAST_SHARE * main.device_us:
         yield Finding(
             f"{share(main.low_core_us, main.device_us)} of the device time is in ops that use under "
             f"{LOW_CORE_SHARE:.0%} of {facts.cores} cores: {_largest(main.low_core)}.",
             job.anchor("op-names"),
             "Shard their inputs, or give them a larger core grid.",
         )
-    if main.conversion_us >= _WORTH_SAYING * main.device_us:
+    if main.conversion_us >= _LEAST_SHARE * main.device_us:
         yield Finding(
             f"Layout conversions take {share(main.conversion_us, main.device_us)} of the device time, in "
             f"{_largest(main.conversions)}.",
@@ -74,7 +70,7 @@ def _lead(job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, origi
 def _gaps(
     job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, device_us: float
 ) -> Iterator[Finding]:
-    if not main.gaps or not main.gap_us or main.gap_us < _WORTH_SAYING * device_us:
+    if not main.gaps or not main.gap_us or main.gap_us < _LEAST_SHARE * device_us:
         return
     longest = main.gaps[0]
     text = (
@@ -87,7 +83,7 @@ def _gaps(
     if main.phase.startswith(REPLAY):
         next_step = "Fewer, larger ops leave fewer gaps."
     elif longest.gap_us > _STALL_US:
-        next_step = "So long a gap is often compilation: set `start` past the warm-up."
+        next_step = "A gap this long is often compilation: set `start` past the warm-up."
     else:
         next_step = "A captured replay removes the host's part of them."
     yield Finding(text, job.anchor("gaps"), next_step)

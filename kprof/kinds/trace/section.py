@@ -1,21 +1,20 @@
 """The report's section for an imported trace."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from markupsafe import Markup
 
 from kprof.kinds.trace.facts import TraceFacts
-from kprof.kinds.trace.findings import findings, microseconds, share, short_name
+from kprof.kinds.trace.findings import findings, share, short_name
 from kprof.records.ops import Op
-from kprof.records.rates import Rate
 from kprof.records.run import JobView
 from kprof.records.timing import OTHER
 from kprof.report import charts
-from kprof.report.canvas import swatch
-from kprof.report.figures import UNKNOWN, count, duration, percent
-from kprof.report.parts import Chart, Section, Swatch, Table, Tile
-from kprof.report.timed import timings_table
+from kprof.report.colours import NEUTRAL, layer_colour, swatch
+from kprof.report.formatting import UNKNOWN, count, duration, microseconds, percent, plural, shortened
+from kprof.report.grouping import grouped
+from kprof.report.parts import Chart, Part, Section, Swatch, Table, Tile
+from kprof.report.timed import samples_chart, share_bars, timings_table
 from kprof.traces.summary import PhaseSummary, Total
 
 _FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler"}
@@ -25,17 +24,14 @@ _BARS, _OP_ROWS = 11, 25
 def section(job: JobView[TraceFacts]) -> Section:
     facts = job.facts
     main = facts.main_phase
-    blocks: list[Table | Chart | str] = [*_charts(job, main), _phases_table(job, facts)]
+    blocks: list[Part] = [*_charts(job, main), _phases_table(job, facts)]
     for phase in sorted(facts.phases, key=lambda phase: phase is not main):
         blocks += _breakdowns(job, phase, folded=phase is not main)
-    blocks += [_op_types_table(job, main), _ops_table(job, main), *_gaps_table(job, main)]
-    if facts.copies:
-        note = "Over the whole range. They count as busy time, not as device time."
-        blocks.append(Table("Copies", ("Copy", "Count", "Time"), _total_rows(facts.copies), note))
-    if facts.host:
-        note = "Over the whole range. They are no part of the device time."
-        columns = ("Op", "Count", "Host time")
-        blocks.append(Table("Host ops", columns, _total_rows(facts.host), note, job.anchor("host")))
+    blocks += [_op_types_table(job, main), _ops_table(job, main), _gaps_table(job, main)]
+    note = "Over the whole range. They count as busy time, not as device time."
+    blocks.append(Table("Copies", ("Copy", "Count", "Time"), _total_rows(facts.copies), note))
+    note, columns = "Over the whole range. They do not count as device time.", ("Op", "Count", "Host time")
+    blocks.append(Table("Host ops", columns, _total_rows(facts.host), note, job.anchor("host")))
     if any(len(timing.samples_ms) > 1 for timing in job.result.timings):
         blocks.append(timings_table(job))
     blocks.append(_source_table(job, facts))
@@ -45,7 +41,7 @@ def section(job: JobView[TraceFacts]) -> Section:
 def _tiles(facts: TraceFacts) -> Iterator[Tile]:
     main = facts.main_phase
     source = _FORMATS.get(facts.source_format, facts.source_format)
-    devices = f"{facts.devices} devices" if facts.devices > 1 else "1 device"
+    devices = plural(max(facts.devices, 1), "device")
     yield Tile("Imported from", facts.device or source, f"{source}, {devices}" if facts.device else devices)
     runs = f", median of {main.runs:,} runs" if main.runs > 1 else ""
     yield Tile(f"Device time in {main.phase}", microseconds(main.device_us), f"{main.device_ops:,} ops{runs}")
@@ -54,9 +50,7 @@ def _tiles(facts: TraceFacts) -> Iterator[Tile]:
         busy = share(facts.busy_us, facts.busy_us + (facts.gap_us or 0))
         yield Tile("Busy", microseconds(facts.busy_us), f"{busy} of the whole range")
     if facts.timed_ops < facts.device_ops:
-        yield Tile(
-            "Ops with a time", f"{facts.timed_ops:,} of {facts.device_ops:,}", "the others are unknown"
-        )
+        yield Tile("Ops with a time", f"{facts.timed_ops:,} of {facts.device_ops:,}", "the rest are unknown")
     if facts.host:
         yield Tile("Host ops", microseconds(facts.host_us), f"{facts.host_ops:,} ops")
 
@@ -70,7 +64,7 @@ def _charts(job: JobView[TraceFacts], main: PhaseSummary) -> Iterator[Chart]:
         yield Chart("Device time by stage", _bars(main, main.by_stage, _last_part))
     yield Chart("Device time by op", _bars(main, main.by_op, short_name))
     if repeated := [timing for timing in job.result.timings if len(timing.samples_ms) > 1]:
-        yield Chart("Samples", charts.samples(repeated), "The device time of each run, in the order run.")
+        yield samples_chart(repeated, "The device time of each run, in the order run.")
 
 
 def _bars(phase: PhaseSummary, totals: Sequence[Total], shorten: Callable[[str], str] = str) -> Markup:
@@ -81,13 +75,13 @@ def _bars(phase: PhaseSummary, totals: Sequence[Total], shorten: Callable[[str],
         shown[total.name if name in shown else name] = total.time_us or 0
     if (smaller_us := (phase.device_us or 0) - sum(shown.values())) > 1e-3:
         shown["(smaller)"] = smaller_us
-    rates = {name: Rate(us / 1e3, None, None, None, None) for name, us in shown.items()}
-    return charts.shares({phase.phase: rates}, list(rates), coloured=totals is phase.by_kind)
+    times_ms = {phase.phase: {name: us / 1e3 for name, us in shown.items()}}
+    return share_bars(times_ms, layer_colour if totals is phase.by_kind else lambda _: NEUTRAL)
 
 
 def _last_part(stage: str) -> str:
     """Long paths differ at their ends."""
-    return stage if len(stage) <= 24 else f"…{stage[-23:]}"
+    return stage if len(stage) <= charts.LABEL_CHARACTERS else f"…{stage[1 - charts.LABEL_CHARACTERS :]}"
 
 
 def _named(totals: Sequence[Total]) -> bool:
@@ -99,18 +93,11 @@ def _total_rows(totals: Sequence[Total]) -> list[list[str]]:
 
 
 def _phases_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:
-    rows = [
-        [
-            phase.phase,
-            "imported",
-            count(phase.runs),
-            count(phase.device_ops),
-            count(phase.labelled_ops) + (f" from {phase.labels_from}" if phase.labels_from else ""),
-            microseconds(phase.device_us),
-            microseconds(phase.gap_us),
-        ]
-        for phase in facts.phases
-    ]
+    rows = []
+    for phase in facts.phases:
+        labelled = count(phase.labelled_ops) + (f" from {phase.labels_from}" if phase.labels_from else "")
+        times = [microseconds(phase.device_us), microseconds(phase.gap_us)]
+        rows.append([phase.phase, "imported", count(phase.runs), count(phase.device_ops), labelled, *times])
     if len(rows) > 1 or facts.phases[0].runs > 1:
         times = [microseconds(facts.device_us), microseconds(facts.gap_us)]
         rows.append(["whole range", "imported", "", count(facts.device_ops), "", *times])
@@ -135,44 +122,29 @@ def _breakdowns(job: JobView[TraceFacts], phase: PhaseSummary, folded: bool) -> 
             note = "`other` is time outside any label. " if any(t.name == OTHER for t in totals) else ""
             if sum(total.count for total in totals) < phase.device_ops:
                 note += f"These are the {len(totals)} largest: `breakdown.csv` has more."
-            yield Table(
-                f"Breakdown of {phase.phase} by {title.lower()}",
-                (title, "Ops", "Time", "Share"),
-                rows,
-                note,
-                "" if folded else job.anchor(title.lower().replace(" ", "-")),
-                folded=folded,
-            )
+            heading = f"Breakdown of {phase.phase} by {title.lower()}"
+            anchor = "" if folded else job.anchor(title.lower().replace(" ", "-"))
+            yield Table(heading, (title, "Ops", "Time", "Share"), rows, note, anchor, folded=folded)
 
 
 def _op_types_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     few, converting = ({t.name: t.time_us for t in totals} for totals in (main.low_core, main.conversions))
     extras = {"On few cores": few, "Converting layouts": converting}
     extras = {title: times_us for title, times_us in extras.items() if times_us}
-    rows = [
-        [*cells, share(total.time_us, main.device_us)]
-        + [
-            microseconds(times_us[total.name]) if total.name in times_us else ""
-            for times_us in extras.values()
-        ]
-        for total, cells in zip(main.by_op, _total_rows(main.by_op), strict=True)
-    ]
+    rows = []
+    for total, cells in zip(main.by_op, _total_rows(main.by_op), strict=True):
+        more = [microseconds(found[total.name]) if total.name in found else "" for found in extras.values()]
+        rows.append([*cells, share(total.time_us, main.device_us), *more])
     partial = sum(total.count for total in main.by_op) < main.device_ops
-    return Table(
-        f"Ops of {main.phase} by name",
-        ("Op", "Count", "Time", "Share", *extras),
-        rows,
-        f"These are the {len(rows)} largest." if partial else "",
-        job.anchor("op-names"),
-    )
+    columns, note = ("Op", "Count", "Time", "Share", *extras), f"These are the {len(rows)} largest." * partial
+    return Table(f"Ops of {main.phase} by name", columns, rows, note, job.anchor("op-names"))
 
 
 def _ops_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     """Ops that differ only in position and label make one row. An empty column is left out."""
-    alike: dict[tuple[object, ...], list[Op]] = defaultdict(list)
-    for op in job.result.ops:
-        if op.phase == main.phase and op.role == "device" and op.time_ms is not None:
-            alike[op.op, op.kernel, *_details(op).values()].append(op)
+    own = [op for op in job.result.ops if (op.phase, op.role) == (main.phase, "device")]
+    timed = [op for op in own if op.time_ms is not None]
+    alike = grouped(timed, lambda op: (op.op, op.kernel, *_details(op).values()))
     rows = []
     for ops in sorted(alike.values(), key=_ms, reverse=True)[:_OP_ROWS]:
         modelled = all(op.ideal_share for op in ops)
@@ -189,18 +161,11 @@ def _ops_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
         note += "Of ideal is the time that the file's performance model gives, over the time taken. "
     if "Shapes" not in columns:
         note += "The trace records no shapes."
-    return Table(
-        f"The slowest ops of {main.phase}, and why",
-        columns,
-        [[row[name] or UNKNOWN for name in columns] for row in rows],
-        note,
-        job.anchor("ops"),
-        text_columns=len(columns),
-    )
+    cells = [[row[name] or UNKNOWN for name in columns] for row in rows]
+    return Table(f"The slowest ops of {main.phase}", columns, cells, note, job.anchor("ops"), len(columns))
 
 
 def _details(op: Op) -> dict[str, str]:
-    kernel = (op.kernel or "").removeprefix("void ")
     details = {
         "Cores": op.cores,
         "Grid": op.grid,
@@ -208,7 +173,7 @@ def _details(op: Op) -> dict[str, str]:
         "Dtype": op.dtype,
         "Memory": op.memory,
         "Fidelity": op.math_fidelity,
-        "Kernel": kernel if len(kernel) <= 56 else f"{kernel[:55]}…",
+        "Kernel": shortened((op.kernel or "").removeprefix("void "), 56),
     }
     return {name: str(value or "").replace(" -> ", " → ") for name, value in details.items()}
 
@@ -217,14 +182,13 @@ def _ms(ops: list[Op]) -> float:
     return sum(op.time_ms or 0 for op in ops)
 
 
-def _gaps_table(job: JobView[TraceFacts], main: PhaseSummary) -> Iterator[Table]:
+def _gaps_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     rows = [
         [gap.op, count(gap.position), microseconds(gap.gap_us), share(gap.gap_us, main.gap_us)]
         for gap in main.gaps
     ]
-    if rows:
-        columns = ("Before", "Position", "Gap", "Of all gaps")
-        yield Table(f"The longest gaps in {main.phase}", columns, rows, anchor=job.anchor("gaps"))
+    columns = ("Before", "Position", "Gap", "Of all gaps")
+    return Table(f"The longest gaps in {main.phase}", columns, rows, anchor=job.anchor("gaps"))
 
 
 def _source_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:

@@ -58,7 +58,7 @@ def test_it_gives_the_whole_ffns_share_of_the_ceiling_and_a_next_step(measured, 
     assert advice in found.next_step
 
 
-@pytest.mark.parametrize(("extra_ms", "words"), [(0, "times ggml's speed"), (20, "do not hold")])
+@pytest.mark.parametrize(("extra_ms", "words"), [(0, "times ggml's speed"), (20, "are unreliable")])
 def test_no_speed_up_is_claimed_over_a_ggml_that_was_disturbed(measured, extra_ms, words):
     usual_ms = min(statistics.median(s.samples_ms) for s in measured.spans if s.stage.endswith("gate"))
     result = llm_result().model_copy(

@@ -85,7 +85,7 @@ def test_the_table_has_each_figure_and_none_for_a_wrong_answer(reports):
 def test_the_page_says_which_to_use(reports, browser, width):
     text = open_page(browser, reports, width).inner_text("body").replace("\N{MULTIPLICATION SIGN}", "x")
     assert text.index(f"{WRONG} gives a wrong answer") < text.index("triton is the fastest")
-    assert "80% of the bandwidth ceiling" in text
+    assert "It takes 1.25 ms, at 80% of memory bandwidth" in text
     assert "A GPU would be timed at batch=32" in text
     assert "name the sweep under tuned_by" in text
     assert "geometric mean speed-up of 3.20x: at best 6.40x (tokens=1), and at worst 1.60x (tokens=2)" in text

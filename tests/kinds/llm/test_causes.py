@@ -161,7 +161,7 @@ def test_every_cause_is_on_the_page_with_its_evidence(browser, tmp_path):
 
 
 @pytest.mark.gpu
-def test_on_a_card_a_tiny_model_is_bound_by_the_host_until_a_kernel_is_slow(tiny):
+def test_on_a_gpu_a_tiny_model_is_bound_by_the_host_until_a_kernel_is_slow(tiny):
     import torch
 
     loaded, settings = prepare(tiny("llama"), "torch", "cuda:0", breakdown=[], samples=9)

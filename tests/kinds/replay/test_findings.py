@@ -34,7 +34,8 @@ def test_a_step_that_is_mostly_dispatch_is_judged_by_its_replay():
             "Replay takes 10.0 ms, at 40% of the float32 matmul ceiling; 60% goes to conv, at 67% of the "
             "float32 matmul ceiling. Eager takes 40.0 ms, and the replayed output "
             "equals eager's bit for bit.",
-            "At the ceilings, norm would save 30% of the step: try `torch.compile`, or a larger batch.",
+            "The most headroom is in norm: 40% of the step, at 25% of memory bandwidth. "
+            "Try `torch.compile`, or a larger batch.",
         ),
         ("75% of eager (75% to 75%) is dispatch overhead.", "Serve it as a CUDA graph."),
     ]
@@ -43,15 +44,15 @@ def test_a_step_that_is_mostly_dispatch_is_judged_by_its_replay():
 def test_near_the_ceiling_a_faster_dtype_is_named_and_a_replay_is_not():
     (text, advice), (_, gain) = said(5, 4.9, more=[ceiling(4e12, "bfloat16")])
     assert text.startswith("Eager takes 5.00 ms, at 80% of the float32 matmul ceiling")
-    assert advice.startswith("That is close to the ceiling")
+    assert advice.startswith("The total is close to the ceiling")
     assert advice.endswith("try `dtype: bfloat16`.")
     assert gain is None
 
 
-def test_without_flops_only_the_counted_layers_are_held_to_a_limit():
+def test_without_flops_only_the_counted_layers_are_checked_against_a_ceiling():
     text, advice = said(10, 10, flops=None)[0]
     assert "ceiling" not in text
-    assert advice.startswith("At the ceilings, norm would save 30%")
+    assert advice.startswith("The most headroom is in norm: 40% of the step, at 25% of memory bandwidth")
 
 
 def test_a_replay_of_other_ops_is_no_measure_of_dispatch():

@@ -116,7 +116,7 @@ def test_findings_of_a_timed_sweep(browser, timed, width, scheme):
     assert "2 tie for fastest, among them BLOCK_SIZE_M=128 BLOCK_SIZE_N=128" in said
     assert "at 1.00 ms: 2.00\N{MULTIPLICATION SIGN} the speed of the default" in said
     assert "8.00\N{MULTIPLICATION SIGN} the speed of the PyTorch reference" in said
-    assert "A limit of 49,152 bytes, in place of 232,448, costs 10 configs" in said
+    assert "A limit of 49,152 bytes, in place of 232,448, rules out 10 configs" in said
     assert "single config over 3 shapes is BLOCK_SIZE_M=64 BLOCK_SIZE_N=128" in said
     assert "at worst it takes 25% longer" in said
 
@@ -163,7 +163,7 @@ def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp
     reports = rendered(tmp_path, *results)
     page = open_page(browser, reports)
     said = " ".join(page.locator(".finding").all_inner_texts())
-    assert "The default config, which the space lacks, is faster" in said
+    assert "The default config, which is not in space, is faster" in said
     assert "The default config is as fast" in said
     warnings = [
         "At tokens=32, the default config is faster than the config in this file.",
@@ -190,7 +190,8 @@ def test_without_times_there_is_no_winner_and_no_tuned_file(browser, tmp_path):
     reports = rendered(tmp_path, moe_result(32, timed=False, limits=[49152]))
     page = open_page(browser, reports)
     said = page.locator(".finding").inner_text()
-    assert "10 of 24 configs of fused_moe cannot run on bi-v100, for want of shared memory (modelled" in said
+    assert "10 of 24 configs of fused_moe cannot run on bi-v100: they need more shared memory" in said
+    assert "than a block may have, which is 49,152 bytes (modelled" in said
     assert "no winner" in said
     assert "fastest" not in said
     assert not (reports / "tuned").exists()

@@ -1,4 +1,4 @@
-"""Writes figures for people: three significant digits, decimal units, and a dash for what is not known."""
+"""Formats numbers for people: three significant digits, decimal units, and a dash for what is not known."""
 
 import math
 
@@ -46,6 +46,26 @@ def scaled(value: float | None, unit: str) -> str:
 
 def size(size_bytes: float | None) -> str:
     return scaled(size_bytes, "B")
+
+
+def microseconds(us: float | None) -> str:
+    return duration(None if us is None else us / 1e3)
+
+
+def times(ratio: float | None) -> str:
+    return UNKNOWN if ratio is None else f"{ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+
+def plural(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[: characters - 1]}…"
+
+
+def ratio_range(low: float | None, high: float | None) -> str:
+    return UNKNOWN if low is None or high is None else f"{low:.2f} to {high:.2f}"
 
 
 def interval(estimate: Estimate, scale: float = 1) -> str:

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from kprof.kinds.llm import across as llm_across
-from kprof.kinds.llm import charts as llm_charts
+from kprof.kinds.llm import experiment as llm_experiment
 from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.timing import Timing
+from kprof.report import charts
 from kprof.report.page import render
 from tests.records.samples import llm_result
 from tests.report.pages import open_page
@@ -43,15 +43,15 @@ def figure(page, title):
 
 @pytest.fixture(autouse=True)
 def few_charts(monkeypatch):
-    monkeypatch.setattr(llm_across, "CHARTED_JOBS", 2)
+    monkeypatch.setattr(llm_experiment, "CHARTED_JOBS", 2)
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (380, "dark")])
 def test_every_other_axis_is_a_series_and_each_chart_is_drawn_once(
     browser, tmp_path, monkeypatch, width, scheme
 ):
-    drawn, against = [], llm_charts.against
-    monkeypatch.setattr(llm_charts, "against", lambda *given: drawn.append(given[0]) or against(*given))
+    drawn, lines = [], charts.lines
+    monkeypatch.setattr(charts, "lines", lambda *given, log: drawn.append(given[0]) or lines(*given, log))
     jobs = [
         job(ms=ms * context / 512, machine=machine, context=context, batch=batch)
         for (machine, ms), context, batch in itertools.product(

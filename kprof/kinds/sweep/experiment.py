@@ -1,0 +1,68 @@
+"""What several jobs of one sweep show together. It is shown in the section of the first of them."""
+
+import shlex
+
+from kprof.kinds.sweep.compromise import compromise
+from kprof.kinds.sweep.export import (
+    led_by,
+    tuned_folder,
+    tuned_moe_group,
+    tuned_moe_paths,
+    tuned_warnings,
+    why_unnamed,
+)
+from kprof.kinds.sweep.facts import SweepFacts
+from kprof.records.run import JobView
+from kprof.report.formatting import UNKNOWN, duration, percent, times
+from kprof.report.grouping import varying
+from kprof.report.parts import CodeBlock, Finding, Section, Table
+from kprof.tuning.configs import config_label
+
+
+def shape_sweeps(job: JobView[SweepFacts]) -> list[SweepFacts]:
+    """The timed sweeps of this kernel and target, if there are several and this job is the first."""
+    sweeps = [result.facts for result in led_by(job, lambda facts: None)]
+    return sweeps if len(sweeps) > 1 else []
+
+
+def shapes_section(job: JobView[SweepFacts]) -> Section:
+    if not (sweeps := shape_sweeps(job)):
+        return Section()
+    varied = varying([facts.shape for facts in sweeps])
+    names = [config_label({key: facts.shape[key] for key in varied}) for facts in sweeps]
+    winners, single = [facts.finalists()[0] for facts in sweeps], compromise(sweeps)
+    losses = [percent(loss) for loss in single.losses] if single else [UNKNOWN] * len(sweeps)
+    rows = [
+        [name, config_label(row.config), duration(row.final_ms), times(row.speedup), loss]
+        for name, row, loss in zip(names, winners, losses, strict=True)
+    ]
+    text = f"No config was timed at all {len(sweeps)} shapes."
+    if single:
+        worst = max(single.losses)
+        text = f"The best single config over {len(sweeps)} shapes is `{config_label(single.row.config)}`: "
+        loss = f"at worst it takes {percent(worst)} longer than the fastest, at "
+        text += f"{loss}{names[single.losses.index(worst)]}." if worst else "it is never slower."
+    note = f"{text} It was chosen from the {single.candidates:,} timed at every shape." if single else text
+    columns = ("Shape", "Fastest config", "Time", "Over default", "Single config loses")
+    table = Table("Over all shapes", columns, rows, note, job.anchor("shapes"), text_columns=2)
+    return Section([Finding(text, table.anchor)], blocks=[table])
+
+
+def tuned_file_section(job: JobView[SweepFacts]) -> Section:
+    if not (results := tuned_moe_group(job)):
+        return Section()
+    if why := why_unnamed(job.facts):
+        return Section([Finding(f"No tuned file was written: {why}.", job.anchor("top"))])
+    paths, warnings, anchor = tuned_moe_paths(job), tuned_warnings(results), job.anchor("tuned")
+    folders = {"VLLM_TUNED_CONFIG_FOLDER": paths[0].parent, "SGLANG_MOE_CONFIG_DIR": tuned_folder(job)}
+    quoted = {name: shlex.quote(str((job.folder / path).resolve())) for name, path in folders.items()}
+    code = "\n".join(f"export {name}={path}" for name, path in quoted.items())
+    tokens = ", ".join(map(str, sorted(result.facts.shape["tokens"] for result in results)))
+    note = f"The fastest config for these token counts: {tokens}. The file beside it names the timed kernel."
+    files = {path.name: str(path) for path in paths}
+    block = CodeBlock("Tuned MoE file", code, note, anchor, warnings, files, folded=False)
+    text = f"`{paths[0].name}` is ready for vLLM and SGLang."
+    if len(paths) > 1:
+        text = f"`{paths[0].name}` is ready for vLLM, and `{paths[1].name}` for SGLang."
+    next_step = "It gains nothing there: widen `space` or raise `budget` first." if warnings else None
+    return Section([Finding(" ".join([text, *warnings]), anchor, next_step)], blocks=[block])

@@ -1,0 +1,58 @@
+"""Roofline advice, from rates with round figures. The ceilings are 100 GB/s and 1 TFLOP/s."""
+
+from pathlib import Path
+
+import pytest
+
+from kprof.records.machine import best_ceilings
+from kprof.records.rates import Rate
+from kprof.records.run import Entry, JobView
+from kprof.report.advice import at_ceiling, bandwidth_only, dtype_advice, roofline_advice
+from tests.records.samples import ceiling, llm_result, probe
+
+
+def work(ms, bandwidth_ms=1, matmul_ms=0):
+    return Rate(ms, bandwidth_ms * 10**8, None if matmul_ms is None else matmul_ms * 10**9, 1e11, 1e12)
+
+
+def advice(whole, parts=(), **options):
+    remedies = {"near_bandwidth": "Shrink.", "below_ceiling": "Tune."}
+    return roofline_advice(whole, dict(parts), "float32", **remedies, **options)
+
+
+@pytest.mark.parametrize(
+    ("whole", "expected"),
+    [
+        (work(10, 8), "The total is close to the ceiling. Shrink."),
+        (work(10, 1, 8), "The total is close to the ceiling. Only less work will gain much."),
+        (bandwidth_only(work(10, 1, 8)), "The total is below the ceiling. Tune."),
+        (work(10, 1, None), None),
+        (Rate(10, 10**8, 10**9, None, None), None),
+    ],
+)
+def test_the_advice_follows_the_ceiling_that_binds(whole, expected):
+    assert advice(whole) == expected
+
+
+def test_a_rate_above_the_ceiling_is_suspect_unless_cached_bytes_count():
+    assert "above the ceiling" in advice(work(10, 12))
+    assert advice(work(10, 12), counts_cached_bytes=True).endswith("Shrink.")
+
+
+def test_the_part_with_most_headroom_is_named_rather_than_the_slowest():
+    parts = {"gemm": work(6, 1, 5), "norm": work(4)}
+    assert advice(work(10, 2, 5), parts) == (
+        "The most headroom is in norm: 40% of the step, at 25% of memory bandwidth. Tune."
+    )
+    assert at_ceiling(parts["gemm"], "float32") == ", at 83% of the float32 matmul ceiling"
+
+
+@pytest.mark.parametrize(
+    ("whole", "faster", "named"),
+    [(work(10, 1, 8), 4, True), (work(10, 1, 8), 1.2, False), (work(10, 1, 2), 4, False)],
+)
+def test_a_faster_dtype_is_named_only_where_matmuls_are_the_limit(whole, faster, named):
+    ceilings = best_ceilings([probe(), probe(ceilings=[ceiling(faster * 1e12, "bfloat16")])], "cpu")
+    entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
+    found = dtype_advice(JobView(entry, llm_result(), ceilings, Path()), whole)
+    assert ("try `dtype: bfloat16`." in (found or "")) == named
