@@ -15,7 +15,7 @@ _ORDER = (*BROKEN, "slower", "faster", "inconclusive", "same")
 _MOST_FINDINGS = 8
 _MOST_JOBS = 3
 _MOST_CHARACTERS = 200
-_NOTABLE = 1.05  # The yardstick's ratio from which it is mentioned, even if it changed nothing.
+_NOTABLE = 1.05  # The calibration loop's ratio from which it is mentioned, even if it changed nothing.
 _VISIBLE = 0.01  # The smallest adjustment that is mentioned.
 
 
@@ -53,7 +53,7 @@ def _caveats(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
         others = f" The same holds for {len(adjusted_away) - 1} more." if len(adjusted_away) > 1 else ""
         yield Finding(
             f"{_name(row)} took {row.unadjusted_ratio:.2f} times as long as measured, but is not called "
-            f"slower: {_yardstick(row)}. The machine can cause that, and so can new code, say with threads "
+            f"slower: {_calibration(row)}. The machine can cause that, and so can new code, say with threads "
             f"that keep spinning.{others}",
             ANCHOR,
             "Measure both again. If it recurs, suspect the code.",
@@ -81,9 +81,9 @@ def _name(row: Change) -> str:
     return row.job + (f" {row.phase}" if row.phase else "")
 
 
-def _yardstick(row: Change) -> str:
+def _calibration(row: Change) -> str:
     moved = row.yardstick_ratio or 1
-    return f"the yardstick loop took {moved:.2f} times as long"
+    return f"the calibration loop took {moved:.2f} times as long"
 
 
 def _sentence(row: Change) -> str:
@@ -94,7 +94,7 @@ def _sentence(row: Change) -> str:
     text = f"{what} is {row.verdict}: it takes {row.ratio:.2f} times as long ({_interval(row)})."
     if _adjusted(row):
         text += f" That is at equal processor speed: as measured it took {row.unadjusted_ratio:.2f} times as "
-        text += f"long, and {_yardstick(row)}."
+        text += f"long, and {_calibration(row)}."
     if row.stages:
         top = row.stages[0]
         text += (
@@ -118,9 +118,9 @@ def _verdicts(comparison: Comparison, rows: list[Change]) -> Table:
     if assumed := sorted({row.evidence or "" for row in rows if row.assumed_spread} & set(ASSUMED_SPREAD)):
         spreads = " and ".join(f"{ASSUMED_SPREAD[evidence]:.0%} where {evidence}" for evidence in assumed)
         note += f" With fewer than {SPREAD_PROCESSES} processes, their spread is assumed: {spreads}."
-    if any(map(_mentions_yardstick, rows)):
+    if any(map(_mentions_calibration, rows)):
         note += (
-            " The yardstick is a fixed loop, timed between rounds: above 1, the processor was slower. "
+            " The calibration loop is fixed work, timed between rounds: above 1, the CPU was slower. "
             "The ratio is adjusted as far as both runs saw the same speeds, and the interval is widened."
         )
     cells = [
@@ -145,9 +145,9 @@ def _remark(row: Change) -> str:
     remarks = [_short(row.reason)] if row.reason else []
     if row.evidence not in (None, "measured"):
         remarks.append(str(row.evidence))
-    if _mentions_yardstick(row):
+    if _mentions_calibration(row):
         remarks.append(
-            f"yardstick {row.yardstick_ratio:.2f}, without it {row.unadjusted_ratio:.2f} "
+            f"calibration loop {row.yardstick_ratio:.2f}, without it {row.unadjusted_ratio:.2f} "
             f"and {row.unadjusted_verdict}"
         )
     if row.warnings:
@@ -155,7 +155,7 @@ def _remark(row: Change) -> str:
     return "; ".join(remarks)
 
 
-def _mentions_yardstick(row: Change) -> bool:
+def _mentions_calibration(row: Change) -> bool:
     if not (moved := row.yardstick_ratio):
         return False
     return max(moved, 1 / moved) > _NOTABLE or _adjusted(row) or row.unadjusted_verdict != row.verdict

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Evidence
 
@@ -52,3 +53,8 @@ class ConfigRow(Record):
             reason=f"shared memory: requires {self.shared_bytes} bytes, allowed {limit}",
             evidence="compiled" if self.evidence == "measured" else self.evidence,
         )
+
+
+def clearly_slower(ratio: Estimate) -> bool:
+    """Whether the whole interval of a ratio of two times is beyond a tie."""
+    return (ratio.low or 0) > TIE

@@ -56,7 +56,7 @@ def test_a_slowdown_that_the_yardstick_excuses_is_named(tmp_path):
     done = kprof_compare(old, new, "--fail-on-regression")
     assert (done.exit_code, "1 of 1 verdicts are inconclusive" in done.stderr) == (0, True)
     assert "job decode took 1.30 times as long as measured, but is not called slower" in done.stdout
-    assert "yardstick 1.30, without it 1.30 and slower" in done.stdout
+    assert "calibration loop 1.30, without it 1.30 and slower" in done.stdout
 
 
 def test_an_adjusted_ratio_stands_beside_the_measured_one(tmp_path):

@@ -11,7 +11,7 @@ from kprof.records.timing import Timing
 from kprof.report.advice import at_ceiling
 from kprof.report.formatting import duration, percent, ratio_range, times
 from kprof.report.parts import Finding
-from kprof.tuning.configs import TIE
+from kprof.tuning.configs import clearly_slower
 
 _OUTCOME_TEXT = {"wrong": "gives a wrong answer", "failed": "failed", "rejected": "does not fit the GPU"}
 
@@ -45,7 +45,8 @@ def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
     best, rate = ordered[0], step_rate(job.result, ordered[0], job.ceilings)
     device = job.result.device
     where = "the CPU" if not device or device.id == "cpu" else device.name
-    tied = [other.phase for other in ordered[1:] if not _clearly_slower(other, best)]
+    resolved = min(best.samples_ms) > 0
+    tied = [other.phase for other in ordered[1:] if not (resolved and clearly_slower(other.over(best)))]
     text = f"On {where}, `{best.phase}` is the {'fastest' if ordered[1:] else 'only one timed'}"
     if tied:
         text = f"On {where}, `{best.phase}` ties with `{'` and `'.join(tied)}`"
@@ -61,7 +62,7 @@ def _triton_against_the_rest(job: JobView[KernelFacts], ordered: list[Timing]) -
     if triton and other and min(triton.samples_ms) > 0:
         text = f"Triton has {_with_interval(other.over(triton))} the speed of `{other.phase}`"
         text += ", the fastest of the others."
-        untuned = _clearly_slower(triton, other) and not job.facts.tuned
+        untuned = min(other.samples_ms) > 0 and clearly_slower(triton.over(other)) and not job.facts.tuned
         next_step = "It runs its default config: sweep it, and name the sweep under `tuned_by`."
         yield Finding(text, job.anchor("timed"), next_step if untuned else None)
 
@@ -76,10 +77,6 @@ def _interpreter_only(job: JobView[KernelFacts], facts: KernelFacts) -> Finding:
     text += f" It compiles for {facts.target.name}"
     text += f", at {percent(share)} occupancy." if (share := facts.compiled.occupancy) is not None else "."
     return Finding(text, job.anchor("compiled"), "Run the same config on that GPU to time it.")
-
-
-def _clearly_slower(timing: Timing, other: Timing) -> bool:
-    return min(other.samples_ms) > 0 and (timing.over(other).low or 0) > TIE
 
 
 def _with_interval(ratio: Estimate) -> str:

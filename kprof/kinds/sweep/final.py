@@ -9,7 +9,7 @@ from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import REFERENCE, TIE, Config, ConfigRow, config_label
+from kprof.tuning.configs import REFERENCE, Config, ConfigRow, clearly_slower, config_label
 from kprof.tuning.outcomes import after_running
 from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 
@@ -49,7 +49,7 @@ def ranks(samples_ms: dict[str, Sequence[float]]) -> dict[str, int]:
     found: dict[str, int] = {}
     leader = ordered[0]
     for place, name in enumerate(ordered, 1):
-        if _clearly_slower(samples_ms[name], samples_ms[leader]):
+        if clearly_slower(paired_ratio(samples_ms[name], samples_ms[leader])):
             leader = name
         found[name] = found.get(leader, place)
     return found
@@ -61,17 +61,13 @@ def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     best = samples[_phase(facts.finalists()[0])]
     not_alternatives = {REFERENCE, *map(_phase, _all_rows(facts))}
     found = {f"'{name}'": own for name, own in samples.items() if name not in not_alternatives}
-    found = {name: own for name, own in found.items() if not _clearly_slower(own, best)}
+    found = {name: own for name, own in found.items() if not clearly_slower(paired_ratio(own, best))}
     if facts.default_row and facts.default_row.rank == 1:
         found = {DEFAULT: samples[_phase(facts.default_row)], **found}
     return {
-        name: "faster than" if _clearly_slower(best, own) else "as fast as" for name, own in found.items()
+        name: "faster than" if clearly_slower(paired_ratio(best, own)) else "as fast as"
+        for name, own in found.items()
     }
-
-
-def _clearly_slower(samples_ms: Sequence[float], than_ms: Sequence[float]) -> bool:
-    low = paired_ratio(samples_ms, than_ms).low
-    return low is not None and low > TIE
 
 
 def _all_rows(facts: SweepFacts) -> list[ConfigRow]:
