@@ -156,7 +156,7 @@ def samples(rows: Sequence[tuple[str, Sequence[float], Estimate]], unit: str) ->
         axes.yaxis.set_major_locator(MaxNLocator(3))
         low, high, bins = min(values), max(values), min(20, 4 + len(values) // 5)
         spread = (low, high) if low < high else (low * 0.99, low * 1.01)
-        histogram.hist(values, bins, spread, histtype="stepfilled", orientation="horizontal", color=ACCENT)
+        histogram.hist(values, bins, range=spread, histtype="stepfilled", orientation="horizontal", fc=ACCENT)
         histogram.axis("off")
     grid[-1][0].set_xlabel("sample")
     return to_svg(figure)
