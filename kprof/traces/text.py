@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,8 @@ from kprof.errors import KprofError
 from kprof.traces.locate import MAX_TRACE_BYTES, SIZE_LIMIT
 
 HOW_TO_SAVE = "Unpack any archive other than gzip, and save an Excel workbook or other text as UTF-8 CSV."
-# Those that profilers and Excel write, each with the codec that also skips its byte-order mark. Left to
-# choose among all code pages, the library takes one accent in a file of ASCII for another language's.
+# What profilers and Excel write, likeliest first, each with the codec that skips its byte-order mark. The
+# library's own ranking is made for prose: in a file of ASCII, it misreads the odd accent or Chinese name.
 _CODECS = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "cp1252": "cp1252"}
 _NON_ASCII = bytes(range(128, 256))
 _HEAD_BYTES = 1 << 18
@@ -47,9 +48,10 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
         with path.open("rb") as raw:
             file = _LimitedGzip(raw, size_bytes) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             head = file.read(_HEAD_BYTES).rstrip(_NON_ASCII)  # It must not end inside a character.
-            match = charset_normalizer.from_bytes(head, cp_isolation=list(_CODECS), threshold=1).best()
-            if match is None:
+            matches = charset_normalizer.from_bytes(head, cp_isolation=list(_CODECS), threshold=math.inf)
+            if not matches:
                 raise KprofError(f"it is not text. {HOW_TO_SAVE}")
+            match = min(matches, key=lambda match: list(_CODECS).index(match.encoding))
             file.seek(0)
             yield str(match), io.TextIOWrapper(file, _CODECS[match.encoding], "replace")
     except EOFError:

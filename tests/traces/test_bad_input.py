@@ -83,6 +83,11 @@ def test_utf_8_is_read_where_the_sample_shows_only_ascii(tmp_path, monkeypatch, 
     assert imported(tmp_path, CSV).ops[0].stage == "étape"
 
 
+@pytest.mark.parametrize("name", ["艰贾爹狠艰", "Були", "90 µm ✅"])
+def test_a_name_in_utf_8_is_never_taken_for_a_code_page(tmp_path, name):
+    assert imported(tmp_path, csv_text(name, op("Matmul", 1000))).facts.signposts == [name]
+
+
 def test_json_cut_off_anywhere_says_where(tmp_path):
     for length in range(1, len(JSON)):
         line = JSON.count("\n", 0, length) + 1
