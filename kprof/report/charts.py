@@ -19,9 +19,9 @@ from kprof.report.canvas import BACKGROUND, FOREGROUND, GRID, HEIGHT_IN, new_fig
 from kprof.report.colours import ACCENT, SERIES
 from kprof.report.formatting import shortened
 
-MARKER_SIGNS = "●■▲"  # The first of `_MARKERS`, as text for a caption.
+MARKER_SIGNS = "●▲■"  # The first of `_MARKERS`, as text for a caption.
 LABEL_CHARACTERS = 24
-_MARKERS = "os^Dv<>p"
+_MARKERS = "o^sDv<>p"
 _LOG_BEYOND = 12  # The ratio of the largest value to the smallest.
 _MOST_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
 _CHARACTER_WIDTH = 0.019  # Of all panels together.

@@ -120,7 +120,8 @@ def _verdicts(comparison: Comparison, rows: list[Change]) -> Table:
         note += f" With fewer than {SPREAD_PROCESSES} processes, their spread is assumed: {spreads}."
     if any(map(_mentions_calibration, rows)):
         note += (
-            " The calibration loop is fixed work, timed between rounds: above 1, the CPU was slower. "
+            " The calibration loop is fixed work, timed between rounds. Its ratio is `yardstick_ratio` in "
+            "the data: above 1, the CPU was slower. "
             "The ratio is adjusted as far as both runs saw the same speeds, and the interval is widened."
         )
     cells = [

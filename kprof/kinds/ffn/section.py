@@ -112,8 +112,8 @@ def _totals_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
         rate = total_rate(timing, job.ceilings)
         row: Cells = {"Layers": name, "Evidence": timing.evidence, "Time": duration(rate.ms)}
         row["95% interval, ms"] = interval(timing.summary()) if timing is graph else UNKNOWN
-        speed, limit = (number(rate.tokens_per_s_at(ms, facts.tokens)) for ms in (rate.ms, rate.bandwidth_ms))
-        rows.append(row | bandwidth_cells(rate) | {"Tokens/s": speed, "At the ceiling": limit})
+        row |= bandwidth_cells(rate) | {"Tokens/s": number(rate.tokens_per_s_at(rate.ms, timing.tokens))}
+        rows.append(row | {"At the ceiling": number(rate.tokens_per_s_at(rate.bandwidth_ms, timing.tokens))})
     note = (
         "The timed layers run in order as one graph. The stages, each timed as a graph of its own, add up to "
         f"{percent(coverage(job.result.spans))} of that. Tokens/s leave out attention and all else in a step."

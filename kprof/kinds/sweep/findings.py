@@ -68,7 +68,7 @@ def _fit(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outcome]) 
     text = f"{counts['rejected']:,} of {tried} configs of {facts.kernel} cannot run on {target.name}"
     resources = Counter(str(row.reason).partition(":")[0] for row in facts.rows if row.outcome == "rejected")
     if resources:
-        text += f": they need more {' or '.join(resources)} than a block may have"
+        text += f": each needs more {' or '.join(resources)} than a block may have"
         if list(resources) == ["shared memory"] and facts.shared_limits:
             text += f", which is {facts.shared_limits[-1]:,} bytes"
     else:
@@ -84,7 +84,7 @@ def _not_timed(job: JobView[SweepFacts], facts: SweepFacts, counts: Counter[Outc
     why = "Triton cannot compile for" if facts.target.stand_in else "this machine has no"
     text = f"Nothing was timed, so there is no winner: {why} {facts.target.name}."
     if checked:
-        text += f" In Triton's interpreter, {counts['verified']} of {plural(checked, 'config')} were correct."
+        text += f" In Triton's interpreter, {counts['verified']} of {plural(checked, 'config')} passed."
     elif reason := next((row.reason for row in facts.rows if row.outcome == "fits" and row.reason), None):
         text += f" Outputs were {reason}."
     next_step = None if facts.target.stand_in else "Run the same config on that GPU to time them."

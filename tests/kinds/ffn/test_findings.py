@@ -9,6 +9,7 @@ from tests.ggufs import dense, profile, write
 
 # isort: split
 from kprof.kinds.ffn.findings import findings
+from kprof.kinds.ffn.section import section
 from kprof.kinds.ffn.whole_step import beside_llm
 from kprof.records.machine import Ceiling
 from kprof.records.run import Entry, JobView
@@ -79,3 +80,11 @@ def test_the_ffn_of_an_llm_step_leaves_out_attention_and_the_router(measured):
     own = step.model_copy(update=dict(measured) | {"facts": facts})
     (found,) = beside_llm(JobView(ENTRY, own, {}, Path(), [(ENTRY, step)])).findings
     assert "5.00 ms of it in the FFN" in found.text
+
+
+def test_only_the_whole_model_has_a_rate_in_tokens(measured):
+    result = llm_result().model_copy(update=dict(measured) | {"settings": {"repack": False, "model": "m"}})
+    blocks = section(JobView(ENTRY, result, {}, Path())).blocks
+    totals = next(block for block in blocks if block.title == "FFN totals")
+    some_layers, whole_model = (row[totals.columns.index("Tokens/s")] for row in totals.rows)
+    assert (some_layers, whole_model[0].isdigit()) == ("\N{EN DASH}", True)

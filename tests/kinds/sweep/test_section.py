@@ -190,7 +190,7 @@ def test_without_times_there_is_no_winner_and_no_tuned_file(browser, tmp_path):
     reports = rendered(tmp_path, moe_result(32, timed=False, limits=[49152]))
     page = open_page(browser, reports)
     said = page.locator(".finding").inner_text()
-    assert "10 of 24 configs of fused_moe cannot run on bi-v100: they need more shared memory" in said
+    assert "10 of 24 configs of fused_moe cannot run on bi-v100: each needs more shared memory" in said
     assert "than a block may have, which is 49,152 bytes (modelled" in said
     assert "no winner" in said
     assert "fastest" not in said
