@@ -34,11 +34,14 @@ def prune(
     from kprof.plan.host import usable_threads
     from kprof.tuning.context import SweepContext
 
+    sizes, parameters = _assignments("--shape", shape), _assignments("--space", space)
+    if twice := [key for key, texts in sizes.items() if len(texts) > 1]:
+        raise KprofError(f"--shape: '{twice[0]}' is given twice. Run the command once for each shape")
     values = {
         "kernel": kernel,
         "shared_limit": shared_limit or [],
-        "shape": _shape(shape),
-        "space": _space(space),
+        "shape": {key: _value(text) for key, (text,) in sizes.items()},
+        "space": {key: list(map(_value, ",".join(texts).split(","))) for key, texts in parameters.items()},
     }
     rows = []
     for settings in _sweeps(values, target):
@@ -75,28 +78,14 @@ def _sweeps(values: dict[str, Any], targets: list[str]) -> list["SweepSettings"]
         raise KprofError(f"{where}: {problem}{ending}") from None
 
 
-def _shape(written: list[str] | None) -> dict[str, object]:
-    shape: dict[str, object] = {}
-    for key, text in _pairs("--shape", written):
-        if key in shape:
-            raise KprofError(f"--shape: '{key}' is given twice. Run the command once for each shape")
-        shape[key] = _value(text)
-    return shape
-
-
-def _space(written: list[str] | None) -> dict[str, list[object]]:
-    space: dict[str, list[object]] = {}
-    for key, text in _pairs("--space", written):
-        space.setdefault(key, []).extend(map(_value, text.split(",")))
-    return space
-
-
-def _pairs(option: str, written: list[str] | None) -> list[tuple[str, str]]:
-    pairs = [text.partition("=") for text in written or []]
-    for key, equals, value in pairs:
-        if not (key and equals and value):
-            raise KprofError(f"{option}: expected KEY=VALUE, not '{key}{equals}{value}'")
-    return [(key.strip(), value) for key, _, value in pairs]
+def _assignments(option: str, written: list[str] | None) -> dict[str, list[str]]:
+    """The texts given for each key."""
+    found: dict[str, list[str]] = {}
+    for key, equals, text in (each.partition("=") for each in written or []):
+        if not (key and equals and text):
+            raise KprofError(f"{option}: expected KEY=VALUE, not '{key}{equals}{text}'")
+        found.setdefault(key.strip(), []).append(text)
+    return found
 
 
 def _value(text: str) -> object:

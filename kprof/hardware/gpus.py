@@ -1,11 +1,25 @@
-"""The GPUs that a sweep can be for, and their limits. Needs neither Triton nor the GPU."""
+"""The GPUs that a kernel can be compiled for, and their limits. Needs neither Triton nor the GPU."""
 
 import re
 from dataclasses import dataclass
 
 from kprof.errors import nearest
-from kprof.hardware.target import Target
 from kprof.records.machine import DeviceInfo
+from kprof.records.store import Record
+
+
+class Target(Record):
+    """A GPU, or for a launch with no Triton in it, any device."""
+
+    name: str
+    architecture: str | None = None  # What Triton compiles for: sm_90, gfx942...
+    shared_bytes: int | None = None  # The most that one block may have; likewise threads.
+    max_threads: int = 1024
+    warp_size: int = 32
+    sms: int | None = None
+    bandwidth_gb_s: float | None = None  # As its maker states it.
+    stand_in: bool = False  # Triton cannot compile for it, and `architecture` is another GPU's.
+    present: bool = False  # It is the job's device, so configs are timed.
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,7 @@ ARCHITECTURES = {
     "gfx942": Architecture(65536, 65536, 0, 512, 32, 32, warp_size=64),
     "gfx950": Architecture(163840, 163840, 0, 1280, 32, 32, warp_size=64),
 }
-# Architecture, SMs and GB/s. The A100 is the 80 GB SXM card, the H100 the SXM one, and an MI250 is one die.
+# Architecture, SMs and GB/s. The A100 is the 80 GB SXM model, the H100 the SXM one, and an MI250 is one die.
 _GPUS = {
     "a100": ("sm_80", 108, 2039),
     "h100": ("sm_90", 132, 3350),

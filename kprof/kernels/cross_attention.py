@@ -1,16 +1,13 @@
 """Queries from one encoder attend to the keys and values of another, whose length may differ."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 import math
 from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
-from kprof.kernels.online_softmax import attend, padded
+from kprof.kernels.online_softmax import attention, padded
 
 SPACE: dict[str, list[Any]] = {
     "BLOCK_M": [32, 64, 128, 256],
@@ -29,48 +26,6 @@ SHAPE = {
     "scale": "auto",
     "dtype": "float16",
 }
-
-
-@triton.jit
-def cross_attention(
-    q_ptr,
-    k_ptr,
-    v_ptr,
-    out_ptr,
-    tokens,
-    kv_tokens,
-    scale,
-    HEADS: tl.constexpr,
-    HEAD_SIZE: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    WHOLE_BLOCKS: tl.constexpr,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    PRE_LOAD_V: tl.constexpr,
-):
-    # The heads are read where the encoders left them, side by side in each token's row.
-    row_blocks = tl.cdiv(tokens, BLOCK_M)
-    head = (tl.program_id(0) // row_blocks).to(tl.int64)  # Counted over the whole batch.
-    ours = (head // HEADS * tokens * HEADS + head % HEADS) * HEAD_SIZE
-    theirs = (head // HEADS * kv_tokens * HEADS + head % HEADS) * HEAD_SIZE
-    attend(
-        q_ptr + ours,
-        k_ptr + theirs,
-        v_ptr + theirs,
-        out_ptr + ours,
-        tl.program_id(0) % row_blocks * BLOCK_M,
-        tokens,
-        kv_tokens,
-        scale,
-        STRIDE=HEADS * HEAD_SIZE,
-        HEAD_SIZE=HEAD_SIZE,
-        BLOCK_D=BLOCK_D,
-        CAUSAL=False,
-        ALL_VISIBLE=WHOLE_BLOCKS,
-        BLOCK_M=BLOCK_M,
-        BLOCK_N=BLOCK_N,
-        PRE_LOAD_V=PRE_LOAD_V,
-    )
 
 
 def inputs(
@@ -95,13 +50,15 @@ def launch(
 ) -> torch.Tensor:
     (batch, tokens, hidden_size), kv_tokens = q.shape, k.shape[1]
     out = q.new_empty(q.shape)
-    cross_attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
+    attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
         *(each.contiguous() for each in (q, k, v)),
         *(out, tokens, kv_tokens, scale * math.log2(math.e)),
-        HEADS=heads,
+        HEADS_PER_ROW=heads,  # They are read where the encoders left them.
+        GROUP=1,
         HEAD_SIZE=hidden_size // heads,
         BLOCK_D=padded(hidden_size // heads),
-        WHOLE_BLOCKS=kv_tokens % config["BLOCK_N"] == 0,
+        CAUSAL=False,
+        ALL_VISIBLE=kv_tokens % config["BLOCK_N"] == 0,
         **config,
     )
     return out

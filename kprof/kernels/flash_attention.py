@@ -1,15 +1,12 @@
 """Flash attention's forward pass: causal or not, with grouped KV heads."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
-from kprof.kernels.online_softmax import attend, padded, plain_attention, score_scale
+from kprof.kernels.online_softmax import attention, padded, plain_attention, score_scale
 
 SPACE: dict[str, list[Any]] = {
     "BLOCK_M": [16, 32, 64, 128, 256],
@@ -27,46 +24,6 @@ SHAPE = {
     "causal": True,
     "dtype": "float16",
 }
-
-
-@triton.jit
-def flash_attention(
-    q_ptr,
-    k_ptr,
-    v_ptr,
-    out_ptr,
-    tokens,
-    scale,
-    GROUP: tl.constexpr,
-    HEAD_SIZE: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-    CAUSAL: tl.constexpr,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    PRE_LOAD_V: tl.constexpr,
-):
-    # CUDA allows only 65,535 programs along a grid's second axis, so the first has the heads too.
-    row_blocks = tl.cdiv(tokens, BLOCK_M)
-    head = (tl.program_id(0) // row_blocks).to(tl.int64)  # Counted over the whole batch.
-    ours, theirs = head * tokens * HEAD_SIZE, head // GROUP * tokens * HEAD_SIZE
-    attend(
-        q_ptr + ours,
-        k_ptr + theirs,
-        v_ptr + theirs,
-        out_ptr + ours,
-        tl.program_id(0) % row_blocks * BLOCK_M,
-        tokens,
-        tokens,
-        scale,
-        STRIDE=HEAD_SIZE,
-        HEAD_SIZE=HEAD_SIZE,
-        BLOCK_D=BLOCK_D,
-        CAUSAL=CAUSAL,
-        ALL_VISIBLE=False,
-        BLOCK_M=BLOCK_M,
-        BLOCK_N=BLOCK_N,
-        PRE_LOAD_V=PRE_LOAD_V,
-    )
 
 
 def inputs(
@@ -89,15 +46,18 @@ def inputs(
 def launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, **config: Any) -> torch.Tensor:
     batch, heads, tokens, head_size = q.shape
     out = q.new_empty(q.shape)
-    flash_attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
+    attention[(triton.cdiv(tokens, config["BLOCK_M"]) * batch * heads,)](
         *(each.contiguous() for each in (q, k, v)),
         out,
         tokens,
+        None,
         score_scale(head_size),
+        HEADS_PER_ROW=1,
         GROUP=heads // k.shape[1],
         HEAD_SIZE=head_size,
         BLOCK_D=padded(head_size),
         CAUSAL=causal,
+        ALL_VISIBLE=False,
         **config,
     )
     return out

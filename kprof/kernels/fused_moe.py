@@ -49,7 +49,7 @@ def sort_choices(
     chosen_ptr,
     counts_ptr,
     sorted_ptr,
-    owners_ptr,
+    expert_ids_ptr,
     choices,
     block_rows,
     EXPERTS: tl.constexpr,
@@ -60,7 +60,7 @@ def sort_choices(
     others = tl.arange(0, EXPERTS)
     first_block = tl.sum(tl.cdiv(tl.load(counts_ptr + others, others < expert, 0), block_rows), 0)
     for block in range(0, tl.cdiv(tl.load(counts_ptr + expert), block_rows)):
-        tl.store(owners_ptr + first_block + block, expert)
+        tl.store(expert_ids_ptr + first_block + block, expert)
     row = first_block * block_rows
     for start in range(0, choices, SCAN):
         numbers = start + tl.arange(0, SCAN)
@@ -76,7 +76,7 @@ def grouped_gemm(
     out_ptr,
     routing_ptr,
     sorted_ptr,
-    owners_ptr,
+    expert_ids_ptr,
     row_blocks,
     N,
     K,
@@ -94,7 +94,7 @@ def grouped_gemm(
     height = tl.minimum(row_blocks - group_start, GROUP_SIZE_M)
     within = tl.program_id(0) % per_group
     row_block, column_block = group_start + within % height, within // height
-    expert = tl.load(owners_ptr + row_block).to(tl.int64)
+    expert = tl.load(expert_ids_ptr + row_block).to(tl.int64)
     if expert < 0:
         return
 
@@ -177,18 +177,17 @@ def launch(
     # The most that any routing needs, so that the host never waits to learn this one's.
     row_blocks = min(choices, (choices + experts * (block_rows - 1)) // block_rows)
     counts = chosen.new_empty(experts)
-    rows, owners = chosen.new_full((row_blocks * block_rows,), -1), chosen.new_full((row_blocks,), -1)
+    rows, expert_ids = chosen.new_full((row_blocks * block_rows,), -1), chosen.new_full((row_blocks,), -1)
     count_choices[(experts,)](chosen, counts, choices, SCAN=_SCAN)
-    sort_choices[(experts,)](
-        chosen, counts, rows, owners, choices, block_rows, EXPERTS=triton.next_power_of_2(experts), SCAN=_SCAN
-    )
+    width = triton.next_power_of_2(experts)
+    sort_choices[(experts,)](chosen, counts, rows, expert_ids, choices, block_rows, EXPERTS=width, SCAN=_SCAN)
 
     def gemm(source: torch.Tensor, weights: torch.Tensor, choices_per_row: int, routed: bool) -> torch.Tensor:
         _, n, k = weights.shape
         # Nothing writes the rows of choices that another GPU serves.
         out = x.new_zeros(choices, n) if expert_shards > 1 else x.new_empty(choices, n)
         grouped_gemm[(row_blocks * triton.cdiv(n, config["BLOCK_SIZE_N"]),)](
-            *(source, weights, out, routing, rows, owners, row_blocks, n, k),
+            *(source, weights, out, routing, rows, expert_ids, row_blocks, n, k),
             CHOICES_PER_ROW=choices_per_row,
             ROUTED=routed,
             EVEN_K=k % config["BLOCK_SIZE_K"] == 0,
@@ -230,13 +229,13 @@ def best(
     expert_shards: int,
 ) -> torch.Tensor:
     """Sorts the choices by expert, then `grouped_mm` twice."""
-    owners, order = chosen.flatten().sort()
-    experts = torch.arange(len(down), device=x.device, dtype=owners.dtype)
-    ends = torch.searchsorted(owners, experts, right=True, out_int32=True)
+    sorted_experts, order = chosen.flatten().sort()
+    experts = torch.arange(len(down), device=x.device, dtype=sorted_experts.dtype)
+    ends = torch.searchsorted(sorted_experts, experts, right=True, out_int32=True)
     gate, up = torch.nn.functional.grouped_mm(x[order // chosen.shape[1]], gate_up.mT, offs=ends).chunk(2, 1)
     served = torch.nn.functional.grouped_mm(torch.nn.functional.silu(gate) * up, down.mT, offs=ends)
     if expert_shards > 1:
-        served = served.where(owners[:, None] < len(down), 0)
+        served = served.where(sorted_experts[:, None] < len(down), 0)
     by_token = torch.empty_like(served).index_copy_(0, order, served).view(*chosen.shape, -1)
     return (by_token * routing[..., None]).sum(1).to(x.dtype)
 

@@ -14,7 +14,7 @@ from kprof.kernels.kernel import Kernel
 # A program takes as many whole rows as make BLOCK_SIZE elements, and at least one.
 SPACE = {"BLOCK_SIZE": [512, 1024, 2048, 4096, 8192], "num_warps": [1, 2, 4, 8, 16]}
 SHAPE = {"batch": 32, "tokens": 512, "hidden_size": 256, "temperature": 0.7, "dtype": "float16"}
-LONGEST_HELD = 16384  # A longer row does not fit in registers, and is read twice.
+MAX_ROW_IN_REGISTERS = 16384  # A longer row does not fit in registers, and is read twice.
 _KEPT = 0.75
 
 
@@ -25,9 +25,9 @@ def scores_at(x_ptr, keep_ptr, offsets, inside, scale):
 
 
 @triton.jit
-def finite(peak):
+def finite(row_max):
     """A row with nothing kept peaks at minus infinity, and subtracting that would give NaN."""
-    return tl.where(peak == float("-inf"), 0.0, peak)
+    return tl.where(row_max == float("-inf"), 0.0, row_max)
 
 
 @triton.jit
@@ -49,17 +49,17 @@ def masked_softmax(x_ptr, keep_ptr, out_ptr, count, width, scale, ROWS: tl.const
 @triton.jit
 def long_masked_softmax(x_ptr, keep_ptr, out_ptr, width, scale, COLUMNS: tl.constexpr):
     first = tl.program_id(0).to(tl.int64) * width
-    peak, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0.0, tl.float32)
+    row_max, total = tl.full([], float("-inf"), tl.float32), tl.full([], 0.0, tl.float32)
     for start in range(0, width, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)
         scores = scores_at(x_ptr, keep_ptr, first + columns, columns < width, scale)
-        new_peak = tl.maximum(peak, tl.max(scores, 0))
-        total = total * tl.exp2(peak - finite(new_peak)) + tl.sum(tl.exp2(scores - finite(new_peak)), 0)
-        peak = new_peak
+        new_max = tl.maximum(row_max, tl.max(scores, 0))
+        total = total * tl.exp2(row_max - finite(new_max)) + tl.sum(tl.exp2(scores - finite(new_max)), 0)
+        row_max = new_max
     for start in range(0, width, COLUMNS):
         columns = start + tl.arange(0, COLUMNS)
         scores = scores_at(x_ptr, keep_ptr, first + columns, columns < width, scale)
-        weights = tl.exp2(scores - finite(peak)) * inverse(total)
+        weights = tl.exp2(scores - finite(row_max)) * inverse(total)
         tl.store(out_ptr + first + columns, weights.to(out_ptr.dtype.element_ty), columns < width)
 
 
@@ -76,7 +76,7 @@ def launch(x: torch.Tensor, keep: torch.Tensor, temperature: float, **config: An
     x, keep = x.contiguous(), keep.expand_as(x).contiguous()
     width, block = x.shape[-1], config.pop("BLOCK_SIZE")
     count, scale, out = x.numel() // width, math.log2(math.e) / temperature, x.new_empty(x.shape)
-    if width > LONGEST_HELD:
+    if width > MAX_ROW_IN_REGISTERS:
         long_masked_softmax[(count,)](x, keep, out, width, scale, COLUMNS=block, **config)
         return out
     columns = triton.next_power_of_2(width)

@@ -35,8 +35,8 @@ def moe_dispatch(
     offsets, inside = rows * EXPERTS + experts, (rows < count) & (experts < EXPERTS)
     free = tl.broadcast_to(experts < EXPERTS, (ROWS, BLOCK_E))
     logits = tl.where(free, tl.load(logits_ptr + offsets, inside, 0.0).to(tl.float32), float("-inf"))
-    peak = tl.max(logits, 1)[:, None]
-    odds = tl.exp(logits - peak)
+    row_max = tl.max(logits, 1)[:, None]
+    odds = tl.exp(logits - row_max)
     probabilities = odds * (1 / tl.sum(odds, 1))[:, None]
     tl.store(probabilities_ptr + offsets, probabilities.to(probabilities_ptr.dtype.element_ty), inside)
 
@@ -47,7 +47,7 @@ def moe_dispatch(
         # "Not below" holds for NaN too, so an index is always that of a real expert.
         index = tl.min(tl.where(free & ~(logits < top), experts, BLOCK_E), 1)[:, None]
         free &= experts != index
-        weights = tl.where(ranks == rank, tl.exp(top - peak), weights)
+        weights = tl.where(ranks == rank, tl.exp(top - row_max), weights)
         indices = tl.where(ranks == rank, index, indices)
     weights *= (1 / tl.sum(weights, 1))[:, None]
     chosen, wanted = rows * TOP_K + ranks, (rows < count) & (ranks < TOP_K)
@@ -119,8 +119,8 @@ def comparable(choice: Choice, logits: torch.Tensor, top_k: int) -> Choice:
     indices = indices.to(logits.device, torch.int64)
     real = indices.clamp(0, logits.shape[-1] - 1)
     once = (indices[..., :, None] == indices[..., None, :]).sum(-1) == 1
-    worth = logits.float().softmax(-1).gather(-1, real).where(once & (indices == real), torch.nan)
-    return weights, worth.to(weights.dtype), probabilities
+    probability = logits.float().softmax(-1).gather(-1, real).where(once & (indices == real), torch.nan)
+    return weights, probability.to(weights.dtype), probabilities
 
 
 def flops(batch: int, tokens: int, experts: int, top_k: int, **_: Any) -> int:

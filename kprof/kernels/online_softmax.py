@@ -1,4 +1,4 @@
-"""What the attention kernels share: a softmax that takes in its keys block by block."""
+"""What the attention kernels share: a softmax over blocks of keys, and flash attention built on it."""
 
 # Triton gives annotations a meaning of its own, so a kernel's other arguments have none.
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
@@ -29,25 +29,30 @@ def plain_attention(
 
 
 @triton.jit
-def absorb(scores, peak, total, weighted):
-    """Returns the block's weights, and the running figures restated against the new peak."""
-    new_peak = tl.maximum(peak, tl.max(scores, 1))
-    weights = tl.exp2(scores - new_peak[:, None])
-    decay = tl.exp2(peak - new_peak)
-    return weights, new_peak, total * decay + tl.sum(weights, 1), weighted * decay[:, None]
+def update_softmax(scores, row_max, total, weighted):
+    """Returns the block's weights, and the running sums rescaled to the new maximum."""
+    new_max = tl.maximum(row_max, tl.max(scores, 1))
+    weights = tl.exp2(scores - new_max[:, None])
+    decay = tl.exp2(row_max - new_max)
+    return weights, new_max, total * decay + tl.sum(weights, 1), weighted * decay[:, None]
 
 
 @triton.jit
-def attend(
+def head_start(head, tokens, HEADS_PER_ROW: tl.constexpr):
+    return head // HEADS_PER_ROW * tokens * HEADS_PER_ROW + head % HEADS_PER_ROW
+
+
+@triton.jit
+def attention(
     q_ptr,
     k_ptr,
     v_ptr,
     out_ptr,
-    first_row,
     tokens,
     kv_tokens,
     scale,
-    STRIDE: tl.constexpr,
+    HEADS_PER_ROW: tl.constexpr,
+    GROUP: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
     BLOCK_D: tl.constexpr,
     CAUSAL: tl.constexpr,
@@ -56,7 +61,17 @@ def attend(
     BLOCK_N: tl.constexpr,
     PRE_LOAD_V: tl.constexpr,
 ):
-    """Flash attention for one block of one head's queries. Its tokens lie STRIDE elements apart."""
+    """One block of one head's queries. A token's row has HEADS_PER_ROW heads, and GROUP share a KV head."""
+    STRIDE: tl.constexpr = HEADS_PER_ROW * HEAD_SIZE
+    if kv_tokens is None:
+        kv_tokens = tokens
+    # CUDA allows only 65,535 programs along a grid's second axis, so the first has the heads too.
+    row_blocks = tl.cdiv(tokens, BLOCK_M)
+    head = (tl.program_id(0) // row_blocks).to(tl.int64)  # Counted over the whole batch.
+    q_start = head_start(head, tokens, HEADS_PER_ROW) * HEAD_SIZE
+    kv_start = head_start(head // GROUP, kv_tokens, HEADS_PER_ROW) * HEAD_SIZE
+    q_ptr, k_ptr, v_ptr, out_ptr = q_ptr + q_start, k_ptr + kv_start, v_ptr + kv_start, out_ptr + q_start
+    first_row = tl.program_id(0) % row_blocks * BLOCK_M
     rows = first_row + tl.arange(0, BLOCK_M)
     dims = tl.arange(0, BLOCK_D)
     in_head = dims < HEAD_SIZE
@@ -68,7 +83,7 @@ def attend(
     q_mask = (rows < tokens)[:, None] & in_head[None, :]
     q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
 
-    peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
+    row_max = tl.full([BLOCK_M], float("-inf"), tl.float32)
     total = tl.full([BLOCK_M], 0.0, tl.float32)
     weighted = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
     end = tl.minimum(first_row + BLOCK_M, kv_tokens) if CAUSAL else kv_tokens
@@ -82,7 +97,7 @@ def attend(
         if not ALL_VISIBLE:
             visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < kv_tokens
             scores = tl.where(visible, scores, float("-inf"))
-        weights, peak, total, weighted = absorb(scores, peak, total, weighted)
+        weights, row_max, total, weighted = update_softmax(scores, row_max, total, weighted)
         if not PRE_LOAD_V:
             v = tl.load(v_ptr + offsets, mask, 0.0)
         weighted = tl.dot(weights.to(v.dtype), v, weighted)

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
-from kprof.kernels.online_softmax import absorb, padded, plain_attention, score_scale
+from kprof.kernels.online_softmax import padded, plain_attention, score_scale, update_softmax
 
 SPACE = {"BLOCK_M": [16, 32, 64, 128], "num_warps": [2, 4, 8]}
 # `tokens` (new) and `context` (cached) are the longest sequence's. The others of a batch are evenly shorter.
@@ -65,7 +65,7 @@ def prefix_prefill(
     q_mask = (rows < new)[:, None] & in_head[None, :]
     q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
 
-    peak = tl.full([BLOCK_M], float("-inf"), tl.float32)
+    row_max = tl.full([BLOCK_M], float("-inf"), tl.float32)
     total = tl.full([BLOCK_M], 0.0, tl.float32)
     weighted = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
     for start in range(0, cached, BLOCK_N):
@@ -76,7 +76,7 @@ def prefix_prefill(
         mask = (keys < cached)[:, None] & in_head[None, :]
         scores = tl.dot(q, tl.trans(tl.load(k_cache_ptr + offsets, mask, 0.0))) * scale
         scores = tl.where(keys[None, :] < cached, scores, float("-inf"))
-        weights, peak, total, weighted = absorb(scores, peak, total, weighted)
+        weights, row_max, total, weighted = update_softmax(scores, row_max, total, weighted)
         weighted = tl.dot(weights.to(q.dtype), tl.load(v_cache_ptr + offsets, mask, 0.0), weighted)
     for start in range(0, tl.minimum(first_row + BLOCK_M, new), BLOCK_N):
         keys = start + tl.arange(0, BLOCK_N)
@@ -85,7 +85,7 @@ def prefix_prefill(
         mask = (keys < new)[:, None] & in_head[None, :]
         scores = tl.dot(q, tl.trans(tl.load(k_ptr + offsets, mask, 0.0))) * scale
         scores = tl.where(keys[None, :] <= rows[:, None], scores, float("-inf"))
-        weights, peak, total, weighted = absorb(scores, peak, total, weighted)
+        weights, row_max, total, weighted = update_softmax(scores, row_max, total, weighted)
         weighted = tl.dot(weights.to(q.dtype), tl.load(v_ptr + offsets, mask, 0.0), weighted)
     tl.store(out_ptr + q_offsets, (weighted / total[:, None]).to(out_ptr.dtype.element_ty), q_mask)
 

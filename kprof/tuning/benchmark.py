@@ -25,7 +25,7 @@ class BenchmarkWorker:
         problem = Problem(spec)
         self._kernel, self._budget = problem.kernel, Budget.of(spec.settings)
         make = partial(problem.arguments, self._device.torch_device, problem.shape)
-        self._checker = OutputChecker(make, problem.kernel.reference, problem.kernel.tolerance)
+        self._checker = OutputChecker(make, problem.kernel)
 
     def time(self, config: Config) -> Attempt:
         """Any other error escapes and ends this process: a GPU fault spoils every later launch."""

@@ -23,6 +23,13 @@ def config_label(config: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items()) or "the only config"
 
 
+class Autotuned(Record):
+    """The first config of a kernel's own `@triton.autotune`, which supplies whatever is not swept."""
+
+    values: dict[str, str]  # As Python source.
+    pre_hook: bool = False
+
+
 class ConfigRow(Record):
     """Where a launch has several kernels, each resource is that of the kernel that is worst off in it."""
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from kprof.hardware.gpus import ARCHITECTURES, TARGETS, is_device, of_architecture
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS, Target, is_device, of_architecture
 from kprof.isolate import Worker
 from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
@@ -23,6 +22,7 @@ from kprof.tuning.settings import BENCHMARK, COMPILER, INTERPRETER, MAX_COMPILER
 S = TypeVar("S", bound=KernelChoice)
 
 ANY_TARGET = TARGETS["sm_80"]  # Where there is none: any architecture shows whether a launch uses Triton.
+_CHECKER = "kprof.tuning.correctness:OutputChecker"
 _SAMPLING = {"samples", "warmup", "max_seconds"}
 # These leave each config's outcome as it is, or reach a journal's key by the worker's arguments or its site.
 _NOT_IN_KEY = {"timeout_seconds", "target", "device", "threads", "machine", "repeats", *_SAMPLING}
@@ -60,7 +60,7 @@ class SweepContext(Generic[S]):
     def compilers(self, target: Target, size: int) -> WorkerPool:
         return self.pool(COMPILER, target, size=max(1, min(size, MAX_COMPILERS)), OMP_NUM_THREADS="1")
 
-    def interpreter(self, target: Target, checker: str | None = None) -> WorkerPool:
+    def interpreter(self, target: Target, checker: str = _CHECKER) -> WorkerPool:
         return self.pool(INTERPRETER, target, checker, TRITON_INTERPRET="1")
 
     def benchmark(self) -> WorkerPool:

@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kprof.errors import KprofError
+from kprof.kernels.kernel import Kernel
 from kprof.tuning.custom_ops import CustomOpMode
 from kprof.tuning.problem import summary
 from kprof.tuning.tolerance import masks, typical
@@ -20,7 +21,7 @@ _FLOAT8_TOLERANCE = 0.15
 _MEAN_SHARE = 0.25  # Of the tolerance. Rounding mostly cancels in a mean, though TF32's truncation does not.
 # How far storing a value may move it, in units in the last place, by its bytes. Wide types see fast math.
 _ULPS = {1: 1, 2: 4, 4: 64, 8: 64}
-# An output this near to an input is an update of it. That may be chance, so it is judged loosely.
+# An output this near to an input is an update of it. That may be chance, so it is checked loosely.
 _NEAR, _NEAR_TOLERANCE = (1e-5, 0.1), 0.25
 _UNINITIALISED = {
     f"aten::{name}"
@@ -43,17 +44,15 @@ class PoisonMode(CustomOpMode):  # type: ignore[no-untyped-call]
 class OutputChecker:
     """Holds one set of arguments, a copy of them as they began, and the reference's answer."""
 
-    def __init__(
-        self, make: Callable[[], Sequence[Any]], reference: Callable[..., Any], tolerance: float | None
-    ) -> None:
-        with _blaming("inputs"), PoisonMode():
+    def __init__(self, make: Callable[[], Sequence[Any]], kernel: Kernel) -> None:
+        with _naming_errors_of("inputs"), PoisonMode():
             self.arguments = make()
         self._inputs = [tensor for tensor in _tensors(self.arguments) if _has_memory(tensor)]
         memory = {view.data_ptr(): view for view in map(_bytes, self._inputs)}
         self._memory = {address: (view, view.clone()) for address, view in memory.items()}
-        self._tolerance = tolerance
-        with _blaming("reference"):
-            self._expected = [tensor.clone() for tensor in _tensors(reference(*self.arguments))]
+        self._tolerance = kernel.tolerance
+        with _naming_errors_of("reference"):
+            self._expected = [tensor.clone() for tensor in _tensors(kernel.reference(*self.arguments))]
         if not any(tensor.numel() for tensor in self._expected):
             raise KprofError(
                 "`reference` returned no tensor: return the output, and whatever is written in place"
@@ -63,7 +62,7 @@ class OutputChecker:
         self.restorer()()
 
     def restorer(self) -> Callable[[], None]:
-        """Puts back the inputs that now differ from how they began. Weights are spared the copy."""
+        """Puts back the inputs that now differ from how they began. Weights are not copied again."""
         written = [(view, copy) for view, copy in self._memory.values() if not torch.equal(view, copy)]
 
         def restore() -> None:
@@ -93,17 +92,17 @@ class OutputChecker:
 
     def _wrong_update(self, actual: torch.Tensor, expected: torch.Tensor) -> str | None:
         """Beside the value that it is added to, a small update could be anything, or missing."""
-        tolerance = _chosen(self._tolerance, actual, expected)
+        tolerance = _tolerance_for(self._tolerance, actual, expected)
         if not (tolerance and actual.numel() and actual.is_floating_point() and expected.is_floating_point()):
             return None
-        if (before := self._as_it_began(actual)) is None:
+        if (before := self._original(actual)) is None:
             alike = (t for t in self._inputs if t.shape == expected.shape and t.is_floating_point())
-            began = (self._as_it_began(tensor) for tensor in alike)
-            before = next((t for t in began if t is not None and _is_near(t, expected)), None)
+            originals = (self._original(tensor) for tensor in alike)
+            before = next((t for t in originals if t is not None and _is_near(t, expected)), None)
             tolerance = max(tolerance, _NEAR_TOLERANCE)
         return None if before is None else _difference(actual, expected, tolerance, before)
 
-    def _as_it_began(self, tensor: torch.Tensor) -> torch.Tensor | None:
+    def _original(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """None unless it lies in an input's memory."""
         if not _has_memory(tensor) or not (kept := self._memory.get(tensor.untyped_storage().data_ptr())):
             return None
@@ -114,19 +113,21 @@ class OutputChecker:
 def difference(actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> str | None:
     """An element may be off by `tolerance` times its own size plus the typical size around it.
 
-    A sum's rounding error follows the size of its terms, so an element near zero is not held to its own.
-    Errors that all lean one way are not rounding, so their mean is held to a share of that.
+    A sum's rounding error follows the size of its terms, so an element near zero is not checked by its own.
+    A bias is not rounding, so the mean error may be only a share of that.
     """
     if actual.shape != expected.shape:
         return f"has the shape {tuple(actual.shape)}, and the reference {tuple(expected.shape)}"
-    return _difference(actual, expected, _chosen(tolerance, actual, expected)) if actual.numel() else None
+    return (
+        _difference(actual, expected, _tolerance_for(tolerance, actual, expected)) if actual.numel() else None
+    )
 
 
 def _difference(
     actual: torch.Tensor, expected: torch.Tensor, tolerance: float, before: torch.Tensor | None = None
 ) -> str | None:
     """With `before`, sizes are those of the change from it."""
-    actual, lean = actual.to(expected.device), None
+    actual, bias = actual.to(expected.device), None
     if tolerance == 0:
         wrong = (actual != expected) & ~(actual.isnan() & expected.isnan())
     else:
@@ -143,24 +144,24 @@ def _difference(
             allowed += rounding * theirs.nan_to_num(0, 0, 0).abs()
             error = error.masked_fill(~signal.isfinite(), 0)  # It began uninitialised.
         wrong = ~(error.abs() <= allowed)
-        lean = _lean((error / allowed).nan_to_num(0), signal, same & (masked | (signal == 0)))
-    judged = f"tolerance {tolerance:g}" + ("" if before is None else " of the update")
+        bias = _bias((error / allowed).nan_to_num(0), signal, same & (masked | (signal == 0)))
+    allowance = f"tolerance {tolerance:g}" + ("" if before is None else " of the update")
     if count := int(wrong.sum()):
         first = tuple(int(at) for at in torch.unravel_index(wrong.flatten().byte().argmax(), wrong.shape))
         origin = "" if before is None else f", from {before[first].item():.8g}"
         return (
-            f"differs from the reference in {count:,} of {wrong.numel():,} elements ({judged}), "
+            f"differs from the reference in {count:,} of {wrong.numel():,} elements ({allowance}), "
             f"first at {list(first)}: {actual[first].item():.8g} for {expected[first].item():.8g}{origin}"
         )
-    if lean:
+    if bias:
         return (
-            f"differs from the reference in one direction: the mean error is {lean * tolerance:.2g} of an "
-            f"element's size, and may be {_MEAN_SHARE * tolerance:.2g} ({judged})"
+            f"differs from the reference in one direction: the mean error is {bias * tolerance:.2g} of an "
+            f"element's size, and may be {_MEAN_SHARE * tolerance:.2g} ({allowance})"
         )
     return None
 
 
-def _lean(shares: torch.Tensor, signal: torch.Tensor, idle: torch.Tensor) -> float | None:
+def _bias(shares: torch.Tensor, signal: torch.Tensor, idle: torch.Tensor) -> float | None:
     """The errors' mean share of what each may be, if too large: up or down, or to or from zero."""
     count = max(1, idle.numel() - int(idle.sum()))
     mean = max(abs(float(each.sum())) for each in (shares, shares * signal.nan_to_num(0).sign())) / count
@@ -173,12 +174,10 @@ def _is_near(before: torch.Tensor, expected: torch.Tensor) -> bool:
     return _NEAR[0] < float(change / theirs.abs().nansum()) < _NEAR[1]
 
 
-def _chosen(tolerance: float | None, *tensors: torch.Tensor) -> float:
-    return max(map(_default_tolerance, tensors)) if tolerance is None else tolerance
-
-
-def _default_tolerance(tensor: torch.Tensor) -> float:
-    return _TOLERANCES.get(tensor.dtype, _FLOAT8_TOLERANCE) if tensor.is_floating_point() else 0
+def _tolerance_for(given: float | None, *tensors: torch.Tensor) -> float:
+    floats = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
+    default = max((_TOLERANCES.get(dtype, _FLOAT8_TOLERANCE) for dtype in floats), default=0)
+    return default if given is None else given
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:
@@ -195,9 +194,11 @@ def tensors_in(tree: object, seen: set[int] | None = None) -> Iterator[torch.Ten
             names = (
                 [field.name for field in dataclasses.fields(leaf)] if dataclasses.is_dataclass(leaf) else []
             )
-            held = {name: getattr(leaf, name, None) for name in names} | dict(getattr(leaf, "__dict__", {}))
+            attributes = {name: getattr(leaf, name, None) for name in names} | dict(
+                getattr(leaf, "__dict__", {})
+            )
             seen.add(id(leaf))
-            yield from tensors_in(list(held.values()), seen)
+            yield from tensors_in(list(attributes.values()), seen)
 
 
 def to_float32(tree: object, dtypes: Sequence[torch.dtype]) -> bool:
@@ -223,7 +224,7 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def _blaming(function: str) -> Iterator[None]:
+def _naming_errors_of(function: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

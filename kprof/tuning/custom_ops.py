@@ -42,8 +42,7 @@ class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def _follow(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
         if not subclasses and op.namespace not in ("aten", "prims", "higher_order"):
-            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-            for key in self.bodies(tensors):
+            for key in self.bodies(tensor_leaves((args, kwargs))):
                 if f"{op.name().replace('::', '/')}/{key}" in torch.library._impls:
                     with self:
                         return op._op_dk(getattr(torch.DispatchKey, key), *args, **kwargs)
@@ -56,3 +55,7 @@ class GpuBodyMode(CustomOpMode):  # type: ignore[no-untyped-call]
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
         # Some libraries register their GPU code under whichever device they find.
         return ["CUDA", _ANY_DEVICE, "CPU"]
+
+
+def tensor_leaves(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

@@ -10,9 +10,10 @@ from unittest import mock
 import torch
 import triton
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from kprof.tuning.configs import Config
+from kprof.tuning.custom_ops import tensor_leaves
 from kprof.tuning.fake_gpu import tensors_on_a_gpu
 from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem
@@ -44,13 +45,12 @@ class Launch:
 class DryRun:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._launches: list[Launch] = []
-        self.under_fixed_grids: set[tuple[str, str]] = set()  # See `PinnedLaunch`. Of the latest run.
+        self.launches: list[Launch] = []  # Of the latest run, as far as it got.
         self._meta_arguments: tuple[Any, ...] | None = None
         with contextlib.suppress(Exception):
             self._meta_arguments = problem.arguments(torch.device("meta"), problem.shape)
 
-    def launches(self, config: Config) -> list[Launch]:
+    def run(self, config: Config) -> PinnedLaunch:
         """Raises whatever the launch code raises, or UnknownValue."""
         if self._meta_arguments is not None:
             with contextlib.suppress(Exception):
@@ -59,13 +59,8 @@ class DryRun:
         with _LargeTensorsOnMeta():  # type: ignore[no-untyped-call]
             return self._record(self._problem.arguments(torch.device("cpu"), self._problem.shape), config)
 
-    @property
-    def reached_triton(self) -> bool:
-        """Whether the latest run got as far as a Triton launch, even if it failed afterwards."""
-        return bool(self._launches)
-
-    def _record(self, arguments: tuple[Any, ...], config: Config) -> list[Launch]:
-        self._launches, unwritten = [], UnwrittenTracker()
+    def _record(self, arguments: tuple[Any, ...], config: Config) -> PinnedLaunch:
+        self.launches, unwritten = [], UnwrittenTracker()
         with (
             self._caught(unwritten),
             unwritten.watching(),
@@ -73,8 +68,7 @@ class DryRun:
             PinnedLaunch(self._problem.kernel.launch, arguments, config) as launch,
         ):
             launch()
-        self.under_fixed_grids = launch.under_fixed_grids
-        return self._launches
+        return launch
 
     @contextlib.contextmanager
     def _caught(self, unwritten: UnwrittenTracker) -> Iterator[None]:
@@ -91,7 +85,7 @@ class DryRun:
             call = [grid(bound) if callable(grid) else grid, [bound[name] for name in run_time]]
             call = tree_map_only(torch.Tensor, lambda tensor: (tensor.shape, tensor.stride()), call)
             named = {name: value for name, value in bound.items() if name not in run_time}
-            self._launches.append(Launch(unit, repr(call), named))
+            self.launches.append(Launch(unit, repr(call), named))
             unwritten.skipped(kernel, {name: bound[name] for name in run_time})
             return unit
 
@@ -107,15 +101,11 @@ class _LargeTensorsOnMeta(TorchDispatchMode):  # type: ignore[no-untyped-call]
         meta_args, meta_kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), (args, kwargs))
         if "device" in kwargs:
             meta_kwargs["device"] = torch.device("meta")
-        if any(tensor.is_meta for tensor in _tensors((args, kwargs))):
+        if any(tensor.is_meta for tensor in tensor_leaves((args, kwargs))):
             return func(*meta_args, **meta_kwargs)
         # Those that cannot run on meta have an output whose size depends on values, and small inputs.
         with contextlib.suppress(Exception):
-            hollow = func(*meta_args, **meta_kwargs)
-            if any(tensor.untyped_storage().nbytes() > _SMALL_BYTES for tensor in _tensors(hollow)):
-                return hollow
+            on_meta = func(*meta_args, **meta_kwargs)
+            if any(tensor.untyped_storage().nbytes() > _SMALL_BYTES for tensor in tensor_leaves(on_meta)):
+                return on_meta
         return func(*args, **kwargs)
-
-
-def _tensors(tree: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

@@ -3,7 +3,7 @@
 import contextlib
 import pkgutil
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -13,28 +13,28 @@ from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 
 from kprof.errors import KprofError
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import Config
 from kprof.tuning.correctness import OutputChecker, to_float32
 from kprof.tuning.custom_ops import GpuBodyMode
 from kprof.tuning.fake_gpu import fake_gpu, tensors_on_a_gpu
-from kprof.tuning.pinning import PinnedLaunch, fixed_grid_problem
+from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem, ProblemSpec, summary
 
 
 class Interpreter:
     """Its process must start with TRITON_INTERPRET=1, which Triton reads as each kernel is defined."""
 
-    def __init__(self, spec: ProblemSpec, target: Target, checker: str | None = None) -> None:
-        """`checker` names a class to use in place of OutputChecker. It takes `make` and the kernel."""
+    def __init__(self, spec: ProblemSpec, target: Target, checker: str) -> None:
         fake_gpu(target, "cpu")
         # The interpreter computes on the bits of a bfloat16 as if they were an integer, and says nothing.
         builder = interpreter.InterpreterBuilder
         for name in ("create_dot", "binary_op"):
             setattr(builder, name, _refusing_bfloat16(getattr(builder, name)))
         interpreter._implicit_cvt = _floats_as_tensors(interpreter._implicit_cvt)
-        self._problem, self._widened, self._checker_name = Problem(spec), False, checker
+        self._problem, self._widened = Problem(spec), False
+        self._checker_class: type[OutputChecker] = pkgutil.resolve_name(checker)
         self._checker: OutputChecker | None = None
         self._skip_reason = "the kernel has no `check_shape`"
         if self._problem.check_shape is not None:
@@ -45,9 +45,8 @@ class Interpreter:
                     raise
                 self._skip_reason = f"{self._circumstances()}, {error}"  # It may well run on a GPU.
 
-    def check_shape(self) -> dict[str, Any] | None:
-        shape = self._problem.check_shape
-        return shape and {key: str(value) for key, value in shape.items()}
+    def check_shape(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in (self._problem.check_shape or {}).items())
 
     def interpret(self, config: Config) -> Attempt:
         if self._checker is None or self._problem.check_shape is None:
@@ -56,7 +55,7 @@ class Interpreter:
             return _unchecked("`valid` excludes it at `check_shape`")
         found = self._check(self._checker, config)
         if found.status == "wrong" and self._widened:
-            # Widening may be to blame: the kernel may round to bfloat16 by name, or read its bits.
+            # Widening may be the cause: the kernel may round to bfloat16 by name, or read its bits.
             with contextlib.suppress(KprofError):
                 if (as_made := self._check(self._new_checker(widen=False), config)).status == "ok":
                     return as_made
@@ -86,8 +85,8 @@ class Interpreter:
             return _unchecked(f"{self._circumstances()}, the launch raised {summary(error)}")
         if not programs:
             return _unchecked(f"{self._circumstances()}, the launch ran no Triton kernel")
-        if fault and (doubt := fixed_grid_problem(launch.under_fixed_grids)):
-            fault += f"; {doubt}"
+        if fault and (cause := launch.fixed_grid_problem()):
+            fault += f"; {cause}"
         return Attempt(status="wrong" if fault else "ok", reason=fault)
 
     def _circumstances(self) -> str:
@@ -99,10 +98,7 @@ class Interpreter:
             self._widened |= widen and to_float32(made, [torch.bfloat16])
             return made
 
-        kernel = self._problem.kernel
-        if self._checker_name:
-            return cast(OutputChecker, pkgutil.resolve_name(self._checker_name)(make, kernel))
-        return OutputChecker(make, kernel.reference, kernel.tolerance)
+        return self._checker_class(make, self._problem.kernel)
 
 
 def _as_on_a_gpu(launch: PinnedLaunch) -> object:

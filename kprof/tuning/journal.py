@@ -14,7 +14,7 @@ _FAILURES = ("failed", "unknown")
 
 
 class Journal:
-    """A file of JSON lines that only grows. The last line about a config holds. The file is optional."""
+    """A file of JSON lines that only grows. A config's last line counts. The file is optional."""
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._lock = path, threading.Lock()

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from kprof.hardware.gpus import ARCHITECTURES
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import ARCHITECTURES, Target
 from kprof.tuning.attempt import Resources
 
 # The same on every NVIDIA architecture listed. An AMD compute unit has four SIMDs too.

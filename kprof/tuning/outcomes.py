@@ -1,7 +1,6 @@
 """Turns what workers found out about a config into its row."""
 
-from kprof.hardware.gpus import ARCHITECTURES
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import ARCHITECTURES, Target
 from kprof.records.stats import estimate
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.configs import Config, ConfigRow

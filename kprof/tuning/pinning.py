@@ -32,7 +32,8 @@ class PinnedLaunch:
         self._imposed = {name: value for name, value in config.items() if name not in taken}
         self._patches = contextlib.ExitStack()
         # (parameter, kernel): an argument that was changed at a launch whose grid cannot follow it.
-        self.under_fixed_grids: set[tuple[str, str]] = set()
+        self._under_fixed_grids: set[tuple[str, str]] = set()
+        self.first_configs: dict[Any, Any] = {}  # Of each `@triton.autotune` that it has gone through.
 
     def __call__(self) -> Any:
         return self._launch()
@@ -45,6 +46,10 @@ class PinnedLaunch:
     def __exit__(self, *_: object) -> None:
         self._patches.close()
 
+    def fixed_grid_problem(self) -> str | None:
+        where = ", ".join(f"{name} of {kernel}" for name, kernel in sorted(self._under_fixed_grids))
+        return f"kprof sets {where}, but the grid is a plain tuple and stays as it was" if where else None
+
     def _replacements(self) -> Iterator[tuple[type, Callable[..., Any]]]:
         import triton
         from triton.runtime.autotuner import Autotuner, Heuristics
@@ -52,7 +57,7 @@ class PinnedLaunch:
         config, imposed, derive = self._config, self._imposed, Heuristics.run
 
         def autotuned(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            first = kernel.configs[0]
+            first = self.first_configs[kernel] = kernel.configs[0]
             kwargs = {**first.all_kwargs(), **_known(kernel, config, len(args)), **kwargs}
             if first.pre_hook:
                 first.pre_hook({**dict(zip(kernel.arg_names, args, strict=False)), **kwargs})
@@ -91,12 +96,7 @@ class PinnedLaunch:
             function = function.fn
         for name in self._imposed.keys() & set(kernel.arg_names) - set(COMPILE_OPTIONS):
             if name not in given or given[name] != self._imposed[name]:
-                self.under_fixed_grids.add((name, function.__name__))
-
-
-def fixed_grid_problem(changes: Iterable[tuple[str, str]]) -> str | None:
-    where = ", ".join(f"{name} of {kernel}" for name, kernel in sorted(changes))
-    return f"kprof sets {where}, but the grid is a plain tuple and stays as it was" if where else None
+                self._under_fixed_grids.add((name, function.__name__))
 
 
 def fixed_grid_warnings(attempts: Iterable[Attempt]) -> list[ResultWarning]:
@@ -105,8 +105,8 @@ def fixed_grid_warnings(attempts: Iterable[Attempt]) -> list[ResultWarning]:
         "If the grid depends on that value, configs will skip or repeat work: "
         "make the grid a function of the arguments, or have `launch` take the parameter."
     )
-    doubts = {attempt.reason for attempt in attempts if attempt.status == "ok" and attempt.reason}
-    return [ResultWarning(code="fixed_grid", message=doubt, next_step=next_step) for doubt in sorted(doubts)]
+    problems = {attempt.reason for attempt in attempts if attempt.status == "ok" and attempt.reason}
+    return [ResultWarning(code="fixed_grid", message=text, next_step=next_step) for text in sorted(problems)]
 
 
 def _known(kernel: Any, config: Config, positional: int) -> Config:

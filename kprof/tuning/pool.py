@@ -20,11 +20,11 @@ from kprof.tuning.journal import Journal
 CALL_ERRORS = (Raised, Died, TimedOut)
 _START_SECONDS = 900  # Imports, inputs and the reference's answer.
 _FROM_OUTSIDE = re.compile(r"SIGKILL|signal (1|2|15) ")
-_served: Any = None  # In a worker: the object whose methods are called.
+_instance: Any = None  # In a worker: the object whose methods are called.
 
 
 class CannotStart(KprofError):
-    """No config is to blame, so the sweep ends. What it has stored is kept."""
+    """No config is the cause, so the job ends. What it has stored is kept."""
 
 
 class _PooledWorker:
@@ -74,24 +74,16 @@ class WorkerPool:
         size: int = 1,
     ) -> None:
         self.size, self.journal = size, journal
-        self._recipe, self._env, self._timeout_s = (factory, arguments), env, timeout_s
+        self._factory, self._env, self._timeout_s = (factory, arguments), env, timeout_s
         self._threads = ThreadPoolExecutor(size)
         self._idle: list[_PooledWorker] = []
         self._alive: set[_PooledWorker] = set()
         self._lock, self._closed = threading.Lock(), False
 
-    def ask(self, method: str | Callable[..., object], *arguments: object, extra_s: float = 0) -> Any:
-        """Calls a method of the worker's object, or a function with that object first.
-
-        Raises one of CALL_ERRORS if the call goes wrong. That worker is never used again.
-        """
+    def ask(self, method: str, *arguments: object, extra_s: float = 0) -> Any:
+        """Calls a method of a worker's object. After one of CALL_ERRORS, that worker is never used again."""
         worker = self._take()
-        try:
-            answer = worker.call("_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
-        except KprofError as error:
-            self._stop(worker)
-            _log(error)
-            raise
+        answer = self._call(worker, "_invoke", method, *arguments, timeout_s=self._timeout_s + extra_s)
         # A kernel that gave a wrong answer may have written anywhere.
         if isinstance(answer, Attempt) and answer.status == "wrong":
             self._stop(worker)
@@ -165,12 +157,19 @@ class WorkerPool:
             if self._closed:
                 worker.kill()
         try:
-            worker.call("_open", *self._recipe, timeout_s=max(_START_SECONDS, self._timeout_s))
+            self._call(worker, "_open", *self._factory, timeout_s=max(_START_SECONDS, self._timeout_s))
         except CALL_ERRORS as error:
-            self._stop(worker)
-            _log(error)
             raise CannotStart(f"a worker could not load the kernel: {error}") from error
         return worker
+
+    def _call(self, worker: _PooledWorker, function: str, *arguments: object, timeout_s: float) -> Any:
+        try:
+            return worker.call(function, *arguments, timeout_s=timeout_s)
+        except KprofError as error:
+            self._stop(worker)
+            if isinstance(error, Raised):
+                print(error.details, file=sys.stderr)
+            raise
 
     def _stop(self, worker: _PooledWorker) -> None:
         worker.kill()
@@ -179,15 +178,10 @@ class WorkerPool:
             self._alive.discard(worker)
 
 
-def _log(error: KprofError) -> None:
-    if isinstance(error, Raised):
-        print(error.details, file=sys.stderr)
-
-
 def _open(factory: str, arguments: tuple[object, ...]) -> None:
-    global _served
-    _served = pkgutil.resolve_name(factory)(*arguments)
+    global _instance
+    _instance = pkgutil.resolve_name(factory)(*arguments)
 
 
-def _invoke(method: str | Callable[..., object], *arguments: object) -> object:
-    return getattr(_served, method)(*arguments) if isinstance(method, str) else method(_served, *arguments)
+def _invoke(method: str, *arguments: object) -> object:
+    return getattr(_instance, method)(*arguments)

@@ -16,9 +16,9 @@ Config = TypeVar("Config", bound=Mapping[str, Any])
 
 _RANDOM_TRIALS = 16
 _POOL = 10_000  # The most untried configs that are scored for a proposal.
-_MEMORY = 300  # The most outcomes that a model is fitted to.
-_LEADERS = 10
-# Proposals take turns: (only among neighbours of the best?, by how much the model's doubt is widened).
+_MOST_FITTED = 300  # The most outcomes that a model is fitted to.
+_CENTRES = 10
+# Proposals take turns: (only among neighbours of the best?, by how much the model's uncertainty is scaled).
 # Rugged spaces need both ends: a spike beside a good config, and a better region that looked poor.
 _MOVES = ((True, 1.0), (False, 1.0), (False, 3.4))
 
@@ -109,21 +109,21 @@ class Searcher(Generic[Config]):
             self._refit()
         self._add(np.flatnonzero(~self._free[self._pool] & ~self._modelled))
         allowed = self._free[self._pool]
-        local, boldness = _MOVES[turn % len(_MOVES)]
+        local, exploration = _MOVES[turn % len(_MOVES)]
         if local:
-            for leader in self._leaders():
-                neighbours = allowed & (self._space.changes_from(leader)[self._pool] == 1)
+            for centre in self._fastest():
+                neighbours = allowed & (self._space.changes_from(centre)[self._pool] == 1)
                 if neighbours.any():
                     allowed = neighbours
                     break
-        return int(self._pool[np.argmax(np.where(allowed, self._promise(boldness), -1))])
+        return int(self._pool[np.argmax(np.where(allowed, self._acquisition(exploration), -1))])
 
-    def _promise(self, boldness: float) -> Floats:
+    def _acquisition(self, exploration: float) -> Floats:
         """For each config of the pool, the expected gain on the best speed, weighted by its chance to run."""
         speeds, works = self._outcomes(self._pool)
         mean, spread = self._speed.predict(speeds)
         # Logistic errors, whose tails are heavier than normal ones; this scale matches the two at the centre.
-        scale = spread * (boldness / 1.7)
+        scale = spread * (exploration / 1.7)
         gain: Floats = scale * np.logaddexp(0, (mean - 1) / scale)
         if (works == 0).any() and (works == 1).any():
             # A resource limit bounds a product of sizes: a plane in their ranks. The process learns the rest.
@@ -143,13 +143,13 @@ class Searcher(Generic[Config]):
         speeds[timed] = np.sqrt(ms[timed].min(initial=math.inf) / ms[timed])
         return speeds, np.where(np.isnan(ms), np.nan, timed)
 
-    def _leaders(self) -> Indices:
+    def _fastest(self) -> Indices:
         timed = np.flatnonzero(np.isfinite(self._ms))
-        return timed[np.argsort(self._ms[timed], kind="stable")[:_LEADERS]]
+        return timed[np.argsort(self._ms[timed], kind="stable")[:_CENTRES]]
 
     def _refit(self) -> None:
         """Fits both models afresh, over a fresh pool. Until the next time, they only take in outcomes."""
-        kept = self._remembered()
+        kept = self._training_set()
         period = min(max(len(self._taken) // 5, 8), 50)
         self._refit_at = len(self._taken) + period
         for covariance, values in zip(self._covariances, self._outcomes(kept), strict=True):
@@ -169,19 +169,19 @@ class Searcher(Generic[Config]):
             self._speed.add(place)
             self._works.add(place)
 
-    def _remembered(self) -> Indices:
+    def _training_set(self) -> Indices:
         """Every config taken; in a long search, the fastest of them and a sample of the rest."""
         ranked = np.array(self._taken)[np.argsort(self._ms[self._taken], kind="stable")]
-        fastest, rest = np.split(ranked, [_MEMORY // 2])
-        return np.append(fastest, self._random.permutation(rest))[:_MEMORY]
+        fastest, rest = np.split(ranked, [_MOST_FITTED // 2])
+        return np.append(fastest, self._random.permutation(rest))[:_MOST_FITTED]
 
     def _candidates(self) -> Indices:
-        """Every untried config; in a large space, those nearest to the leaders and a sample of the rest."""
+        """Every untried config; in a large space, those nearest to the fastest and a sample of the rest."""
         free = self._random.permutation(np.flatnonzero(self._free))
-        leaders = self._leaders()
-        if len(free) <= _POOL or not len(leaders):
+        fastest = self._fastest()
+        if len(free) <= _POOL or not len(fastest):
             return free[:_POOL]
-        changes = np.min([self._space.changes_from(leader) for leader in leaders], axis=0)[free]
+        changes = np.min([self._space.changes_from(centre) for centre in fastest], axis=0)[free]
         nearest = np.argsort(changes, kind="stable")[: _POOL // 2]
         return free[np.union1d(nearest, np.arange(_POOL // 2))]
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from kprof.errors import nearest
-from kprof.hardware.gpus import ARCHITECTURES, TARGETS, of_architecture, target_name
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import ARCHITECTURES, TARGETS, Target, of_architecture, target_name
 from kprof.kernels import registry as kernels
 from kprof.kernels.registry import KERNELS
 from kprof.models.settings import ModelChoice

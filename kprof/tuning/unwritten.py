@@ -1,4 +1,4 @@
-"""In a dry run, warnings when launch code reads a value that a skipped kernel should have written."""
+"""In a dry run, notices when launch code reads a value that a skipped kernel should have written."""
 
 import ast
 import contextlib
@@ -87,17 +87,17 @@ def may_write(source: str, parameter: str) -> bool:
     while count < len(pointers):
         count = len(pointers)
         for node in nodes:
-            if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and _holds(node.value, pointers):
+            if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign) and _uses(node.value, pointers):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 names = (name for target in targets for name in ast.walk(target))
                 pointers |= {name.id for name in names if isinstance(name, ast.Name)}
-    return any(_holds(node, pointers) for node in nodes if isinstance(node, ast.Call | ast.comprehension))
+    return any(_uses(node, pointers) for node in nodes if isinstance(node, ast.Call | ast.comprehension))
 
 
-def _holds(node: ast.AST | None, pointers: set[str]) -> bool:
+def _uses(node: ast.AST | None, pointers: set[str]) -> bool:
     match node:
         case None | ast.Attribute(attr="dtype") | ast.Call(func=ast.Attribute(attr="load")):
             return False
         case ast.Name(id=name):
             return name in pointers
-    return any(_holds(child, pointers) for child in ast.iter_child_nodes(node))
+    return any(_uses(child, pointers) for child in ast.iter_child_nodes(node))

@@ -8,7 +8,7 @@ import pytest
 from kprof.compare.comparison import COMPARISON_COLUMNS, Comparison
 from kprof.compare.verdicts import compare
 from kprof.errors import KprofError
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.kinds.kernel.facts import Implementation, KernelFacts
 from kprof.kinds.replay.facts import Agreement, ReplayFacts
 from kprof.kinds.sweep.facts import SweepFacts

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kprof.kernels.online_softmax import attend, score_scale
+from kprof.kernels.online_softmax import attention, score_scale
 
 TOKENS, WIDTH, STRIDE = 33, 16, 2**26
 
@@ -15,7 +15,7 @@ TOKENS, WIDTH, STRIDE = 33, 16, 2**26
 def kernel(x_ptr, tokens, scale, STRIDE: tl.constexpr, W: tl.constexpr):
     """Each token's row has its query, key, value and output."""
     pointers = x_ptr, x_ptr + W, x_ptr + 2 * W, x_ptr + 3 * W
-    attend(*pointers, tl.program_id(0) * W, tokens, tokens, scale, STRIDE, W, W, False, False, W, W, False)
+    attention(*pointers, tokens, tokens, scale, STRIDE // W, 1, W, W, False, False, W, W, False)
 
 
 def largest_error():

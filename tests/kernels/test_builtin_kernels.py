@@ -88,7 +88,7 @@ def test_attention_reaches_tokens_beyond_a_32_bit_offset(worker):
 
 def test_flash_attention_keeps_within_cudas_grid(monkeypatch):
     kernel, triton_kernel = builtin("flash_attention"), MagicMock()
-    monkeypatch.setattr("kprof.kernels.flash_attention.flash_attention", triton_kernel)
+    monkeypatch.setattr("kprof.kernels.flash_attention.attention", triton_kernel)
     kernel.launch(*kernel.inputs("meta", **kernel.shape | {"batch": 2048}), **kernel.default_config)
     (grid,) = triton_kernel.__getitem__.call_args.args
     assert math.prod(grid) == 2048 * 32 * 4096 // 64

@@ -13,7 +13,7 @@ _open = []
 
 
 class StandIn:
-    """Work is queued, as on a card: an event has no time until the queue has been waited for."""
+    """Work is queued, as on a GPU: an event has no time until the queue has been waited for."""
 
     torch_device = torch.device("cpu")
 
@@ -61,6 +61,6 @@ def sampling():
 
 
 def fault(message):
-    """As after an illegal access on a card, nothing works in this process again."""
+    """As after an illegal access on a GPU, nothing works in this process again."""
     for device in _open:
         device.fault = message

@@ -1,8 +1,6 @@
-"""Runs a sweep's stages from a test, without Snakemake."""
+"""Runs a sweep's tasks from a test, without Snakemake."""
 
 from pathlib import Path
-
-import psutil
 
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
@@ -31,8 +29,3 @@ def swept(kernel, **values):
 
 def by(name, rows):
     return {row.config[name]: row for row in rows}
-
-
-def memory_in_use(served):
-    """For `WorkerPool.ask`: the worker's resident bytes."""
-    return psutil.Process().memory_info().rss

@@ -4,8 +4,15 @@ import types
 import pytest
 import torch
 
+import kprof
 from kprof.errors import KprofError
 from kprof.tuning.correctness import OutputChecker, difference
+
+
+def checker_of(make, reference):
+    return OutputChecker(
+        make, kprof.Kernel(inputs=make, launch=reference, reference=reference, space={}, shape={})
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -37,7 +44,7 @@ def test_special_values(actual, expected, right):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
 def test_an_output_that_is_never_written_is_wrong_even_if_zero_is_right(dtype):
-    checker = OutputChecker(lambda: (torch.zeros(8, dtype=dtype),), torch.clone, None)
+    checker = checker_of(lambda: (torch.zeros(8, dtype=dtype),), torch.clone)
     assert checker.check(lambda: torch.empty_like(checker.arguments[0]))[0]
     assert checker.check(lambda: torch.zeros_like(checker.arguments[0]))[0] is None
 
@@ -47,7 +54,7 @@ def test_inputs_are_fresh_for_every_run_and_views_stay_views():
         whole = torch.arange(6.0)
         return whole, whole[2:]
 
-    checker = OutputChecker(make, lambda whole, tail: whole.add_(1), None)
+    checker = checker_of(make, lambda whole, tail: whole.add_(1))
     whole, tail = checker.arguments
     fault, restore = checker.check(lambda: whole.add_(1))
     assert fault is None
@@ -62,7 +69,7 @@ def test_inputs_are_fresh_for_every_run_and_views_stay_views():
 )
 def test_a_reference_that_could_not_catch_anything_is_refused(reference, message):
     with pytest.raises(KprofError, match=message):
-        OutputChecker(lambda: (torch.zeros(3),), reference, None)
+        checker_of(lambda: (torch.zeros(3),), reference)
 
 
 FLOATS = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -74,7 +81,7 @@ def _seeded():
 
 
 def fault(arguments, reference, launch):
-    checker = OutputChecker(lambda: arguments, reference, None)
+    checker = checker_of(lambda: arguments, reference)
     return checker.check(lambda: launch(*checker.arguments))[0]
 
 
@@ -85,7 +92,7 @@ def tf32(tensor):
 @FLOATS
 @pytest.mark.parametrize("add", [torch.Tensor.add_, torch.add], ids=["in place", "to a new tensor"])
 @pytest.mark.parametrize(("step", "right"), [(1e-3, True), (0, False), (-1e-3, False), (2e-3, False)])
-def test_a_small_update_is_judged_by_its_own_size(dtype, add, step, right):
+def test_a_small_update_is_checked_by_its_own_size(dtype, add, step, right):
     arguments = torch.randn(2, 32, 128).to(dtype).unbind()
     found = fault(arguments, lambda x, y: x + 1e-3 * y, lambda x, y: add(x, y, alpha=step))
     assert found is None if right else "of the update" in found

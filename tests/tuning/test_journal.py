@@ -22,7 +22,7 @@ def test_a_line_cut_off_by_a_kill_spoils_only_itself(tmp_path):
     assert [attempt and attempt.samples_ms for attempt in found] == [[1], None, [3]]
 
 
-def test_a_timeout_holds_only_until_the_limit_is_raised():
+def test_a_timeout_counts_only_until_the_limit_is_raised():
     journal = Journal(None)
     journal.put("compile", {}, Attempt(status="failed", timeout_s=10))
     assert journal.get("compile", {}, 10).status == "failed"
@@ -73,7 +73,7 @@ def test_a_constant_changes_the_key_unless_it_serves_only_the_space(tmp_path, fi
         (Attempt(status="rejected", reason="shared memory: requires 2, allowed 1"), True),
     ],
 )
-def test_a_shortage_is_not_held_against_a_config(outcome, kept):
+def test_a_shortage_is_not_stored_as_a_configs_failure(outcome, kept):
     def ask(step, config):
         if isinstance(outcome, Exception):
             raise outcome

@@ -42,6 +42,6 @@ def _too_large(problem: Problem, shape: Mapping[str, Any]) -> bool:
     with contextlib.suppress(Exception):
         if problem.kernel.flops and problem.kernel.flops(**shape) > MOST_FLOPS:
             return True
-        hollow = problem.arguments(torch.device("meta"), shape)
-        return sum(map(torch.numel, tensors_in(hollow))) > MOST_ELEMENTS
+        on_meta = problem.arguments(torch.device("meta"), shape)
+        return sum(map(torch.numel, tensors_in(on_meta))) > MOST_ELEMENTS
     return False

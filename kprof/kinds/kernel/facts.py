@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.records.facts import Columns, Facts, Fault, Loss, Row
 from kprof.records.rates import Rate, step_rate
 from kprof.records.run import JobView

@@ -1,7 +1,8 @@
-"""Holds an implementation to the reference, computed in float64."""
+"""Checks an implementation against the reference, computed in float64."""
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ class Float64Checker(OutputChecker):
                     self.inexact = summary(error)
             return self._comparable(kernel.reference(*arguments), *arguments)
 
-        super().__init__(make, reference, kernel.tolerance)
+        super().__init__(make, replace(kernel, reference=reference))
         if not exact and kernel.tolerance is None and {t.dtype for t in self._expected} == {torch.bfloat16}:
             self._tolerance = _BOTH_IN_BFLOAT16
 
@@ -45,7 +46,7 @@ class Float64Checker(OutputChecker):
 
 
 def converted(arguments: Sequence[Any], convert: Callable[[torch.Tensor], Any]) -> Sequence[Any]:
-    """A copy in which every tensor is converted, wherever it is held. One that is passed twice stays one."""
+    """A copy in which every tensor is converted, however it is nested. One that is passed twice stays one."""
     return copy.deepcopy(arguments, {id(tensor): convert(tensor) for tensor in tensors_in(arguments)})
 
 

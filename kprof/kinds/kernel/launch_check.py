@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kprof.errors import KprofError
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.kernels.registry import KERNELS
 from kprof.kinds.kernel.facts import LAUNCH, TRITON, Outcome
 from kprof.kinds.kernel.settings import FLOAT64_CHECKER, KernelSettings

@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.hardware.gpus import is_device
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target, is_device
 from kprof.kernels.registry import check_keys
 from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
 from kprof.kinds.kernel.launch_check import LaunchCheck, check_off_device

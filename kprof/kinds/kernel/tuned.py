@@ -36,7 +36,7 @@ def run_tuned(context: SweepContext[KernelSettings], sweeps: Sequence[Result]) -
 def winner(
     sweeps: Sequence[Result], device: DeviceInfo, shape: Mapping[str, Any]
 ) -> tuple[Config | None, list[ResultWarning]]:
-    """Of the sweep's jobs for this kernel: one timed on this card if there is one, at the nearest shape."""
+    """Of the sweep's jobs for this kernel: one timed on this GPU if there is one, at the nearest shape."""
     timed = [
         (r.device, r.facts)
         for r in sweeps

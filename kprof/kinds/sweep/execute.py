@@ -1,14 +1,17 @@
-"""Runs the configs that survived pruning: timed if the target is present, and otherwise only checked."""
+"""Runs the configs that pruning left: timed if the target is present, and otherwise a few are checked."""
+
+from collections.abc import Sequence
 
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import run_final
 from kprof.kinds.sweep.prune import prune, refuse_if_all_failed
 from kprof.kinds.sweep.settings import SweepSettings
-from kprof.kinds.sweep.shortlist import verify
 from kprof.kinds.sweep.trials import Trials
 from kprof.records.result import Measurement
+from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import is_transient
+from kprof.tuning.configs import Config, ConfigRow
 from kprof.tuning.context import ANY_TARGET, SweepContext
 
 
@@ -17,10 +20,14 @@ def execute(context: SweepContext[SweepSettings], pruned: Measurement) -> Measur
         pruned = prune(context, on_device=True)
     assert isinstance(pruned.facts, SweepFacts)
     facts = pruned.facts.model_copy(deep=True)
-    done = Measurement(dtype=pruned.dtype, warnings=list(pruned.warnings), facts=facts)
-    if not facts.target.present:
-        done.warnings += verify(context, facts) + _shortages(facts)
-        return done
+    timings, warnings = _time(context, facts) if facts.target.present else ([], verify(context, facts))
+    warnings = list(dict.fromkeys([*pruned.warnings, *warnings, *_shortages(facts)]))
+    return Measurement(dtype=pruned.dtype, timings=timings, warnings=warnings, facts=facts)
+
+
+def _time(
+    context: SweepContext[SweepSettings], facts: SweepFacts
+) -> tuple[list[Timing], list[ResultWarning]]:
     compiled_for = facts.target if facts.target.architecture else ANY_TARGET
     with context.benchmark() as benchmark:
         # One core is left to the process that launches, and none compiles during the final.
@@ -28,17 +35,45 @@ def execute(context: SweepContext[SweepSettings], pruned: Measurement) -> Measur
             trials = Trials(facts, compilers, benchmark)
             trials.run(context.settings.budget, context.settings.seed)
         refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, benchmark)
-        done.timings, warnings = run_final(facts, benchmark)
+        timings, warnings = run_final(facts, benchmark)
     facts.checked = "on the device, at the shape that was timed"
-    done.warnings += [warning for warning in trials.grid_warnings if warning not in done.warnings]
-    done.warnings += trials.warnings + warnings + _shortages(facts)
-    return done
+    return timings, trials.warnings + warnings
+
+
+def verify(context: SweepContext[SweepSettings], facts: SweepFacts) -> list[ResultWarning]:
+    """Compiles the shortlist in full, and checks it in the interpreter."""
+    chosen = _shortlist(facts.rows, facts.default, context.settings.shortlist)
+    if not chosen:
+        return []
+    with (
+        context.compilers(facts.target, context.threads - 1) as compilers,
+        context.interpreter(facts.target) as interpreter,
+    ):
+        first = compilers.submit("compile", chosen[0])  # While the interpreter starts.
+        sizes = interpreter.ask("check_shape")
+        first.result()
+        trials = Trials(facts, compilers, interpreter)
+        trials.run_each(chosen, "Checked")
+    if any(row.outcome in ("verified", "wrong") for row in facts.rows):
+        facts.checked = f"in Triton's interpreter, at {sizes}"
+        if any((found := interpreter.stored("interpret", config)) and found.widened for config in chosen):
+            facts.checked += ", with bfloat16 widened to float32, as it interprets bfloat16 wrongly"
+    return trials.warnings
+
+
+def _shortlist(rows: Sequence[ConfigRow], default: Config, size: int) -> list[Config]:
+    """The default if it fits, and others spread evenly from the least shared memory to the most."""
+    fitting = sorted((row for row in rows if row.outcome == "fits"), key=lambda row: row.shared_bytes or 0)
+    first = [row.config for row in fitting if row.config == default]
+    others = [row.config for row in fitting if row.config != default]
+    count = min(size - len(first), len(others))
+    return first + [others[(2 * place + 1) * len(others) // (2 * count)] for place in range(count)]
 
 
 def _shortages(facts: SweepFacts) -> list[ResultWarning]:
     reasons = [row.reason for row in facts.rows if row.outcome == "failed" and is_transient(row.reason)]
     if not reasons:
         return []
-    message = f"{len(reasons)} of the configs failed because the machine was short of something: {reasons[0]}"
-    next_step = "That is not held against them. Free it, and `kprof run --remeasure` tries them again."
+    message = f"{len(reasons)} of the configs failed because the machine ran out of a resource: {reasons[0]}"
+    next_step = "Free it, and `kprof run --remeasure` tries them again."
     return [ResultWarning(code="shortage", message=message, next_step=next_step)]

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
-from kprof.kinds.sweep.facts import Autotuned, SweepFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import rivals
 from kprof.records.result import Result
 from kprof.records.run import JobView
-from kprof.tuning.configs import Config, ConfigRow
+from kprof.tuning.configs import Autotuned, Config, ConfigRow
 from kprof.tuning.settings import TRITONS
 
 # `triton.Config` takes these by name. AMD's options go in its dict, with the kernel's constants.
@@ -59,9 +59,9 @@ def is_tuned_moe(facts: SweepFacts) -> bool:
 
 def why_unnamed(facts: SweepFacts) -> str | None:
     """A file under a guessed name is never loaded, or is loaded for another kernel."""
-    if _dtype(facts) in _DTYPE_SUFFIXES:
+    if facts.dtype in _DTYPE_SUFFIXES:
         return None
-    stated = f"`{_dtype(facts)}`" if "dtype" in facts.shape else "not stated"
+    stated = f"`{facts.dtype}`" if "dtype" in facts.shape else "not stated"
     return f"the shape's `dtype` is {stated}, and the servers' files go by {', '.join(_DTYPE_SUFFIXES)}"
 
 
@@ -125,14 +125,10 @@ def tuned_moe_files(job: JobView[SweepFacts]) -> dict[str, str]:
 
 def _file_names(facts: SweepFacts, device_name: str) -> list[str]:
     raw = re.sub(r"[\s/]", "_", device_name)
-    family = "NVIDIA_H200" if "H200" in raw.split("_") else raw  # vLLM's name for every card of that family.
+    family = "NVIDIA_H200" if "H200" in raw.split("_") else raw  # vLLM's name for every GPU of that family.
     sizes = f"E={int(facts.shape['experts'])},N={int(facts.shape['expert_size'])}"
-    suffix = _DTYPE_SUFFIXES[_dtype(facts)]
+    suffix = _DTYPE_SUFFIXES[str(facts.dtype)]
     return [f"{sizes},device_name={name}{suffix}.json" for name in dict.fromkeys([family, raw])]
-
-
-def _dtype(facts: SweepFacts) -> str:
-    return str(facts.shape.get("dtype")).removeprefix("torch.")
 
 
 def led_by(job: JobView[SweepFacts], trait: Callable[[SweepFacts], object]) -> list[Result[SweepFacts]]:

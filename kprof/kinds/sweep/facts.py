@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.records.facts import Columns, Facts, Fault, Loss, Row, first_few
 from kprof.records.run import JobView
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import Config, ConfigRow, config_key, config_label
+from kprof.tuning.configs import Autotuned, Config, ConfigRow, config_key, config_label
 
 _COLUMNS = (
     "target shared_limit config outcome reason shared_bytes registers occupancy median_ms evidence "
@@ -18,13 +18,6 @@ _COLUMNS = (
 )
 WINNER = "winner"  # The one phase that is compared: the fastest config of each run, whichever that is.
 _RAN = ("fits", "verified", "measured")
-
-
-class Autotuned(Record):
-    """The first config of a kernel's own `@triton.autotune`, which supplies whatever is not swept."""
-
-    values: dict[str, str]  # As Python source.
-    pre_hook: bool = False
 
 
 class SweepFacts(Record, Facts):
@@ -36,12 +29,19 @@ class SweepFacts(Record, Facts):
     default: Config
     flops: int | None = None
     bytes: int | None = None
-    shared_limits: list[int] = []  # Ascending. `rows` hold for the last.
+    shared_limits: list[int] = []  # Ascending. `rows` are for the last.
     screening: Literal["early", "full", "none"]  # How far each config was compiled, to be pruned.
     rows: list[ConfigRow]
     default_row: ConfigRow | None = None  # Timed and ranked, whether or not the space holds it.
     autotuned: list[Autotuned] = []
     checked: str | None = None  # Where and how answers were checked, in words.
+
+    @property
+    def dtype(self) -> str | None:
+        return str(self.shape["dtype"]).removeprefix("torch.") if "dtype" in self.shape else None
+
+    def rows_and_default(self) -> list[ConfigRow]:
+        return [*self.rows, *filter(None, [self.default_row])]
 
     def finalists(self, limit: int | None = None) -> list[ConfigRow]:
         """Fastest first, one for each binary. Empty unless configs were timed."""
@@ -74,7 +74,7 @@ class SweepFacts(Record, Facts):
         return tuned_moe_files(job)
 
     def faults(self, warnings: Sequence[ResultWarning]) -> list[Fault]:
-        rows = {config_key(row.config): row for row in (*self.rows, self.default_row) if row}
+        rows = {config_key(row.config): row for row in self.rows_and_default()}
         return super().faults(warnings) + [
             Fault(f"wrong {key}", f"{config_label(row.config)} gives a wrong answer")
             for key, row in rows.items()
@@ -90,10 +90,7 @@ class SweepFacts(Record, Facts):
         """A config that no longer fits is a trade-off. One that fails, or none left that runs, is not."""
         ran = {config_key(row.config) for row in old.rows if row.outcome in _RAN}
         if failed := [row for row in self.rows if row.outcome == "failed" and config_key(row.config) in ran]:
-            yield Loss(
-                None,
-                "failed",
-                first_few(f"{config_label(row.config)} now fails ({row.reason})" for row in failed),
-            )
+            texts = (f"{config_label(row.config)} now fails ({row.reason})" for row in failed)
+            yield Loss(None, "failed", first_few(texts))
         elif ran and all(row.outcome == "rejected" for row in self.rows):
             yield Loss(None, "failed", f"no config can run on {self.target.name} any more")

@@ -28,11 +28,11 @@ def run_final(facts: SweepFacts, benchmark: WorkerPool) -> tuple[list[Timing], l
             config, fault = error.args
             wrong = Attempt(status="wrong", reason=f"right at first, but in the final {fault}")
             benchmark.journal.put("time", config, wrong)
-            _disqualify(facts, {config_label(config): wrong})
+            _drop_failed(facts, {config_label(config): wrong})
         except CALL_ERRORS as error:
             # Each alone once more, for one that only sometimes goes wrong.
             again = {config_label(config): benchmark.attempt_anew("time", config) for config in finalists}
-            if not _disqualify(facts, again):
+            if not _drop_failed(facts, again):
                 raise KprofError(
                     f"the finalists could not be timed together ({error}). "
                     "Every config's own time is stored: the next run repeats only this"
@@ -47,11 +47,11 @@ def ranks(samples_ms: dict[str, Sequence[float]]) -> dict[str, int]:
     """Each shares the rank of the fastest one that it is not clearly slower than, round by round."""
     ordered = sorted(samples_ms, key=lambda name: estimate(samples_ms[name]).median)
     found: dict[str, int] = {}
-    leader = ordered[0]
+    fastest = ordered[0]
     for place, name in enumerate(ordered, 1):
-        if clearly_slower(paired_ratio(samples_ms[name], samples_ms[leader])):
-            leader = name
-        found[name] = found.get(leader, place)
+        if clearly_slower(paired_ratio(samples_ms[name], samples_ms[fastest])):
+            fastest = name
+        found[name] = found.get(fastest, place)
     return found
 
 
@@ -59,7 +59,7 @@ def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     """How the default config and each alternative stand to the winner, where they are not slower."""
     samples = {timing.phase: timing.samples_ms for timing in timings}
     best = samples[_phase(facts.finalists()[0])]
-    not_alternatives = {REFERENCE, *map(_phase, _all_rows(facts))}
+    not_alternatives = {REFERENCE, *map(_phase, facts.rows_and_default())}
     found = {f"'{name}'": own for name, own in samples.items() if name not in not_alternatives}
     found = {name: own for name, own in found.items() if not clearly_slower(paired_ratio(own, best))}
     if facts.default_row and facts.default_row.rank == 1:
@@ -68,10 +68,6 @@ def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
         name: "faster than" if clearly_slower(paired_ratio(best, own)) else "as fast as"
         for name, own in found.items()
     }
-
-
-def _all_rows(facts: SweepFacts) -> list[ConfigRow]:
-    return [*facts.rows, *filter(None, [facts.default_row])]
 
 
 def _finalists(facts: SweepFacts) -> list[Config]:
@@ -91,19 +87,19 @@ def _phase(row: ConfigRow) -> str:
     return config_label(row.same_as or row.config)
 
 
-def _disqualify(facts: SweepFacts, again: dict[str, Attempt]) -> bool:
+def _drop_failed(facts: SweepFacts, again: dict[str, Attempt]) -> bool:
     """Takes away the time of each config that failed its new attempt, and of those with its binary."""
     faulty = {phase: attempt for phase, attempt in again.items() if attempt.status != "ok"}
-    for row in (row for row in _all_rows(facts) if _phase(row) in faulty):
-        fallen = after_running(row, faulty[_phase(row)])
-        row.outcome, row.reason, row.median_ms = fallen.outcome, fallen.reason, None
+    for row in (row for row in facts.rows_and_default() if _phase(row) in faulty):
+        failed = after_running(row, faulty[_phase(row)])
+        row.outcome, row.reason, row.median_ms = failed.outcome, failed.reason, None
         row.evidence, row.same_as = "compiled" if row.screened else None, None
     return bool(faulty)
 
 
 def _rank(facts: SweepFacts, timings: list[Timing]) -> None:
     samples = {timing.phase: timing.samples_ms for timing in timings}
-    finalists = [row for row in _all_rows(facts) if row.median_ms and _phase(row) in samples]
+    finalists = [row for row in facts.rows_and_default() if row.median_ms and _phase(row) in samples]
     order = ranks({_phase(row): samples[_phase(row)] for row in facts.rows if row in finalists})
     # A default from outside the space gets the rank that it has among them, and moves none of theirs.
     order = ranks({_phase(row): samples[_phase(row)] for row in finalists}) | order

@@ -4,20 +4,18 @@ import math
 import random
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import as_completed
 from typing import Literal
 
 from kprof.errors import KprofError, Skip
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.kernels.registry import KERNELS
-from kprof.kinds.sweep.autotune import first_configs
-from kprof.kinds.sweep.facts import Autotuned, SweepFacts
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.configs import Config, ConfigRow, config_key, config_label
+from kprof.tuning.configs import Autotuned, Config, ConfigRow, config_key, config_label
 from kprof.tuning.context import ANY_TARGET, SweepContext
 from kprof.tuning.outcomes import after_compiling, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
@@ -33,7 +31,7 @@ def prune(
 ) -> Measurement:
     """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another.
 
-    `compile_ahead` puts the configs that will be timed into Triton's cache, so that no card waits for them.
+    `compile_ahead` puts the configs that will be timed into Triton's cache, so that no GPU waits for them.
     """
     if context.must_ask_the_device() and not on_device:
         return Measurement()  # `execute` prunes instead.
@@ -55,17 +53,20 @@ def prune(
         if target.architecture:
             screener = Screener(pool, target, limits[-1], early=pool.ask("stops_early"))
             # A search screens what it proposes. One config now shows whether screening can be trusted.
-            rows = screener.probe(configs) if searching else screener.rows(configs)
-            attempts = screener.attempts([row.config for row in rows])
+            rows = screener.rows(configs, only_first=searching)
+            attempts = list(screener.attempts.values())
             warnings += screener.warnings + _idle_parameters(described.space, attempts)
             warnings += fixed_grid_warnings(attempt for _, attempt in attempts)
             if compile_ahead and target.present and not searching:
-                _compile_all(pool, [row.config for row in rows if row.outcome == "fits"])
+                compiling = [pool.submit("compile", row.config) for row in rows if row.outcome == "fits"]
+                print(f"Compiling {len(compiling)} configs ahead of their timing")
+                for future in compiling:
+                    future.result()  # `execute` reads what came of it.
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
             compiled = [config for config, attempt in attempts if attempt.kernels]
             if compiled and context.settings.kernel not in KERNELS:
-                autotuned = pool.ask(first_configs, compiled[0])
+                autotuned = pool.ask("autotuned", compiled[0])
     if not searching:
         refuse_if_all_failed(rows, pool)
     facts = SweepFacts(
@@ -78,109 +79,83 @@ def prune(
         rows=rows,
         autotuned=autotuned,
     )
-    return Measurement(dtype=_dtype(described), facts=facts, warnings=warnings)
-
-
-def _compile_all(pool: WorkerPool, configs: Sequence[Config]) -> None:
-    """What comes of each is judged on the device's node."""
-    print(f"Compiling {len(configs)} configs ahead of their timing")
-    for future in [pool.submit("compile", config) for config in configs]:
-        future.result()
+    return Measurement(dtype=facts.dtype, facts=facts, warnings=warnings)
 
 
 def refuse_if_all_failed(rows: Sequence[ConfigRow], *pools: WorkerPool) -> None:
     """Then the fault is not in the configs, and a sweep that looked finished would hide it."""
     if rows and all(row.outcome == "failed" for row in rows):
         for pool in pools:
-            pool.journal.forget_failures()  # The cure, such as installing a C compiler, may change no key.
+            pool.journal.forget_failures()  # The fix, such as installing a C compiler, may change no key.
         ((reason, _),) = Counter(row.reason for row in rows).most_common(1)
         raise KprofError(f"all {len(rows)} configs failed: {reason}")
 
 
 class Screener:
-    """Stops each compile early, unless that fails to agree with a full compile."""
+    """Stops each compile early, unless that disagrees with a full compile."""
 
     def __init__(self, pool: WorkerPool, target: Target, limit: int, early: bool) -> None:
-        self._crew, self._target, self._limit = pool, target, limit
-        self._found: dict[str, Attempt] = {}
+        self._pool, self._target, self._limit = pool, target, limit
+        self.attempts: dict[str, tuple[Config, Attempt]] = {}  # By `config_key`, in the order given.
         self.early, self.warnings = early, list[ResultWarning]()
         if not early:
             self._fall_back("kprof does not know this version of Triton")
 
-    def rows(self, configs: Sequence[Config]) -> list[ConfigRow]:
-        self._take("screen" if self.early else "compile", configs)
-        return self._checked(configs)
-
-    def probe(self, configs: Sequence[Config]) -> list[ConfigRow]:
-        """Like `rows`, but only as far as the first config that compiles."""
-        taken = []
-        for config in configs:
-            self._take("screen" if self.early else "compile", [config])
-            taken.append(config)
-            if self._found[config_key(config)].status == "ok":
+    def rows(self, configs: Sequence[Config], only_first: bool = False) -> list[ConfigRow]:
+        """With `only_first`, only as far as the first config that compiles."""
+        for batch in [[config] for config in configs] if only_first else [configs]:
+            self._attempt(batch)
+            if any(attempt.status == "ok" for _, attempt in self.attempts.values()):
                 break
-        return self._checked(taken)
+        if self.early and (mismatch := self._check_itself()):
+            self._fall_back(mismatch)
+            self._attempt(configs[: len(self.attempts)])
+        return [self._row(*pair) for pair in self.attempts.values()]
 
-    def _checked(self, configs: Sequence[Config]) -> list[ConfigRow]:
-        if self.early and (doubt := self._check_itself(configs)):
-            self._fall_back(doubt)
-            self._take("compile", configs)
-        return [self._row(config) for config in configs]
+    def _row(self, config: Config, attempt: Attempt) -> ConfigRow:
+        return after_compiling(config, attempt, self._target, self._limit)
 
-    def attempts(self, configs: Sequence[Config]) -> list[tuple[Config, Attempt]]:
-        return [(config, self._found[config_key(config)]) for config in configs]
+    def _attempt(self, configs: Sequence[Config]) -> None:
+        step: WorkerStep = "screen" if self.early else "compile"
+        stored = [self._pool.stored(step, config) is not None for config in configs]
+        progress = Progress("Screened" if self.early else "Compiled", len(configs), sum(stored))
+        attempts = (self._pool.attempt(step, config) for config in configs)
+        if not self.early or stored.count(False) > _CONFIGS_PER_WORKER:
+            attempts = (future.result() for future in [self._pool.submit(step, config) for config in configs])
+        for config, attempt, was_stored in zip(configs, attempts, stored, strict=True):
+            self.attempts[config_key(config)] = config, attempt
+            progress.add(self._row(config, attempt), was_stored)
 
-    def _row(self, config: Config) -> ConfigRow:
-        return after_compiling(config, self._found[config_key(config)], self._target, self._limit)
-
-    def _take(self, step: WorkerStep, configs: Sequence[Config]) -> None:
-        stored = {config_key(config) for config in configs if self._crew.stored(step, config)}
-        progress = Progress("Screened" if step == "screen" else "Compiled", len(configs), len(stored))
-
-        def note(config: Config, attempt: Attempt) -> None:
-            self._found[config_key(config)] = attempt
-            progress.add(self._row(config), config_key(config) in stored)
-
-        if len(configs) - len(stored) <= _CONFIGS_PER_WORKER and step == "screen":
-            for config in configs:
-                note(config, self._crew.attempt(step, config))
-            return
-        futures = {self._crew.submit(step, config): config for config in configs}
-        for future in as_completed(futures):
-            note(futures[future], future.result())
-
-    def _check_itself(self, configs: Sequence[Config]) -> str | None:
-        """Compiles in full the config with the least shared memory, short of none, or else the next."""
-        attempts = self.attempts(configs)
-        sized = [pair for pair in attempts if pair[1].kernels]
-        sized.sort(key=lambda pair: max(kernel.shared_bytes for kernel in pair[1].kernels) or float("inf"))
-        failed = [pair for pair in attempts if "does not compile" in (pair[1].reason or "")]
+    def _check_itself(self) -> str | None:
+        """Compiles in full the config with the least shared memory above zero, or else the next."""
+        sized = [pair for pair in self.attempts.values() if pair[1].kernels]
+        sized.sort(key=lambda pair: max(kernel.shared_bytes for kernel in pair[1].kernels) or math.inf)
+        failed = [pair for pair in self.attempts.values() if "does not compile" in (pair[1].reason or "")]
         # A config that only the early stop cannot compile shows a fault in the early stop.
         for config, early in failed[:1]:
-            if doubt := disagreement(config, early, self._compile(config)):
-                return doubt
+            if mismatch := disagreement(config, early, self._compile(config, early)):
+                return mismatch
         for config, early in sized[:_PROBES]:
-            if (full := self._compile(config)).status == "ok":
+            if (full := self._compile(config, early)).status == "ok":
                 return disagreement(config, early, full)
         if sized:
-            message = f"screening is unchecked, as no full compile that it tried succeeded: {full.reason}"
-            next_step = "Mend that, or raise `timeout_seconds`, before you rely on the rejections."
+            message = f"screening could not be checked, because the full compiles failed: {full.reason}"
+            next_step = "Fix that, or raise `timeout_seconds`, before you rely on the rejections."
             self.warnings.append(ResultWarning(code="unchecked", message=message, next_step=next_step))
         return None
 
-    def _compile(self, config: Config) -> Attempt:
-        """A full compile that fails takes nothing from a rejection: oversized configs often crash it."""
-        full = self._crew.attempt("compile", config)
-        if full.status == "ok" or self._row(config).outcome == "fits":
-            self._found[config_key(config)] = full
+    def _compile(self, config: Config, early: Attempt) -> Attempt:
+        """A rejection stands if the full compile fails: oversized configs often crash it."""
+        full = self._pool.attempt("compile", config)
+        if full.status == "ok" or self._row(config, early).outcome == "fits":
+            self.attempts[config_key(config)] = config, full
         return full
 
     def _fall_back(self, why: str) -> None:
         self.early = False
         message = f"every config was compiled in full, which is as exact but much slower: {why}"
-        self.warnings.append(
-            ResultWarning(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9.")
-        )
+        next_step = "Use Triton 3.6 to 3.9."
+        self.warnings.append(ResultWarning(code="full_compile", message=message, next_step=next_step))
 
 
 def disagreement(config: Config, early: Attempt, full: Attempt) -> str | None:
@@ -249,7 +224,3 @@ def _idle_parameters(
             next_step = "Unless it steers other code, pass it on in `launch` or take it out of `space`."
             warnings.append(ResultWarning(code="idle_parameter", message=message, next_step=next_step))
     return warnings
-
-
-def _dtype(described: SpaceInfo) -> str | None:
-    return str(described.shape["dtype"]).removeprefix("torch.") if "dtype" in described.shape else None

@@ -1,18 +1,17 @@
-"""On the target GPU: checks and times configs one by one, while other workers compile those to come."""
+"""Runs configs one by one, on the target or in the interpreter, while other workers compile the next."""
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import chain, islice
 
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.prune import disagreement
-from kprof.kinds.sweep.shortlist import screening_warning
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
-from kprof.tuning.attempt import Attempt
+from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.configs import Config, ConfigRow, config_key
 from kprof.tuning.outcomes import after_compiling, after_running, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
@@ -24,31 +23,34 @@ _SEARCH_AHEAD = 8  # Proposals made before earlier ones have a time are worse pr
 
 
 class Trials:
-    def __init__(self, facts: SweepFacts, compilers: WorkerPool, benchmark: WorkerPool) -> None:
-        self._facts, self._compilers, self._benchmark = facts, compilers, benchmark
+    """Updates the facts in place. `runner` is the benchmark worker or the interpreter."""
+
+    def __init__(self, facts: SweepFacts, compilers: WorkerPool, runner: WorkerPool) -> None:
+        self._facts, self._compilers, self._runner = facts, compilers, runner
+        self._step: WorkerStep = "time" if facts.target.present else "interpret"
         self._limit = facts.shared_limits[-1] if facts.shared_limits else None
         self._rows = {config_key(row.config): row for row in facts.rows}
         self._timed: dict[str, ConfigRow] = {}  # By the identity of what ran.
         self._wrong = dict(self._wrong_before())  # Likewise.
         self.warnings: list[ResultWarning] = []
-        self.grid_warnings: list[ResultWarning] = []  # A search meets configs that pruning never saw.
+
+    def run_each(self, configs: Sequence[Config], verb: str) -> None:
+        self._try(iter(configs), Progress(verb, len(configs)), ahead=len(configs))
 
     def run(self, budget: int | None, seed: int) -> None:
-        """Updates the facts in place."""
-        described: SpaceInfo = self._compilers.ask("describe")
+        """Every config that fits, or a search, and then the default."""
+        facts, described = self._facts, self._compilers.ask("describe")
         if budget is None or budget >= len(described.configs):
-            fitting = [row.config for row in self._facts.rows if row.outcome == "fits"]
-            self._try(iter(fitting), Progress("Tried", len(fitting)), ahead=len(fitting))
+            self.run_each([row.config for row in facts.rows if row.outcome == "fits"], "Tried")
         else:
             self._search(described, budget, seed)
-        self._facts.rows = list(self._rows.values())
-        self._facts.default_row = next((r for r in self._facts.rows if r.config == described.default), None)
-        if self._facts.default_row is None and described.default_is_valid:
-            self._facts.default_row = self._trial(described.default, self._prepare(described.default))
+        facts.default_row = next((row for row in facts.rows if row.config == described.default), None)
+        if facts.default_row is None and described.default_is_valid:
+            facts.default_row = self._trial(described.default, self._prepare(described.default))
 
     def _search(self, described: SpaceInfo, budget: int, seed: int) -> None:
         """Learns from every stored trial. Only those that were proposed for this very space cost budget."""
-        journal, space = self._benchmark.journal, digest(described.space)
+        journal, space = self._runner.journal, digest(described.space)
         proposed = journal.entries("propose")
         stored = {*proposed, *journal.entries("time")}
         known = [config for config in described.configs if config_key(config) in stored]
@@ -71,7 +73,7 @@ class Trials:
 
     def _wrong_before(self) -> Iterator[tuple[str, Attempt]]:
         """A binary that was wrong once gets no second chance under another config's name."""
-        for key, attempt in self._benchmark.journal.entries("time").items():
+        for key, attempt in self._runner.journal.entries("time").items():
             compiled = attempt.status == "wrong" and self._compilers.stored("compile", json.loads(key))
             if compiled and compiled.identity:
                 yield compiled.identity, attempt
@@ -86,11 +88,12 @@ class Trials:
         coming = deque((config, self._prepare(config)) for config in islice(configs, ahead))
         while coming:
             config, prepared = coming.popleft()
-            stored = self._benchmark.stored("time", config) is not None
+            stored = self._runner.stored(self._step, config) is not None
             row = self._rows[config_key(config)] = self._trial(config, prepared)
             progress.add(row, stored)
             tell(config, row.median_ms)
             coming.extend((config, self._prepare(config)) for config in islice(configs, 1))
+        self._facts.rows = list(self._rows.values())
 
     def _prepare(self, config: Config) -> Future[Attempt] | None:
         return self._compilers.start(self._compile, config) if self._facts.target.architecture else None
@@ -103,27 +106,27 @@ class Trials:
         if after_compiling(config, early, self._facts.target, self._limit).outcome != "fits":
             return early
         full = self._compilers.attempt("compile", config)
-        if (doubt := disagreement(config, early, full)) and not self.warnings:
-            self.warnings.append(screening_warning(doubt))
+        if (mismatch := disagreement(config, early, full)) and all(
+            w.code != "screening" for w in self.warnings
+        ):
+            message = f"the figures of configs that were not compiled in full may be off: {mismatch}"
+            next_step = "Report this, and use another Triton meanwhile."
+            self.warnings.append(ResultWarning(code="screening", message=message, next_step=next_step))
         return full
 
     def _trial(self, config: Config, prepared: Future[Attempt] | None) -> ConfigRow:
-        compiled = prepared.result() if prepared else Attempt()
-        self.grid_warnings += [
-            new for new in fixed_grid_warnings([compiled]) if new not in self.grid_warnings
-        ]
-        row = (
-            after_compiling(config, compiled, self._facts.target, self._limit)
-            if prepared
-            else unpruned(config)
-        )
+        compiled, row = Attempt(), unpruned(config)
+        if prepared:
+            compiled = prepared.result()
+            row = after_compiling(config, compiled, self._facts.target, self._limit)
+            self.warnings += fixed_grid_warnings([compiled])  # A search meets configs that pruning never saw.
         if row.outcome != "fits":
             return row
         if wrong := self._wrong.get(compiled.identity or ""):
             return after_running(row, wrong)
-        if twin := self._timed.get(compiled.identity or ""):
-            return twin.model_copy(update={"config": config, "same_as": twin.config, "options": row.options})
-        row = after_running(row, attempt := self._benchmark.attempt("time", config))
+        if same := self._timed.get(compiled.identity or ""):
+            return same.model_copy(update={"config": config, "same_as": same.config, "options": row.options})
+        row = after_running(row, attempt := self._runner.attempt(self._step, config))
         if compiled.identity and row.outcome == "measured":
             self._timed[compiled.identity] = row
         elif compiled.identity and row.outcome == "wrong":

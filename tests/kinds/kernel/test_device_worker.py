@@ -42,7 +42,7 @@ def test_bytes_are_those_of_the_float32_that_a_cpu_runs(arguments):
     assert (info.dtype, info.bytes, info.bytes_from) == ("float32", 2 * 4 * 64, "tensors")
 
 
-def test_the_reference_is_held_to_itself_in_float64(arguments):
+def test_the_reference_is_checked_against_itself_in_float64(arguments):
     assert DeviceWorker(*arguments("plain.py:inexact")).check("torch_unfused", {}).status == "wrong"
 
 

@@ -1,4 +1,4 @@
-"""The GPU branch on a real card: `pytest -m gpu`. Needs neither Snakemake nor a network."""
+"""The GPU branch on a real GPU: `pytest -m gpu`. Needs neither Snakemake nor a network."""
 
 import pytest
 
@@ -9,7 +9,7 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_every_implementation_is_right_and_timed_on_a_card(kernel):
+def test_every_implementation_is_right_and_timed_on_a_gpu(kernel):
     from kprof.backends.torch import devices
 
     cache = "hot" if kernel == "moe_dispatch" else "cold"

@@ -35,7 +35,7 @@ def test_a_new_built_in_is_told_what_its_module_lacks(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [{"top_k": 50}, {"heads": 8}, {"kv_heads": 8}])
-def test_a_shape_key_is_held_only_to_keys_that_the_kernel_has(shape):
+def test_a_shape_key_is_checked_only_against_keys_that_the_kernel_has(shape):
     check_builtin_shape(shape)
     with pytest.raises(ValueError, match=next(iter(shape))):
         check_builtin_shape({"experts": 8, "heads": 3, "hidden_size": 12} | shape)

@@ -11,7 +11,7 @@ def chosen(sweeps, **shape):
     return config, [warning.code for warning in warnings]
 
 
-def test_the_winner_on_this_card_at_the_nearest_shape_is_taken():
+def test_the_winner_on_this_gpu_at_the_nearest_shape_is_taken():
     sweeps = [
         swept_result({"B": 0}, {"n": 700}, A100),
         *(swept_result({"B": n}, {"n": n}) for n in (64, 4096)),

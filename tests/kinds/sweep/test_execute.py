@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from kprof.hardware.target import Target
+from kprof.hardware.gpus import Target
 from kprof.isolate import Died
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import ranks, run_final

@@ -1,4 +1,4 @@
-"""The GPU branch on a real card: `pytest -m gpu`. Needs neither Snakemake nor a network."""
+"""The GPU branch on a real GPU: `pytest -m gpu`. Needs neither Snakemake nor a network."""
 
 import pytest
 
@@ -23,33 +23,33 @@ SMALL_SWEEPS = {
 
 
 @pytest.fixture(scope="module")
-def card():
+def gpu():
     from kprof.backends.torch import devices
 
     return devices()[0]
 
 
 @pytest.mark.parametrize("kernel", SMALL_SWEEPS)
-def test_built_in_kernels_are_right_and_timed(card, kernel):
+def test_built_in_kernels_are_right_and_timed(gpu, kernel):
     shape, space = SMALL_SWEEPS[kernel]
-    result = swept(kernel, device=card, shape=shape, space=space, samples=20)
+    result = swept(kernel, device=gpu, shape=shape, space=space, samples=20)
     assert {row.outcome for row in result.facts.rows} <= {"measured", "rejected"}
     assert 0 < result.facts.finalists()[0].final_ms < 100
     assert "reference" in {timing.phase for timing in result.timings}
 
 
-def test_figures_equal_those_of_a_real_launch(card):
+def test_figures_equal_those_of_a_real_launch(gpu):
     import torch
 
     from tests.tuning.kernels.ordinary import product
 
     shape = {"m": 512, "n": 512, "k": 512}
-    (row,) = swept("ordinary.py:plain", device=card, shape=shape, space={"K": 32}, samples=6).facts.rows
+    (row,) = swept("ordinary.py:plain", device=gpu, shape=shape, space={"K": 32}, samples=6).facts.rows
     a, b, c = (torch.randn(512, 512, device="cuda", dtype=torch.float16) for _ in "abc")
     real = product[8, 8](a, b, c, 512, 512, 512, EVEN=False, **row.config)
     assert (row.shared_bytes, row.registers) == (real.metadata.shared, real.n_regs)
 
 
-def test_an_illegal_access_marks_its_config_alone(card):
-    rows = by("STRIDE", swept("wild.py:kernel", device=card, samples=6).facts.rows)
+def test_an_illegal_access_marks_its_config_alone(gpu):
+    rows = by("STRIDE", swept("wild.py:kernel", device=gpu, samples=6).facts.rows)
     assert (rows[2**40].outcome, rows[0].outcome, rows[1].outcome) == ("failed", "wrong", "measured")

@@ -6,7 +6,7 @@ import pytest
 from kprof.errors import KprofError, Skip
 from kprof.hardware.gpus import TARGETS
 from kprof.records.machine import DeviceInfo
-from tests.tuning.sweeps import by, memory_in_use, pruned, sweep_context, swept
+from tests.tuning.sweeps import by, pruned, sweep_context, swept
 
 pytest.importorskip("triton")
 
@@ -23,7 +23,8 @@ def test_a_launch_that_reads_a_value_is_screened_without_its_large_tensors():
     config = {"M": 64, "N": 64, "K": 32, "num_stages": 3}
     with sweep_context("ordinary.py:reads_a_value").compilers(TARGETS["a100"], 1) as pool:
         attempt = pool.ask("screen", config)
-        memory_bytes = pool.ask(memory_in_use)
+        (worker,) = pool._idle
+        memory_bytes = worker.process.memory_info().rss
     assert attempt.kernels[0].shared_bytes == 2 * (64 + 64) * 32 * 2, attempt.reason
     assert memory_bytes < 2 * 2**30
 

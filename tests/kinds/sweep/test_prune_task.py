@@ -1,4 +1,4 @@
-"""What pruning hands to the second stage when a probe goes wrong, or the GPU is in another node."""
+"""What pruning hands to `execute` when a probe goes wrong, or the GPU is in another node."""
 
 import os
 import runpy
@@ -12,11 +12,10 @@ import pytest
 from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.export import triton_configs
-from kprof.kinds.sweep.facts import Autotuned
 from kprof.kinds.sweep.prune import Screener, prune
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import ConfigRow
+from kprof.tuning.configs import Autotuned, ConfigRow
 from kprof.tuning.context import SweepContext
 from tests.kinds.sweep.test_execute import ON_H100
 from tests.project import ROOT
@@ -95,7 +94,7 @@ def test_the_nodes_of_one_machine_share_a_journal_and_other_machines_do_not(tmp_
     assert journal("other", "node-1").entries("time") == {}
 
 
-def test_a_gpu_whose_limits_only_its_driver_knows_is_pruned_in_the_second_stage(monkeypatch):
+def test_a_gpu_whose_limits_only_its_driver_knows_is_pruned_by_execute(monkeypatch):
     context = sweep_context(
         "planted.py:kernel", device=DeviceInfo(id="cuda:0", name="Orin", architecture="sm_87")
     )
