@@ -10,7 +10,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import REFERENCE, Config, config_label
+from kprof.tuning.configs import REFERENCE, KernelConfig, config_label
 from kprof.tuning.correctness import OutputChecker
 from kprof.tuning.problem import Problem, ProblemSpec, summary
 from kprof.tuning.timing import CheckedRun, check_call, check_launch, time_runs
@@ -27,7 +27,7 @@ class BenchmarkWorker:
         make = partial(problem.arguments, self._device.torch_device, problem.shape)
         self._checker = OutputChecker(make, problem.kernel)
 
-    def time(self, config: Config) -> Attempt:
+    def time(self, config: KernelConfig) -> Attempt:
         """Any other error escapes and ends this process: a GPU fault spoils every later launch."""
         try:
             checked = self._check(config)
@@ -44,7 +44,7 @@ class BenchmarkWorker:
             budget = replace(budget, max_seconds=_TRIAL_SECONDS)
         return Attempt(samples_ms=self._time({config_label(config): checked}, budget)[0].samples_ms)
 
-    def final(self, configs: Sequence[Config]) -> tuple[list[Timing], list[ResultWarning]]:
+    def final(self, configs: Sequence[KernelConfig]) -> tuple[list[Timing], list[ResultWarning]]:
         """These configs, the reference and the alternatives, interleaved."""
         runs, warnings = {}, []
         for config in configs:
@@ -65,7 +65,7 @@ class BenchmarkWorker:
                 runs[name] = replace(checked, decides=False)
         return self._time(runs, replace(self._budget, margin=_FINAL_MARGIN)), warnings
 
-    def _check(self, config: Config) -> CheckedRun:
+    def _check(self, config: KernelConfig) -> CheckedRun:
         checked = check_launch(self._kernel.launch, config, self._checker)
         self._device.finish()
         return checked

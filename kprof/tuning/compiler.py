@@ -7,7 +7,7 @@ from collections.abc import Callable
 from kprof.hardware.gpus import Target
 from kprof.plan.fingerprint import digest
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import Autotuned, Config
+from kprof.tuning.configs import Autotuned, KernelConfig
 from kprof.tuning.fake_gpu import fake_gpu
 from kprof.tuning.pinning import HAS_TRITON
 from kprof.tuning.problem import Problem, ProblemSpec, SpaceInfo, summary
@@ -34,13 +34,13 @@ class Compiler:
     def stops_early(self) -> bool:
         return can_stop_early()
 
-    def launches_triton(self, config: Config) -> bool:
+    def launches_triton(self, config: KernelConfig) -> bool:
         """Even if the launch fails afterwards."""
         with contextlib.suppress(Exception):
             self._dry_run.run(config)
         return HAS_TRITON and bool(self._dry_run.launches)
 
-    def autotuned(self, config: Config) -> list[Autotuned]:
+    def autotuned(self, config: KernelConfig) -> list[Autotuned]:
         """One for each autotuner that the launch goes through, unless they are alike."""
         found: list[Autotuned] = []
         for first in self._dry_run.run(config).first_configs.values():
@@ -49,13 +49,13 @@ class Compiler:
                 found.append(seen)
         return found
 
-    def screen(self, config: Config) -> Attempt:
+    def screen(self, config: KernelConfig) -> Attempt:
         return self._attempt(config, screen)
 
-    def compile(self, config: Config) -> Attempt:
+    def compile(self, config: KernelConfig) -> Attempt:
         return self._attempt(config, compile_fully)
 
-    def _attempt(self, config: Config, read: Callable[["CompileUnit"], Resources]) -> Attempt:
+    def _attempt(self, config: KernelConfig, read: Callable[["CompileUnit"], Resources]) -> Attempt:
         try:
             pinned = self._dry_run.run(config)
         except UnknownValue as error:

@@ -8,7 +8,7 @@ from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Evidence
 
-Config = dict[str, Any]
+KernelConfig = dict[str, Any]
 Outcome = Literal["rejected", "fits", "verified", "measured", "wrong", "failed"]
 REFERENCE = "reference"  # The phase of the kernel's reference among the finalists' timings.
 TIE = 1.005  # A smaller ratio of two times comes and goes with where the tensors lie in memory.
@@ -33,7 +33,7 @@ class Autotuned(Record):
 class ConfigRow(Record):
     """Where a launch has several kernels, each resource is that of the kernel that is worst off in it."""
 
-    config: Config
+    config: KernelConfig
     outcome: Outcome
     reason: str | None = None
     evidence: Evidence | None = None
@@ -45,7 +45,7 @@ class ConfigRow(Record):
     occupancy: float | None = None
     occupancy_limit: str | None = None
     median_ms: float | None = None  # Timed alone, as every config is.
-    same_as: Config | None = None  # The config with the same binary, which was timed for both.
+    same_as: KernelConfig | None = None  # The config with the same binary, which was timed for both.
     final_ms: float | None = None  # Timed again, interleaved with the other finalists.
     rank: int | None = None  # Finalists that cannot be told apart share one.
     speedup: float | None = None  # Over the default config, in the final.

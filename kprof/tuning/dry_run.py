@@ -12,7 +12,7 @@ import triton
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.custom_ops import tensor_leaves
 from kprof.tuning.fake_gpu import tensors_on_a_gpu
 from kprof.tuning.pinning import PinnedLaunch
@@ -50,7 +50,7 @@ class DryRun:
         with contextlib.suppress(Exception):
             self._meta_arguments = problem.arguments(torch.device("meta"), problem.shape)
 
-    def run(self, config: Config) -> PinnedLaunch:
+    def run(self, config: KernelConfig) -> PinnedLaunch:
         """Raises whatever the launch code raises, or UnknownValue."""
         if self._meta_arguments is not None:
             with contextlib.suppress(Exception):
@@ -59,7 +59,7 @@ class DryRun:
         with _LargeTensorsOnMeta():  # type: ignore[no-untyped-call]
             return self._record(self._problem.arguments(torch.device("cpu"), self._problem.shape), config)
 
-    def _record(self, arguments: tuple[Any, ...], config: Config) -> PinnedLaunch:
+    def _record(self, arguments: tuple[Any, ...], config: KernelConfig) -> PinnedLaunch:
         self.launches, unwritten = [], UnwrittenTracker()
         with (
             self._caught(unwritten),

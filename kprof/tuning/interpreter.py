@@ -15,7 +15,7 @@ from triton.runtime.errors import InterpreterError
 from kprof.errors import KprofError
 from kprof.hardware.gpus import Target
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.correctness import OutputChecker, to_float32
 from kprof.tuning.custom_ops import GpuBodyMode
 from kprof.tuning.fake_gpu import fake_gpu, tensors_on_a_gpu
@@ -48,7 +48,7 @@ class Interpreter:
     def check_shape(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in (self._problem.check_shape or {}).items())
 
-    def interpret(self, config: Config) -> Attempt:
+    def interpret(self, config: KernelConfig) -> Attempt:
         if self._checker is None or self._problem.check_shape is None:
             return _unchecked(self._skip_reason)
         if not self._problem.allows(config, self._problem.check_shape):
@@ -62,7 +62,7 @@ class Interpreter:
         found.widened = self._widened and found.status != "unknown"
         return found
 
-    def _check(self, checker: OutputChecker, config: Config) -> Attempt:
+    def _check(self, checker: OutputChecker, config: KernelConfig) -> Attempt:
         builder, programs = interpreter.interpreter_builder, 0
         start_program = builder.set_grid_idx
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kprof.records.store import write_atomically
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.configs import Config, config_key
+from kprof.tuning.configs import KernelConfig, config_key
 
 _FAILURES = ("failed", "unknown")
 
@@ -26,7 +26,7 @@ class Journal:
             except (ValueError, TypeError):
                 continue  # Cut off by a kill. That config runs again.
 
-    def get(self, step: WorkerStep, config: Config, timeout_s: float) -> Attempt | None:
+    def get(self, step: WorkerStep, config: KernelConfig, timeout_s: float) -> Attempt | None:
         """A config that ran out of time gets another try under a longer limit."""
         found = self._attempts.get((step, config_key(config)))
         return None if found and found.timeout_s and found.timeout_s < timeout_s else found
@@ -36,7 +36,7 @@ class Journal:
         with self._lock:
             return {key: found for (taken, key), found in self._attempts.items() if taken == step}
 
-    def put(self, step: WorkerStep, config: Config, attempt: Attempt) -> None:
+    def put(self, step: WorkerStep, config: KernelConfig, attempt: Attempt) -> None:
         line = _line(step, config, attempt)
         with self._lock:
             self._attempts[step, config_key(config)] = attempt
@@ -69,5 +69,5 @@ def forget_times(folder: Path) -> None:
         Journal(path).forget(lambda step, attempt: step == "time" and attempt.status != "wrong")
 
 
-def _line(step: str, config: Config, attempt: Attempt) -> str:
+def _line(step: str, config: KernelConfig, attempt: Attempt) -> str:
     return json.dumps([step, config, attempt.model_dump(exclude_defaults=True)])

@@ -3,13 +3,13 @@
 from kprof.hardware.gpus import ARCHITECTURES, Target
 from kprof.records.stats import estimate
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import Config, ConfigRow
+from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.occupancy import occupancy, register_warps
 
 NO_TRITON = "not pruned: the launch has no Triton in it"
 
 
-def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int | None) -> ConfigRow:
+def after_compiling(config: KernelConfig, attempt: Attempt, target: Target, limit: int | None) -> ConfigRow:
     row = ConfigRow(config=config, outcome="fits", evidence="modelled" if target.stand_in else "compiled")
     if attempt.status != "ok":
         # What does not run without a GPU may still run on one.
@@ -35,7 +35,7 @@ def after_compiling(config: Config, attempt: Attempt, target: Target, limit: int
     return row
 
 
-def unpruned(config: Config) -> ConfigRow:
+def unpruned(config: KernelConfig) -> ConfigRow:
     return ConfigRow(config=config, outcome="fits", reason=NO_TRITON, screened=False)
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 from kprof.kernels.registry import COMPILE_OPTIONS
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.problem import launch_parameters
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
@@ -23,7 +23,7 @@ class PinnedLaunch:
     `launch` is given the parameters that it takes. The others are set at each Triton launch inside it.
     """
 
-    def __init__(self, launch: Callable[..., Any], arguments: Sequence[Any], config: Config) -> None:
+    def __init__(self, launch: Callable[..., Any], arguments: Sequence[Any], config: KernelConfig) -> None:
         parameters = launch_parameters(launch)
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         taken = {k: v for k, v in config.items() if takes_all or any(p.name == k for p in parameters)}
@@ -109,7 +109,7 @@ def fixed_grid_warnings(attempts: Iterable[Attempt]) -> list[ResultWarning]:
     return [ResultWarning(code="fixed_grid", message=text, next_step=next_step) for text in sorted(problems)]
 
 
-def _known(kernel: Any, config: Config, positional: int) -> Config:
+def _known(kernel: Any, config: KernelConfig, positional: int) -> KernelConfig:
     """The parameters that this kernel can still be given by name."""
     names = {*kernel.arg_names[positional:], *COMPILE_OPTIONS}
     return {name: value for name, value in config.items() if name in names}

@@ -14,7 +14,7 @@ import psutil
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
 from kprof.tuning.attempt import Attempt, WorkerStep, is_transient
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.journal import Journal
 
 CALL_ERRORS = (Raised, Died, TimedOut)
@@ -97,20 +97,20 @@ class WorkerPool:
         for _ in range(min(count, self.size - 1)):
             self._threads.submit(lambda: self._idle.append(self._take()))
 
-    def stored(self, step: WorkerStep, config: Config) -> Attempt | None:
+    def stored(self, step: WorkerStep, config: KernelConfig) -> Attempt | None:
         return self.journal.get(step, config, self._timeout_s)
 
-    def attempt(self, step: WorkerStep, config: Config) -> Attempt:
+    def attempt(self, step: WorkerStep, config: KernelConfig) -> Attempt:
         return self.stored(step, config) or self.attempt_anew(step, config)
 
-    def submit(self, step: WorkerStep, config: Config) -> Future[Attempt]:
+    def submit(self, step: WorkerStep, config: KernelConfig) -> Future[Attempt]:
         return self._threads.submit(self.attempt, step, config)
 
-    def start(self, steps: Callable[[Config], Attempt], config: Config) -> Future[Attempt]:
+    def start(self, steps: Callable[[KernelConfig], Attempt], config: KernelConfig) -> Future[Attempt]:
         """Like `submit`, for a function that makes several attempts in turn."""
         return self._threads.submit(steps, config)
 
-    def attempt_anew(self, step: WorkerStep, config: Config, retry: bool = True) -> Attempt:
+    def attempt_anew(self, step: WorkerStep, config: KernelConfig, retry: bool = True) -> Attempt:
         try:
             found: Attempt = self.ask(step, config)
         except CALL_ERRORS as error:

@@ -12,7 +12,7 @@ from kprof.errors import KprofError
 from kprof.kernels.kernel import Kernel
 from kprof.kernels.registry import COMPILE_OPTIONS, KERNELS, check_builtin_shape, check_keys
 from kprof.plan.user_code import UserObject
-from kprof.tuning.configs import Config, config_label
+from kprof.tuning.configs import KernelConfig, config_label
 from kprof.tuning.settings import KernelChoice
 from kprof.tuning.shapes import resolve_shape
 
@@ -33,8 +33,8 @@ class SpaceInfo:
 
     shape: dict[str, Any]
     space: dict[str, list[Any]]
-    configs: list[Config]
-    default: Config
+    configs: list[KernelConfig]
+    default: KernelConfig
     default_is_valid: bool
     flops: int | None
     bytes: int | None
@@ -63,7 +63,7 @@ class Problem:
         made = self.kernel.inputs(device, **shape)
         return tuple(made) if isinstance(made, tuple | list) else (made,)
 
-    def allows(self, config: Config, shape: Mapping[str, Any]) -> bool:
+    def allows(self, config: KernelConfig, shape: Mapping[str, Any]) -> bool:
         try:
             return self.kernel.valid is None or bool(self.kernel.valid(dict(config), dict(shape)))
         except Exception as error:

@@ -10,7 +10,7 @@ from kprof.measure.device import Workload
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.records.timing import Timing
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.correctness import OutputChecker
 from kprof.tuning.pinning import PinnedLaunch
 
@@ -32,7 +32,7 @@ def check_call(function: Callable[..., Any], checker: OutputChecker) -> CheckedR
     return CheckedRun(run, *checker.check(run))
 
 
-def check_launch(launch: Callable[..., Any], config: Config, checker: OutputChecker) -> CheckedRun:
+def check_launch(launch: Callable[..., Any], config: KernelConfig, checker: OutputChecker) -> CheckedRun:
     with PinnedLaunch(launch, checker.arguments, config) as pinned:
         return CheckedRun(pinned, *checker.check(pinned), pinning=pinned)
 

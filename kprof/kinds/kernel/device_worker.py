@@ -18,7 +18,7 @@ from kprof.kinds.kernel.worker_args import ProblemInfo, WorkerArgs
 from kprof.measure.sampler import Budget
 from kprof.records.timing import Timing
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.correctness import tensors_in, to_float32
 from kprof.tuning.problem import ProblemSpec, plain_shape
 from kprof.tuning.timing import CheckedRun, time_runs
@@ -61,10 +61,10 @@ class DeviceWorker:
             inexact=(self._small_checker or self._checker).inexact,
         )
 
-    def allows(self, config: Config) -> bool:
+    def allows(self, config: KernelConfig) -> bool:
         return self._can_run(TRITON, config, self._problem.shape)
 
-    def check(self, name: str, config: Config) -> Attempt:
+    def check(self, name: str, config: KernelConfig) -> Attempt:
         """At `check_shape`, and then at the shape that is timed, where other code may run."""
         kernel, args = self._problem.kernel, self._args
         checkers = {"the shape that is timed": self._checker}
@@ -83,7 +83,7 @@ class DeviceWorker:
         self._right[name] = checked
         return Attempt(reason=checked.remark)
 
-    def time(self, names: Sequence[str], config: Config) -> list[Timing] | Attempt:
+    def time(self, names: Sequence[str], config: KernelConfig) -> list[Timing] | Attempt:
         """If one of them goes wrong instead, the marker file names it."""
         with self._args.marker.open("wb", buffering=0) as file:
 
@@ -98,7 +98,7 @@ class DeviceWorker:
             runs, budget = {name: self._right[name] for name in names}, Budget.of(self._problem.settings)
             return time_runs(self._device, runs, budget, self._args.by_events, self._args.cold, mark)
 
-    def _can_run(self, name: str, config: Config, shape: Mapping[str, Any]) -> bool:
+    def _can_run(self, name: str, config: KernelConfig, shape: Mapping[str, Any]) -> bool:
         whole = self._problem.kernel.default_config | config
         return name not in (TRITON, LAUNCH) or self._problem.allows(whole, shape)
 

@@ -12,7 +12,7 @@ from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import Config, ConfigRow
+from kprof.tuning.configs import ConfigRow, KernelConfig
 
 # Each implementation's name is the phase of its timing. A kernel's `alternatives` keep their own names.
 BASELINE, BEST, COMPILED, MLX = STANDARD_NAMES = ("torch_unfused", "torch_best", "torch_compile", "mlx")
@@ -44,7 +44,7 @@ class KernelFacts(Record, Facts):
     cache: Literal["cold", "hot"] = "cold"
     clock: Literal["events", "host"] = "host"
     bytes_from: Literal["kernel", "tensors"] = "kernel"  # Its `bytes_moved`, or each input and output once.
-    config: Config = {}
+    config: KernelConfig = {}
     tuned: bool = False  # Whether that is a sweep's winner, or the kernel's default.
     target: Target | None = None
     compiled: ConfigRow | None = None  # Triton's resources on the target.

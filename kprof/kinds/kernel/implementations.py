@@ -16,7 +16,7 @@ from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, LAUNCH, MLX, STAN
 from kprof.kinds.kernel.float64 import Float64Checker, converted
 from kprof.plan.environment import install_hint
 from kprof.records.machine import DeviceInfo
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.timing import CheckedRun, check_call, check_launch
 
 _NO_TOOLS = {
@@ -36,7 +36,7 @@ def descriptions(kernel: Kernel) -> dict[str, str | None]:
 
 
 def check_implementation(
-    name: str, kernel: Kernel, config: Config, checker: Float64Checker, device: DeviceInfo, threads: int
+    name: str, kernel: Kernel, config: KernelConfig, checker: Float64Checker, device: DeviceInfo, threads: int
 ) -> CheckedRun:
     """Raises Skip if it cannot run here."""
     if name in (TRITON, LAUNCH):

@@ -7,7 +7,7 @@ from kprof.hardware.gpus import Target
 from kprof.kernels.registry import KERNELS
 from kprof.kinds.kernel.facts import LAUNCH, TRITON, Outcome
 from kprof.kinds.kernel.settings import FLOAT64_CHECKER, KernelSettings
-from kprof.tuning.configs import Config, ConfigRow
+from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.context import ANY_TARGET, SweepContext
 from kprof.tuning.outcomes import after_compiling
 from kprof.tuning.pinning import HAS_TRITON
@@ -22,7 +22,7 @@ class LaunchCheck:
 
 
 def check_off_device(
-    context: SweepContext[KernelSettings], config: Config, target: Target | None
+    context: SweepContext[KernelSettings], config: KernelConfig, target: Target | None
 ) -> LaunchCheck:
     try:
         return _check(context, config, target)
@@ -31,7 +31,7 @@ def check_off_device(
         return LaunchCheck() if target and target.present else LaunchCheck("failed", str(error))
 
 
-def _check(context: SweepContext[KernelSettings], config: Config, target: Target | None) -> LaunchCheck:
+def _check(context: SweepContext[KernelSettings], config: KernelConfig, target: Target | None) -> LaunchCheck:
     gpu, built_in = target or ANY_TARGET, context.settings.kernel in KERNELS
     with context.compilers(gpu, 1) as compiler, context.interpreter(gpu, FLOAT64_CHECKER) as interpreter:
         if not HAS_TRITON or not (built_in or compiler.ask("launches_triton", config)):

@@ -19,13 +19,13 @@ from kprof.records.result import Measurement
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.context import SweepContext, task_context
 from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 from kprof.tuning.settings import no_triton
 
 # Gives a config to run in place of the default, if it has one, and its warnings.
-Tuner = Callable[[ProblemInfo, WorkerPool], tuple[Config | None, list[ResultWarning]]]
+Tuner = Callable[[ProblemInfo, WorkerPool], tuple[KernelConfig | None, list[ResultWarning]]]
 _OUTCOMES: dict[str, Outcome] = {"ok": "measured", "unknown": "not_run", "wrong": "wrong", "failed": "failed"}
 
 

@@ -12,7 +12,7 @@ from kprof.plan.task import Task
 from kprof.records.machine import DeviceInfo
 from kprof.records.result import Measurement, Result
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import Config, config_label
+from kprof.tuning.configs import KernelConfig, config_label
 from kprof.tuning.context import SweepContext, task_context
 from kprof.tuning.pool import WorkerPool
 
@@ -22,7 +22,7 @@ def profile(task: Task[KernelSettings]) -> Measurement:
 
 
 def run_tuned(context: SweepContext[KernelSettings], sweeps: Sequence[Result]) -> Measurement:
-    def tuner(info: ProblemInfo, worker: WorkerPool) -> tuple[Config | None, list[ResultWarning]]:
+    def tuner(info: ProblemInfo, worker: WorkerPool) -> tuple[KernelConfig | None, list[ResultWarning]]:
         assert context.device
         config, warnings = winner(sweeps, context.device, info.full_shape)
         if config is None or worker.ask("allows", config):
@@ -35,7 +35,7 @@ def run_tuned(context: SweepContext[KernelSettings], sweeps: Sequence[Result]) -
 
 def winner(
     sweeps: Sequence[Result], device: DeviceInfo, shape: Mapping[str, Any]
-) -> tuple[Config | None, list[ResultWarning]]:
+) -> tuple[KernelConfig | None, list[ResultWarning]]:
     """Of the sweep's jobs for this kernel: one timed on this GPU if there is one, at the nearest shape."""
     timed = [
         (r.device, r.facts)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kprof.records.machine import DeviceInfo
-from kprof.tuning.configs import Config
+from kprof.tuning.configs import KernelConfig
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,6 @@ class ProblemInfo:
     bytes: int
     bytes_from: Literal["kernel", "tensors"]
     descriptions: dict[str, str | None]  # Of the implementations beside the launch.
-    default: Config
+    default: KernelConfig
     lacks_triton: bool
     inexact: str | None  # Why the reference did not run in float64.

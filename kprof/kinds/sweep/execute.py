@@ -11,7 +11,7 @@ from kprof.records.result import Measurement
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import is_transient
-from kprof.tuning.configs import Config, ConfigRow
+from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.context import ANY_TARGET, SweepContext
 
 
@@ -61,7 +61,7 @@ def verify(context: SweepContext[SweepSettings], facts: SweepFacts) -> list[Resu
     return trials.warnings
 
 
-def _shortlist(rows: Sequence[ConfigRow], default: Config, size: int) -> list[Config]:
+def _shortlist(rows: Sequence[ConfigRow], default: KernelConfig, size: int) -> list[KernelConfig]:
     """The default if it fits, and others spread evenly from the least shared memory to the most."""
     fitting = sorted((row for row in rows if row.outcome == "fits"), key=lambda row: row.shared_bytes or 0)
     first = [row.config for row in fitting if row.config == default]

@@ -2,7 +2,7 @@
 
 import shlex
 
-from kprof.kinds.sweep.compromise import compromise
+from kprof.kinds.sweep.best_overall import best_overall
 from kprof.kinds.sweep.export import (
     led_by,
     tuned_folder,
@@ -30,7 +30,7 @@ def shapes_section(job: JobView[SweepFacts]) -> Section:
         return Section()
     varied = varying([facts.shape for facts in sweeps])
     names = [config_label({key: facts.shape[key] for key in varied}) for facts in sweeps]
-    winners, single = [facts.finalists()[0] for facts in sweeps], compromise(sweeps)
+    winners, single = [facts.finalists()[0] for facts in sweeps], best_overall(sweeps)
     losses = [percent(loss) for loss in single.losses] if single else [UNKNOWN] * len(sweeps)
     rows = [
         [name, config_label(row.config), duration(row.final_ms), times(row.speedup), loss]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import rivals
+from kprof.kinds.sweep.final import not_slower
 from kprof.records.result import Result
 from kprof.records.run import JobView
-from kprof.tuning.configs import Autotuned, Config, ConfigRow
+from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig
 from kprof.tuning.settings import TRITONS
 
 # `triton.Config` takes these by name. AMD's options go in its dict, with the kernel's constants.
@@ -37,7 +37,7 @@ def triton_configs(rows: Sequence[ConfigRow], autotuned: Sequence[Autotuned] = (
     return "\n".join(lists)
 
 
-def _listed(variable: str, first: Autotuned, configs: Sequence[Config]) -> str:
+def _listed(variable: str, first: Autotuned, configs: Sequence[KernelConfig]) -> str:
     lines = ["    # Give each the `pre_hook` of the kernel's first config.\n"] * first.pre_hook
     for config in configs:
         whole = first.values | {name: repr(value) for name, value in config.items()}
@@ -69,8 +69,8 @@ def tuned_warnings(results: Sequence[Result[SweepFacts]]) -> list[str]:
     """Where the file is no gain on what is there without it."""
     counts: dict[tuple[str, str], list[int]] = {}
     for result in results:
-        for rival in rivals(result.facts, result.timings).items():
-            counts.setdefault(rival, []).append(result.facts.shape["tokens"])
+        for pair in not_slower(result.facts, result.timings).items():
+            counts.setdefault(pair, []).append(result.facts.shape["tokens"])
     return [
         f"At tokens={', '.join(map(str, sorted(tokens)))}, {name} is {standing} the config in this file."
         for (name, standing), tokens in counts.items()

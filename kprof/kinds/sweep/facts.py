@@ -10,7 +10,7 @@ from kprof.records.run import JobView
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import Autotuned, Config, ConfigRow, config_key, config_label
+from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key, config_label
 
 _COLUMNS = (
     "target shared_limit config outcome reason shared_bytes registers occupancy median_ms evidence "
@@ -26,7 +26,7 @@ class SweepFacts(Record, Facts):
     shape: dict[str, Any]
     space: dict[str, list[Any]]
     valid_configs: int  # Those of the space that meet the kernel's constraints. A `budget` tries fewer.
-    default: Config
+    default: KernelConfig
     flops: int | None = None
     bytes: int | None = None
     shared_limits: list[int] = []  # Ascending. `rows` are for the last.

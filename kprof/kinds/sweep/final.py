@@ -9,7 +9,7 @@ from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import REFERENCE, Config, ConfigRow, clearly_slower, config_label
+from kprof.tuning.configs import REFERENCE, ConfigRow, KernelConfig, clearly_slower, config_label
 from kprof.tuning.outcomes import after_running
 from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 
@@ -55,7 +55,7 @@ def ranks(samples_ms: dict[str, Sequence[float]]) -> dict[str, int]:
     return found
 
 
-def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
+def not_slower(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     """How the default config and each alternative stand to the winner, where they are not slower."""
     samples = {timing.phase: timing.samples_ms for timing in timings}
     best = samples[_phase(facts.finalists()[0])]
@@ -70,7 +70,7 @@ def rivals(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     }
 
 
-def _finalists(facts: SweepFacts) -> list[Config]:
+def _finalists(facts: SweepFacts) -> list[KernelConfig]:
     """The five fastest binaries, the fastest under each smaller limit, and the default."""
     timed = sorted(
         (row for row in facts.rows if row.median_ms and not row.same_as), key=lambda r: r.median_ms or 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import DEFAULT, rivals
+from kprof.kinds.sweep.final import DEFAULT, not_slower
 from kprof.records.run import JobView
 from kprof.records.stats import paired_ratio
 from kprof.report.formatting import duration, percent, plural, times
@@ -37,7 +37,7 @@ def _winner(job: JobView[SweepFacts], facts: SweepFacts, finalists: list[ConfigR
         text += f"{len(tied)} tie for fastest, among them `{label}` at {duration(best.final_ms)}"
     else:
         text += f"`{label}` is the fastest, at {duration(best.final_ms)}"
-    others, next_step = rivals(facts, job.result.timings), None
+    others, next_step = not_slower(facts, job.result.timings), None
     default_is = others.pop(DEFAULT, None)
     if default is None or default.final_ms is None:
         text += ". The default config cannot run here"

@@ -15,7 +15,7 @@ from kprof.kinds.sweep.settings import SweepSettings
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.configs import Autotuned, Config, ConfigRow, config_key, config_label
+from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key, config_label
 from kprof.tuning.context import ANY_TARGET, SweepContext
 from kprof.tuning.outcomes import after_compiling, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
@@ -96,12 +96,12 @@ class Screener:
 
     def __init__(self, pool: WorkerPool, target: Target, limit: int, early: bool) -> None:
         self._pool, self._target, self._limit = pool, target, limit
-        self.attempts: dict[str, tuple[Config, Attempt]] = {}  # By `config_key`, in the order given.
+        self.attempts: dict[str, tuple[KernelConfig, Attempt]] = {}  # By `config_key`, in the order given.
         self.early, self.warnings = early, list[ResultWarning]()
         if not early:
             self._fall_back("kprof does not know this version of Triton")
 
-    def rows(self, configs: Sequence[Config], only_first: bool = False) -> list[ConfigRow]:
+    def rows(self, configs: Sequence[KernelConfig], only_first: bool = False) -> list[ConfigRow]:
         """With `only_first`, only as far as the first config that compiles."""
         for batch in [[config] for config in configs] if only_first else [configs]:
             self._attempt(batch)
@@ -112,10 +112,10 @@ class Screener:
             self._attempt(configs[: len(self.attempts)])
         return [self._row(*pair) for pair in self.attempts.values()]
 
-    def _row(self, config: Config, attempt: Attempt) -> ConfigRow:
+    def _row(self, config: KernelConfig, attempt: Attempt) -> ConfigRow:
         return after_compiling(config, attempt, self._target, self._limit)
 
-    def _attempt(self, configs: Sequence[Config]) -> None:
+    def _attempt(self, configs: Sequence[KernelConfig]) -> None:
         step: WorkerStep = "screen" if self.early else "compile"
         stored = [self._pool.stored(step, config) is not None for config in configs]
         progress = Progress("Screened" if self.early else "Compiled", len(configs), sum(stored))
@@ -144,7 +144,7 @@ class Screener:
             self.warnings.append(ResultWarning(code="unchecked", message=message, next_step=next_step))
         return None
 
-    def _compile(self, config: Config, early: Attempt) -> Attempt:
+    def _compile(self, config: KernelConfig, early: Attempt) -> Attempt:
         """A rejection stands if the full compile fails: oversized configs often crash it."""
         full = self._pool.attempt("compile", config)
         if full.status == "ok" or self._row(config, early).outcome == "fits":
@@ -158,7 +158,7 @@ class Screener:
         self.warnings.append(ResultWarning(code="full_compile", message=message, next_step=next_step))
 
 
-def disagreement(config: Config, early: Attempt, full: Attempt) -> str | None:
+def disagreement(config: KernelConfig, early: Attempt, full: Attempt) -> str | None:
     ours, theirs = (
         [(kernel.shared_bytes, kernel.tensor_columns, kernel.warps) for kernel in attempt.kernels]
         for attempt in (early, full)
@@ -196,7 +196,9 @@ def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[Resu
     return limits, [ResultWarning(code="shared_limit", message=message, next_step=next_step)]
 
 
-def _to_screen(described: SpaceInfo, context: SweepContext[SweepSettings], target: Target) -> list[Config]:
+def _to_screen(
+    described: SpaceInfo, context: SweepContext[SweepSettings], target: Target
+) -> list[KernelConfig]:
     configs, budget = described.configs, context.settings.budget
     if budget is None or budget >= len(configs):
         return configs
@@ -210,7 +212,7 @@ def _to_screen(described: SpaceInfo, context: SweepContext[SweepSettings], targe
 
 
 def _idle_parameters(
-    space: dict[str, list[object]], attempts: list[tuple[Config, Attempt]]
+    space: dict[str, list[object]], attempts: list[tuple[KernelConfig, Attempt]]
 ) -> list[ResultWarning]:
     """Those whose value never changes what is asked of Triton: often a name that the launch drops."""
     warnings = []

@@ -9,7 +9,7 @@ from typing import Any
 from kprof.kinds.sweep.experiment import shape_sweeps, shapes_section, tuned_file_section
 from kprof.kinds.sweep.export import triton_configs
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import DEFAULT, FINALISTS, rivals
+from kprof.kinds.sweep.final import DEFAULT, FINALISTS, not_slower
 from kprof.kinds.sweep.findings import findings, limit_cost
 from kprof.records.rates import rate
 from kprof.records.run import JobView
@@ -133,7 +133,7 @@ def _top_table(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]
     shared = Counter(row.rank for row in facts.finalists())
     ranked = [(f"{row.rank}{' (tie)' * (shared[row.rank] > 1)}", row) for row in top]
     if facts.default_row and facts.default_row.final_ms:
-        default_is = rivals(facts, job.result.timings).get(DEFAULT, "")
+        default_is = not_slower(facts, job.result.timings).get(DEFAULT, "")
         remark = {"faster than": " (faster)", "as fast as": " (tie)"}.get(default_is, "")
         ranked.append((f"default{remark}", facts.default_row))
     varied = _varied(facts, [row for _, row in ranked])

@@ -12,7 +12,7 @@ from kprof.kinds.sweep.prune import disagreement
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.configs import Config, ConfigRow, config_key
+from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
 from kprof.tuning.outcomes import after_compiling, after_running, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import WorkerPool
@@ -34,7 +34,7 @@ class Trials:
         self._wrong = dict(self._wrong_before())  # Likewise.
         self.warnings: list[ResultWarning] = []
 
-    def run_each(self, configs: Sequence[Config], verb: str) -> None:
+    def run_each(self, configs: Sequence[KernelConfig], verb: str) -> None:
         self._try(iter(configs), Progress(verb, len(configs)), ahead=len(configs))
 
     def run(self, budget: int | None, seed: int) -> None:
@@ -60,7 +60,7 @@ class Trials:
         progress = Progress("Tried", len(known) + left)
         self._try(iter(known), progress, len(known), searcher.tell)
 
-        def proposals() -> Iterator[Config]:
+        def proposals() -> Iterator[KernelConfig]:
             # The default goes first if the space holds it, so that no search ends behind it.
             first = [config for config in searcher.untried if config == described.default]
             for config in first:
@@ -80,10 +80,10 @@ class Trials:
 
     def _try(
         self,
-        configs: Iterator[Config],
+        configs: Iterator[KernelConfig],
         progress: Progress,
         ahead: int,
-        tell: Callable[[Config, float | None], None] = lambda config, ms: None,
+        tell: Callable[[KernelConfig, float | None], None] = lambda config, ms: None,
     ) -> None:
         coming = deque((config, self._prepare(config)) for config in islice(configs, ahead))
         while coming:
@@ -95,10 +95,10 @@ class Trials:
             coming.extend((config, self._prepare(config)) for config in islice(configs, 1))
         self._facts.rows = list(self._rows.values())
 
-    def _prepare(self, config: Config) -> Future[Attempt] | None:
+    def _prepare(self, config: KernelConfig) -> Future[Attempt] | None:
         return self._compilers.start(self._compile, config) if self._facts.target.architecture else None
 
-    def _compile(self, config: Config) -> Attempt:
+    def _compile(self, config: KernelConfig) -> Attempt:
         """In a thread of the compilers'. A config that screening rejects is never compiled in full."""
         if self._facts.screening != "early":
             return self._compilers.attempt("compile", config)
@@ -114,7 +114,7 @@ class Trials:
             self.warnings.append(ResultWarning(code="screening", message=message, next_step=next_step))
         return full
 
-    def _trial(self, config: Config, prepared: Future[Attempt] | None) -> ConfigRow:
+    def _trial(self, config: KernelConfig, prepared: Future[Attempt] | None) -> ConfigRow:
         compiled, row = Attempt(), unpruned(config)
         if prepared:
             compiled = prepared.result()

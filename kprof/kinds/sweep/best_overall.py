@@ -1,4 +1,4 @@
-"""Compares sweeps of one kernel at several shapes."""
+"""Finds the one config to ship for several shapes of a kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from kprof.tuning.configs import ConfigRow, config_key
 
 
 @dataclass(frozen=True)
-class Compromise:
+class BestOverall:
     """The one config that loses least, at worst, against each shape's fastest."""
 
     row: ConfigRow
@@ -16,7 +16,7 @@ class Compromise:
     candidates: int  # Configs that were timed at every shape.
 
 
-def compromise(sweeps: Sequence[SweepFacts]) -> Compromise | None:
+def best_overall(sweeps: Sequence[SweepFacts]) -> BestOverall | None:
     """From each config's own timing, since only a few of them reach each shape's final."""
     times = [
         {config_key(row.config): row.median_ms for row in facts.rows if row.median_ms} for facts in sweeps
@@ -30,4 +30,4 @@ def compromise(sweeps: Sequence[SweepFacts]) -> Compromise | None:
     if not everywhere:
         return None
     chosen = min(everywhere, key=lambda row: sorted(losses(row), reverse=True))
-    return Compromise(chosen, losses(chosen), len(everywhere))
+    return BestOverall(chosen, losses(chosen), len(everywhere))
