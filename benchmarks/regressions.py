@@ -103,7 +103,7 @@ def describe(comparisons: list[Comparison]) -> None:
     rows = [row for comparison in comparisons for row in comparison.rows]
     for label, found in (
         ("phases", [(row.ratio, row.verdict) for row in rows]),
-        ("without the yardstick", [(row.unadjusted_ratio, row.unadjusted_verdict) for row in rows]),
+        ("without the calibration loop", [(row.unadjusted_ratio, row.unadjusted_verdict) for row in rows]),
     ):
         ratios, verdicts = zip(*found, strict=True)
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}, median {statistics.median(ratios):.2f}"
@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("--any-core", action="store_true", help="do not pin the processes to one core")
     options = parser.parse_args()
     if pinned := sys.platform == "linux" and not options.any_core:
-        # MLX computes on a thread of its own, and the yardstick must see the core that it runs on.
+        # MLX computes on a thread of its own, and the calibration loop must see the core that it runs on.
         os.sched_setaffinity(0, usable_cpus()[-1:])
     print(f"{this_host().chip}, {'one core' if pinned else 'any core'}, {options.repeats} processes a run")
     start, slowdowns = time.perf_counter(), []

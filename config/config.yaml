@@ -39,13 +39,13 @@ experiments:
     context: 8
     max_seconds: 8 # For each phase.
 
-  # Which configs of a Triton kernel fit each card. Neither has to be present; one that is, is timed.
+  # Which configs of a Triton kernel fit each GPU. Neither has to be present; one that is, is timed.
   - name: attention
     kind: sweep
     kernel: flash_attention
     target: [h100, l40s]
     space: {BLOCK_M: [64, 128], BLOCK_N: [64, 128], num_warps: 8, num_stages: [2, 4], PRE_LOAD_V: false}
-    shortlist: 2 # Without the card: how many to compile in full and check in Triton's interpreter.
+    shortlist: 2 # Without the GPU: how many to compile in full and check in Triton's interpreter.
 
   # Each built-in kernel in unfused PyTorch, PyTorch's best form, MLX and Triton, side by side.
   - name: kernels

@@ -3,7 +3,7 @@
 machines:
   h100:
     partition: gpu
-    gpu: h100 # As `sinfo --format=%G` names it. A node without such a card is an error.
+    gpu: h100 # As `sinfo --format=%G` names it. A node without such a GPU is an error.
     cpu_partition: cpu # Configs are pruned and compiled here.
     account: inference
   l40s:
@@ -24,5 +24,5 @@ experiments:
 
   - name: attention
     kind: sweep
-    kernel: flash_attention # With no target, it is compiled for each machine's card.
+    kernel: flash_attention # With no target, it is compiled for each machine's GPU.
     machine: [h100, l40s]

@@ -5,7 +5,7 @@ experiments:
   - name: mine
     kind: kernel
     kernel: my_matmul.py:matmul
-    target: h100 # Name your own card, or on a machine that has it, remove this line.
+    target: h100 # Name your own GPU, or on a machine that has it, remove this line.
     shape: {m: [16, 4096]}
     tuned_by: mine-sweep
 

@@ -1,12 +1,12 @@
-# How a language model scales with context and batch on one card, and whether the host holds it back.
+# How a language model scales with context and batch on one GPU, and whether the host holds it back.
 #   kprof run config/examples/llm_on_one_gpu.yaml
-# docs/llm.md lists the keys. Without a CUDA or ROCm card, these jobs are skipped.
+# docs/llm.md lists the keys. Without a CUDA or ROCm GPU, these jobs are skipped.
 experiments:
   # Nine jobs, charted as tokens/s against each axis. One that cannot fit is refused before it loads.
   - name: scaling
     kind: llm
     model: ibm-granite/granite-3.1-1b-a400m-instruct # A hub id or a folder. A gated model needs HF_TOKEN.
-    device: cuda # The first card. `cuda:1` is the second.
+    device: cuda # The first GPU. `cuda:1` is the second.
     dtype: bfloat16
     context: [128, 1k, 4k]
     batch: [1, 4, 16]

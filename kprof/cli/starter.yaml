@@ -24,7 +24,7 @@ experiments:
   #   kind: kernel
   #   kernel: masked_softmax
 
-  # # Which configs of a Triton kernel fit a card. If the card is here, they are timed.
+  # # Which configs of a Triton kernel fit a GPU. If the GPU is here, they are timed.
   # - name: attention
   #   kind: sweep
   #   kernel: flash_attention

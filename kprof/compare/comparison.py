@@ -43,7 +43,7 @@ class Change(Record):
     new_processes: int | None = None
     assumed_spread: bool = False
     yardstick_ratio: float | None = None
-    unadjusted_ratio: float | None = None  # Where the yardstick was used: what follows without it.
+    unadjusted_ratio: float | None = None  # Where the calibration loop was used: what follows without it.
     unadjusted_verdict: Verdict | None = None
     warnings: list[str] = []  # The codes, in either run, that tell of a disturbed machine.
     evidence: str | None = None

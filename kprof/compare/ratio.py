@@ -13,9 +13,9 @@ from kprof.records.timing import Timing
 SPREAD_PROCESSES = 3
 # Standard deviations of log time. An imported time is the device's alone, with no host in it.
 ASSUMED_SPREAD = {"measured": 0.10, "imported": 0.03}
-SLOPE_PROCESSES = 4  # On each side, to fit how the time follows the yardstick.
+SLOPE_PROCESSES = 4  # On each side, to fit how the time follows the calibration loop.
 _MIN_SPREAD = 0.002  # A coarse clock can give several processes the very same median.
-_MAX_SLOPE = 1.5  # A matmul on a shared core has slowed by the yardstick's ratio to this power.
+_MAX_SLOPE = 1.5  # A matmul on a shared core has slowed by the calibration loop's ratio to this power.
 _MAX_HALF_WIDTH = 30  # In log time: it keeps a bound finite.
 
 
@@ -27,12 +27,12 @@ class Ratio:
     low: float
     high: float
     assumed: bool = False  # The spread between processes was assumed, on one side or both.
-    yardstick: float | None = None  # Its own ratio: above 1, the processor itself was slower.
-    measured: "Ratio | None" = None  # The same without the yardstick, where that was used.
+    calibration: float | None = None  # Its own ratio: above 1, the processor itself was slower.
+    measured: "Ratio | None" = None  # The same without the calibration loop, where that was used.
     fastest: float = 1  # Of each run's fastest process, the least likely to have been disturbed.
 
     def verdict(self, threshold: float) -> Literal["faster", "slower", "same", "inconclusive"]:
-        """The code under test can move the yardstick too, so the measured times must agree."""
+        """The code under test can move the calibration loop too, so the measured times must agree."""
         limit, plain = 1 + threshold, self.measured or self
         if self._above(limit) and (plain._above(limit) or self.fastest > limit):
             return "slower"
@@ -48,15 +48,15 @@ class Ratio:
         return self.high < 1 and self.value < 1 / limit
 
 
-def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ratio:
+def ratio(old: Timing, new: Timing, error_rate: float, calibrate: bool) -> Ratio:
     """Welch's interval over the log median of each process. Every median must be above zero.
 
     A shared machine changes speed for seconds on end, which moves whole processes and whole runs. As far as
-    the two runs saw the same speeds, they are compared at equal speed. The rest of the yardstick's move is
+    the two runs saw the same speeds, they are compared at equal speed. The rest of the loop's move is
     not corrected for: the interval is widened by what it could explain.
     """
     times = [[math.log(statistics.median(samples)) for samples in t.by_process()] for t in (old, new)]
-    speeds = [[math.log(us) for us in timing.yardstick_us if us > 0] for timing in (old, new)]
+    speeds = [[math.log(us) for us in timing.calibration_us if us > 0] for timing in (old, new)]
     fewest = min(old.processes, new.processes)
 
     def bounded(change: float, variance: float, dof: float, biases: Sequence[float] = ()) -> Ratio:
@@ -71,7 +71,7 @@ def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ra
         )
 
     plain = (_difference(times), *_welch([_uncertainty(old, times[0]), _uncertainty(new, times[1])]))
-    if not by_yardstick or [len(side) for side in speeds] != [old.processes, new.processes]:
+    if not calibrate or [len(side) for side in speeds] != [old.processes, new.processes]:
         return bounded(*plain)
     shift = _difference(speeds)
     if fewest >= SLOPE_PROCESSES and any(min(side) < max(side) for side in speeds):
@@ -83,7 +83,7 @@ def ratio(old: Timing, new: Timing, error_rate: float, by_yardstick: bool) -> Ra
     else:
         # An assumed spread already stands for a part of the machine's swings.
         found = bounded(*plain, [shift if fewest < SPREAD_PROCESSES else _MAX_SLOPE * shift])
-    return replace(found, yardstick=math.exp(shift), measured=bounded(*plain))
+    return replace(found, calibration=math.exp(shift), measured=bounded(*plain))
 
 
 def _gap(old: Sequence[float], new: Sequence[float]) -> float:
@@ -130,7 +130,7 @@ def _at_equal_speed(
     """Analysis of covariance: the change, its variance, the degrees of freedom, and the possible bias.
 
     The slope comes from the processes within each run, so the change itself has no say in it, and work that
-    does not follow the yardstick is not adjusted.
+    does not follow the calibration loop is not adjusted.
     """
     xs, ys = (
         [value - statistics.fmean(side) for side in sides for value in side] for sides in (speeds, times)
@@ -142,7 +142,7 @@ def _at_equal_speed(
     residual_variance = sum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / (len(xs) - 3)
     slope_variance = _difference(speeds) ** 2 * residual_variance / sum(x * x for x in xs)
     kept = (len(xs) - 3) / (len(xs) - 2)  # The slope has used one degree of freedom.
-    # Noise in the yardstick flattens the slope. The true one is at most that of the fit with x and y swapped.
+    # Noise in the loop flattens the slope. The true one is at most that of the fit with x and y swapped.
     max_slope = sum(y * y for y in ys) / sum(x * x for x in xs) / slope if slope else math.inf
     bias = max(min(max_slope, _MAX_SLOPE) - slope, 0) * _difference(speeds)
     return _difference(rest), variance / kept + slope_variance, dof * kept, bias

@@ -107,12 +107,12 @@ def _with_verdict(
         row.verdict, row.ratio, row.ci_low, row.ci_high = "same", 1, 1, 1
         row.reason = "both runs hold the very same samples"
         return row
-    # The yardstick is Python on the processor: it says nothing of a GPU, or of another Python.
+    # The calibration loop is Python on the processor: it says nothing of a GPU, or of another Python.
     on_cpu = bool(new.device and new.device.id == "cpu")
     same_python = old.versions.get("python") == new.versions.get("python")
-    found = ratio(was, now, error_rate, by_yardstick=same_hardware and on_cpu and same_python)
+    found = ratio(was, now, error_rate, calibrate=same_hardware and on_cpu and same_python)
     row.ratio, row.ci_low, row.ci_high = found.value, found.low, found.high
-    row.assumed_spread, row.yardstick_ratio = found.assumed, found.yardstick
+    row.assumed_spread, row.yardstick_ratio = found.assumed, found.calibration
     if found.measured:
         row.unadjusted_ratio, row.unadjusted_verdict = found.measured.value, found.measured.verdict(threshold)
     codes = {warning.code for one in (old, was, new, now) for warning in one.warnings}

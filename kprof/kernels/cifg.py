@@ -3,8 +3,6 @@
 With z = [x, h]: f = sigmoid(z Wf^T + bf), and c = f h + (1 - f) tanh(z Wc^T + bc). It returns tanh(c) and c.
 """
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 from typing import Any
 
 import torch

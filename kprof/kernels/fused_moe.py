@@ -1,7 +1,5 @@
 """A mixture-of-experts block: tokens sorted by expert, two grouped GEMMs, and routed weights."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 from typing import Any
 
 import torch

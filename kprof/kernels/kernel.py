@@ -24,7 +24,7 @@ class Kernel:
     bytes_moved: Callable[..., float] | None = None  # (**shape)
     tolerance: float | None = None  # Relative; otherwise chosen by the output's dtype.
     alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
-    # The rest is for `kind: kernel` alone. The first three are like `reference`.
+    # The rest is only for comparing implementations. The first three are like `reference`.
     unfused: Callable[..., Any] | None = None  # The baseline, in plain PyTorch. Otherwise `reference` is.
     best: Callable[..., Any] | None = None  # The fastest that eager PyTorch offers.
     mlx: Callable[..., Any] | None = None  # Takes and returns MLX arrays in place of tensors.

@@ -1,7 +1,5 @@
 """Softmax over the last axis, with a Boolean mask and a temperature. A fully masked row gives zeros."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 import math
 from typing import Any
 

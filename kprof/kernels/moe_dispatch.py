@@ -1,7 +1,5 @@
 """From a router's logits: the top k experts' renormalised weights, their indices, and every probability."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 from typing import Any
 
 import torch

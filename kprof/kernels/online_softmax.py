@@ -1,7 +1,6 @@
 """What the attention kernels share: a softmax over blocks of keys, and flash attention built on it."""
 
 # Triton gives annotations a meaning of its own, so a kernel's other arguments have none.
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 
 import math
 

@@ -1,7 +1,5 @@
 """Prefill behind a cached prefix: new tokens attend to a paged KV cache, and causally to each other."""
 
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
-
 import itertools
 from collections.abc import Callable
 from typing import Any

@@ -28,7 +28,7 @@ WARMUP_SHARE = 0.25  # Of the time budget, and on top of it.
 _WARMUP_WINDOW = 3
 _WARMUP_GAIN = 0.03
 _WARMUP_SECONDS = 0.05  # Clocks ramp up over time, however short the work is.
-_YARDSTICK = bytes(range(250)) * 2
+_CALIBRATION_BYTES = bytes(range(250)) * 2
 
 
 @dataclass(frozen=True)
@@ -112,9 +112,9 @@ def sample(
     samples: dict[str, list[float]] = {case.name: [] for case in cases}
     deciding = [samples[case.name] for case in cases if case.decides]
     contention, start, stopped_by, done = CpuContention(), clock(), None, 0
-    yardstick_us = []
+    calibration_us = []
     while stopped_by is None:
-        yardstick_us.append(_yardstick_us())
+        calibration_us.append(_calibration_us())
         for name, ms in one_round(done).items():
             samples[name].append(ms)
         done += 1
@@ -128,14 +128,14 @@ def sample(
             warmup=warmup,
             stopped_by=stopped_by,
             steps_per_sample=case.steps,
-            yardstick_us=[statistics.median(yardstick_us[: len(samples[case.name])])],
+            calibration_us=[statistics.median(calibration_us[: len(samples[case.name])])],
             warnings=[*noise_warnings(samples[case.name]), *busy],
         )
         for case in cases
     }
 
 
-def _yardstick_us() -> float:
+def _calibration_us() -> float:
     """The time of a fixed loop, which shows how fast the processor is just now.
 
     It allocates nothing, and its first pass is not counted, so what the work left behind does not matter.
@@ -143,7 +143,7 @@ def _yardstick_us() -> float:
     """
     for _ in range(2):
         start, total = time.perf_counter_ns(), 0
-        for number in _YARDSTICK:
+        for number in _CALIBRATION_BYTES:
             total = (total ^ number) & 127
     return (time.perf_counter_ns() - start) / 1e3
 

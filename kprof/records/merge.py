@@ -58,7 +58,7 @@ def _timing(each: Sequence[Timing]) -> Timing:
             "samples_ms": [ms for timing in each for ms in timing.samples_ms],
             "process_samples": [len(timing.samples_ms) for timing in each],
             "instrumented_ms": [ms for timing in each for ms in timing.instrumented_ms] if paired else [],
-            "yardstick_us": [us for timing in each for us in timing.yardstick_us],
+            "calibration_us": [us for timing in each for us in timing.calibration_us],
             "stopped_by": statistics.mode(timing.stopped_by for timing in each),
             "method": each[0].method if all(timing.method for timing in each) else None,
             "warnings": warnings,

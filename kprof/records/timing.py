@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from kprof.records.stats import Estimate, Summary, estimate_across, summarise_across
 from kprof.records.store import Record, Warnings
@@ -31,7 +33,8 @@ class Timing(Record):
     method: Literal["signposts", "chains", "ops"] | None = None
     instrumented_ms: list[float] = []  # The step with signposts on, paired with `samples_ms`.
     process_samples: list[int] = []  # With `repeats`: how many of the samples each process took, in turn.
-    yardstick_us: list[float] = []  # For each process: the median time of a fixed loop, run between rounds.
+    # For each process: the median time of a fixed loop, run between rounds.
+    calibration_us: Annotated[list[float], Field(alias="yardstick_us")] = []
 
     @property
     def processes(self) -> int:

@@ -50,7 +50,7 @@ def test_json_is_a_list_of_rows_whatever_the_exit_status(runs):
 CPU = DeviceInfo(id="cpu", name="Chip")
 
 
-def test_a_slowdown_that_the_yardstick_excuses_is_named(tmp_path):
+def test_a_slowdown_that_the_calibration_loop_excuses_is_named(tmp_path):
     old = write_run(tmp_path / "old", timed(pace=1, device=CPU))
     new = write_run(tmp_path / "new", timed(scaled(1.3), pace=1.3, device=CPU))
     done = kprof_compare(old, new, "--fail-on-regression")

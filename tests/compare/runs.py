@@ -17,7 +17,7 @@ def timed(
 ):
     """One process for each of `speeds`, by which all its times are multiplied.
 
-    With a `pace`, the yardstick takes that times the speed.
+    With a `pace`, the calibration loop takes that times the speed.
     """
     draw, runs = random.Random(str((stages, speeds, seed))), []
     for speed in speeds:
@@ -25,8 +25,8 @@ def timed(
         for phase in phases:
             samples = [sum(stages.values()) * speed * draw.lognormvariate(0, 0.002) for _ in range(9)]
             scale = statistics.median(samples) / sum(stages.values())
-            yardstick_us = [20 * pace * speed] if pace else []
-            run.timings.append(Timing(phase=phase, samples_ms=samples, yardstick_us=yardstick_us))
+            calibration_us = [20 * pace * speed] if pace else []
+            run.timings.append(Timing(phase=phase, samples_ms=samples, calibration_us=calibration_us))
             run.spans += [
                 Span(phase=phase, stage=stage, layer_kind=stage.rpartition(".")[2], self_ms=ms * scale)
                 for stage, ms in stages.items()

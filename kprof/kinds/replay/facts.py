@@ -12,7 +12,7 @@ from kprof.records.warning import ResultWarning
 from kprof.traces.summary import EAGER, REPLAY
 
 # Of the largest value. Beyond this, a replay's difference from eager is more than 16-bit rounding.
-_ROUNDING = 0.02
+ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
 
 
 class Agreement(Record):
@@ -57,7 +57,7 @@ class ReplayFacts(Record, Facts):
             "in its shape, or in which values are finite" if largest is None else f"by up to {largest:.2g}"
         )
         # Two faults, so that a replay that goes from a rounding error to a large one has a new fault.
-        far = largest is None or (largest > 0 if share is None else share > _ROUNDING)
+        far = largest is None or (largest > 0 if share is None else share > ROUNDING)
         return [*listed, *(Fault(key, text, REPLAY) for key in ["differs", "far off"][: 1 + far])]
 
     def why_untimed(self) -> str | None:

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.replay.facts import ReplayFacts, replay_ratio
+from kprof.kinds.replay.facts import ROUNDING, ReplayFacts, replay_ratio
 from kprof.records.rates import Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
@@ -14,7 +14,6 @@ from kprof.report.parts import Finding
 from kprof.report.timed import by_kind
 from kprof.traces.summary import REPLAY
 
-_ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
 _NEXT_STEPS = {
     "CUDA graph": "Serve it as a CUDA graph.",
     "mx.compile": "Serve it with `mx.compile`.",
@@ -35,7 +34,7 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
     if facts.failure:
         next_step = "A capture cannot branch on a tensor's value, or copy one to the host: look for that."
         yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", capture, next_step)
-    if found and (found.max_relative_difference is None or found.max_relative_difference > _ROUNDING):
+    if found and (found.max_relative_difference is None or found.max_relative_difference > ROUNDING):
         next_step = "A capture freezes Python state: keep what changes in arguments or buffers."
         yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
     if ratio := replay_ratio(job.result.timings):
