@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from kprof.redaction import printable
+
 
 class KprofError(Exception):
     """Something the user can put right. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ConfigError(KprofError):

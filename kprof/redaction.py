@@ -1,4 +1,4 @@
-"""Keeps access tokens out of everything that kprof stores or prints."""
+"""Keeps access tokens and control characters out of everything that kprof stores or prints."""
 
 import contextlib
 import os
@@ -7,35 +7,53 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-_MASK = "[redacted]"
+MASK = "[redacted]"
 _SECRET_NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)"
 _SHAPES = [re.compile(r"hf_[A-Za-z0-9]{30,}"), re.compile(r"(?<=://)[\w.%~-]+:[^\s/@\"\\]+(?=@)")]
 _EXPORTED = re.compile(rf"\b({_SECRET_NAME}=)(\"[^\"]*\"|'[^']*'|[^\s,\]\"']+)")
 _SHORTEST = 12  # Masking a shorter value would also hit ordinary words and numbers.
 _LONGEST = 4096
+_MAY_BE_SECRET = re.compile("TOKEN|SECRET|PASS(?:W|PHRASE|$)|KEY|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
+# A terminal's escape sequences, any other control character but a line end or a tab, and bidi overrides.
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+)
+
+
+def printable(text: str) -> str:
+    """Drops what a terminal would obey. Lines and tabs stay."""
+    return _CONTROL.sub("", text)
+
+
+def one_line(name: str) -> str:
+    return re.sub(r"[\t\r\n]+", " ", printable(name))
+
+
+def may_be_secret(variable: str) -> bool:
+    return bool(_MAY_BE_SECRET.search(variable))
 
 
 def redact(text: str) -> str:
     """Masks this user's tokens, anything shaped like a Hugging Face token, and passwords in URLs."""
     for secret in _secrets():
-        text = text.replace(secret, _MASK)
+        text = text.replace(secret, MASK)
     for shape, mark in zip(_SHAPES, ("hf_", "://"), strict=True):
-        text = shape.sub(_MASK, text) if mark in text else text
+        text = shape.sub(MASK, text) if mark in text else text
     return text
 
 
-def learn_secrets(config_text: str) -> None:
-    """A machine's `setup` may export a token that is nowhere in this process's environment."""
-    values = (value.strip("\"'") for _, value in _EXPORTED.findall(config_text))
+def learn_secrets(config_text: str, stated: Iterable[str] = ()) -> None:
+    """A machine's `setup` or an experiment's `env` may hold a token that this process's environment lacks."""
+    values = (*stated, *(value.strip("\"'") for _, value in _EXPORTED.findall(config_text)))
     _secrets().extend(value for value in values if len(value) >= _SHORTEST and not value.startswith("$"))
 
 
 def redact_config(text: str) -> str:
-    return _EXPORTED.sub(rf"\1{_MASK}", redact(text))
+    return _EXPORTED.sub(rf"\1{MASK}", redact(text))
 
 
 def redact_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A chunk's last word waits for the next chunk, since it may be the first half of a token."""
+    """A chunk's last word waits for the next chunk, since it may be half of a token or an escape."""
     held = b""
     for chunk in chunks:
         text = held + chunk
@@ -46,7 +64,7 @@ def redact_stream(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _redact_bytes(text: bytes) -> bytes:
-    return redact(text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return redact(printable(text.decode(errors="surrogateescape"))).encode(errors="surrogateescape")
 
 
 @cache

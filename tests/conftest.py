@@ -43,11 +43,15 @@ def tiny(tmp_path_factory):
     return TinyModels(tmp_path_factory.mktemp("models"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def probe_cache(tmp_path_factory):
+    """The tests share real probes of this machine, and leave the user's alone."""
+    os.environ["KPROF_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    """Makes working folders that share one real probe of this machine, because probing takes a while."""
-    probes = tmp_path_factory.mktemp("probes")
-    return lambda name="project": Project(tmp_path_factory.mktemp(name), probes)
+    return lambda name="project": Project(tmp_path_factory.mktemp(name))
 
 
 @pytest.fixture

@@ -9,14 +9,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kprof.pipeline.probe_cache import MAX_ATTEMPTS
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
 class Project:
-    def __init__(self, folder, probes):
-        self.folder, self._probes, self._checkout = folder, probes, ROOT
-        self.reports = folder / "reports"
-        shutil.copytree(probes, folder / "results/machine")
+    def __init__(self, folder):
+        self.folder, self.reports, self._checkout = folder, folder / "reports", ROOT
 
     def own_checkout(self):
         """From now on runs a copy of kprof that the test may edit. Returns its folder."""
@@ -55,16 +55,19 @@ class Project:
         process = self.start(*options, **settings)
         output, _ = process.communicate()
         assert process.returncode == status, output
-        if (
-            not any(self._probes.iterdir())
-            and status == 0
-            and self._checkout == ROOT
-            and not settings.get("env")
-            and "machines" not in (self.folder / "config.yaml").read_text()
-        ):
-            for path in self.folder.glob("results/machine/*.json"):
-                shutil.copy(path, self._probes)
+        self.settle_probes()
         return output
+
+    def settle_probes(self):
+        """The other tests disturb every probe, and whether it is then taken again is up to their timing."""
+        for path in (
+            *self.folder.glob("results/machine/*.json"),
+            *Path(os.environ["KPROF_CACHE"]).glob("*/*.json"),
+        ):
+            probe, stat = json.loads(path.read_text()), path.stat()
+            if probe["attempt"] < MAX_ATTEMPTS and any(ceiling["notices"] for ceiling in probe["ceilings"]):
+                path.write_text(json.dumps(probe | {"attempt": MAX_ATTEMPTS}))
+                os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
     def table(self, name):
         with (self.reports / "tables" / f"{name}.csv").open(newline="", encoding="utf-8") as file:
@@ -78,6 +81,26 @@ class Project:
 
     def page(self):
         return (self.reports / "report.html").read_text(encoding="utf-8")
+
+
+def small_module(project, body="pass", name="m", **settings):
+    """The quickest timed experiment. `body` runs while its module is built."""
+    lines = "".join(f"    {line}\n" for line in body.splitlines())
+    (project.folder / f"{name}.py").write_text(
+        f"import os, sys, time, mlx.core as mx, mlx.nn as nn\ndef build():\n{lines}"
+        "    return nn.Linear(4, 4), mx.ones((1, 4))\n"
+    )
+    quick = {"samples": 2, "replays": 1, "warmup": 0, "threads": 1}
+    return {"name": name, "kind": "module", "source": f"{name}.py:build", **quick, **settings}
+
+
+def small_trace(project, duration_ns=1000, name="t", **settings):
+    """The quickest experiment of all."""
+    (project.folder / f"{name}.csv").write_text(
+        "OP CODE,OP TYPE,OP TO OP LATENCY [ns],DEVICE KERNEL DURATION [ns]\n"
+        f"Matmul,tt_dnn_device,10,{duration_ns}\n"
+    )
+    return {"name": name, "kind": "trace", "file": f"{name}.csv", **settings}
 
 
 def started(output, verb="Profiling"):
@@ -96,6 +119,7 @@ def kprof(folder, *arguments, status=0, **env):
         [sys.executable, "-c", "from kprof.cli import main; main()", *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(ROOT)} | env,
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

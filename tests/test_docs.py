@@ -69,7 +69,8 @@ def test_each_kprof_command_runs(command, folder):
     elif arguments[0] == "prune" and sys.platform != "linux":
         pytest.skip("Triton runs only on Linux")
     shown = {"run": "Probing", "compare": "same", "prune": "rejected", "trace": "device ops"}
-    assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments)
+    shown["clean"] = "Nothing to remove"
+    assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments, KPROF_CACHE=str(folder / "cache"))
 
 
 @pytest.mark.parametrize("command", commands("make", "snakemake"))

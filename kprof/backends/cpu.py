@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from kprof.measure.memory import cgroup_free_bytes
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
@@ -33,7 +34,7 @@ class HostDevice:
         pass
 
     def free_bytes(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return min([int(psutil.virtual_memory().available), *(cgroup_free_bytes() or ())])
 
     def reset_peak(self) -> None:
         with contextlib.suppress(OSError):

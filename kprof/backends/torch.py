@@ -1,39 +1,60 @@
 """PyTorch's devices: the CPU, CUDA and ROCm GPUs, and Apple's GPU."""
 
 import time
-from functools import cached_property
+import warnings
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 
 from kprof.backends import cpu
+from kprof.backends.gpu_setup import explain_unused_gpu
 from kprof.measure.device import STREAM_WIDTH, Workload
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
+from kprof.records.warning import ResultWarning
 
 _FLUSH_BYTES = 256 * 2**20
 _STALL_CYCLES = 500_000
 
 
 def devices() -> list[DeviceInfo]:
-    found = []
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
-        gpu = torch.cuda.get_device_properties(index)
-        architecture = gpu.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}"
-        found.append(
-            DeviceInfo(
-                id=f"cuda:{index}",
-                name=gpu.name,
-                architecture=architecture,
-                memory_bytes=gpu.total_memory,
-                cache_bytes=gpu.L2_cache_size,
-            )
-        )
+    found = [_gpu(index) for index in range(torch.cuda.device_count() if _cuda_complaint() is None else 0)]
     if torch.backends.mps.is_available():
         found.append(
             DeviceInfo(id="metal", name=this_host().chip, memory_bytes=torch.mps.recommended_max_memory())
         )
     return [*found, cpu.info()]
+
+
+def _gpu(index: int) -> DeviceInfo:
+    try:
+        gpu = torch.cuda.get_device_properties(index)
+    except RuntimeError:  # Opening it says why, and fails only the jobs that want this one.
+        return DeviceInfo(id=f"cuda:{index}", name="unknown GPU")
+    return DeviceInfo(
+        id=f"cuda:{index}",
+        name=gpu.name,
+        architecture=gpu.gcnArchName.split(":")[0] if torch.version.hip else f"sm_{gpu.major}{gpu.minor}",
+        memory_bytes=gpu.total_memory,
+        cache_bytes=gpu.L2_cache_size,
+    )
+
+
+@cache  # torch warns only once.
+def _cuda_complaint() -> str | None:
+    """None if torch can use CUDA or ROCm. Otherwise the warning with which it gave up, or nothing."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return None
+    return " ".join(str(warning.message) for warning in caught)
+
+
+def unused_gpu() -> ResultWarning | None:
+    return explain_unused_gpu(
+        torch.__version__, torch.version.cuda, torch.version.hip, _cuda_complaint() or ""
+    )
 
 
 def open_device(info: DeviceInfo, threads: int) -> "TorchDevice":

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from kprof.cli.clean import clean
 from kprof.cli.compare import compare
 from kprof.cli.doctor import doctor
 from kprof.cli.init import init
@@ -13,7 +14,7 @@ from kprof.cli.trace import trace
 from kprof.errors import KprofError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (init, run, doctor, prune, trace, compare):
+for command in (init, run, doctor, prune, trace, compare, clean):
     app.command()(command)
 
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kprof.errors import KprofError
+from kprof.redaction import one_line
 
 if TYPE_CHECKING:
     from kprof.report.parts import Section, Table
 
 _WIDTH = 110
 _MAX_MARKDOWN_ROWS = 60  # In each table. GitHub refuses a comment of more than 65,536 characters.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # What Markdown reads as markup, and what GitHub makes a mention, a reference, a link or an emoji of.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:\S|www\.|^(?:[-+=]|\d+[.)]$)")
 
@@ -55,7 +55,7 @@ def compare(
         encoding = sys.stdout.encoding
         print(text.encode(encoding, "replace").decode(encoding))
     if (reason := comparison.why_incomparable()) and (as_json or fail_on_regression):
-        print(f"kprof: {_printable(reason)}", file=sys.stderr)
+        print(f"kprof: {one_line(reason)}", file=sys.stderr)
     elif fail_on_regression and (undecided := comparison.undecided()):
         share = f"{len(undecided)} of {len(comparison.rows)}"
         print(f"kprof: {share} verdicts are inconclusive, which does not fail the check", file=sys.stderr)
@@ -68,13 +68,13 @@ def _tables(section: "Section") -> Iterator[tuple["Table", int, list[list[str]]]
 
     for table in (block for block in section.blocks if isinstance(block, Table)):
         used = [index for index in range(len(table.columns)) if any(row[index] for row in table.rows)]
-        rows = [[_printable(str(row[index])) for index in used] for row in (table.columns, *table.rows)]
+        rows = [[one_line(str(row[index])) for index in used] for row in (table.columns, *table.rows)]
         yield table, sum(index < table.text_columns for index in used), rows
 
 
 def _terminal(section: "Section") -> Iterator[str]:
     for finding in section.findings:
-        yield _printable(" ".join(filter(None, (finding.text, finding.next_step))))
+        yield one_line(" ".join(filter(None, (finding.text, finding.next_step))))
     for table, left, rows in _tables(section):
         yield from ("", table.title)
         # A long note would push the figures off the screen, so it goes last.
@@ -88,7 +88,7 @@ def _terminal(section: "Section") -> Iterator[str]:
 def _markdown(section: "Section") -> Iterator[str]:
     yield from ("### kprof", "")
     for finding in section.findings:
-        yield " ".join(filter(None, ("-", _escaped(_printable(finding.text)), finding.next_step)))
+        yield " ".join(filter(None, ("-", _escaped(one_line(finding.text)), finding.next_step)))
     for table, left, (header, *rows) in _tables(section):
         yield from ("", f"#### {table.title}", "", f"| {' | '.join(header)} |")
         yield f"| {' | '.join('---' if index < left else '---:' for index in range(len(header)))} |"
@@ -97,11 +97,6 @@ def _markdown(section: "Section") -> Iterator[str]:
         left_out = len(rows) - _MAX_MARKDOWN_ROWS
         if note := f"{f'{left_out} more rows are left out. ' if left_out > 0 else ''}{table.note}".strip():
             yield from ("", note)
-
-
-def _printable(text: str) -> str:
-    """One line, with nothing that a terminal would act on."""
-    return _UNPRINTABLE.sub(" ", text)
 
 
 def _escaped(text: str, in_table: bool = False) -> str:

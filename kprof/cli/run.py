@@ -29,10 +29,16 @@ def run(
 ) -> None:
     """Run what is stale, and write results/ and reports/ here."""
     from kprof.plan.config import load_config
+    from kprof.plan.folders import disk_problem
 
     options = list(arguments or [])
-    config = Path(options.pop(0)) if options and not options[0].startswith("-") else _default_config()
-    load_config(config)  # Snakemake would refuse broken YAML first, without naming the line.
+    config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
+    on_cluster = any(option.partition("=")[0] == "--profile" for option in options)
+    loaded = load_config(config)  # Snakemake would refuse broken YAML first, without naming the line.
+    if disk_problem():  # And it would fail on its own log.
+        from kprof.pipeline.start import refuse_disk
+
+        refuse_disk(loaded, on_cluster)
     home = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE.parent
     options = _with_own_profiles(options, home / "workflow" / "profiles")
     command = [sys.executable, "-P", "-m", "snakemake", "report", "--snakefile", str(home / "Snakefile")]
@@ -42,7 +48,7 @@ def run(
         "--configfile",
         str(config.absolute()),
     ]
-    if not any(option.partition("=")[0] == "--profile" for option in options):
+    if not on_cluster:
         command += ["--cores", "1"]  # A later `--cores` replaces it.
     if remeasure:
         command += ["--forcerun", "profile", "execute"]
@@ -50,7 +56,7 @@ def run(
     os.execv(sys.executable, [*command, *options])
 
 
-def _default_config() -> Path:
+def default_config() -> Path:
     for path in filter(Path.is_file, map(Path, CONFIG_NAMES)):
         return path
     raise ConfigError(f"there is no {CONFIG_NAMES[0]} here: write one with `kprof init`, or name a config")

@@ -51,7 +51,7 @@ class Change(Record):
 
 
 class Difference(Record):
-    group: Literal["hardware", "version", "setting", "input", "system"]
+    group: Literal["hardware", "version", "environment", "setting", "input", "system"]
     name: str
     old: str | None
     new: str | None

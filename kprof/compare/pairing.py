@@ -79,6 +79,9 @@ def differences(old: ComparedJob, new: ComparedJob) -> Iterator[Difference]:
     # What was only compiled or checked is the same on any machine.
     if not (old.result.timings and new.result.timings):
         before["hardware"] = after["hardware"] = {}
+    if old.result.variables is None or new.result.variables is None:  # An earlier kprof recorded none.
+        before["environment"] = after["environment"] = {}
+        after["version"]["driver"] = before["version"]["driver"] = None
     for group in before:
         for name in before[group] | after[group]:
             was, now = before[group].get(name), after[group].get(name)
@@ -110,8 +113,9 @@ def _conditions(
     ran = {"dtype as run": result.dtype, **result.facts.implementation_choices()}
     return {
         "hardware": hardware,
-        "version": result.versions,
-        "setting": {name: local(value) for name, value in result.settings.items()} | ran,
+        "version": {**result.versions, "driver": result.driver},
+        "environment": result.variables or {},
+        "setting": {name: local(value) for name, value in result.settings.items() if name != "env"} | ran,
         "input": {local(place): version[:19] for place, version in result.inputs.items()},
         "system": system,
     }

@@ -63,6 +63,16 @@ _GPUS = {
     "mi250": ("gfx90a", 104, 1638),
     "mi300x": ("gfx942", 304, 5300),
 }
+# Without AMD's list of PCI ids, ROCm gives every Instinct one of these names.
+_UNNAMED = ("", "AMD Radeon Graphics")
+# Architecture and GiB. Each die of an MI250 is a device of its own.
+_INSTINCTS = {
+    ("gfx90a", 64): ("MI210", "MI250", "MI250X"),
+    ("gfx942", 128): ("MI300A",),
+    ("gfx942", 192): ("MI300X",),
+    ("gfx942", 256): ("MI325X",),
+    ("gfx950", 288): ("MI350X", "MI355X"),
+}
 _MAKERS = re.compile("^(nvidia|geforce|amd|instinct|iluvatar)+")
 
 
@@ -92,13 +102,25 @@ def target_name(written: str) -> str:
     return name
 
 
+def device_names(device: DeviceInfo) -> list[str]:
+    """The driver's name, and where that says nothing, those of the GPUs with its architecture and memory."""
+    gib = (device.memory_bytes or 0) / 2**30
+    alike = (
+        f"AMD Instinct {name}"
+        for (architecture, size), names in _INSTINCTS.items()
+        if architecture == device.architecture and (not gib or 0.9 * size < gib <= 1.01 * size)
+        for name in names
+    )
+    return [device.name, *(alike if device.name in _UNNAMED else ())]
+
+
 def is_device(target: Target, device: DeviceInfo) -> bool:
     """Whether times taken on this device are the target's. An H100's are not an H200's."""
     if target.stand_in or target.architecture != device.architecture:
         return False
     if target.name not in _GPUS:
         return target.name == target.architecture or _letters(target.name) in _letters(device.name)
-    words = re.sub(r"rtx\s+", "rtx", device.name.lower())
+    words = re.sub(r"rtx\s+", "rtx", " ".join(device_names(device)).lower())
     return target.name in re.split("[^a-z0-9]+", words)
 
 

@@ -1,25 +1,23 @@
 """Gathers a run's results, logs and tables into `reports/`, a folder that stands on its own."""
 
-import re
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kprof.compare.comparison import COMPARISON_COLUMNS
 from kprof.compare.verdicts import compare
 from kprof.errors import KprofError
+from kprof.pipeline.failures import FAILURE_MARK, failure, log_text
+from kprof.records.ledger import Ledger
 from kprof.records.machine import Probe
 from kprof.records.result import Result, now
-from kprof.records.run import COMPARISON, INDEX, Entry, Run, slug
+from kprof.records.run import COMPARISON, COMPARISON_TABLE, INDEX, Entry, Run, slug
 from kprof.records.store import Corrupt, write_atomically
-from kprof.records.tables import write_table, write_tables
+from kprof.records.tables import table_text, table_texts
 from kprof.records.timeline import trace_events
 
-FAILURE_MARK = "kprof: failed: "
-_COMPARISON_TABLE = "tables/comparison.csv"
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_NO_REASON = "it left no result: it was interrupted, or never started"
 
 
 @dataclass(frozen=True)
@@ -36,71 +34,101 @@ class Expected:
 def aggregate(
     folder: Path,
     jobs: Sequence[Expected],
-    probes: Mapping[str | None, Mapping[str, Path]],
+    probes: Mapping[str | None, Mapping[Path, str]],
     config: str,
     config_text: str,
     command: str,
     copied: Mapping[str, Path] | None = None,
     baseline: Path | None = None,
 ) -> list[str]:
-    """`probes` go by machine and backend. Returns a message for each file that could not be read."""
-    for name in ("results", "logs", "tuned", "timelines"):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    for path in (folder / COMPARISON, folder / _COMPARISON_TABLE):
-        path.unlink(missing_ok=True)
+    """`probes` are each machine's, with their backends. Returns what went wrong with any file."""
     run = Run(
         config=config, config_text=config_text, command=command, entries=[], probes=[], finished_at=now()
     )
-    gathered = _Gathered(folder, run)
+    gathered = _Gathered(Ledger(folder), run)
     for job in jobs:
         gathered.add_job(job)
     for machine, paths in probes.items():
-        for backend, path in paths.items():
+        for path, backend in paths.items():
             gathered.add_probe(machine, backend, path)
     for machine, other in (copied or {}).items():
         gathered.add_copy(machine, other)
     order = list(dict.fromkeys(entry.experiment for entry in run.entries))
     run.entries.sort(key=lambda entry: order.index(entry.experiment))
     views = run.views(folder, gathered.results)
-    write_tables(folder, run, views)
+    for name, text in table_texts(run, views):
+        gathered.write(name, text)
     for view in views.values():
         for name, text in view.facts.report_files(view).items():
-            write_atomically(folder / name, text)
-    run.write(folder / INDEX)
+            try:
+                gathered.write(name, text)
+            except KprofError as error:  # Its name was not known before the job ran.
+                gathered.unreadable.append(str(error))
+                view.entry.reason = str(error)
+    gathered.write(INDEX, run.text())
     if baseline:
         gathered.add_comparison(baseline)
+    gathered.ledger.settle(gathered.written)
     return gathered.unreadable
+
+
+class JobFiles(NamedTuple):
+    result: str
+    log: str
+    timeline: str
+
+
+def job_files(label: str) -> JobFiles:
+    """Those that a job may have in `reports/`."""
+    name = slug(label)
+    return JobFiles(f"results/{name}.json", f"logs/{name}.log", f"timelines/{name}.json")
 
 
 @dataclass
 class _Gathered:
-    folder: Path
+    ledger: Ledger
     run: Run
     results: dict[str, Result] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)
+
+    def write(self, name: str, text: str) -> None:
+        self.ledger.write(name, text)
+        self.written.add(name)
 
     def add_job(self, job: Expected) -> None:
         entry = Entry(experiment=job.experiment, job=job.job, kind=job.kind, axes=job.axes, status="failed")
         self.run.entries.append(entry)
+        log = log_text(job.path)
         try:
-            self._take_result(entry, job.path)
+            result = Result.read(job.path)
         except FileNotFoundError:
-            log = _log_text(job.path)
-            entry.reason = _failure(log)
+            entry.reason = failure(log) or _NO_REASON
             self._take_log(entry, log)
         except KprofError as error:
             entry.reason = set_aside(job.path, error) if isinstance(error, Corrupt) else str(error)
             self.unreadable.append(entry.reason)
+        else:
+            self._take_result(entry, result, job.path)
+            if reason := failure(log):
+                moment = result.finished_at[:16].replace("T", " ")
+                entry.reason = f"these figures are from {moment} UTC, since measuring again failed: {reason}"
+                self._take_log(entry, log)
 
     def add_probe(self, machine: str | None, backend: str, path: Path) -> None:
-        if path.exists():
-            self.run.probes.append(
-                Probe.read(path).model_copy(update={"machine": machine, "inventory": None})
-            )
-        else:
-            self.run.probe_failures[f"{backend} on {machine}" if machine else backend] = _failure(
-                _log_text(path)
-            )
+        """A backend's probes, each with the ceilings of one device or thread count, become one."""
+        if not path.exists():
+            name = f"{backend} on {machine}" if machine else backend
+            self.run.probe_failures[name] = failure(log_text(path)) or _NO_REASON
+            return
+        new = Probe.read(path).model_copy(update={"machine": machine, "inventory": None})
+        for old in self.run.probes:
+            if (old.machine, old.backend, old.hardware) == (machine, backend, new.hardware):
+                old.ceilings += new.ceilings
+                old.warnings += [warning for warning in new.warnings if warning not in old.warnings]
+                old.unused_gpu, old.beaten = old.unused_gpu or new.unused_gpu, old.beaten or new.beaten
+                return
+        self.run.probes.append(new)
 
     def add_copy(self, machine: str, source: Path) -> None:
         """Every job of another `reports/` folder, with the ceilings that were measured beside it."""
@@ -136,9 +164,11 @@ class _Gathered:
             self.run.entries.append(entry)
             try:
                 if theirs.result:
-                    self._take_result(entry, source / "results" / Path(theirs.result).name)
-                elif theirs.log:
-                    self._take_log(entry, _log_text(source / "logs" / Path(theirs.log).name))
+                    path = source / "results" / Path(theirs.result).name
+                    self._take_result(entry, Result.read(path), path)
+                    entry.reason = theirs.reason
+                if theirs.log:
+                    self._take_log(entry, log_text(source / "logs" / Path(theirs.log).name))
             except (Corrupt, FileNotFoundError) as error:
                 entry.reason = f"{error}: copy the whole `reports` folder again"
                 self.unreadable.append(entry.reason)
@@ -146,28 +176,27 @@ class _Gathered:
     def add_comparison(self, baseline: Path) -> None:
         """Last, since it reads the folder as `kprof compare` would."""
         try:
-            comparison = compare(baseline, self.folder)
+            comparison = compare(baseline, self.ledger.folder)
         except (KprofError, OSError) as error:
             self.run.baseline_failure = str(error)
-            self.run.write(self.folder / INDEX)
+            self.write(INDEX, self.run.text())
             self.unreadable.append(f"baseline: {error}")
         else:
-            comparison.write(self.folder / COMPARISON)
-            write_table(self.folder / _COMPARISON_TABLE, self.run, COMPARISON_COLUMNS, comparison.table())
+            self.write(COMPARISON, comparison.text())
+            self.write(COMPARISON_TABLE, table_text(self.run, COMPARISON_COLUMNS, comparison.table()))
 
-    def _take_result(self, entry: Entry, path: Path) -> None:
-        result = Result.read(path)
-        stored = f"results/{slug(entry.job)}.json"
-        write_atomically(self.folder / stored, path.read_text(encoding="utf-8"))
+    def _take_result(self, entry: Entry, result: Result, path: Path) -> None:
+        files = job_files(entry.job)
+        self.write(files.result, path.read_text(encoding="utf-8"))
         self.results[entry.job] = result
-        entry.status, entry.reason, entry.result = result.status, result.reason, stored
+        entry.status, entry.reason, entry.result = result.status, result.reason, files.result
         if result.timeline:
-            entry.timeline = f"timelines/{slug(entry.job)}.json"
-            write_atomically(self.folder / entry.timeline, trace_events(entry.job, result.timeline))
+            entry.timeline = files.timeline
+            self.write(files.timeline, trace_events(entry.job, result.timeline))
 
     def _take_log(self, entry: Entry, log: str) -> None:
-        entry.log = f"logs/{slug(entry.job)}.log"
-        write_atomically(self.folder / entry.log, log)
+        entry.log = job_files(entry.job).log
+        self.write(entry.log, log)
 
 
 def set_aside(result: Path, damage: Corrupt) -> str:
@@ -176,19 +205,3 @@ def set_aside(result: Path, damage: Corrupt) -> str:
     result.replace(result.with_suffix(".damaged"))
     write_atomically(result.with_suffix(".log"), f"{FAILURE_MARK}{reason}\n")
     return reason
-
-
-def _log_text(output: Path) -> str:
-    """The log as a terminal would have left it: each progress bar in its last state."""
-    try:
-        text = output.with_suffix(".log").read_bytes().decode(errors="replace")
-    except FileNotFoundError:
-        return ""
-    return "\n".join(
-        line.rstrip("\r").rpartition("\r")[2] for line in _TERMINAL_CODES.sub("", text).split("\n")
-    )
-
-
-def _failure(log: str) -> str:
-    _, mark, reason = log.rpartition(FAILURE_MARK)
-    return reason.strip() if mark else "it left no result: it was interrupted, or never started"

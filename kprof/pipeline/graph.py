@@ -13,14 +13,15 @@ from typing import Any
 
 from kprof.errors import KprofError
 from kprof.kinds import KINDS
-from kprof.plan.backends import BACKENDS
+from kprof.pipeline.markers import marker
 from kprof.plan.config import Config
 from kprof.plan.editables import editable_digests
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
+from kprof.plan.folders import PROBES, REPORTS, RUN_FILES
 from kprof.plan.host import this_host
 from kprof.plan.jobs import Job
-from kprof.plan.layout import REPORTS, RESULTS, job_tasks, manifest_path, probe_path
+from kprof.plan.layout import ProbeRequest, job_tasks, manifest_path, probe_path, probe_request
 from kprof.plan.machines import DEFAULT, Site, site_of
 from kprof.plan.settings import Settings
 from kprof.plan.sources import Source
@@ -28,11 +29,12 @@ from kprof.plan.task import Task
 from kprof.records.machine import Probe
 from kprof.records.manifest import Manifest
 from kprof.records.run import INDEX
-from kprof.records.store import Corrupt, write_atomically
-from kprof.records.tables import table_paths
+from kprof.records.store import write_atomically
+from kprof.records.tables import table_files
+from kprof.redaction import one_line
 
 STAMPS = REPORTS / ".stamps"
-_FOR_NODES = RESULTS / "for-nodes.json"
+_FOR_NODES = RUN_FILES / "for-nodes.json"
 
 
 class _NotYet(Exception):
@@ -43,7 +45,9 @@ class _NotYet(Exception):
 
 
 class Graph:
-    def __init__(self, config: Config, checkpoints: Any, cluster: bool, on_node: bool) -> None:
+    def __init__(
+        self, config: Config, checkpoints: Any = None, cluster: bool = False, on_node: bool = False
+    ) -> None:
         self.config, self.cluster, self._checkpoints = config, cluster, checkpoints
         self.sources = {source.key: source for job in config.jobs for source in job.settings.sources()}
         names = dict.fromkeys(
@@ -59,14 +63,14 @@ class Graph:
             self.command, pairs = json.loads(_FOR_NODES.read_bytes())
             keys = dict(pairs)
             self._sites = {name: replace(site, key=keys.get(name)) for name, site in self._sites.items()}
-        # A ceiling is the best that any backend reaches, so all are probed if one is needed.
-        self.probes = {
-            name: {backend: probe_path(backend, site.key) for backend in BACKENDS}
-            for name, site in self._sites.items()
-        }
+        self._probe_of: dict[str, Path] = {}  # By a job's label.
+        self.probes: dict[Path, tuple[ProbeRequest, Site]] = {}
+        for job in config.jobs:
+            if request := probe_request(job.settings, self.site(job)):
+                self._probe_of[job.label] = probe_path(request, self.site(job).key)
+                self.probes.setdefault(self._probe_of[job.label], (request, self.site(job)))
         self._by_key: dict[str, tuple[Job, Task[Settings]]] = {}
-        self.read_probe, self._read_manifest = cache(Probe.read), cache(Manifest.read)
-        self._drop_damaged_checkpoints()
+        self._read_manifest = cache(Manifest.read)
 
     def publish_sites(self) -> None:
         """For the compute nodes, which plan again."""
@@ -75,21 +79,27 @@ class Graph:
 
     def report_inputs(self) -> list[str | Callable[[Any], list[str]]]:
         """One function per job, so that a checkpoint that fails holds up only the jobs that need it."""
-        return [*map(str, self._probe_paths()), *(partial(self._job_files, job) for job in self.config.jobs)]
+        return [
+            *(str(marker(path)) for path in self.probes),
+            *(partial(self._job_files, job) for job in self.config.jobs),
+        ]
 
     def task_inputs(self, wildcards: Any) -> list[str]:
         _, task = self.task(wildcards.key)
-        return [str(path) for path in (task.previous, *task.upstream) if path]
+        return [str(marker(path)) for path in (task.previous, *task.upstream) if path]
 
     def task_label(self, wildcards: Any) -> str:
         return self.task(wildcards.key)[0].label
 
+    def source_label(self, wildcards: Any) -> str:
+        return one_line(self.sources[wildcards.key].location)
+
     def probe_label(self, wildcards: Any) -> str:
-        site = self.probed_site(wildcards)
+        _, site = self.probes[self.probe_output(wildcards)]
         return f"machine '{site.name}'" if site.key else "this machine"
 
     def tables(self) -> list[str]:
-        return [str(path) for path in table_paths(REPORTS)]
+        return [str(REPORTS / name) for name in table_files()]
 
     def stamp(self, rule: str) -> str:
         """Known before any checkpoint has run, so it covers what decides each fingerprint."""
@@ -101,7 +111,7 @@ class Graph:
             [str(config.path), config.text],
             [(job.settings.model_dump(mode="json"), job.settings.skip_reason()) for job in config.jobs],
             sorted(self.sources),
-            list(map(str, self._probe_paths())),
+            list(map(str, self.probes)),
             sorted(source_digest(job.modules(spec), spec.data) for spec, job in specs.items()),
             [versions(libraries), self._editables_elsewhere()],
             [Source(str(folder / INDEX)).key for folder in others],
@@ -116,17 +126,33 @@ class Graph:
     def site(self, job: Job) -> Site:
         return self._sites[job.settings.machine_name()] if job.settings.backend_name() else Site()
 
+    def probe_of(self, job: Job) -> Path | None:
+        return self._probe_of.get(job.label)
+
+    def probes_by_machine(self) -> dict[str | None, dict[Path, str]]:
+        """Each machine's probes, with their backends."""
+        found: dict[str | None, dict[Path, str]] = {}
+        for job in self.config.jobs:
+            if path := self.probe_of(job):
+                found.setdefault(job.settings.machine_name(), {})[path] = self.probes[path][0].backend
+        return found
+
     def node(self, job: Job) -> Probe | None:
         """What was found where the job runs, unless that is this host and this Python."""
-        key, backend = self.site(job).key, job.settings.backend_name()
-        return self.read_probe(probe_path(backend, key)) if key and backend else None
+        return read_probe(self._probe_of[job.label]) if self.site(job).key else None
 
-    def probed_site(self, wildcards: Any) -> Site:
-        stem = f"{wildcards.backend}-{wildcards.key}"
-        for name, paths in self.probes.items():
-            if paths[wildcards.backend].stem == stem:
-                return self._sites[name]
-        raise _changed()
+    def probe_output(self, wildcards: Any) -> Path:
+        path = PROBES / f"{wildcards.backend}-{wildcards.key}.json"
+        if path not in self.probes:
+            raise _changed()
+        return path
+
+    def known_tasks(self, job: Job) -> list[Task[Settings]] | None:
+        """None until its probe and its inputs' manifests are there."""
+        try:
+            return self._tasks(job)
+        except _NotYet:
+            return None
 
     def task(self, key: str) -> tuple[Job, Task[Settings]]:
         for job in self.config.jobs:
@@ -147,13 +173,10 @@ class Graph:
         outputs = [*(map(self.furthest, job.after) if tasks[0].upstream else ()), *(t.output for t in tasks)]
         return outputs[-1] if outputs[-1].exists() else next(path for path in outputs if not path.exists())
 
-    def _probe_paths(self) -> list[Path]:
-        return list(dict.fromkeys(path for paths in self.probes.values() for path in paths.values()))
-
     def _editables_elsewhere(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        for path in filter(Path.exists, self._probe_paths()):
-            if inventory := self.read_probe(path).inventory:
+        for path in filter(Path.exists, self.probes):
+            if inventory := read_probe(path).inventory:
                 with installed_as(inventory):
                     edited = editable_digests(inventory.editables)
                 found |= {f"{path} {name}": content for name, content in edited.items()}
@@ -162,17 +185,18 @@ class Graph:
     def _job_files(self, job: Job, wildcards: Any) -> list[str]:
         tasks = self._tasks(job, wait=True)
         manifests = [] if tasks[-1].skip else [manifest_path(source) for source in job.settings.sources()]
-        return [str(path) for path in (*manifests, tasks[-1].output)]
+        return [str(path) for path in (*manifests, marker(tasks[-1].output))]
 
     def _tasks(self, job: Job, wait: bool = False) -> list[Task[Settings]]:
         """With `wait`, asks Snakemake for the checkpoints that are needed. Without, takes what is on disk."""
         site = self.site(job)
 
-        def probe(backend: str) -> Probe:
-            path = probe_path(backend, site.key)
+        def probe(of: Job) -> Probe:
+            path = self._probe_of[of.label]
             if wait:
-                self._checkpoints.machine.get(backend=backend, key=path.stem.rpartition("-")[2])
-            return self.read_probe(_present(path))
+                backend, _, key = path.stem.rpartition("-")
+                self._checkpoints.machine.get(backend=backend, key=key)
+            return read_probe(_present(path))
 
         def manifest(source: Source) -> Manifest:
             if wait:
@@ -183,17 +207,15 @@ class Graph:
         self._by_key |= {task.fingerprint: (job, task) for task in tasks}
         return tasks
 
-    def _drop_damaged_checkpoints(self) -> None:
-        """They hold nothing that cannot be found out again, and would otherwise stop every run."""
-        probes = [(self.read_probe, path) for path in self._probe_paths()]
-        manifests = [(self._read_manifest, manifest_path(source)) for source in self.sources.values()]
-        for read, path in (*probes, *manifests):
-            try:
-                read(path)
-            except FileNotFoundError:
-                pass
-            except Corrupt:
-                path.unlink()
+
+def read_probe(path: Path) -> Probe:
+    """A run may take a probe again."""
+    return _read_probe(path, path.stat().st_mtime_ns)
+
+
+@cache
+def _read_probe(path: Path, mtime_ns: int) -> Probe:
+    return Probe.read(path)
 
 
 def _present(path: Path) -> Path:

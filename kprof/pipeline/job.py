@@ -1,27 +1,34 @@
 """Runs one task of a job, and stores its measurement with its provenance."""
 
 import time
+from pathlib import Path
 
 from kprof.errors import KprofError, Skip
+from kprof.pipeline.failures import NODE_CHANGED
 from kprof.pipeline.repeats import measure
 from kprof.plan.environment import installed
 from kprof.plan.fingerprint import installed_version
-from kprof.plan.host import node_hardware, this_host
+from kprof.plan.host import driver_names, gpu_identity, node_hardware, this_host
+from kprof.plan.opened import watching_opens
 from kprof.plan.settings import Settings
 from kprof.plan.task import Task
+from kprof.plan.variables import speed_variables, without_secrets
+from kprof.records.facts import first_few
 from kprof.records.result import Measurement, Result, now
 from kprof.records.warning import ResultWarning
 
 
-def run(task: Task[Settings], command: str) -> None:
+def run(task: Task[Settings], command: str, output: Path) -> None:
     start, host = time.perf_counter(), this_host()
+    # Taken first, since libraries set more as they are imported.
+    variables = speed_variables() if task.settings.backend_name() else {}
     if not task.skip:
         _check_node(task)
         _check_libraries(task)
     measurement, reason = Measurement(), task.skip or _skipped_earlier(task)
     if not reason:
         try:
-            measurement = measure(task)
+            measurement = _watched(task)
         except Skip as skip:
             reason = str(skip)
     if reason:
@@ -50,18 +57,36 @@ def run(task: Task[Settings], command: str) -> None:
         device=task.device,
         threads=task.threads,
         versions=task.versions,
+        driver=", ".join(_drivers()) or None if task.device and task.device.id != "cpu" else None,
+        variables=variables | without_secrets(task.settings.env),
         duration_s=time.perf_counter() - start,
         finished_at=now(),
-    ).write(task.output)
+    ).write(output)
+
+
+def _watched(task: Task[Settings]) -> Measurement:
+    sources = (source for source in task.settings.sources() if not source.hub)
+    with watching_opens(path for source in sources for path in source.local_files().values()) as unwatched:
+        measurement = measure(task)
+    if unwatched:
+        message = f"it reads {first_few(unwatched)}, and a change there would not make it stale"
+        measurement.warnings.append(
+            ResultWarning("unwatched", message, next_step="List each, or its folder, under `depends`.")
+        )
+    return measurement
+
+
+def _drivers() -> list[str]:
+    return driver_names(gpu_identity()["drivers"])
 
 
 def _check_node(task: Task[Settings]) -> None:
     """The fingerprint was made from a probe, which another node ran, or this one some time ago."""
-    if task.hardware and list(task.hardware) != node_hardware():
+    if task.hardware and list(task.hardware) != (found := [*node_hardware(), *_drivers()]):
         raise KprofError(
-            f"node {this_host().name} is not what its machine's probe found: "
-            f"it has {', '.join(node_hardware())}, not {', '.join(task.hardware)}. "
-            "Narrow the machine with `constraint`, or delete results/machine if its hardware changed"
+            f"node {this_host().name} {NODE_CHANGED}: "
+            f"it has {', '.join(found)}, not {', '.join(task.hardware)}. "
+            "The next run probes the machine again. If its nodes differ, narrow it with `constraint`"
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from kprof.pipeline.graph import Graph
 from kprof.plan.machines import ANY_GPU, CPUS, Machine
-from kprof.plan.settings import Settings, Timed
+from kprof.plan.settings import TIMED_PHASES, Settings, Timed
 from kprof.plan.task import Task
 
 _NAMES = (
@@ -17,7 +17,6 @@ _NAMES = (
 _BASE_MB = 4000  # Python, a framework and a device's runtime.
 _PROBE_MB = 8000  # Its buffers are several times the last-level cache.
 _WEIGHT_COPIES = 3.5  # Seen while loading a 16-bit checkpoint as float32.
-_TIMED_PHASES = 8  # No kind samples more often than this for `max_seconds`.
 _NODE_SHARE = 0.9  # A scheduler keeps some of a node's memory back, and refuses a job that asks for it.
 
 
@@ -42,7 +41,7 @@ def estimate(task: Task[Settings], workers: int) -> Need:
     if stated := task.settings.workload(workers, task.timed):
         return Need(_BASE_MB + stated[0], stated[1])
     timed = task.settings if isinstance(task.settings, Timed) else Timed()
-    once = 5 + weights_mb / 1000 + _TIMED_PHASES * (timed.max_seconds or 10) / 60
+    once = 5 + weights_mb / 1000 + TIMED_PHASES * (timed.max_seconds or 10) / 60
     sized = any(source.model and not source.config_only for source in task.settings.sources())
     return Need(_BASE_MB + _WEIGHT_COPIES * weights_mb, 5 + once * timed.repeats, guessed=not sized)
 
@@ -74,7 +73,9 @@ def request(
 
 def _of_job(graph: Graph, wildcards: Any, attempt: int) -> dict[str, object]:
     if wildcards.get("backend"):
-        return request(graph.probed_site(wildcards).machine, True, Need(_PROBE_MB, 10), attempt)
+        return request(
+            graph.probes[graph.probe_output(wildcards)][1].machine, True, Need(_PROBE_MB, 10), attempt
+        )
     job, task = graph.task(wildcards.key)
     site, node = graph.site(job), graph.node(job)
     need = estimate(task, task.threads if task.timed else site.helper_threads)

@@ -2,19 +2,28 @@
 
 import atexit
 import contextlib
-import fcntl
-import os
+import logging
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kprof.errors import ConfigError
+import psutil
+
+from kprof.errors import ConfigError, KprofError
+from kprof.pipeline.failures import retry_only_what_may_succeed
+from kprof.pipeline.folder import locked, prepare, reconcile, require_writable
 from kprof.pipeline.graph import Graph
-from kprof.plan.config import load_config
-from kprof.plan.layout import REPORTS, RESULTS, manifest_path
-from kprof.records.run import SUMMARY
+from kprof.pipeline.work import announce_unused_gpus
+from kprof.plan.config import Config, load_config
+from kprof.plan.folders import REPORTS, RESULTS, unwatch_own_files
+from kprof.plan.layout import manifest_path
+from kprof.records.run import PAGE, SUMMARY
+from kprof.redaction import one_line
+
+_UNTIL_EXIT = contextlib.ExitStack()
 
 
 def read_graph(workflow: Any, checkpoints: Any) -> Graph:
@@ -26,20 +35,43 @@ def read_graph(workflow: Any, checkpoints: Any) -> Graph:
     # The executor is not known while the Snakefile is read, so the cluster profiles say it.
     options = dict(workflow.config_settings.config or {})
     cluster = str(options.pop("cluster", False)).lower() == "true"
-    try:
+    with _one_line_errors():
         if len(given) > 1 or options:
             raise ConfigError("kprof reads one config file: give `--configfile FILE` once, and no `--config`")
-        return Graph(load_config(path), checkpoints, cluster, workflow.remote_exec)
-    except ConfigError as error:
-        print(f"kprof: {error}", file=sys.stderr)
-        sys.exit(2)
+        config = load_config(path)
+        if workflow.remote_exec:
+            return Graph(config, checkpoints, cluster, on_node=True)
+        graph = plan(config, checkpoints, cluster)
+        require_writable(graph)
+        reconcile(graph)
+    announce_unused_gpus(graph)
+    return graph
+
+
+def plan(config: Config, checkpoints: Any = None, cluster: bool = False) -> Graph:
+    if any(Path(path).is_dir() for job in config.jobs for path in job.settings.depends):
+        unwatch_own_files(config.path)
+    return Graph(config, checkpoints, cluster)
+
+
+def refuse_disk(config: Config, cluster: bool) -> None:
+    with _one_line_errors():
+        require_writable(plan(config, cluster=cluster))
 
 
 def begin(graph: Graph, workflow: Any) -> None:
     """Once, before the first job, and not on a compute node."""
     if graph.cluster != workflow.non_local_exec:
         sys.exit("kprof: `--config cluster=true` and a cluster's executor go together: use `--profile`")
-    _lock()
+    logging.raiseExceptions = (
+        False  # If the disk fills, each line of Snakemake's log would bring a traceback.
+    )
+    with _one_line_errors():
+        _UNTIL_EXIT.enter_context(locked())
+        prepare(
+            graph, page_only={job.rule.name for job in workflow.dag.needrun_jobs()} <= {"render", "report"}
+        )
+    retry_only_what_may_succeed()
     _announce_downloads(graph)
     atexit.register(_print_summary, time.time())  # Snakemake's own last lines come after its hooks.
     if graph.cluster:
@@ -51,11 +83,22 @@ def begin(graph: Graph, workflow: Any) -> None:
             settings.forget_times(RESULTS)
 
 
+@contextlib.contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (KprofError, OSError) as error:
+        print(f"kprof: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
 def _announce_downloads(graph: Graph) -> None:
     wanted = (
         source for source in graph.sources.values() if source.hub and not manifest_path(source).exists()
     )
-    names = {source.location + (" (its config only)" if source.config_only else "") for source in wanted}
+    names = {
+        one_line(source.location) + (" (its config only)" if source.config_only else "") for source in wanted
+    }
     if names:
         print(
             "Fetching into the Hugging Face cache, unless there:", *sorted(names), sep="\n  ", file=sys.stderr
@@ -66,24 +109,11 @@ def _print_summary(started: float) -> None:
     with contextlib.suppress(OSError):
         if (REPORTS / SUMMARY).stat().st_mtime >= started:
             print(f"\n{(REPORTS / SUMMARY).read_text(encoding='utf-8')}")
-            print(f"Report: {(REPORTS / 'report.html').resolve()}")
-
-
-def _lock() -> None:
-    """Keeps a second run out of this folder. The kernel lets go when this process ends, even killed."""
-    RESULTS.mkdir(exist_ok=True)
-    try:
-        fcntl.flock(os.open(RESULTS / ".lock", os.O_CREAT | os.O_RDWR, 0o666), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        sys.exit(f"kprof: another run is working in {Path.cwd()}: wait for it, or stop it")
-    except OSError:
-        pass  # Some network file systems have no locks.
+            print(f"Report: {(REPORTS / PAGE).resolve()}")
 
 
 def _interrupt_jobs(*_: object) -> None:
     """A terminal interrupts every process. Interrupted alone, Snakemake would wait for the job to end."""
-    import psutil
-
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             child.send_signal(signal.SIGINT)

@@ -1,37 +1,47 @@
 """The work behind each rule. All that could crash or import a framework runs in a child process."""
 
 import contextlib
-import shutil
+import signal
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from snakemake.exceptions import WorkflowError
 
 from kprof.errors import KprofError
-from kprof.isolate import Died, Raised, Worker
-from kprof.pipeline.aggregate import FAILURE_MARK, Expected, aggregate, set_aside
-from kprof.pipeline.graph import STAMPS, Graph
+from kprof.isolate import Died, Raised, TimedOut, Worker
+from kprof.pipeline import probe_cache
+from kprof.pipeline.aggregate import Expected, aggregate, set_aside
+from kprof.pipeline.failures import FAILURE_MARK, NODE_CHANGED, failure, log_text
+from kprof.pipeline.folder import withdraw_report
+from kprof.pipeline.graph import Graph, read_probe
+from kprof.pipeline.markers import marker
+from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
+from kprof.plan.folders import REPORTS, RESULTS, RUN_FILES
 from kprof.plan.host import this_host
-from kprof.plan.jobs import JOB_RUNNER
-from kprof.plan.layout import PROBE_RUNNER, REPORTS, RESULTS, manifest_path, probe_path
+from kprof.plan.jobs import JOB_RUNNER, Job
+from kprof.plan.layout import PROBE_RUNNER, manifest_path
 from kprof.plan.machines import Site
+from kprof.plan.settings import Settings
+from kprof.plan.task import Task
+from kprof.plan.variables import THREAD_VARIABLES
+from kprof.records.machine import best_ceilings
 from kprof.records.result import Result
-from kprof.records.run import SUMMARY
-from kprof.records.store import Corrupt
-from kprof.redaction import learn_secrets, redact, redact_config
+from kprof.records.store import Corrupt, write_atomically
+from kprof.redaction import printable, redact
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+PROBE_TIMEOUT_S = 600
 
 
 class Work:
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        learn_secrets(graph.config.text)
+        self._graph, self._started = graph, time.time()
 
     def download(self, key: str) -> None:
         source = self._graph.sources[key]
@@ -39,42 +49,50 @@ class Work:
         with _logged(output.with_suffix(".log"), source.location) as call:
             call("kprof.models.download:fetch", source, output)
 
-    def probe(self, wildcards: Any) -> None:
-        site = self._graph.probed_site(wildcards)
-        output = probe_path(wildcards.backend, site.key)
-        threads = site.machine.threads(this_host().threads)
-        with _logged(output.with_suffix(".log"), f"probing {wildcards.backend}", site, threads) as call:
+    def probe(self, output: Path) -> None:
+        request, site = self._graph.probes[output]
+        usable = site.machine.threads(this_host().threads)
+        threads = min(request.threads or usable, usable)
+        with _logged(output.with_suffix(".log"), f"probing {request.backend}", site, request.backend) as call:
             self._refuse_off_cluster(site)
-            call(PROBE_RUNNER, wildcards.backend, output, site)
+            call(
+                PROBE_RUNNER, request, output, site, threads, env=_threads(threads), timeout_s=PROBE_TIMEOUT_S
+            )
+        if not site.key:
+            probe_cache.keep(output)
+        announce_unused_gpus(self._graph)
 
     def run_task(self, key: str) -> None:
+        """An earlier result stays in place until the new one is whole, and has been checked."""
         job, task = self._graph.task(key)
-        site = Site() if task.skip else self._graph.site(job)
+        settings, site = job.settings, Site() if task.skip else self._graph.site(job)
         if site.scheduled and not task.timed:
             # This is not the node whose threads the planner counted.
             task = replace(task, threads=min(task.threads, this_host().threads, site.helper_threads))
-        with _logged(task.log, job.label, site, task.threads) as call:
+        pending, env = task.output.with_suffix(".pending"), _threads(task.threads) | settings.env
+        with _logged(task.log, job.label, site, settings.backend_name()) as call:
             self._refuse_off_cluster(site)
             if task.previous:
                 _check_readable(task.previous)
-            call(JOB_RUNNER, task, self._graph.command)
-            # The job read its files later than they were hashed, so it may not be what its name says.
-            modules = [name for spec in job.settings.task_specs() for name in job.modules(spec)]
-            edited = [source.location for source in job.settings.sources() if source.changed()]
-            edited += edited_source(modules)
-            node = self._graph.node(job)
-            with installed_as(node.inventory if node else None):
-                now = versions(task.versions.keys() - {"python"}, fresh=True)
-            edited += [name for name, version in task.versions.items() if now.get(name) != version]
-            if edited:
-                task.output.unlink()
+            try:
+                call(
+                    JOB_RUNNER,
+                    task,
+                    self._graph.command,
+                    pending,
+                    env=env,
+                    timeout_s=settings.job_timeout_s(),
+                )
+            except TimedOut as error:
+                raise KprofError(f"{error}. If it needs longer, raise `timeout_seconds`") from None
+            if edited := self._edited(job, task):
+                pending.unlink()
                 raise KprofError(f"{edited[0]} changed during the run, so the result is not kept: run again")
+            pending.replace(task.output)
 
     def aggregate(self) -> None:
-        # An old stamp would vouch for files that are about to change.
-        shutil.rmtree(STAMPS, ignore_errors=True)
-        STAMPS.mkdir(parents=True)
         try:
+            self._probe_again_if_beaten()
             problems = self._aggregate()
         except (KprofError, OSError) as error:
             problems = [str(error)]
@@ -82,15 +100,15 @@ class Work:
             raise WorkflowError("\n".join(problems))
 
     def render(self) -> None:
-        for stamp in STAMPS.glob("render-*"):
-            stamp.unlink()
-        with _logged(RESULTS / "render.log", "the report") as call:
+        with _logged(RUN_FILES / "render.log", "the report") as call:
             call("kprof.report.page:render", REPORTS)
 
     def report_despite_failures(self) -> None:
         """Leaves no stamp, so that the next run renders again."""
-        shutil.rmtree(STAMPS, ignore_errors=True)
         try:
+            withdraw_report()
+            self._drop_probes_of_changed_nodes()
+            self._probe_again_if_beaten()
             self._aggregate()
             self.render()
         except (KprofError, OSError, WorkflowError) as error:
@@ -98,24 +116,65 @@ class Work:
 
     def _aggregate(self) -> list[str]:
         graph, config = self._graph, self._graph.config
-        # If no new page can be made, the last run's must not pass for it.
-        for name in ("report.html", SUMMARY):
-            (REPORTS / name).unlink(missing_ok=True)
         jobs = [
             Expected(job.experiment, job.label, job.kind, job.settings.axis_values(), graph.furthest(job))
             for job in config.jobs
         ]
-        text = redact_config(config.text)
         return aggregate(
             REPORTS,
             jobs,
-            graph.probes,
+            graph.probes_by_machine(),
             str(config.path),
-            text,
+            config.text,
             graph.command,
             config.copied(),
             config.baseline,
         )
+
+    def _edited(self, job: Job, task: Task[Settings]) -> list[str]:
+        """The job read its files later than they were hashed, so it may not be what its name says."""
+        edited = [name for source in job.settings.sources() for name in source.changed_files()]
+        edited += edited_source(name for spec in job.settings.task_specs() for name in job.modules(spec))
+        node = self._graph.node(job)
+        with installed_as(node.inventory if node else None):
+            now = versions(task.versions.keys() - {"python"}, fresh=True)
+        return edited + [name for name, version in task.versions.items() if now.get(name) != version]
+
+    def _probe_again_if_beaten(self) -> None:
+        """Nothing else runs at this point. A cluster's node is probed by the next run."""
+        graph, machines = self._graph, self._graph.probes_by_machine()
+        for job in graph.config.jobs:
+            path, tasks = graph.probe_of(job), graph.known_tasks(job)
+            if not path or not tasks:
+                continue
+            try:
+                result, probe = Result.read(tasks[-1].output), read_probe(path)
+            except (KprofError, OSError):
+                continue  # Aggregation says what is wrong.
+            probes = map(read_probe, filter(Path.exists, machines[job.settings.machine_name()]))
+            threads = min(result.threads, result.host.threads)
+            ceilings = best_ceilings(probes, result.device.id, threads) if result.device else {}
+            if probe.beaten or not probe_cache.beats(result, probe, ceilings):
+                continue
+            probe.model_copy(update={"beaten": True}).write(path)
+            if not graph.site(job).scheduled:
+                print(f"{job.label} ran faster than a ceiling allows: probing again", file=sys.stderr)
+                with contextlib.suppress(WorkflowError):  # The report then says that the ceiling is too low.
+                    self.probe(path)
+            marker(path).touch()
+
+    def _drop_probes_of_changed_nodes(self) -> None:
+        """What was measured on that machine may be from a driver or GPU that it no longer has."""
+        graph, changed = self._graph, {}
+        for job in graph.config.jobs:
+            for task in graph.known_tasks(job) or ():
+                reason = failure(log_text(task.output)) or ""
+                if NODE_CHANGED in reason and task.log.stat().st_mtime >= self._started:
+                    changed[graph.site(job).key] = reason
+        for path, (_, site) in graph.probes.items():
+            if site.key in changed:
+                write_atomically(path.with_suffix(".log"), f"{FAILURE_MARK}{changed[site.key]}\n")
+                path.unlink(missing_ok=True)
 
     def _refuse_off_cluster(self, site: Site) -> None:
         if site.scheduled and not self._graph.cluster:
@@ -123,6 +182,21 @@ class Work:
                 f"machine '{site.name}' is on a cluster, and this host must not stand in for it: "
                 "use a cluster profile, as in `kprof run -- --profile slurm`"
             )
+
+
+def announce_unused_gpus(graph: Graph) -> None:
+    for path in filter(Path.exists, graph.probes):
+        if warning := read_probe(path).unused_gpu:
+            _say_once(f"kprof: {warning.message}. {warning.next_step}")
+
+
+@cache
+def _say_once(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _threads(count: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(count))
 
 
 def _check_readable(result: Path) -> None:
@@ -135,17 +209,20 @@ def _check_readable(result: Path) -> None:
 
 @contextlib.contextmanager
 def _logged(
-    log: Path, what: str, site: Site | None = None, threads: int | None = None
+    log: Path, what: str, site: Site | None = None, backend: str | None = None
 ) -> Iterator[Callable[..., None]]:
     """Gives a way to call a function in a new process. On failure, the log's last line says why."""
+    machine = (site or Site()).machine
 
-    def call(function: str, *arguments: object) -> None:
-        env = dict.fromkeys(_THREAD_VARIABLES, str(threads)) if threads else None
-        machine = (site or Site()).machine
+    def call(
+        function: str, *arguments: Any, env: Mapping[str, str] | None = None, timeout_s: float | None = None
+    ) -> None:
         try:
             with Worker(env, log, python=machine.launcher()) as worker:
-                worker.call(function, *arguments)
+                worker.call(function, *arguments, timeout_s=timeout_s)
         except (Died, FileNotFoundError, PermissionError) as error:
+            if isinstance(error, Died) and error.status == -signal.SIGILL and backend:
+                raise KprofError(f"{error}. {BACKENDS[backend].rebuild}") from None
             if not machine.python and not machine.setup:
                 raise
             raise KprofError(
@@ -157,7 +234,7 @@ def _logged(
         log.write_text("")
         yield call
     except (KprofError, OSError) as error:
-        details = error.details if isinstance(error, Raised) else ""
-        with contextlib.suppress(OSError), log.open("a", encoding="utf-8") as file:
+        details = printable(error.details) if isinstance(error, Raised) else ""
+        with contextlib.suppress(OSError), log.open("a", encoding="utf-8", errors="replace") as file:
             file.write(redact(f"\n{details}{FAILURE_MARK}{error}\n"))
-        raise WorkflowError(redact(f"{what}: {error}")) from None
+        raise WorkflowError(redact(printable(f"{what}: {error}"))) from None

@@ -13,13 +13,22 @@ class Backend:
     libraries: tuple[str, ...]  # Distributions; the first is the backend itself.
     extra: str = "all"  # The one of kprof's extras that installs it.
     framework: bool = True  # Whether it runs models, so that `backend` may name it.
+    rebuild: str = "Install a build of it for this processor"  # After an illegal instruction.
 
 
 BACKENDS = {
     "torch": Backend("kprof.backends.torch", ("torch",), extra="torch"),
     "mlx": Backend("kprof.backends.mlx", ("mlx", "mlx-cpu", "mlx-metal"), extra="mlx"),
     # ggml-python only supplies libggml, and a job may bring its own.
-    "ggml": Backend("kprof.backends.ggml", ("ggml-python", "gguf"), extra="gguf", framework=False),
+    "ggml": Backend(
+        "kprof.backends.ggml",
+        ("ggml-python", "gguf"),
+        extra="gguf",
+        framework=False,
+        rebuild="ggml is compiled for the processor that builds it. Rebuild it on the oldest one that will "
+        "run it, with `pip install --force-reinstall --no-deps --no-cache-dir ggml-python`, "
+        "or set `libggml` to such a build",
+    ),
 }
 FRAMEWORKS = [name for name, one in BACKENDS.items() if one.framework]
 

@@ -13,6 +13,7 @@ from kprof.kinds import KINDS
 from kprof.plan.document import Document
 from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
 from kprof.plan.machines import DEFAULT, Machine, ReportsFolder
+from kprof.redaction import learn_secrets, may_be_secret, one_line, redact_config
 
 MAX_JOBS = 2000
 _KEYS = ("experiments", "machines", "baseline")
@@ -21,7 +22,7 @@ _KEYS = ("experiments", "machines", "baseline")
 @dataclass(frozen=True)
 class Config:
     path: Path
-    text: str
+    text: str  # Without its secrets.
     jobs: list[Job]
     machines: dict[str, Machine]
     baseline: Path | None
@@ -51,7 +52,10 @@ def load_config(path: Path) -> Config:
     baseline = data.get("baseline")
     if baseline is not None:
         baseline = Path(_validated(ReportsFolder, baseline, document, "baseline"))
-    return Config(path, document.text, [_linked(job, jobs, document) for job in jobs], machines, baseline)
+    stated = (value for job in jobs for name, value in job.settings.env.items() if may_be_secret(name))
+    learn_secrets(document.text, set(stated))
+    text = redact_config(document.masked("env", may_be_secret))
+    return Config(path, text, [_linked(job, jobs, document) for job in jobs], machines, baseline)
 
 
 def _validated(kind: Any, value: object, document: Document, *keys: str) -> Any:
@@ -68,6 +72,8 @@ def _machines(document: Document) -> dict[str, Machine]:
         raise document.error(("machines",), "expected a mapping from each machine's name to its settings")
     machines = {}
     for name, values in ((str(name), values or {}) for name, values in written.items()):
+        if name != one_line(name):
+            raise document.error(("machines", name), "has a control character in its name: remove it")
         if not isinstance(values, dict):
             raise document.error(("machines", name), "expected a mapping, such as {partition: gpu}")
         for key in values.keys() - Machine.model_fields.keys():
@@ -92,7 +98,7 @@ def _check_machine(name: str | None, machines: dict[str, Machine], document: Doc
 
 def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
     key = job.settings.after_key
-    if not key or not (name := getattr(job.settings, key)):
+    if not key or not (name := one_line(getattr(job.settings, key) or "")):
         return job
     names = list(dict.fromkeys(other.experiment for other in jobs))
     where = ("experiments", names.index(job.experiment), key)
@@ -128,7 +134,7 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
     if kind is None:
         raise error(f"is required. Valid: {', '.join(KINDS)}.", "kind")
     name = values.pop("name", None)
-    if isinstance(name, bool) or not isinstance(name, str | int) or not (name := str(name).strip()):
+    if isinstance(name, bool) or not isinstance(name, str | int) or not (name := one_line(str(name)).strip()):
         raise error("is required, as text", "name")
     if any(job.experiment == name for job in earlier):
         raise error(f"two experiments are named '{name}'", "name")

@@ -1,19 +1,26 @@
 """Reads a YAML file, and remembers the line of every key for error messages."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from kprof.errors import ConfigError
+from kprof.redaction import MASK
+
+MAX_CHARACTERS = 1_000_000  # With every alias written out.
+MAX_DEPTH = 32
 
 
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.text = path.read_text(encoding="utf-8-sig")
+            with path.open(encoding="utf-8-sig") as file:
+                self.text = file.read(MAX_CHARACTERS + 1)
+            self._check_limits()
             self._root = yaml.compose(self.text, yaml.SafeLoader)
             self._refuse_duplicates(self._root, set())
             self.data: Any = yaml.safe_load(self.text)
@@ -40,6 +47,55 @@ class Document:
         where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
         return ConfigError(f"{self.path}, line {line + 1}: {where}{': ' if where else ''}{message}")
 
+    def masked(self, under: str, secret: Callable[[str], bool]) -> str:
+        """The text, without the values of the secret keys of every mapping under the key `under`."""
+        spans = {
+            (value.start_mark.index, value.end_mark.index)
+            for key, mapping in _pairs(self._root)
+            if key.value == under
+            for name, value in _pairs(mapping)
+            if secret(str(name.value))
+        }
+        text = self.text
+        for start, end in sorted(spans, reverse=True):
+            ending = text[start:end][len(text[start:end].rstrip()) :]
+            text = f"{text[:start]}'{MASK}'{ending}{text[end:]}"
+        return text
+
+    def _check_limits(self) -> None:
+        """From the parser's events, before anything is built: a few aliases can stand for gigabytes."""
+        if len(self.text) > MAX_CHARACTERS:
+            raise ConfigError(f"{self.path}: is longer than the limit of {MAX_CHARACTERS:,} characters")
+        anchors: dict[str | None, tuple[float, int]] = {}  # Each one's size, and how deep it nests.
+        opened: list[tuple[str | None, float]] = []  # Each collection's anchor, and the size before it.
+        size, deepest = 0.0, [0]  # The deepest level reached in the file, and in each open collection.
+        for event in yaml.parse(self.text, yaml.SafeLoader):
+            below = 0
+            if isinstance(event, yaml.CollectionStartEvent):
+                anchors[event.anchor] = (math.inf, 0)  # An alias inside it would never end.
+                opened.append((event.anchor, size))
+                deepest.append(0)
+                size += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                below = deepest.pop() - len(opened)
+                anchors[anchor] = (size - before, below)
+            elif isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = (len(event.value) + 1, 0)
+                size += len(event.value) + 1
+            elif isinstance(event, yaml.AliasEvent):
+                expanded, below = anchors.get(event.anchor, (0, 0))
+                size += expanded
+            deepest[-1] = max(deepest[-1], len(opened) + below)
+            assert event.start_mark
+            where = f"{self.path}, line {event.start_mark.line + 1}"
+            if deepest[-1] > MAX_DEPTH:
+                raise ConfigError(f"{where}: is nested deeper than the limit of {MAX_DEPTH} levels")
+            if size > MAX_CHARACTERS:
+                raise ConfigError(
+                    f"{where}: its aliases expand past the limit of {MAX_CHARACTERS:,} characters"
+                )
+
     def _refuse_duplicates(self, node: yaml.Node | None, visited: set[int]) -> None:
         """YAML keeps the last of two equal keys without a word, and the user meant one of them."""
         if not isinstance(node, yaml.CollectionNode) or id(node) in visited:
@@ -56,3 +112,12 @@ class Document:
                     )
                 lines[name] = line
             self._refuse_duplicates(child, visited)
+
+
+def _pairs(node: yaml.Node | None) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+    """Every key with its value, at any depth."""
+    for child in node.value if isinstance(node, yaml.CollectionNode) else ():
+        if isinstance(node, yaml.MappingNode):
+            yield child
+            child = child[1]
+        yield from _pairs(child)

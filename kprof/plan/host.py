@@ -3,16 +3,20 @@
 import math
 import os
 import platform
+import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 from kprof.records.machine import Host
 
 _CPU_FIELDS = ("cpu family", "model", "stepping", "flags", "Features", "CPU implementer", "CPU part")
-_VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+VISIBLE_DEVICES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_DRIVERS = ("nvidia", "amdgpu")
+# Vendor and class. An Instinct is a processing accelerator or an "other" display controller.
+_PCI_GPUS = {("0x10de", "0x0300"), ("0x10de", "0x0302"), ("0x1002", "0x0380"), ("0x1002", "0x1200")}
 _ROOT = Path("/")
 
 
@@ -58,9 +62,23 @@ def gpu_identity() -> dict[str, list[str]]:
         "nodes": sorted(
             path.name for name in ("nvidia[0-9]*", "kfd", "dxg") for path in _ROOT.glob(f"dev/{name}")
         ),
-        "drivers": [read_or_empty(_ROOT / "sys/module" / name / "version") for name in ("nvidia", "amdgpu")],
-        "visible": [os.environ.get(name, "all") for name in _VISIBLE_DEVICES],
+        "drivers": [read_or_empty(_ROOT / "sys/module" / name / "version") for name in _DRIVERS],
+        "tools": ["nvidia-smi"] if shutil.which("nvidia-smi") else [],
+        "pci": _pci_gpus(),
+        "visible": [os.environ.get(name, "all") for name in VISIBLE_DEVICES],
     }
+
+
+def driver_names(versions: Sequence[str]) -> list[str]:
+    """Of the `drivers` of a GPU identity."""
+    return [f"{name} {version}" for name, version in zip(_DRIVERS, versions, strict=False) if version]
+
+
+@cache
+def gpu_in_sight() -> bool:
+    """Whether anything hints at a GPU for compute. It may have no driver, or be closed to this process."""
+    found = gpu_identity()
+    return any(found[key] for key in ("nvidia", "nodes", "tools", "pci"))
 
 
 def node_hardware() -> list[str]:
@@ -96,6 +114,14 @@ def cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             own = Path(group.lstrip("/"))
             yield from (root / "sys/fs/cgroup" / controllers / level for level in (own, *own.parents))
+
+
+@cache
+def _pci_gpus() -> list[str]:
+    """Their vendors. These are listed even where no driver is loaded."""
+    devices = _ROOT.glob("sys/bus/pci/devices/*")
+    found = {(read_or_empty(device / "vendor"), read_or_empty(device / "class")[:6]) for device in devices}
+    return sorted({vendor for vendor, _ in found & _PCI_GPUS})
 
 
 def _cgroup_quotas(root: Path) -> Iterator[float]:

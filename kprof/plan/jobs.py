@@ -8,6 +8,7 @@ from typing import Any
 
 from kprof.kinds import KINDS
 from kprof.plan.settings import Settings, TaskSpec
+from kprof.redaction import one_line
 
 JOB_RUNNER = "kprof.pipeline.job:run"
 
@@ -53,4 +54,4 @@ def label(name: str, settings: Settings, lists: dict[tuple[str, ...], list[Any]]
     """The name, with each axis that the config sets: `granite[backend=mlx,context=8]`."""
     values = settings.axis_values()
     shown = [f"{path[-1]}={value}" for path in lists if (value := values.get(".".join(path))) is not None]
-    return f"{name}[{','.join(shown)}]" if shown else name
+    return one_line(f"{name}[{','.join(shown)}]") if shown else name

@@ -1,24 +1,26 @@
 """Where each task's output lives. A path holds the fingerprint, so a file that exists is up to date."""
 
 import importlib.util
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
-from kprof.plan.host import cpu_identity, gpu_identity, this_host
+from kprof.plan.folders import PROBES, RESULTS
+from kprof.plan.host import cpu_identity, driver_names, gpu_identity, gpu_in_sight, this_host
 from kprof.plan.jobs import Job
 from kprof.plan.machines import Site, machine_identity
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.sources import Source
 from kprof.plan.task import TIMING_RULES, Task
+from kprof.plan.variables import speed_variables
 from kprof.records.machine import DeviceInfo, Probe
 from kprof.records.manifest import Manifest
 
-RESULTS = Path("results")
-REPORTS = Path("reports")
 PROBE_RUNNER = "kprof.pipeline.probe:probe"
 
 
@@ -26,36 +28,68 @@ def manifest_path(source: Source) -> Path:
     return RESULTS / "sources" / f"{source.key}.json"
 
 
+@dataclass(frozen=True)
+class ProbeRequest:
+    """A backend's devices, and the ceilings of the one that a job runs on."""
+
+    backend: str
+    device: str = "auto"
+    threads: int | None = None  # All that are usable.
+
+
+def probe_request(settings: Settings, site: Site) -> ProbeRequest | None:
+    """Jobs that come to the same device and thread count share one, as far as that can be seen from here."""
+    if not (backend := settings.backend_name()) or (not site.key and settings.skip_reason()):
+        return None
+    device, threads = (settings.device, settings.threads) if isinstance(settings, Timed) else ("auto", None)
+    if not site.scheduled:
+        if sys.platform != "darwin" and not gpu_in_sight():
+            device = "auto"
+        if threads and threads >= site.machine.threads(this_host().threads):
+            threads = None
+    return ProbeRequest(backend, device, threads if device in ("auto", "cpu") else None)
+
+
 @cache
-def probe_path(backend: str, site_key: str | None = None) -> Path:
-    entry = BACKENDS[backend]
-    key = digest(site_key or _this_site(entry.libraries), source_digest([PROBE_RUNNER, entry.module]))
-    return RESULTS / "machine" / f"{backend}-{key}.json"
+def probe_path(request: ProbeRequest, site_key: str | None = None) -> Path:
+    entry = BACKENDS[request.backend]
+    site, source = site_key or _this_site(entry.libraries), source_digest([PROBE_RUNNER, entry.module])
+    return PROBES / f"{request.backend}-{digest(site, source, request.device, request.threads)}.json"
 
 
 def _this_site(libraries: tuple[str, ...]) -> object:
     spec = importlib.util.find_spec(libraries[0].replace("-", "_"))
     # Whether it would import from where it is installed, and not be shadowed or hidden.
     origin = spec and spec.origin and Path(spec.origin).parts[-3:]
-    return [cpu_identity(), gpu_identity(), this_host().threads, versions(libraries), origin]
+    return [
+        cpu_identity(),
+        gpu_identity(),
+        this_host().threads,
+        speed_variables(),
+        versions(libraries),
+        origin,
+    ]
 
 
 def job_tasks(
-    job: Job, probe: Callable[[str], Probe], manifest: Callable[[Source], Manifest], site: Site | None = None
+    job: Job, probe: Callable[[Job], Probe], manifest: Callable[[Source], Manifest], site: Site | None = None
 ) -> list[Task[Settings]]:
     """In order. `probe` and `manifest` supply what is only known once earlier rules have run."""
     settings, site = job.settings, site or Site()
     backend = settings.backend_name()
     # All that is known of another site comes from its probe: nothing of this host describes it.
-    node = probe(backend) if backend and site.key else None
+    node = probe(job) if backend and site.key else None
     with installed_as(node.inventory if node else None):
         skip, device = settings.skip_reason(), None
         specs = [(spec, versions(spec.libraries)) for spec in settings.task_specs()]
     if not skip and backend:
-        device, skip = _device(settings, probe(backend))
+        device, skip = _device(settings, probe(job))
     usable = site.machine.threads((node.host if node else this_host()).threads)
     threads = (settings.threads if isinstance(settings, Timed) else None) or usable
     host, gpus = _identities(site, node)
+    # A job that needs no backend, like one that reads a file, gives the same result under any.
+    variables = node.variables if node else speed_variables() if backend else {}
+    unused = {"machine", *(["timeout_seconds"] if settings.job_timeout_s() else [])}
     # A job that will be skipped downloads nothing.
     manifests = () if skip else tuple(manifest(source) for source in settings.sources())
     upstream = (
@@ -67,13 +101,13 @@ def job_tasks(
         gpu = [device.model_dump(), gpus] if device and device.id != "cpu" else None
         fingerprint = digest(
             job.kind,
-            settings.model_dump(mode="json", exclude={"machine", *spec.ignores}),
+            settings.model_dump(mode="json", exclude=unused | spec.ignores),
             [found.version for found in manifests],
             source_digest(job.modules(spec), spec.data),
             libraries,
             host,
             # A task that only prepares weights is shared by the jobs that time them.
-            None if "threads" in spec.ignores else [gpu, threads],
+            None if "threads" in spec.ignores else [gpu, threads, variables],
             skip,
             sorted(path.stem for path in upstream),
             tasks[-1].fingerprint if tasks else None,
@@ -92,8 +126,8 @@ def job_tasks(
             previous=tasks[-1].output if tasks else None,
             skip=skip,
             upstream=upstream,
-            hardware=tuple(node.hardware) if node and timed else (),
-            site=digest(host, gpus),
+            hardware=(*node.hardware, *driver_names(node.drivers)) if node and timed else (),
+            site=digest(host, gpus, variables),
             scheduled=site.scheduled,
             shared_node=timed and not site.machine.exclusive,
         )
@@ -106,6 +140,7 @@ def _device(settings: Settings, found: Probe) -> tuple[DeviceInfo | None, str | 
     wanted = settings.device if isinstance(settings, Timed) else "auto"
     device = choose_device(wanted, found.devices)
     absent = f"{found.backend} has no device '{wanted}' here, only {', '.join(d.id for d in found.devices)}"
+    absent += f". {found.unused_gpu.message}. {found.unused_gpu.next_step}" if found.unused_gpu else ""
     return device, found.unavailable or (None if device else absent)
 
 
@@ -119,7 +154,7 @@ def _identities(site: Site, node: Probe | None) -> tuple[object, object]:
     return [
         machine_identity(site.machine),
         node.host.model_dump(include={"chip", "os", "cpus"}),
-    ], node.drivers
+    ], [node.hardware, node.drivers]
 
 
 def choose_device(wanted: str, devices: Sequence[DeviceInfo]) -> DeviceInfo | None:

@@ -20,6 +20,7 @@ from pydantic import (
 from kprof.plan.fingerprint import digest
 from kprof.plan.host import cpu_identity, gpu_identity, this_host
 from kprof.plan.settings import Count, ExistingPath, Listed, from_config_folder
+from kprof.plan.variables import speed_variables
 from kprof.records.run import INDEX
 
 DEFAULT = "default"  # The machine of the jobs that name none.
@@ -129,7 +130,9 @@ def site_of(name: str | None, machine: Machine | None, cluster: bool) -> Site:
     machine = machine or Machine()
     scheduled = cluster or machine.needs_scheduler
     host = None if scheduled else [cpu_identity(), gpu_identity(), this_host().threads]
-    key = digest(machine_identity(machine), machine.expect, _installed_beside(machine.python), host)
+    key = digest(
+        machine_identity(machine), machine.expect, _installed_beside(machine.python), speed_variables(), host
+    )
     return Site(name, key, machine, scheduled)
 
 

@@ -9,6 +9,7 @@ from kprof.plan.settings import Settings
 
 Schema = dict[str, Any]
 
+SCHEMA_TITLE = "kprof config"
 _COUNT = {"type": "string", "pattern": r"^\d+([kK]|(\.\d*)?[eE][+-]?\d+)$"}
 
 
@@ -31,7 +32,7 @@ def schema_text() -> str:
     machine = _as_typed(Machine.model_json_schema()) | {"type": ["object", "null"]}
     whole = {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "kprof config",
+        "title": SCHEMA_TITLE,
         "type": "object",
         "additionalProperties": False,
         "properties": {

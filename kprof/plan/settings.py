@@ -6,12 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from kprof.errors import nearest
 from kprof.plan.backends import FRAMEWORKS
 from kprof.plan.sources import Source
+from kprof.plan.variables import THREAD_VARIABLES, Variables
 
+DEFAULT_TIMEOUT_S = 2 * 3600
+TIMED_PHASES = 8  # No kind samples more often than this for `max_seconds`.
 DEVICES = {
     "auto": "auto",
     "cpu": "cpu",
@@ -72,6 +83,7 @@ DtypeSpelling = BeforeValidator(_dtype)
 Dtype = Annotated[Literal["auto", "float32", "float16", "bfloat16"], DtypeSpelling]
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Natural = Annotated[int, BeforeValidator(_count), Field(ge=0)]
+Seconds = Annotated[float, BeforeValidator(_count), Field(gt=0)]
 ExistingPath = Annotated[str, AfterValidator(_existing)]
 
 
@@ -98,7 +110,12 @@ class Settings(BaseModel):
     # The key that may name another experiment, whose results this one reads.
     after_key: ClassVar[str | None] = None
 
+    # The folder of `results/` in which its jobs keep more than their results.
+    cache_folder: ClassVar[str | None] = None
+
     depends: Annotated[list[ExistingPath], Listed] = []
+    env: Variables = {}
+    timeout_seconds: Seconds | None = None
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
@@ -118,6 +135,10 @@ class Settings(BaseModel):
     @classmethod
     def forget_times(cls, results: Path) -> None:
         """Before its jobs are measured again: drops any times that it keeps outside their results."""
+
+    def job_timeout_s(self) -> float | None:
+        """The limit on each task. None for a kind in which `timeout_seconds` limits each of its steps."""
+        return self.timeout_seconds or DEFAULT_TIMEOUT_S
 
     def workload(self, workers: int, timed: bool) -> tuple[float, float] | None:
         """For a scheduler: a task's MB beside a framework's, and its minutes. By default, a model's."""
@@ -165,9 +186,25 @@ class Timed(Settings):
     threads: Count | None = None
     samples: Count | None = None
     warmup: Natural | None = None
-    max_seconds: Annotated[float, BeforeValidator(_count), Field(gt=0)] | None = None
+    max_seconds: Seconds | None = None
     repeats: Count = 1
     seed: Natural = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _threads_from_env(cls, values: Any) -> Any:
+        """kprof sets these variables itself, and the result must state the count that ran."""
+        env = values.get("env") if isinstance(values, dict) else None
+        for name in (name for name in THREAD_VARIABLES if isinstance(env, dict) and name in env):
+            if values.get("threads") is None:
+                values = {**values, "threads": values["env"][name]}
+            elif str(values["threads"]) != str(values["env"][name]):
+                raise ValueError(f"{name} in `env` differs from the thread count: set only `threads`")
+        return values
+
+    def job_timeout_s(self) -> float | None:
+        sampling_s = 2 * TIMED_PHASES * (self.max_seconds or 0)
+        return self.timeout_seconds or self.repeats * (DEFAULT_TIMEOUT_S + sampling_s)
 
     @classmethod
     def all_axes(cls) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from kprof.plan.fingerprint import digest
+from kprof.plan.folders import files_below
 
 _MODEL_FILES = ("*.json", "*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.txt", "*.py", "*.gguf")
 SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
@@ -48,7 +49,7 @@ class Source:
                 if any(fnmatch(p.name, pattern) for pattern in _MODEL_FILES)
             ]
         else:
-            paths = [p for p in root.rglob("*") if "__pycache__" not in p.parts]
+            paths = list(files_below(root))
         return {str(path.relative_to(root)): path for path in sorted(paths) if path.is_file()}
 
     @property
@@ -56,13 +57,19 @@ class Source:
         """Names the manifest. A touched file gets a new one with the same content hash: no job reruns."""
         return _key(self)
 
-    def changed(self) -> bool:
+    def changed_files(self) -> list[str]:
         """Since its key was first asked for."""
-        return _key.__wrapped__(self) != self.key
+        changed = {name for name, _ in _stamps(self).items() ^ _stamps.__wrapped__(self).items()}
+        root = Path(self.location)
+        return sorted(str((root if root.is_dir() else root.parent) / name) for name in changed)
 
 
 @cache  # A file that changes in the middle of a run must not move that run's paths.
-def _key(source: Source) -> str:
+def _stamps(source: Source) -> dict[str, tuple[int, int, int]]:
     stats = {} if source.hub else {name: path.stat() for name, path in source.local_files().items()}
-    stamps = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
-    return digest(astuple(source), stamps)
+    return {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
+
+
+@cache
+def _key(source: Source) -> str:
+    return digest(astuple(source), _stamps(source))

@@ -27,9 +27,9 @@ class Task(Generic[S_co]):
     previous: Path | None = None  # The result of the task before.
     skip: str | None = None
     upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
-    hardware: tuple[str, ...] = ()  # What the node must have, if a scheduler picks it.
+    hardware: tuple[str, ...] = ()  # The processors, GPUs and drivers that its node must have.
     shared_node: bool = False
-    site: str | None = None  # A digest of its machine. The nodes that a scheduler may pick share it.
+    site: str | None = None  # A digest of its machine and environment. Nodes that are alike share it.
     scheduled: bool = False  # Whether its tasks may each get a node of their own.
 
     @property

@@ -13,6 +13,7 @@ from typing import Self
 from kprof.errors import KprofError, nearest
 from kprof.plan.environment import canonical, installed
 from kprof.plan.fingerprint import installed_version
+from kprof.plan.opened import note_opens
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class UserObject:
 
     def load(self) -> object:
         """Runs the file as `python file.py` would find its imports, but not as `__main__`."""
+        note_opens(self.files())
         root, module_name = _import_root(self.file)
         if "." not in module_name and module_name in {*sys.modules, *sys.stdlib_module_names}:
             module_name = (

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from kprof.records.store import Record, Stored, Warnings
+from kprof.records.warning import ResultWarning
 
 
 class Host(Record):
@@ -33,6 +34,7 @@ class Ceiling(Record):
     per_second: float
     backend: str
     method: str
+    threads: int | None = None  # On a CPU. Without a count, it holds for every job on the device.
     warnings: Warnings = []
 
 
@@ -56,17 +58,28 @@ class Probe(Stored):
     devices: list[DeviceInfo] = []  # The preferred one first.
     ceilings: list[Ceiling] = []
     warnings: Warnings = []
+    unused_gpu: ResultWarning | None = None  # Why a job that would take a GPU of this machine cannot.
+    faults: dict[str, str] = {}  # A GPU that is there and did not work, to the reason.
+    attempt: int = 1  # How many probes in a row led to this one, each because the one before was in doubt.
+    beaten: bool = False  # A step has since run faster than one of its ceilings allows.
     machine: str | None = None  # Its name in the config. Set in `reports/` only, so that renaming is free.
     # Of a machine that the planner cannot ask itself.
     hardware: list[str] = []  # What every node of it must have.
     drivers: list[str] = []
+    variables: dict[str, str] = {}
     inventory: Inventory | None = None
     finished_at: str
 
+    @property
+    def disturbed(self) -> bool:
+        return any(ceiling.warnings for ceiling in self.ceilings)
 
-def best_ceilings(probes: Iterable[Probe], device: str) -> dict[str, Ceiling]:
+
+def best_ceilings(probes: Iterable[Probe], device: str, threads: int | None = None) -> dict[str, Ceiling]:
     """The best that any backend reached on a device, under `bandwidth` and under each dtype's name."""
-    found = [ceiling for probe in probes for ceiling in probe.ceilings if ceiling.device == device]
+    found = [
+        c for probe in probes for c in probe.ceilings if c.device == device and c.threads in (None, threads)
+    ]
     return {c.dtype or c.resource: c for c in sorted(found, key=lambda c: c.per_second)}
 
 

@@ -56,6 +56,8 @@ class Result(Stored, Measurement[F_co], Generic[F_co]):
     device: DeviceInfo | None = None
     threads: int
     versions: dict[str, str]
+    driver: str | None = None  # Of a GPU.
+    variables: dict[str, str] | None = None  # Of the environment: those that can change a time, and `env`.
     duration_s: float
     finished_at: str
 

@@ -13,7 +13,11 @@ from kprof.records.store import Record, Stored
 
 INDEX = "run.json"
 COMPARISON = "comparison.json"
+COMPARISON_TABLE = "tables/comparison.csv"
+PAGE = "report.html"
 SUMMARY = "summary.txt"
+LEDGER = ".written"
+CHANGED = ".changed"  # The folder of `results/` for files of `reports/` that someone else changed.
 
 
 class Entry(Record):
@@ -49,13 +53,14 @@ class Run(Stored):
         return {name: [probe for probe in self.probes if probe.machine == name] for name in names}
 
     def ceilings(self, result: Result, machine: str | None = None) -> dict[str, Ceiling]:
-        """Those of the device that the result was measured on."""
+        """Those of the device that the result was measured on, and on a CPU of its thread count."""
         if not result.device:
             return {}
         probes = self.machines().get(machine, [])
         # In a mixed partition, another backend's probe may have landed on another kind of node.
         own = next((probe.hardware for probe in probes if probe.backend == result.backend), None)
-        return best_ceilings((probe for probe in probes if own in (None, probe.hardware)), result.device.id)
+        alike = (probe for probe in probes if own in (None, probe.hardware))
+        return best_ceilings(alike, result.device.id, min(result.threads, result.host.threads))
 
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""

@@ -1,8 +1,10 @@
 """Versioned JSON files, written atomically."""
 
+import contextlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -13,6 +15,7 @@ from kprof.records.warning import ResultWarning
 from kprof.redaction import redact
 
 FORMAT = 1
+PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"  # The glob of what a killed writer leaves.
 
 
 class Corrupt(KprofError):
@@ -35,8 +38,11 @@ class Stored(Record):
 
     format: int = FORMAT
 
+    def text(self) -> str:
+        return self.model_dump_json() + "\n"
+
     def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json() + "\n")
+        write_atomically(path, self.text())
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -55,17 +61,32 @@ class Stored(Record):
             raise Corrupt(f"{path} is damaged ({type(error).__name__}: {error})") from None
 
 
+def encode(text: str) -> bytes:
+    return redact(text).encode(errors="replace")
+
+
 def write_atomically(path: Path, text: str) -> None:
+    write_bytes_atomically(path, encode(text))
+
+
+def write_bytes_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the whole new one, whatever stops the writer."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with unwritable(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(redact(text))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise KprofError(f"{path} could not be written: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -3,14 +3,13 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 from kprof.kinds import KINDS
 from kprof.records.facts import Row
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import step_rate
 from kprof.records.run import Entry, JobView, Run
-from kprof.records.store import write_atomically
+from kprof.redaction import printable
 
 # The columns that kinds add go in place of `{}`.
 _SHARED = {
@@ -32,18 +31,19 @@ def table_columns() -> dict[str, str]:
     return {name: _SHARED.get(name, "{}").format(" ".join(columns)) for name, columns in added.items()}
 
 
-def table_paths(folder: Path) -> list[Path]:
-    return [folder / "tables" / f"{name}.csv" for name in table_columns()]
+def table_files() -> list[str]:
+    return [f"tables/{name}.csv" for name in table_columns()]
 
 
-def write_tables(folder: Path, run: Run, jobs: Mapping[str, JobView]) -> None:
-    for path, (name, columns) in zip(table_paths(folder), table_columns().items(), strict=True):
+def table_texts(run: Run, jobs: Mapping[str, JobView]) -> Iterator[tuple[str, str]]:
+    """Each table's file, and its text."""
+    for file, (name, columns) in zip(table_files(), table_columns().items(), strict=True):
         rows = (
             {"experiment": entry.experiment, "job": entry.job, **entry.axes, **row}
             for entry in run.entries
             for row in _rows(name, entry, jobs.get(entry.job))
         )
-        write_table(path, run, columns, rows)
+        yield file, table_text(run, columns, rows)
 
 
 def _rows(table: str, entry: Entry, job: JobView | None) -> Iterable[Row]:
@@ -96,17 +96,18 @@ def _timings(job: JobView) -> Iterator[Row]:
         }
 
 
-def write_table(path: Path, run: Run, own_columns: str, rows: Iterable[Row]) -> None:
+def table_text(run: Run, own_columns: str, rows: Iterable[Row]) -> str:
     axes = [axis for entry in run.entries for axis in entry.axes]
     columns = list(dict.fromkeys(["experiment", "job", *axes, *own_columns.split()]))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
 
 
 def _cell(value: object) -> object:
+    value = printable(value) if isinstance(value, str) else value
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return f"'{value}"  # A spreadsheet would run it as a formula.
     return float(f"{value:.9g}") if isinstance(value, float) else value

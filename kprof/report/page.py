@@ -15,13 +15,13 @@ from markupsafe import Markup
 from kprof.compare.comparison import Comparison
 from kprof.errors import KprofError
 from kprof.kinds import KINDS
-from kprof.records.run import COMPARISON, INDEX, SUMMARY, Entry, JobView, Run, slug
-from kprof.records.store import write_atomically
+from kprof.records.ledger import Ledger
+from kprof.records.run import COMPARISON, INDEX, PAGE, SUMMARY, Entry, JobView, Run, slug
 from kprof.records.tables import table_columns
 from kprof.records.warning import ResultWarning
 from kprof.report import compare
 from kprof.report.job_summary import JobSummary, job_summary
-from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table
+from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
 from kprof.report.parts import Chart, Part, Section, Swatch, Table
 
 _LOG_CHARACTERS = 12_000
@@ -61,13 +61,15 @@ def render(folder: Path) -> None:
         experiments=[(name, list(group)) for name, group in groupby(jobs, lambda job: job.entry.experiment)],
         machine=list(machine_tables(run)),
         machine_warnings=machine_warnings(run),
+        unused_gpus=unused_gpus(run),
         written=moment(run.finished_at),
         rerun=shlex.join(["kprof", "run", run.config]),
         baseline=baseline,
         tables=[*table_columns(), *(["comparison"] if baseline else [])],
     )
-    write_atomically(folder / "report.html", html)
-    write_atomically(folder / SUMMARY, "".join(f"{line}\n" for line in _summary(jobs, baseline)))
+    ledger = Ledger(folder)
+    ledger.write(PAGE, html)
+    ledger.write(SUMMARY, "".join(f"{line}\n" for line in _summary(run, jobs, baseline)))
     if broken := [job.entry.job for job in jobs if job.broken]:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 
@@ -121,13 +123,15 @@ def _prose(text: str) -> Markup:
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
 
 
-def _summary(jobs: list[JobBlock], baseline: Section | None) -> Iterator[str]:
+def _summary(run: Run, jobs: list[JobBlock], baseline: Section | None) -> Iterator[str]:
+    yield from (f"Warning: {warning.message}. {warning.next_step}" for warning in unused_gpus(run))
     yield from (finding.text for finding in (baseline.findings if baseline else []))
     ordered = sorted(jobs, key=lambda job: job.entry.status != "failed")
     for job in ordered[:_SUMMARY_JOBS]:
         if job.section and job.section.findings:
+            note = f" Note: {job.entry.reason}" if job.entry.reason else ""
             warned = f" Warnings: {len(job.warnings)}." if job.warnings else ""
-            yield f"{job.entry.job}: {job.section.findings[0].text}{warned}"
+            yield f"{job.entry.job}: {job.section.findings[0].text}{warned}{note}"
         elif job.entry.reason:
             yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"
     if ordered[_SUMMARY_JOBS:]:

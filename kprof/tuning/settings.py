@@ -160,6 +160,9 @@ class KernelChoice(ModelChoice, Timed):
             return of_architecture(**self.target.model_dump(exclude_none=True))
         return TARGETS[self.target] if self.target else None
 
+    def job_timeout_s(self) -> None:
+        """The job's own process runs none of the user's code, and each call of a worker has its limit."""
+
     def user_object(self) -> UserObject | None:
         return None if self.kernel in KERNELS else UserObject.parse(self.kernel)
 

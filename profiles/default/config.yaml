@@ -2,7 +2,9 @@
 
 # A failed job costs no other job, and a killed run needs no flag to continue.
 keep-going: true
-rerun-incomplete: true
+# kprof renames each file into place, so none is ever incomplete, and Snakemake's records of them have no use.
+ignore-incomplete: true
+drop-metadata: true
 # Snakemake's lock outlives a killed run. The Snakefile takes one that does not.
 nolock: true
 # Everything else that makes a result stale is in its file name.

@@ -25,9 +25,9 @@ def task(tmp_path):
 @pytest.mark.parametrize("name", ["pydantic", "python", "uninstalled-since"])
 def test_a_library_that_changed_after_planning_is_refused_on_any_machine(task, name):
     with pytest.raises(KprofError, match=f"planned for {name} 0.1,"):
-        job.run(replace(task, versions=task.versions | {name: "0.1"}), "")
+        job.run(replace(task, versions=task.versions | {name: "0.1"}), "", task.output)
     assert not task.output.exists()
-    job.run(task, "")
+    job.run(task, "", task.output)
     assert task.output.exists()
 
 
@@ -37,6 +37,14 @@ def test_a_node_with_the_same_chip_in_fewer_sockets_is_refused(task, monkeypatch
         patch.setattr(host, "this_host", lambda: here.model_copy(update={"cpus": 2 * here.cpus}))
         probed = tuple(host.node_hardware())
     with pytest.raises(KprofError, match="is not what its machine's probe found"):
-        job.run(replace(task, hardware=probed), "")
-    job.run(replace(task, hardware=tuple(host.node_hardware())), "")
+        job.run(replace(task, hardware=probed), "", task.output)
+    job.run(replace(task, hardware=tuple(host.node_hardware())), "", task.output)
+    assert task.output.exists()
+
+
+def test_a_node_with_another_driver_is_refused(task, monkeypatch):
+    monkeypatch.setattr(job, "gpu_identity", lambda: {"drivers": ["580.65", ""]})
+    with pytest.raises(KprofError, match=r"has .*nvidia 580.65, not .*nvidia 570.1"):
+        job.run(replace(task, hardware=(*host.node_hardware(), "nvidia 570.1")), "", task.output)
+    job.run(replace(task, hardware=(*host.node_hardware(), "nvidia 580.65")), "", task.output)
     assert task.output.exists()

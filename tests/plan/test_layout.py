@@ -4,6 +4,7 @@ from kprof.kinds.llm import settings as llm
 from kprof.plan import fingerprint, layout
 from kprof.plan.fingerprint import PACKAGE, import_closure
 from kprof.plan.jobs import Job
+from kprof.plan.machines import Site
 from kprof.records.machine import DeviceInfo
 from kprof.records.manifest import Manifest
 from tests.records.samples import CPU, ceiling, probe
@@ -11,10 +12,12 @@ from tests.records.samples import CPU, ceiling, probe
 GPUS = [DeviceInfo(id="cuda:0", name="A"), DeviceInfo(id="cuda:1", name="B")]
 
 
-def task(found=None, commit="a" * 40, name="a", **settings):
+def task(found=None, commit="a" * 40, name="a", site=None, **settings):
     valid = llm.LlmSettings.model_validate({"model": "owner/model", **settings}, context={"folder": PACKAGE})
     manifest = Manifest(location="owner/model", commit=commit, files={})
-    [only] = layout.job_tasks(Job(name, name, "llm", valid), lambda _: found or probe(), lambda _: manifest)
+    [only] = layout.job_tasks(
+        Job(name, name, "llm", valid), lambda _: found or probe(), lambda _: manifest, site
+    )
     return only
 
 
@@ -38,11 +41,11 @@ def test_settings_revision_and_gpu_are():
 
 
 def test_another_processor_has_other_results_and_another_probe(monkeypatch):
-    before = task().output, layout.probe_path.__wrapped__("torch")
+    before = task().output, layout.probe_path.__wrapped__(layout.ProbeRequest("torch"))
     identity = layout.cpu_identity()
     monkeypatch.setattr(layout, "cpu_identity", lambda: {**identity, "chip": "Other"})
     assert task().output != before[0]
-    assert layout.probe_path.__wrapped__("torch") != before[1]
+    assert layout.probe_path.__wrapped__(layout.ProbeRequest("torch")) != before[1]
 
 
 def test_a_library_stales_only_the_jobs_that_use_it(monkeypatch):
@@ -80,3 +83,22 @@ def test_source_closure_follows_imports_but_not_the_other_backend_or_the_report(
     files = {str(path.relative_to(PACKAGE)) for path in import_closure([spec.runner, *spec.modules])}
     assert {"measure/sampler.py", "records/stats.py", "kinds/llm/torch_model.py", "backends/cpu.py"} <= files
     assert [name for name in files if "mlx" in name or name.startswith(("report/", "sweep/"))] == []
+
+
+def test_a_clusters_result_is_of_one_driver_and_one_gpu():
+    def on_node(**changes):
+        node = with_devices(*GPUS).model_copy(update={"hardware": ["H100"], "drivers": ["570", ""]} | changes)
+        found = task(node, site=Site("a", "key", scheduled=True))
+        return found.fingerprint, found.site
+
+    nodes = [
+        on_node(),
+        on_node(drivers=["580", ""]),
+        on_node(hardware=["H200"]),
+        on_node(variables={"OMP_X": "1"}),
+    ]
+    assert len({digest for pair in nodes for digest in pair}) == 2 * len(nodes)
+
+
+def test_a_time_limit_is_not_in_the_fingerprint():
+    assert task(timeout_seconds=5).fingerprint == task().fingerprint

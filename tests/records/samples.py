@@ -101,6 +101,7 @@ def write_reports(folder, results, probes=None):
         path.with_suffix(".log").write_text(result) if isinstance(result, str) else result.write(path)
         jobs.append(Expected(label, label, "llm", {"backend": "torch"}, path))
     for found in [probe()] if probes is None else probes:
-        found.write(paths.setdefault(found.backend, folder / f"{found.backend}.json"))
+        found.write(path := folder / f"{found.backend}.json")
+        paths[path] = found.backend
     aggregate(folder / "reports", jobs, {None: paths}, "config.yaml", "\n".join(results), "snakemake report")
     return folder / "reports"

@@ -49,9 +49,9 @@ def test_the_tables_of_every_kind_come_out_as_they_did(tmp_path):
     run = Run.read(ALL_KINDS / "run.json")
     assert len({entry.kind for entry in run.entries}) == 7
     jobs = [Expected(e.experiment, e.job, e.kind, e.axes, ALL_KINDS / e.result) for e in run.entries]
-    probes = {probe.backend: tmp_path / f"{probe.backend}.json" for probe in run.probes}
-    for probe in run.probes:
-        probe.write(probes[probe.backend])
+    probes = {tmp_path / f"{probe.backend}.json": probe.backend for probe in run.probes}
+    for probe, path in zip(run.probes, probes, strict=True):
+        probe.write(path)
     assert aggregate(tmp_path / "reports", jobs, {None: probes}, run.config, "", run.command) == []
 
     def rows(path):

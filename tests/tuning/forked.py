@@ -5,6 +5,8 @@ import os
 import sys
 import threading
 
+import psutil
+
 from kprof import isolate
 
 _SERVER = multiprocessing.get_context("forkserver")
@@ -22,6 +24,7 @@ class ForkedWorker(isolate.Worker):
         self._process = _Process(target=_serve, args=(theirs, lifeline, {**os.environ, **env}))
         with theirs, lifeline, _reaping:
             self._process.start()
+        self.process = psutil.Process(self._process.pid)
 
     def close(self, kill=False):
         self._connection.close()

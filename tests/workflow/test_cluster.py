@@ -40,8 +40,6 @@ def rule(job):
 def run(slurm, new_project, tiny):
     """The first profiling job that is queued gets cancelled."""
     project = new_project("on a cluster")
-    for probe in project.folder.glob("results/machine/*"):
-        probe.unlink()
     node = {"partition": "gpu", "gpu": "fake", "cpu_partition": "cpu", "expect": this_host().chip}
     project.configure(
         {**LLM, "name": "llm", "model": tiny("llama"), "machine": "node", "batch": [1, 2], "quantize": None},

@@ -8,7 +8,7 @@ import shutil
 import psutil
 
 from kprof.plan.fingerprint import installed_version
-from tests.project import profiled
+from tests.project import ROOT, profiled
 
 QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}
 
@@ -80,7 +80,7 @@ def test_a_missing_backend_is_skipped_and_runs_once_it_is_there(project, tiny):
     assert statuses(project) == {"a": "ok"}
 
 
-def test_a_damaged_result_of_an_earlier_stage_is_made_again(project, require):
+def test_a_damaged_result_of_an_earlier_task_is_made_again(project, require):
     require(installed_version("triton"), "Triton")
     space = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
     sweep = {"name": "a", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": space}
@@ -95,15 +95,19 @@ def test_a_damaged_result_of_an_earlier_stage_is_made_again(project, require):
 
 
 def test_the_last_runs_page_is_gone_when_no_new_one_can_be_made(project):
-    project.configure({**QUICK, "name": "a", "model": "./absent"})
-    (project.reports / "comparison.json").mkdir(parents=True)  # In the way, even of root.
-    (project.reports / "report.html").write_text("All is well.")
+    project.configure({"name": "a", "kind": "trace", "file": ROOT / "config/synthetic_trace.csv"})
+    project.run()
+    (project.folder / "blocks.py").write_text(  # A folder is in the way even of root.
+        "import os\ndef build():\n    os.mkdir('reports/tables/jobs.csv')\n    raise ValueError"
+    )
+    project.configure({"name": "b", "kind": "module", "source": "blocks.py:build", "backend": "mlx"})
     assert "Finished results are kept" in project.run(status=1)
     assert not (project.reports / "report.html").exists()
 
 
 def test_a_second_run_in_the_same_folder_is_refused(project, tiny):
     project.configure({**QUICK, "name": "a", "model": tiny("llama")})
+    (project.folder / "results").mkdir()
     with (project.folder / "results/.lock").open("w") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         output = project.run(status=1)

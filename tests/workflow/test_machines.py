@@ -1,5 +1,6 @@
 """Named machines without a cluster, results copied from elsewhere, and a baseline."""
 
+import json
 import shutil
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from kprof.plan.host import this_host
 from tests.compare.runs import scaled, timed, write_run
-from tests.project import profiled
+from tests.project import profiled, small_module
 from tests.report.pages import open_page
 
 QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}
@@ -104,3 +105,18 @@ def test_a_baseline_is_compared_in_the_report_and_measures_nothing_again(project
     assert "run.json is damaged" in project.run(status=1)
     assert "run.json is damaged" in project.page()
     assert not (project.reports / "tables/comparison.csv").exists()
+
+
+def test_results_from_a_node_that_has_changed_are_not_current_until_it_is_probed_again(project):
+    first, second = (small_module(project, name=name, machine="node") for name in ("first", "second"))
+    machines = {"node": {"setup": "true"}}
+    project.configure(first, machines=machines)
+    project.run()
+    [path] = project.folder.glob("results/machine/*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"drivers": ["1.0", ""]}))
+    project.configure(first, second, machines=machines)
+    project.run(status=1)
+    assert [(row["status"], "nvidia 1.0" in row["reason"]) for row in project.table("jobs")] == [
+        ("failed", True)
+    ] * 2
+    assert profiled(project.run()) == ["second"]  # The first ran on the CPU, which is as it was.

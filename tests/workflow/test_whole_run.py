@@ -21,8 +21,7 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050b
 def run(new_project, tiny):
     """From nothing, so with its own probes, and with eight cores on offer."""
     project = new_project("a folder's name")
-    for probe in project.folder.glob("results/machine/*"):
-        probe.unlink()
+    project.env = {"KPROF_CACHE": str(project.folder / "cache")}
     project.configure(
         {
             **QUICK,
@@ -35,7 +34,7 @@ def run(new_project, tiny):
         {**QUICK, "name": "elsewhere", "model": "owner/never-fetched", "device": "cuda:99"},
         {"name": "attention", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": SPACE},
     )
-    project.output = project.run(cores=8)
+    project.output = project.run(cores=8, env=project.env)
     return project
 
 
@@ -111,7 +110,7 @@ def test_the_report_opens_offline(run, browser, width, scheme):
 
 
 def test_a_rerun_does_nothing_and_imports_no_framework(run):
-    output = run.run(python=["-X", "importtime"])
+    output = run.run(python=["-X", "importtime"], env=run.env)
     imported = set(re.findall(r"^import time:.*\| +(\w+)", output, re.MULTILINE))
     assert "Nothing to be done" in output
     assert {"kprof", "snakemake"} <= imported

@@ -1,14 +1,14 @@
 # The tasks of a job.
 #
 # How many threads one starts is its own setting. Inputs are ancient: the fingerprint in the output's name says
-# whether it is stale.
+# whether it is stale. The output is a marker beside the result: see kprof/pipeline/markers.py.
 
 
 rule profile:
     input:
         ancient(graph.task_inputs),
     output:
-        result="results/profile/{key}.json",
+        touch("results/profile/{key}.done"),
     log:
         "results/profile/{key}.log",
     threads: ALONE
@@ -26,7 +26,7 @@ rule quantise:
     input:
         ancient(graph.task_inputs),
     output:
-        result="results/quantise/{key}.json",
+        touch("results/quantise/{key}.done"),
     log:
         "results/quantise/{key}.log",
     threads: ALONE
@@ -44,7 +44,7 @@ rule prune:
     input:
         ancient(graph.task_inputs),
     output:
-        result="results/prune/{key}.json",
+        touch("results/prune/{key}.done"),
     log:
         "results/prune/{key}.log",
     threads: ALONE
@@ -62,7 +62,7 @@ rule execute:
     input:
         ancient(graph.task_inputs),
     output:
-        result="results/execute/{key}.json",
+        touch("results/execute/{key}.done"),
     log:
         "results/execute/{key}.log",
     threads: ALONE
@@ -81,7 +81,7 @@ rule import_trace:
     input:
         ancient(graph.task_inputs),
     output:
-        result="results/import_trace/{key}.json",
+        touch("results/import_trace/{key}.done"),
     log:
         "results/import_trace/{key}.log",
     localrule: True
@@ -95,7 +95,7 @@ rule import_trace:
 
 rule skip:
     output:
-        result="results/skip/{key}.json",
+        touch("results/skip/{key}.done"),
     log:
         "results/skip/{key}.log",
     localrule: True

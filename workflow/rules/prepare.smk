@@ -8,7 +8,7 @@ checkpoint download:
         "results/sources/{key}.log",
     localrule: True
     params:
-        source=lambda wildcards: graph.sources[wildcards.key].location,
+        source=graph.source_label,
     message:
         "Fetching or checking {params.source}"
     run:
@@ -17,7 +17,7 @@ checkpoint download:
 
 checkpoint machine:
     output:
-        probe="results/machine/{backend}-{key}.json",
+        touch("results/machine/{backend}-{key}.done"),
     log:
         "results/machine/{backend}-{key}.log",
     threads: ALONE
@@ -28,4 +28,4 @@ checkpoint machine:
     message:
         "Probing {params.machine} with {wildcards.backend}"
     run:
-        work.probe(wildcards)
+        work.probe(graph.probe_output(wildcards))

@@ -10,7 +10,7 @@ rule aggregate:
         tables=graph.tables(),
         stamp=touch(graph.stamp("aggregate")),
     log:
-        "results/aggregate.log",
+        "results/.run/aggregate.log",
     retries: 0
     localrule: True
     message:
@@ -26,7 +26,7 @@ rule render:
         page="reports/report.html",
         stamp=touch(graph.stamp("render")),
     log:
-        "results/render.log",
+        "results/.run/render.log",
     retries: 0
     localrule: True
     message:

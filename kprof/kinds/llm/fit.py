@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from rich.filesize import decimal
 
 from kprof.errors import KprofError, Skip
-from kprof.kinds.llm.host_memory import cgroup_free_bytes, free_with_swap_bytes
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
+from kprof.measure.memory import cgroup_free_bytes, free_with_swap_bytes
 from kprof.models.sizes import ModelSizes
 from kprof.plan.host import this_host
 

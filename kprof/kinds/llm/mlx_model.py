@@ -15,11 +15,11 @@ from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
-from kprof.kinds.llm.host_memory import cgroup_free_bytes
 from kprof.kinds.llm.language_model import CacheShape
 from kprof.kinds.llm.mlx_load import completed_config, load_module, module_tree
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
+from kprof.measure.memory import cgroup_free_bytes
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timing import OTHER

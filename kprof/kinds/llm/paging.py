@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from kprof.kinds.llm.facts import Paging
-from kprof.kinds.llm.host_memory import read_counter
+from kprof.measure.memory import read_counter
 from kprof.plan.host import read_or_empty
 
 

@@ -52,13 +52,16 @@ def prune(
         rows, autotuned = [unpruned(config) for config in configs], list[Autotuned]()
         if target.architecture:
             screener = Screener(pool, target, limits[-1], early=pool.ask("stops_early"))
+            pool.watch("screen" if screener.early else "compile", configs, described.default)
             # A search screens what it proposes. One config now shows whether screening can be trusted.
             rows = screener.rows(configs, only_first=searching)
             attempts = list(screener.attempts.values())
             warnings += screener.warnings + _idle_parameters(described.space, attempts)
             warnings += fixed_grid_warnings(attempt for _, attempt in attempts)
             if compile_ahead and target.present and not searching:
-                compiling = [pool.submit("compile", row.config) for row in rows if row.outcome == "fits"]
+                fitting = [row.config for row in rows if row.outcome == "fits"]
+                pool.watch("compile", fitting, described.default)
+                compiling = [pool.submit("compile", config) for config in fitting]
                 print(f"Compiling {len(compiling)} configs ahead of their timing")
                 for future in compiling:
                     future.result()  # `execute` reads what came of it.

@@ -32,6 +32,8 @@ JOURNALS = "sweeps"  # The folder of `results/` that holds them.
 
 
 class SweepSettings(KernelChoice):
+    cache_folder = JOURNALS
+
     picks_a_config = True
 
     shared_limit: Annotated[list[Count], Listed] = []

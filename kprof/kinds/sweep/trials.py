@@ -12,6 +12,7 @@ from kprof.kinds.sweep.prune import disagreement
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
+from kprof.tuning.common_fault import MOST_FAULTS
 from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
 from kprof.tuning.outcomes import after_compiling, after_running, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
@@ -41,12 +42,20 @@ class Trials:
         """Every config that fits, or a search, and then the default."""
         facts, described = self._facts, self._compilers.ask("describe")
         if budget is None or budget >= len(described.configs):
-            self.run_each([row.config for row in facts.rows if row.outcome == "fits"], "Tried")
+            fitting = [row.config for row in facts.rows if row.outcome == "fits"]
+            self._watch(fitting)
+            self.run_each(fitting, "Tried")
         else:
+            self._watch(described.configs if budget > MOST_FAULTS else [])
             self._search(described, budget, seed)
         facts.default_row = next((row for row in facts.rows if row.config == described.default), None)
         if facts.default_row is None and described.default_is_valid:
             facts.default_row = self._trial(described.default, self._prepare(described.default))
+
+    def _watch(self, configs: Sequence[KernelConfig]) -> None:
+        self._compilers.watch("screen", configs, self._facts.default)
+        self._compilers.watch("compile", configs, self._facts.default)
+        self._runner.watch("time", configs, self._facts.default)
 
     def _search(self, described: SpaceInfo, budget: int, seed: int) -> None:
         """Learns from every stored trial. Only those that were proposed for this very space cost budget."""

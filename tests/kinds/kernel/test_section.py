@@ -49,7 +49,7 @@ def rendered(folder, *results):
         listed.append(Expected("k", f"k[tokens={tokens}]", "kernel", {"tokens": tokens}, path))
     probe().write(folder / "probe.json")
     aggregate(
-        folder / "reports", listed, {None: {"torch": folder / "probe.json"}}, "config.yaml", "", "kprof run"
+        folder / "reports", listed, {None: {folder / "probe.json": "torch"}}, "config.yaml", "", "kprof run"
     )
     render(folder / "reports")
     return folder / "reports"

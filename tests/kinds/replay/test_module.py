@@ -213,17 +213,6 @@ def test_flops_that_are_not_known_are_not_zero():
     assert timing.flops is None or timing.flops >= 3 * 2 * 2 * 8 * 32
 
 
-def test_an_import_that_is_not_watched_is_named(tmp_path, monkeypatch):
-    (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/far_sizes.py").write_text("WIDTH = 4")
-    (tmp_path / "m.py").write_text(
-        "import torch, far_sizes\ndef build(): return torch.nn.ReLU(), torch.ones(4)"
-    )
-    monkeypatch.syspath_prepend(tmp_path / "lib")
-    [warning] = profile(f"{tmp_path}/m.py:build").warnings
-    assert (warning.code, "far_sizes.py" in warning.message) == ("unwatched", True)
-
-
 def test_a_wrong_build_is_named():
     with pytest.raises(KprofError, match=r"must return \(module, arguments\), not a Net"):
         profile("not_a_pair")

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from kprof.errors import ConfigError
-from kprof.isolate import Died, Raised, TimedOut, Worker
+from kprof.isolate import Died, Raised, TimedOut, Worker, output
 
 
 def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
@@ -26,6 +26,7 @@ def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
     [
         (("signal:raise_signal", 9), "memory ran out"),
         (("signal:raise_signal", 15), "signal 15"),
+        (("signal:raise_signal", 4), "built for a newer processor"),
         (("os:_exit", 3), "status 3"),
     ],
 )
@@ -57,3 +58,42 @@ def test_a_busy_child_does_not_outlive_a_killed_parent():
         parent.kill()
     _, alive = psutil.wait_procs([child], timeout=20)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+HANGS = """import re, time
+from kprof.isolate import Worker
+def sleeps():
+    time.sleep(600)
+def holds_the_gil():
+    re.match("(a+)+$", "a" * 99 + "!")
+def in_its_own_worker():
+    Worker().call("hanging:sleeps")
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "where"),
+    [
+        ("sleeps", r"in sleeps \(.*hanging.py, line 4\)$"),
+        ("holds_the_gil", r"in holds_the_gil \(.*hanging.py, line 6\), and below that in match"),
+        ("in_its_own_worker", r"in sleeps \(.*hanging.py, line 4\)$"),
+    ],
+)
+def test_a_hang_is_located(tmp_path, function, where):
+    (tmp_path / "hanging.py").write_text(HANGS)
+    with Worker({"PYTHONPATH": str(tmp_path)}) as worker:
+        worker.call("builtins:exec", "import hanging")
+        with pytest.raises(TimedOut, match=f"it was {where}"):
+            worker.call(f"hanging:{function}", timeout_s=5 if "worker" in function else 0.5)
+
+
+def test_a_log_is_bounded_and_keeps_both_ends(tmp_path, capfd):
+    loud = "print('first\\x1b]0;t\\a'); [print('x' * 9999) for _ in range(999)]; print('last')"
+    loud += "; raise ValueError('y' * 10**7)"
+    with Worker(log=tmp_path / "log") as worker, pytest.raises(Raised) as caught:
+        worker.call("builtins:exec", loud)
+    log = (tmp_path / "log").read_text()
+    assert (log[:10], log[-6:], log.count("bytes left out")) == ("first]0;t\n", "\nlast\n", 1)
+    assert len(log) <= 3 * output.END_BYTES
+    assert len(capfd.readouterr().err) < output.ECHO_BYTES + 200
+    assert len(str(caught.value) + caught.value.details) < 50_000

@@ -7,19 +7,26 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path, PosixPath
-from typing import IO, Any, Self
+from typing import Any, Self
+
+import psutil
 
 from kprof.errors import KprofError
-from kprof.redaction import redact, redact_stream
+from kprof.isolate import hangs
+from kprof.isolate.output import Relay
+from kprof.redaction import redact
 
 # The child imports this very copy of kprof, and nothing from the working directory (-P).
 _BOOT = "import sys; sys.path.insert(0, sys.argv[1]); import kprof.isolate as i; del sys.path[0]; i._serve()"
 _EXIT_GRACE_S = 10
+_DUMP_GRACE_S = 2
+_MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 4000, 40_000
 
 
 class Raised(KprofError):
@@ -31,7 +38,11 @@ class Raised(KprofError):
 
 
 class Died(KprofError):
-    """The child ended in the middle of a call."""
+    """The child ended in the middle of a call. A negative `status` is a signal."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class TimedOut(KprofError):
@@ -52,7 +63,7 @@ class Worker:
         python: Sequence[str] = (sys.executable,),
     ) -> None:
         self._connection, theirs = Pipe()
-        root = Path(__file__).resolve().parent.parent
+        root = Path(__file__).resolve().parents[2]
         with theirs:
             self._process = subprocess.Popen(
                 [*python, "-P", "-u", "-c", _BOOT, str(root), str(theirs.fileno())],
@@ -62,23 +73,54 @@ class Worker:
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **(env or {})},
             )
-        self._relay = threading.Thread(target=_relay, args=(self._process.stdout, log, echo), daemon=True)
-        self._relay.start()
+        assert self._process.stdout
+        self.process = psutil.Process(self._process.pid)
+        self._relay = Relay(self._process.stdout, log, echo)
 
     def call(self, function: str, *arguments: object, timeout_s: float | None = None) -> Any:
         """Runs `module:name` in the child. Arguments and result must pickle."""
         try:
             self._connection.send((function, arguments))
             if not self._connection.poll(timeout_s):
-                self._process.kill()
+                where = self._where_it_hangs()
+                self.kill()
                 self._process.wait()
-                raise TimedOut(f"no answer within {timeout_s:g} s")
+                raise TimedOut(f"no answer within {timeout_s:g} s{where}")
             returned, value = self._connection.recv()
         except (EOFError, ConnectionError):
-            raise Died(_describe_exit(self._process.wait())) from None
+            status = self._process.wait()
+            raise Died(_describe_exit(status), status) from None
         if not returned:
             raise value
         return value
+
+    def kill(self) -> None:
+        """The child and all below it, such as a stalled compiler. Any thread may call it."""
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+    def _family(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            return [self.process, *self.process.children(recursive=True)]
+        return []
+
+    def _where_it_hangs(self) -> str:
+        """The end of a sentence. A worker may be waiting for one of its own, so the deepest answer counts."""
+
+        def stacks() -> list[hangs.Stack]:
+            return hangs.serving_stacks(self._relay.tail.decode(errors="replace"))
+
+        where = ""
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                if _BOOT in process.cmdline():
+                    known, deadline = len(stacks()), time.monotonic() + _DUMP_GRACE_S
+                    process.send_signal(hangs.DUMP_SIGNAL)
+                    while len(stacks()) == known and time.monotonic() < deadline:
+                        time.sleep(0.02)
+                    where = f": it was {hangs.describe(stacks()[-1])}" if stacks() else where
+        return where
 
     def close(self, kill: bool = False) -> None:
         self._connection.close()
@@ -106,24 +148,19 @@ def _path(text: str) -> Path:
 ForkingPickler.register(PosixPath, lambda path: (_path, (str(path),)))
 
 
-def _relay(output: IO[bytes], log: Path | None, echo: bool) -> None:
-    with output, log.open("ab", buffering=0) if log else contextlib.nullcontext() as file:
-        for chunk in redact_stream(iter(lambda: os.read(output.fileno(), 65536), b"")):
-            # A full disk or a closed terminal must not leave the child blocked on its pipe.
-            with contextlib.suppress(OSError):
-                if file:
-                    file.write(chunk)
-            with contextlib.suppress(OSError):
-                if echo:
-                    os.write(2, chunk)
-
-
 def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"the process exited with status {status}"
     if -status == signal.SIGKILL:
         return "the process was killed (SIGKILL), which usually means that memory ran out"
+    if -status == signal.SIGILL:
+        return "the process met an illegal instruction (SIGILL): a library was built for a newer processor"
     return f"the process ended on signal {-status} ({signal.strsignal(-status)})"
+
+
+def _clipped(text: str, limit: int) -> str:
+    text = redact(text)
+    return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
 
 
 def _exit_with_parent(lifeline: int) -> None:
@@ -137,6 +174,7 @@ def _serve() -> None:
     threading.Thread(target=_exit_with_parent, args=(os.dup(0),), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    hangs.dump_stacks_on_signal()
     with contextlib.suppress(OSError):
         # When memory runs out, Linux should pick this process and spare the scheduler.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -148,8 +186,9 @@ def _serve() -> None:
         try:
             connection.send((True, pkgutil.resolve_name(function)(*arguments)))
         except KprofError as error:
-            error.args = tuple(redact(part) if isinstance(part, str) else part for part in error.args)
+            error.args = (_clipped(str(error), _MESSAGE_CHARACTERS),)
             connection.send((False, error))
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-            connection.send((False, Raised(redact(summary), redact(traceback.format_exc()))))
+            details = _clipped(traceback.format_exc(), _TRACEBACK_CHARACTERS)
+            connection.send((False, Raised(_clipped(summary, _MESSAGE_CHARACTERS), details)))

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+from kprof.plan.sources import Source
+
+
+def test_a_folder_is_seen_through_links_and_without_what_tools_write(tmp_path, monkeypatch):
+    inputs = ["a.txt", ".hidden", "results/mine.csv", "results/profile/notes.json"]
+    others = ["reports/report.html", f"results/profile/{'0' * 16}.json", "results/.lock", ".snakemake/log/x"]
+    others += [
+        ".git/index",
+        "env/pyvenv.cfg",
+        "env/lib/x.py",
+        "old/.written",
+        "old/run.json",
+        "p/__pycache__/x.pyc",
+    ]
+    for name in (*inputs, *others, "../far/deep/b.txt", "../c.txt"):
+        (path := tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("x")
+    monkeypatch.chdir(tmp_path / "work")
+    for link, target in {"linked": "../far", "c": "../c.txt", "loop": ".", "dead": "nothing"}.items():
+        Path(link).symlink_to(target)
+    source = Source(".")
+    assert set(source.local_files()) == {*inputs, "linked/deep/b.txt", "c"}
+    assert source.changed_files() == []
+    (tmp_path / "far/deep/b.txt").write_text("edited")
+    assert source.changed_files() == ["linked/deep/b.txt"]
