@@ -1,84 +1,39 @@
 """`kind: llm`: times prefill and decode of a causal language model, and says where the time goes."""
 
-import importlib
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from kprof.backends import open_device
-from kprof.errors import Skip
 from kprof.kinds.llm.cost_warnings import cost_warnings
 from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
 from kprof.kinds.llm.facts import HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
 from kprof.kinds.llm.language_model import LanguageModel
+from kprof.kinds.llm.loading import LoadedModel, load
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.paging import PagingCounter
-from kprof.kinds.llm.prompt import token_rows
-from kprof.kinds.llm.random_weights import random_rows, random_warnings
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.kinds.llm.weight_types import commonest, stored_types
+from kprof.kinds.llm.weight_types import commonest
 from kprof.measure.breakdown import coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
-from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
-from kprof.models.sizes import ModelSizes, read_sizes
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
 
-_POSITION_TABLES = ("wpe", "embed_positions", "position_embeddings")
 _PIPELINED_SECONDS = 0.5
 _PIPELINED_STEPS = 32
 _PROFILED_STEPS = 3
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """A model on its device, with its prompt set."""
-
-    model: LanguageModel
-    device: Device
-    architecture: ModelSizes
-    load_peak_bytes: int | None
-    stored_type: str | None = None  # Of most of the checkpoint's bytes.
 
 
 def profile(task: Task[LlmSettings]) -> Measurement:
     assert task.device
     device = open_device(task.settings.backend, task.device, task.threads)
     return measure(load(model_folder(task.manifests[0]), task.settings, device), task.settings)
-
-
-def load(folder: Path, settings: LlmSettings, device: Device) -> LoadedModel:
-    config = read_json(folder / "config.json")
-    backend = importlib.import_module(str(settings.model_module))
-    print(f"Loading {settings.model} on {device.info.name} ({device.info.id})")
-    device.reset_peak()
-    model: LanguageModel = backend.load(folder, settings, device)
-    load_peak_bytes = device.peak_bytes()
-    architecture = read_sizes(config, model.config)
-    if architecture.max_context and settings.context >= architecture.max_context:
-        reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
-        if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
-            raise Skip(reason)
-        model.warnings.append(
-            ResultWarning(code="context", message=reason, next_step="Only the time is valid.")
-        )
-    if settings.random_weights:
-        routed = any(block.kind == "experts" for block in find_blocks(model.tree))
-        model.warnings[:0] = random_warnings(config, routed)
-        model.set_tokens(random_rows(settings, architecture.vocab_size))
-        return LoadedModel(model, device, architecture, load_peak_bytes)
-    rows, warnings = token_rows(folder, settings, architecture.vocab_size)
-    model.warnings += warnings
-    model.set_tokens(rows)
-    return LoadedModel(model, device, architecture, load_peak_bytes, commonest(stored_types(folder)))
 
 
 def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:

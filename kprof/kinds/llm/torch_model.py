@@ -18,9 +18,10 @@ from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
 from kprof.kinds.llm.host_time import union
 from kprof.kinds.llm.language_model import CacheShape
-from kprof.kinds.llm.module_tree import Block, ModuleNode, Weight
+from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.torch_load import load_module
+from kprof.kinds.llm.torch_tree import cache_shape, module_tree
 from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import CallSite
 from kprof.measure.timeline import Timeline
@@ -45,7 +46,7 @@ class TorchModel:
 
     def __init__(self, module: Any, device: TorchDevice, load_ms: float) -> None:
         self._module, self._device, self.load_ms = module, device, load_ms
-        self.tree, self.config = _tree(module, ""), module.config.get_text_config(decoder=True).to_dict()
+        self.tree, self.config = module_tree(module), module.config.get_text_config(decoder=True).to_dict()
         self.implementation = {"attention": str(module.config._attn_implementation)}
         self.warnings: list[ResultWarning] = []
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
@@ -112,21 +113,7 @@ class TorchModel:
         self._cache = copy.deepcopy(self._saved)
 
     def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
-        layers: list[Any] = next((a.layers for a in arguments if isinstance(a, transformers.Cache)), [])
-        if block.layer is None or block.layer >= len(layers):
-            return CacheShape()
-        layer = layers[block.layer]
-        states = [
-            s for name in ("conv_states", "recurrent_states") for s in getattr(layer, name, {}).values()
-        ]
-        tensors = (getattr(layer, name, None) for name in ("keys", "values"))
-        stored = [tensor for tensor in tensors if tensor is not None and tensor.ndim == 4]
-        return CacheShape(
-            position_bytes=sum(t.shape[0] * t.shape[1] * t.shape[3] * t.element_size() for t in stored),
-            head_size=sum(t.shape[3] for t in stored),
-            window=getattr(layer, "sliding_window", None),
-            state_bytes=sum(state.nbytes for state in states if state is not None),
-        )
+        return cache_shape(block, arguments)
 
     def finite(self, logits: torch.Tensor) -> bool:
         return not logits.isnan().any().item() and bool(logits.amax().isfinite())
@@ -169,10 +156,3 @@ class SignpostBreakdown:
 
     def timeline(self, samples: int) -> list[Slice]:
         return self._timeline.slices(samples)
-
-
-def _tree(module: torch.nn.Module, path: str) -> ModuleNode:
-    tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-    weights = [Weight.of(name, t) for name, t in tensors if name not in module._non_persistent_buffers_set]
-    children = [_tree(child, f"{path}.{name}".lstrip(".")) for name, child in module.named_children()]
-    return ModuleNode(path, module, weights, children)
