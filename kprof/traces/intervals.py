@@ -1,6 +1,7 @@
 """Sorts millions of events, and finds the ranges around given times, in little memory."""
 
 import heapq
+import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -20,6 +21,15 @@ def sorted_indices(indices: Iterable[int], key: Callable[[int], Any]) -> "array[
         else:
             batches.append(array("I", batch))
     return array("I", heapq.merge(*batches, key=key))
+
+
+def union(intervals: Iterable[tuple[float, float]]) -> float:
+    """The length that they cover together: ops nest, and streams overlap."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(intervals):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
 
 
 class Intervals(Generic[T]):

@@ -10,6 +10,8 @@ from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Evidence, Span, Timing
 from kprof.records.warning import ResultWarning
+from kprof.traces.intervals import union
+from kprof.traces.op_classes import op_class
 from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases
 from kprof.traces.summary import TraceSummary
 from kprof.traces.totals import TimeSum, summarise_trace, trace_warnings
@@ -66,6 +68,20 @@ def phase_measurement(
         next_step = "Totals cover them all. Set `start` and `end` to see a part op by op."
         result.warnings.append(ResultWarning("grouped_ops", message, next_step))
     return result
+
+
+def busy_ms(trace: Trace, phase: TracePhase) -> list[float]:
+    """For each run, the time in which any stream ran a kernel or a copy."""
+    timed = ([op for op in run if trace.duration_us[op] >= 0] for run in phase.runs)
+    return [
+        union((trace.start_us[op], trace.start_us[op] + trace.duration_us[op]) for op in run) / 1e3
+        for run in timed
+    ]
+
+
+def label_by_op_class(trace: Trace) -> None:
+    """For a step whose layers are not known: an op's name becomes its stage, and its class its layer kind."""
+    trace.label = [OpLabel(info.op, op_class(info.op, info.kernel)) for info in trace.info]
 
 
 def _row_limits(lengths: dict[str, int]) -> dict[str, int]:

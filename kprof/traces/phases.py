@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
+from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
 from kprof.traces.sequences import first_difference
 from kprof.traces.signpost_names import EAGER_SECTION, TRACE_SECTION
 from kprof.traces.summary import EAGER, REPLAY, REST
-from kprof.traces.trace import ABSENT, OpContext, OpInfo, OpLabel, Trace, printable
+from kprof.traces.trace import ABSENT, GRID_MARK, OpContext, OpInfo, OpLabel, Trace, printable
 
 OpRun = Sequence[int]  # The ops of one pass, as indices.
 MAX_PHASES, MAX_SAMPLES = 8, 5000
@@ -64,6 +65,20 @@ def split_phases(trace: Trace) -> list[TracePhase]:
     for phase in phases:
         _take_samples(trace, phase)
     return phases
+
+
+def section_phase(trace: Trace, section: str, name: str) -> TracePhase:
+    """Each section of this name as one run, whether its kernels were launched singly or in graphs."""
+    runs: dict[int, list[int]] = defaultdict(list)
+    for op, context in enumerate(trace.context):
+        if context.section == section:
+            runs[context.occurrence].append(op)
+    phase = TracePhase(name, _selected(trace, list(runs.values())))
+    if not phase.runs:
+        raise KprofError(f"none of its kernels belongs to {name}")
+    _remove_partial_runs(trace, phase)
+    _take_samples(trace, phase)
+    return phase
 
 
 def median_run(trace: Trace, phase: TracePhase) -> Iterator[TimedOp]:
@@ -144,8 +159,9 @@ def _device_ops(trace: Trace, run: OpRun) -> OpRun:
     return array("I", (op for op in run if trace.info[op].role == "device"))
 
 
-def _identities(trace: Trace, run: OpRun) -> list[str]:
-    return [info.identity for op in run if (info := trace.info[op]).identity]
+def _identities(trace: Trace, run: OpRun, grids: bool = True) -> list[str]:
+    infos = (info for op in run if (info := trace.info[op]).identity)
+    return [info.identity if grids else info.identity.partition(GRID_MARK)[0] for info in infos]
 
 
 def _comparable(trace: Trace, run: OpRun) -> Iterator[int]:
@@ -158,8 +174,10 @@ def _device_us(trace: Trace, run: OpRun) -> float:
 
 def _copy_labels(trace: Trace, sources: list[TracePhase], phase: TracePhase) -> list[OpRun]:
     """Labels each replay that matches an eager run. If any does, the others are taken out and returned."""
+    # ROCm's profiler gives no grid for a graph's kernels, so those are matched by name alone.
+    grids = any(trace.info[op].grid for op in phase.runs[0])
     for source in reversed(sources):
-        expected = _identities(trace, source.runs[-1])
+        expected = _identities(trace, source.runs[-1], grids)
         matches = [len(run) >= len(expected) and _identities(trace, run) == expected for run in phase.runs]
         if any(matches):
             break
@@ -167,7 +185,7 @@ def _copy_labels(trace: Trace, sources: list[TracePhase], phase: TracePhase) -> 
         source = min(sources, key=lambda source: abs(len(source.runs[-1]) - len(phase.runs[0])))
     eager = _device_ops(trace, source.runs[-1])
     if not all(matches):
-        number, expected = matches.index(False), _identities(trace, eager)
+        number, expected = matches.index(False), _identities(trace, eager, grids)
         difference = first_difference(expected, _identities(trace, phase.runs[number]), printable)
         message = (
             f"{matches.count(False):,} of {len(matches):,} runs of {phase.name} differ from {source.name}, "

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from kprof.errors import KprofError
 from kprof.traces.intervals import Intervals, sorted_indices
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.trace import UNKNOWN, OpInfo, Stream, printable
+from kprof.traces.trace import GRID_MARK, UNKNOWN, OpInfo, Stream, printable
 
 # In lower case. Traces from before torch 1.13 use the last name of each.
 _COPIES = {"gpu_memcpy", "gpu_memset", "memset", "memcpy"}
@@ -21,8 +21,8 @@ _OPERATORS = {"cpu_op", "operator"}
 _ANNOTATIONS = {"user_annotation", "gpu_user_annotation"}
 _USED = {"kernel", *_COPIES, *_LAUNCHES, *_OPERATORS, *_ANNOTATIONS}
 _CONVERSION = re.compile("nchwToNhwc|nhwcToNchw|batched_transpose", re.IGNORECASE)
-# In a graph, CUDA turns some copies and memsets into kernels of its own, such as `memcpy32_post`.
-_GRAPH_COPY = re.compile(r"mem(cpy|set)\d+(_\w+)?")
+# In a graph, CUDA and ROCm turn some copies and memsets into kernels of their own, such as `memcpy32_post`.
+_GRAPH_COPY = re.compile(r"mem(cpy|set)\d+(_\w+)?|__amd_rocclr_(copy|fill)Buffer.*")
 
 
 class Operator(NamedTuple):
@@ -177,7 +177,7 @@ def _op_info(is_kernel: bool, name: str, grid: str) -> OpInfo:
     return OpInfo(
         "device",
         printable(re.split("[<(]", bare, maxsplit=1)[0] or name) or "(unnamed)",
-        identity="" if _GRAPH_COPY.fullmatch(name) else f"{name} (grid {grid})" if grid else name,
+        identity="" if _GRAPH_COPY.fullmatch(name) else f"{name}{GRID_MARK}{grid})" if grid else name,
         kernel=printable(name),
         grid=printable(grid) or None,
         conversion=bool(_CONVERSION.search(name)),

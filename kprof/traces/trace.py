@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from kprof.records.warning import ResultWarning
 
 UNKNOWN = float("nan")
+GRID_MARK = " (grid "  # In a kernel's identity, after its name.
 _MAX_TEXT_LENGTH = 240
 _ANSI_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 

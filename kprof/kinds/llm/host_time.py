@@ -1,6 +1,5 @@
 """How much of a decode step is the host's own work, in whichever way the backend lets that be known."""
 
-import math
 import statistics
 import time
 from collections.abc import Iterable
@@ -38,12 +37,3 @@ def idle_time(timing: Timing, profiled: Iterable[tuple[float, float]]) -> HostTi
     step_ms = statistics.median(timing.samples_ms)
     idle = [max(0, min(step_ms, whole_ms) - busy_ms) for busy_ms, whole_ms in profiled if busy_ms]
     return HostTime(phase=timing.phase, method="idle", host_ms=statistics.median(idle)) if idle else None
-
-
-def union(intervals: Iterable[tuple[float, float]]) -> float:
-    """The length that they cover together: ops nest, and streams overlap."""
-    total, reached = 0.0, -math.inf
-    for start, end in sorted(intervals):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total

@@ -16,7 +16,6 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
-from kprof.kinds.llm.host_time import union
 from kprof.kinds.llm.language_model import CacheShape
 from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
@@ -28,6 +27,7 @@ from kprof.measure.timeline import Timeline
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
+from kprof.traces.intervals import union
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # transformers logs this, once in a process, when it runs a layer as plain ops because its kernel is missing.

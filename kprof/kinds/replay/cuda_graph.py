@@ -1,11 +1,11 @@
 """Replay as a CUDA graph. Its kernels are named and timed by torch's profiler, apart from the timed runs."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 
+from kprof.backends.cuda_capture import capture
 from kprof.errors import KprofError
 from kprof.kinds.replay.torch_phases import EagerPhase, add_counts
 from kprof.measure.sampler import Case
@@ -19,32 +19,11 @@ from kprof.traces.torch_profiler import eager_section, profile_on_gpu
 from kprof.traces.trace import Trace
 
 _PROFILED_REPLAYS = 5
-_WARM_RUNS = 3
 
 
 class CudaGraph:
     def __init__(self, step: Case, eager: EagerPhase | None, signposts: bool) -> None:
-        # Libraries choose kernels and allocate workspaces on first use, which a capture must not see.
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(_WARM_RUNS):
-                with step.around():
-                    step.run()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with step.around():
-            start = time.perf_counter()
-            # When a capture fails, `graph` does not switch the stream back. The outer context does.
-            with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream):
-                output = step.run()
-            torch.cuda.synchronize()
-            self.capture_ms = (time.perf_counter() - start) * 1e3
-
-        def run() -> object:
-            graph.replay()
-            return output
-
+        run, self.capture_ms = capture(step)
         self.step, self._eager, self._signposts = replace(step, name=REPLAY, run=run), eager, signposts
         self.cases: list[Case] = []
         self.op_count: int | None = None

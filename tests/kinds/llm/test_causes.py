@@ -8,11 +8,12 @@ import pytest
 from kprof.kinds.llm import run as llm
 from kprof.kinds.llm.causes import causes
 from kprof.kinds.llm.facts import HostTime, Paging, Promotion
-from kprof.kinds.llm.host_time import idle_time, union
+from kprof.kinds.llm.host_time import idle_time
 from kprof.records.machine import DeviceInfo
 from kprof.records.run import Entry, JobView
 from kprof.records.timing import Timing
 from kprof.report.page import render
+from kprof.traces.intervals import union
 from tests.kinds.llm.llms import both, edited, module_at, prepare, profile, spy
 from tests.records.samples import llm_result, write_reports
 from tests.report.pages import open_page
