@@ -87,7 +87,7 @@ def small_module(project, body="pass", name="m", **settings):
     """The quickest timed experiment. `body` runs while its module is built."""
     lines = "".join(f"    {line}\n" for line in body.splitlines())
     (project.folder / f"{name}.py").write_text(
-        f"import os, sys, time, mlx.core as mx, mlx.nn as nn\ndef build():\n{lines}"
+        f"import mlx.core as mx, mlx.nn as nn, os, sys, time\ndef build():\n{lines}"
         "    return nn.Linear(4, 4), mx.ones((1, 4))\n"
     )
     quick = {"samples": 2, "replays": 1, "warmup": 0, "threads": 1}

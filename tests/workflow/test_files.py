@@ -67,7 +67,7 @@ def test_a_plain_rerun_restores_what_is_missing_or_damaged(project):
 
 def test_a_remeasure_that_fails_or_is_killed_keeps_the_earlier_result(project):
     body = "assert not os.path.exists('busy'), 'device busy'\n"
-    body += "print('Building')\ntime.sleep(99 * os.path.exists('slow'))"
+    body += "print('Sleeping')\ntime.sleep(99 * os.path.exists('slow'))"
     project.configure(small_module(project, body))
     project.run()
     [stored] = project.folder.glob("results/profile/*.json")
@@ -81,7 +81,7 @@ def test_a_remeasure_that_fails_or_is_killed_keeps_the_earlier_result(project):
 
     (project.folder / "busy").rename(project.folder / "slow")
     with project.start("--forcerun", "profile", start_new_session=True) as run:
-        next(line for line in run.stdout if "Building" in line)
+        next(line for line in run.stdout if "Sleeping" in line)
         os.killpg(run.pid, signal.SIGKILL)
     assert stored.read_bytes() == before
     assert profiled(project.run()) == []
