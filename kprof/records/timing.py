@@ -10,6 +10,9 @@ from kprof.records.stats import Estimate, Summary, estimate_across, summarise_ac
 from kprof.records.store import Record, Warnings
 
 Evidence = Literal["measured", "compiled", "modelled", "imported"]
+# How spans were timed: inside the step, all blocks of a kind as one chain, op by op, or from a profile of the
+# step, whose kernels go under their blocks or under their op classes.
+Method = Literal["signposts", "chains", "ops", "kernels", "op_classes"]
 
 OTHER = "other"
 REMAINDER = "(remainder)"
@@ -29,8 +32,7 @@ class Timing(Record):
     tokens: int | None = None  # Per step, over the whole batch; likewise bytes and flops.
     bytes: int | None = None
     flops: int | None = None
-    # How the spans were timed: inside the step, all blocks of a kind as one chain, or op by op.
-    method: Literal["signposts", "chains", "ops"] | None = None
+    method: Method | None = None
     instrumented_ms: list[float] = []  # The step with signposts on, paired with `samples_ms`.
     process_samples: list[int] = []  # With `repeats`: how many of the samples each process took, in turn.
     # For each process: the median time of a fixed loop, run between rounds.

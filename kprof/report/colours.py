@@ -18,6 +18,13 @@ _LAYER_KINDS = {
     "linear": "#999933",
     "conv": "#aa4499",
     "solver": "#8c564b",
+    "host_wait": "#cc3311",
+    # Op classes, which share no bar with the layer kinds whose colours they take.
+    "gemm": "#e69f00",
+    "moe": "#d55e00",
+    "elementwise": "#7b68c8",
+    "reduce": "#56b4e9",
+    "communication": "#cc79a7",
     "other": "#9aa0a6",
     "whole step": NEUTRAL,
 }

@@ -31,9 +31,9 @@ def test_lists_are_axes_and_labels_do_not_depend_on_key_order(load):
 
 
 def test_a_combination_that_cannot_exist_is_skipped_with_a_reason(load):
-    plain, quantised = load(HEAD + "    quantize: [null, 4]\n")
+    plain, compiled = load(HEAD + "    backend: mlx\n    mode: [eager, compiled]\n")
     assert plain.settings.skip_reason() is None
-    assert "does not apply to torch" in quantised.settings.skip_reason()
+    assert "applies to torch, and not to mlx" in compiled.settings.skip_reason()
 
 
 def test_paths_start_at_the_config_and_a_folder_wins_over_a_hub_id(load):

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from kprof.kinds.llm.deployment import logits_text
 from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.records.run import JobView
 from kprof.report.formatting import UNKNOWN, count, duration, percent, size
@@ -13,12 +14,13 @@ _FAULTS = 100
 _SWAPPED_BYTES = 32e6
 _NEAR_WORKING_SET = 0.9  # Where mlx-lm starts to warn.
 _PROMOTED = 0.05
+_DEAR_DEPTH = 1.25
 # An idle device is lost time. A busy thread is not, until it no longer keeps ahead of the device.
 _HOST_BOUND = {"idle": 0.5, "thread": 0.8}
 
 
 def causes(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[Finding]:
-    for cause in (_swapping, _working_set, _promotion, _host_bound):
+    for cause in (_swapping, _working_set, _promotion, _host_bound, _new_depth):
         if found := cause(job, facts):
             yield Finding(found[0], job.anchor("model"), found[1])
 
@@ -37,6 +39,18 @@ def evidence_rows(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[list[str]
         yield [f"Host time in {host.phase}", f"{duration(host.host_ms)} a step {how}: {percent(share)}"]
     elif facts.paging:
         yield ["Host time in decode", f"{UNKNOWN} (the profiler saw no kernel)"]
+    if depth := facts.new_depth:
+        times = f"{duration(depth.new_ms)} a step, and {duration(depth.seen_ms)} the second time"
+        yield ["Decode at a new cache depth", f"{times} (medians of {depth.depths} depths)"]
+    if made := facts.deployment:
+        if made.compile_ms:
+            cached = ", from torch's cache" * made.from_compile_cache
+            counts = f"graph breaks: {made.graph_breaks}; recompiles while sampling: {made.recompiles}"
+            yield ["Compiling", f"{duration(made.compile_ms)}{cached}; {counts}"]
+        if made.capture_ms:
+            yield ["Capturing", duration(made.capture_ms)]
+        token = "the same next token" if made.same_tokens else "another next token"
+        yield ["Against the eager step", f"{token}; {logits_text(made)}"]
 
 
 def _swapping(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
@@ -99,11 +113,27 @@ def _host_bound(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | No
     if not host or share is None or share < _HOST_BOUND[host.method]:
         return None
     what = "no kernel runs" if host.method == "idle" else "one thread builds and submits the work"
+    next_step = "Faster kernels will gain little. A larger `batch` spreads that cost"
+    if job.result.backend == "torch" and not facts.deployment:
+        next_step += ", and `mode: compiled`, or on a GPU `graph`, avoids much of it"
     return (
         f"Decode is bound by the host: {what} for {percent(min(share, 1))} of a step "
         f"({duration(host.host_ms)}).",
-        "Faster kernels will gain little. A larger `batch` spreads that cost, and a compiled or captured "
-        "step avoids it.",
+        f"{next_step}.",
+    )
+
+
+def _new_depth(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:
+    depth = facts.new_depth
+    if not depth or depth.new_ms < _DEAR_DEPTH * depth.seen_ms:
+        return None
+    next_step = "A static cache, as in `mode: graph` or `compiled`, keeps one length."
+    if "cudnn" in facts.implementation.get("SDPA backend in decode", ""):
+        next_step = f"cuDNN's attention builds a plan for each new key length. {next_step}"
+    return (
+        f"A decode step at a cache depth that is new to the process takes {duration(depth.new_ms)}, against "
+        f"{duration(depth.seen_ms)} the second time. The decode rate, at one depth, leaves that out.",
+        next_step,
     )
 
 

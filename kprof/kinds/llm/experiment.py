@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kprof.kinds.llm.facts import LlmFacts
-from kprof.kinds.llm.findings import tokens_per_s
+from kprof.kinds.llm.findings import lead_phase, tokens_per_s
 from kprof.records.result import Result
 from kprof.records.run import Entry, JobView
+from kprof.records.stats import Estimate
 from kprof.report import charts
 from kprof.report.colours import SERIES
 from kprof.report.formatting import UNKNOWN, interval, number, size
@@ -22,7 +23,13 @@ _LEGEND_CHARACTERS = 44
 _PHASES = ("decode", "prefill")
 _WORKLOAD = {"context": "context, in tokens", "batch": "sequences in the batch"}
 _PLATFORM = ("backend", "machine", "device")
-_LABELS = {"quantize": "{}-bit", "threads": "threads {}", "context": "context {}", "batch": "batch {}"}
+_LABELS = {
+    "quantize": "{}-bit",
+    "threads": "threads {}",
+    "context": "context {}",
+    "batch": "batch {}",
+    "attention": "{} attention",
+}
 _UNSET_LABELS = {"quantize": "as stored", "threads": "all threads", "machine": "this machine"}
 
 
@@ -48,11 +55,12 @@ def _line_charts(job: JobView[LlmFacts], axis: str) -> Iterator[Chart]:
     kept = round_robin(series, lambda name: _label(series[name][0][0].axes, _PLATFORM))[: len(SERIES)]
     names = [name for name in series if name in kept]
     note = "Medians with their 95% intervals. Tokens of the whole batch count."
+    note += _pipelined_note(job)
     if len(names) < len(series):
         note += f" {len(names)} of {len(series)} series are drawn: the table has them all."
     legend = _legend(names) if others else ()
     for phase in _PHASES:
-        lines = [{e.axes[axis]: y for e, r in series[n] if (y := tokens_per_s(r, phase))} for n in names]
+        lines = [{e.axes[axis]: y for e, r in series[n] if (y := _lead_rate(r, phase))} for n in names]
         # On two log axes, a rate that keeps up with the batch is a straight line.
         svg = charts.lines(lines, _WORKLOAD[axis], "tokens/s", log=axis == "batch")
         yield Chart(f"{phase.capitalize()} against {axis}", svg, note, legend, job.anchor(f"{phase}-{axis}"))
@@ -82,7 +90,7 @@ def _side_by_side(job: JobView[LlmFacts]) -> Section:
     decode, prefill = ([b for w in drawn for b in _bars(w, results[w], names, phase)] for phase in _PHASES)
     note = "Medians with their 95% intervals." + " Each group has its own scale." * (len(drawn) > 1)
     if any(bar.marker for bar in decode):
-        note += " A bar is one synchronised step; ◆ and brackets give pipelined decode."
+        note += " MLX's decode is pipelined; ◆ and brackets give one step by itself."
     if len(decode) < len(compared):
         note += f" {len(decode)} of {len(compared)} jobs are drawn: timings.csv has them all."
     what = " and ".join(f"{name}s" for name in _PLATFORM[:2] if name in differing) or "devices"
@@ -96,19 +104,28 @@ def _bars(
 ) -> Iterator[charts.Bar]:
     """Scaled so that the longest is 1, since workloads can be orders of magnitude apart."""
     rates = [
-        (colour, rate, tokens_per_s(results[name], f"{phase}_pipelined"))
+        (colour, rate, tokens_per_s(result, phase) if lead_phase(result, phase) != phase else None)
         for name, colour in zip(names, SERIES, strict=False)
-        if name in results and (rate := tokens_per_s(results[name], phase))
+        if (result := results.get(name)) and (rate := _lead_rate(result, phase))
     ]
-    longest = max((max(rate.median, (piped or rate).median) for _, rate, piped in rates), default=1)
-    for colour, rate, piped in rates:
-        text = number(rate.median) + (f" ({number(piped.median)})" if piped else "")
-        marks = [x and x / longest for x in (rate.low, rate.high, piped.median if piped else None)]
+    longest = max((max(rate.median, (single or rate).median) for _, rate, single in rates), default=1)
+    for colour, rate, single in rates:
+        text = number(rate.median) + (f" ({number(single.median)})" if single else "")
+        marks = [x and x / longest for x in (rate.low, rate.high, single.median if single else None)]
         yield charts.Bar(workload.replace(", ", "\n"), rate.median / longest, text, colour, *marks)
 
 
+def _lead_rate(result: Result[LlmFacts], phase: str) -> Estimate | None:
+    return tokens_per_s(result, lead_phase(result, phase))
+
+
+def _pipelined_note(job: JobView[LlmFacts]) -> str:
+    pipelined = any(lead_phase(result, "decode") != "decode" for _, result in job.siblings)
+    return " MLX's decode is pipelined." * pipelined
+
+
 def _decode_range(workload: str, results: Mapping[str, Result[LlmFacts]], anchor: str) -> Iterator[Finding]:
-    rates = {name: rate.median for name, one in results.items() if (rate := tokens_per_s(one, "decode"))}
+    rates = {name: rate.median for name, one in results.items() if (rate := _lead_rate(one, "decode"))}
     if len(rates) > 1:
         slow, *_, fast = sorted(rates, key=rates.__getitem__)
         text = f"At {workload}, decode runs from {number(rates[slow])} tokens/s ({slow}) "
@@ -119,13 +136,15 @@ def _jobs_table(job: JobView[LlmFacts]) -> Iterator[Table]:
     axes, rows = varying([entry.axes for entry, _ in job.siblings]), []
     for entry, result in job.siblings:
         row = [UNKNOWN if entry.axes.get(axis) is None else str(entry.axes[axis]) for axis in axes]
-        for rate in (tokens_per_s(result, phase) for phase in _PHASES):
+        for rate in (_lead_rate(result, phase) for phase in _PHASES):
             row += [number(rate.median), interval(rate)] if rate else [UNKNOWN, UNKNOWN]
         rows.append([*row, size(result.facts.peak_bytes)])
     columns = (*map(str.capitalize, axes), "Decode", "95% interval", "Prefill", "95% interval", "Peak memory")
     title, note = "All jobs of this experiment, in tokens/s", "What follows is about the first of them."
     if len(rows) > 1:
-        yield Table(title, columns, rows, note, job.anchor("all"), text_columns=len(axes))
+        yield Table(
+            title, columns, rows, note + _pipelined_note(job), job.anchor("all"), text_columns=len(axes)
+        )
 
 
 def _llm_jobs(job: JobView[LlmFacts]) -> list[_Finished]:

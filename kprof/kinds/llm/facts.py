@@ -14,6 +14,8 @@ from kprof.records.run import JobView
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 
+HOST_WAIT = "host_wait"  # As a layer kind: the time in which a GPU runs nothing.
+
 
 class Routing(Record):
     """The experts that one step really chose, summed over its MoE layers."""
@@ -46,6 +48,27 @@ class HostTime(Record):
     host_ms: float
 
 
+class Deployment(Record):
+    """Of a compiled or captured decode step. What does not apply to its mode is None."""
+
+    compile_ms: float | None = None  # The first call, with its one step.
+    from_compile_cache: bool = False
+    graph_breaks: int | None = None
+    recompiles: int | None = None  # While it was warmed up and sampled.
+    capture_ms: float | None = None
+    # Against the eager step, on the same weights and cache.
+    same_tokens: bool = True
+    logit_difference: float | None = None  # The largest. None if that is not finite.
+
+
+class NewDepth(Record):
+    """The median decode step over some cache depths: when they first came up, and when they came again."""
+
+    depths: int
+    new_ms: float
+    seen_ms: float
+
+
 class LlmFacts(Record, Facts):
     architecture: ModelSizes
     parameters: int | None
@@ -60,6 +83,8 @@ class LlmFacts(Record, Facts):
     paging: dict[str, Paging] = {}  # By phase.
     promotion: Promotion | None = None
     host_time: HostTime | None = None
+    deployment: Deployment | None = None
+    new_depth: NewDepth | None = None
 
     columns: ClassVar[Columns] = {
         "jobs": "load_ms peak_bytes weight_bytes",
@@ -67,7 +92,8 @@ class LlmFacts(Record, Facts):
     }
 
     def job_cells(self, job: JobView) -> Row:
-        return self.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"})
+        compiled = self.deployment.model_dump(include={"compile_ms", "recompiles"}) if self.deployment else {}
+        return self.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"}) | compiled
 
     def timing_cells(self, job: JobView["LlmFacts"], timing: Timing) -> Row:
         moe = moe_rates(job.result, timing, job.ceilings)

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.llm.facts import LlmFacts
+from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
 from kprof.records.rates import Rate, step_rate
 from kprof.records.result import Result
 from kprof.records.run import JobView
@@ -23,6 +23,11 @@ _PART_NAMES = {
     "experts": "the experts",
     "shared_expert": "the shared experts",
     "head": "the output head",
+    HOST_WAIT: "waiting for the host",
+    "gemm": "matmuls",
+    "moe": "the experts and their routing",
+    "elementwise": "elementwise kernels",
+    "reduce": "reductions",
 }
 _SLOW_LAYER = 1.5
 
@@ -48,18 +53,26 @@ def tokens_per_s(result: Result[LlmFacts], phase: str) -> Estimate | None:
     return Estimate(scale / ms.median, ms.high and scale / ms.high, ms.low and scale / ms.low)
 
 
+def lead_phase(result: Result[LlmFacts], phase: str) -> str:
+    """Its pipelined form where there is one, since that is the rate that mlx-lm's users know."""
+    pipelined = f"{phase}_pipelined"
+    return pipelined if any(timing.phase == pipelined for timing in result.timings) else phase
+
+
 def _decode(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
-    if any("bit" in name for name in job.facts.weight_types):
+    if job.result.settings.get("quantize") or any("bit" in name for name in job.facts.weight_types):
         whole, parts = bandwidth_only(whole), {name: bandwidth_only(part) for name, part in parts.items()}
     text = "Decode"
+    if (lead := lead_phase(job.result, timing.phase)) != timing.phase:
+        text += f" makes {_speed(job, lead)} pipelined, as mlx-lm generates. One step by itself"
     if parts:
         name, part = next(iter(parts.items()))
         text += f" spends {percent(part.ms / whole.ms)} in {name}{at_ceiling(bandwidth_only(part))}"
         if whole.bandwidth_share and not part.bandwidth_share:
             text += f", and as a whole reaches {percent(whole.bandwidth_share)} of memory bandwidth"
         text += ". It"
-    text += f" makes {_speed(job, timing)}"
+    text += f" makes {_speed(job, timing.phase)}"
     if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):
         text += f"; the bandwidth ceiling allows {number(allowed)} tokens/s"
         if whole.compute_bound:
@@ -69,6 +82,8 @@ def _decode(job: JobView[LlmFacts], timing: Timing) -> Finding:
 
 
 def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str | None:
+    if next(iter(parts), None) == _PART_NAMES[HOST_WAIT] and not job.facts.deployment:
+        return "`mode: graph` or `compiled` launches a step's kernels at once."
     cache_bytes = job.result.device.cache_bytes if job.result.device else None
     if whole.bytes and cache_bytes and whole.bytes < 2 * cache_bytes:
         return (
@@ -77,12 +92,14 @@ def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str 
         )
     near = "Only fewer bytes, or a larger batch, will gain much."
     below = f"Compare another `backend` or `{'quantize' if job.result.backend == 'mlx' else 'dtype'}`."
+    if job.result.backend == "torch" and not job.facts.deployment:
+        below = "Compare `mode: compiled`, or another `backend` or `dtype`."
     return roofline_advice(whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below)
 
 
 def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
-    text = f"Prefill of {plural(timing.tokens or 0, 'token')} makes {_speed(job, timing)}"
+    text = f"Prefill of {plural(timing.tokens or 0, 'token')} makes {_speed(job, timing.phase)}"
     text += at_ceiling(whole, job.result.dtype)
     if name := next(iter(parts), None):
         text += f"; {percent(parts[name].ms / whole.ms)} goes to {name}"
@@ -108,7 +125,7 @@ def _parts(job: JobView[LlmFacts], timing: Timing) -> dict[str, Rate]:
     return named_parts(by_kind(job, timing.phase), _PART_NAMES)
 
 
-def _speed(job: JobView[LlmFacts], timing: Timing) -> str:
-    rate = tokens_per_s(job.result, timing.phase)
+def _speed(job: JobView[LlmFacts], phase: str) -> str:
+    rate = tokens_per_s(job.result, phase)
     assert rate
     return f"{number(rate.median)} tokens/s" + (f" ({interval(rate)})" if rate.low else "")

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol, runtime_checkable
 
+from kprof.kinds.llm.facts import Deployment
 from kprof.kinds.llm.module_tree import Block, ModuleNode
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.records.timeline import Slice
-from kprof.records.timing import Span, Timing
+from kprof.records.timing import Method, Span, Timing
 from kprof.records.warning import ResultWarning
 
 
@@ -23,11 +24,24 @@ class CacheShape:
     state_bytes: int = 0  # A recurrent state.
 
 
-class Breakdown(Protocol):
-    """One way to time a step's blocks. Its cases are sampled interleaved with the step."""
+class NoBreakdown(Exception):
+    """The step is still timed."""
 
-    method: Literal["signposts", "chains"]
+    def __init__(self, reason: str, next_step: str) -> None:
+        super().__init__(reason)
+        self.warning = ResultWarning("no_breakdown", f"no breakdown: {reason}", next_step)
+
+
+class Breakdown(Protocol):
+    """One way to time a step's blocks. Its cases are sampled interleaved with the step.
+
+    One without cases profiles the step in `parts`, which is then called after all timing.
+    """
+
     cases: list[Case]
+
+    @property
+    def method(self) -> Method: ...
 
     def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
         """Each row with its time, and the blocks that it stands for."""
@@ -81,4 +95,15 @@ class LanguageModel(Protocol):
     def finite(self, logits: Any) -> bool: ...
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
-        """Raises MemoryError if there is too little memory for one."""
+        """Raises MemoryError if there is too little memory for one, and NoBreakdown for another reason."""
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    """A language model whose library decides, as it runs, what a step is made of."""
+
+    def deployment(self) -> Deployment | None:
+        """Of a compiled or captured decode step, up to now."""
+
+    def choices(self, step: Case) -> dict[str, str]:
+        """Runs the step once under a profiler, and names the implementations that ran."""

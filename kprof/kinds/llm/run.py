@@ -3,16 +3,19 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from kprof.backends import open_device
 from kprof.kinds.llm.cost_warnings import cost_warnings
 from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
-from kprof.kinds.llm.facts import HostTime, LlmFacts, Paging, Promotion
+from kprof.kinds.llm.deployment import deployment_warnings
+from kprof.kinds.llm.facts import HOST_WAIT, HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
-from kprof.kinds.llm.language_model import LanguageModel
+from kprof.kinds.llm.language_model import Breakdown, Inspectable, LanguageModel, NoBreakdown
 from kprof.kinds.llm.loading import LoadedModel, load
 from kprof.kinds.llm.module_tree import Block, find_blocks
+from kprof.kinds.llm.new_depth import time_new_depths
 from kprof.kinds.llm.paging import PagingCounter
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.weight_types import commonest
@@ -22,12 +25,20 @@ from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_time
 from kprof.models.download import model_folder
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
-from kprof.records.timing import Span, Timing
-from kprof.records.warning import ResultWarning
+from kprof.records.timing import Timing
 
 _PIPELINED_SECONDS = 0.5
 _PIPELINED_STEPS = 32
 _PROFILED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class _SampledPhase:
+    timed: list[Timing]  # The step's is the first.
+    sampled: dict[str, Timing]  # With those of the breakdown's cases.
+    breakdown: Breakdown | None
+    costs: Costs
+    paging: Paging
 
 
 def profile(task: Task[LlmSettings]) -> Measurement:
@@ -51,26 +62,40 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         peak_bytes = device.peak_bytes()
         found.warnings += cost_warnings(model, blocks, decode_costs, model.finite(output[1]))
 
-        time_phase = partial(_time_phase, loaded, settings, blocks, found)
-        tokens = settings.batch * settings.context
+        paging: dict[str, Paging] = {}
+        to_profile: list[_SampledPhase] = []
+
+        def time_phase(step: Case, timed: list[Case], costs: Costs, tokens: int) -> None:
+            phase = _time_phase(loaded, settings, blocks, step, timed, costs, tokens)
+            found.timings += phase.timed
+            paging[step.name] = phase.paging
+            if phase.breakdown and not phase.breakdown.cases:
+                to_profile.append(phase)
+            else:  # At once, so that the inputs that it recorded are freed.
+                _add_breakdown(phase, model, found)
+
         prefill = Case("prefill", model.prefill, partial(after_calling, model.clear_cache))
-        paging = {"prefill": time_phase([prefill], prefill_costs, tokens)}
+        time_phase(prefill, [prefill], prefill_costs, settings.batch * settings.context)
         fill_cache(model, device)
-        cases = [decode_case(model)]
+        cases = [decode := decode_case(model)]
         if model.pipelined:
             steps = min(_PIPELINED_STEPS, max(2, int(_PIPELINED_SECONDS / rough_step_s)))
-            cases.append(Case("decode_pipelined", partial(model.pipelined, steps), cases[0].around, steps))
+            cases.append(Case("decode_pipelined", partial(model.pipelined, steps), decode.around, steps))
         clock = ThreadClock(cases[-1])
         if not model.profiled:
             cases[-1] = clock.case
-        paging["decode"] = time_phase(cases, decode_costs, settings.batch)
-        host_time: HostTime | None
-        if model.profiled:  # Last of all, because a profiler can leave a GPU's launches slower.
-            host_time = idle_time(
-                found.timings[-1], [model.profiled(cases[0]) for _ in range(_PROFILED_STEPS)]
-            )
-        else:
-            host_time = clock.host_time(found.timings[-1])
+        time_phase(decode, cases, decode_costs, settings.batch)
+        deployment = model.deployment() if isinstance(model, Inspectable) else None
+        found.warnings += deployment_warnings(deployment) if deployment else ()
+        grows_on_gpu = isinstance(model, Inspectable) and not deployment and device.info.id.startswith("cuda")
+        new_depth = time_new_depths(loaded, settings.context) if grows_on_gpu else None
+
+        # Profiles come last of all, because a profiler can leave a GPU's launches slower.
+        for phase in to_profile:
+            _add_breakdown(phase, model, found)
+        host_time = _idle_time(model, decode, found) if model.profiled else clock.host_time(found.timings[-1])
+        if isinstance(model, Inspectable):
+            model.implementation |= model.choices(prefill) | model.choices(decode)
 
     found.warnings[:0] = model.warnings
     weights = model.tree.all_weights()
@@ -93,6 +118,8 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         paging=paging,
         promotion=decode_costs.promotion() or _promoted_on_load(loaded, settings, types),
         host_time=host_time,
+        deployment=deployment,
+        new_depth=new_depth,
     )
     return found
 
@@ -120,45 +147,61 @@ def _time_phase(
     loaded: LoadedModel,
     settings: LlmSettings,
     blocks: Sequence[Block],
-    found: Measurement,
+    step: Case,
     timed: list[Case],
     costs: Costs,
     tokens: int,
-) -> Paging:
-    """Samples these cases with the breakdown of the first, and adds it all to `found`."""
-    step = timed[0]
+) -> _SampledPhase:
+    """Samples `timed` with the breakdown of `step`, which is the first of them less its thread clock."""
     print(f"Timing {step.name}")
     model, breakdown, warnings = loaded.model, None, []
     if step.name in settings.breakdown:
         try:
             breakdown = model.breakdown(step, blocks)
         except MemoryError as error:
-            next_step = "Lower `context` or `batch` to get one."
-            warnings.append(
-                ResultWarning(code="no_breakdown", message=f"no breakdown: {error}", next_step=next_step)
-            )
+            warnings.append(NoBreakdown(str(error), "Lower `context` or `batch` to get one.").warning)
+        except NoBreakdown as error:
+            warnings.append(error.warning)
     cases = [*timed, *(breakdown.cases if breakdown else [])]
     counter = PagingCounter()
     timings = sample(cases, wall_timer(loaded.device), Budget.of(settings))
     paging = counter.read()
-    timing: Timing = timings[step.name]
+    timing = timings[step.name]
     timing.bytes = sum(costs.bytes.values())
     timing.flops = sum(costs.flops.values()) if model.counts_flops else None
-    if breakdown:
-        timing.method = breakdown.method
-        if breakdown.method == "signposts":
-            timing.instrumented_ms = timings[breakdown.cases[0].name].samples_ms
-        parts: list[Span] = []
-        for span, members in breakdown.parts(timings):
-            span.bytes = sum(costs.bytes[block] for block in members)
-            span.flops = sum(costs.flops[block] for block in members) if model.counts_flops else None
-            parts.append(span)
-        spans = with_remainder(parts, timing)
-        found.spans += spans
-        found.timeline += breakdown.timeline(len(timing.samples_ms))
-        warnings += coverage_warnings(spans)
     timing.warnings += warnings
     for case in timed:
         timings[case.name].tokens = tokens
-        found.timings.append(timings[case.name])
-    return paging
+    return _SampledPhase([timings[case.name] for case in timed], timings, breakdown, costs, paging)
+
+
+def _add_breakdown(phase: _SampledPhase, model: LanguageModel, found: Measurement) -> None:
+    timing, breakdown, costs = phase.timed[0], phase.breakdown, phase.costs
+    if not breakdown:
+        return
+    try:
+        parts = breakdown.parts(phase.sampled)
+    except NoBreakdown as error:
+        timing.warnings.append(error.warning)
+        return
+    timing.method = breakdown.method
+    if breakdown.cases and breakdown.method != "chains":
+        timing.instrumented_ms = phase.sampled[breakdown.cases[0].name].samples_ms
+    for span, members in parts:
+        span.bytes = sum(costs.bytes[block] for block in members)
+        span.flops = sum(costs.flops[block] for block in members) if model.counts_flops else None
+    spans = with_remainder([span for span, _ in parts], timing)
+    if breakdown.method == "op_classes":  # Costs are counted by block, and a fused kernel is of no one block.
+        spans = [span.model_copy(update={"bytes": None, "flops": None}) for span in spans]
+    found.spans += spans
+    found.timeline += breakdown.timeline(len(timing.samples_ms))
+    timing.warnings += coverage_warnings(spans)
+
+
+def _idle_time(model: LanguageModel, decode: Case, found: Measurement) -> HostTime | None:
+    """The breakdown's own figure if it has one, so that the two cannot differ."""
+    for span in found.spans:
+        if (span.phase, span.layer_kind) == (decode.name, HOST_WAIT):
+            return HostTime(phase=span.phase, method="idle", host_ms=span.self_ms)
+    assert model.profiled
+    return idle_time(found.timings[-1], [model.profiled(decode) for _ in range(_PROFILED_STEPS)])

@@ -1,11 +1,12 @@
 """The report's section for a language-model job."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kprof.kinds.llm.causes import causes, evidence_rows
 from kprof.kinds.llm.experiment import CHARTED_JOBS, experiment_section, is_charted
-from kprof.kinds.llm.facts import LlmFacts, moe_rates, part_rate
-from kprof.kinds.llm.findings import findings, is_random
+from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts, moe_rates, part_rate
+from kprof.kinds.llm.findings import findings, is_random, lead_phase
 from kprof.records.rates import step_rate
 from kprof.records.run import JobView
 from kprof.records.timing import Timing
@@ -38,16 +39,17 @@ def section(job: JobView[LlmFacts]) -> Section:
         blocks.append("There is no per-layer view on MLX: all layers' blocks of one kind are timed together.")
     for phase in ("decode", "prefill"):
         if timings[phase].method:
-            blocks.append(breakdown_table(job, timings[phase], folded=phase == "prefill"))
+            blocks.append(_breakdown_table(job, timings[phase]))
             blocks += _moe_table(job, timings[phase])
     blocks += [_routing_table(job), timings_table(job), _model_table(job, facts)]
     lead, *others = findings(job, charted)
     found = [lead, *causes(job, facts), *others, *experiment.findings]
-    return Section(found, list(_tiles(job, facts, timings)), blocks, phase="decode")
+    return Section(found, list(_tiles(job, facts, timings)), blocks, phase=lead_phase(job.result, "decode"))
 
 
 def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:
-    names = {"decode": "Decode", "decode_pipelined": "Decode, pipelined", "prefill": "Prefill"}
+    single = "Decode, one step" if "decode_pipelined" in timings else "Decode"
+    names = {"decode_pipelined": "Decode, pipelined", "decode": single, "prefill": "Prefill"}
     for phase in (phase for phase in names if phase in timings):
         rate, tokens = step_rate(job.result, timings[phase], job.ceilings), timings[phase].tokens
         speed = f"{number(rate.tokens_per_s_at(rate.ms, tokens))} tokens/s"
@@ -56,6 +58,26 @@ def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) 
     yield Tile("Peak memory", size(facts.peak_bytes), f"weights {size(facts.weight_bytes)}")
     note = "with quantising" if job.result.settings["quantize"] else ""
     yield Tile("Load time", duration(facts.load_ms), "making random weights" if is_random(job) else note)
+    if (made := facts.deployment) and made.compile_ms:
+        yield Tile("Compile time", duration(made.compile_ms), "from torch's cache" * made.from_compile_cache)
+
+
+def _breakdown_table(job: JobView[LlmFacts], timing: Timing) -> Table:
+    table = breakdown_table(job, timing, folded=timing.phase == "prefill")
+    if timing.method == "op_classes":
+        note = (
+            "The layers of this step cannot be told apart, so its own kernels are classed by name, and "
+            "a fused one counts under one class. Bytes and FLOPs are known for the whole step only. "
+        )
+        note += table.note.replace("The layers add", "The classes add")
+        table = replace(table, columns=("Op class", *table.columns[1:]), note=note)
+    if any((span.phase, span.layer_kind) == (timing.phase, HOST_WAIT) for span in job.result.spans):
+        note = (
+            f"Times are those of the GPU's kernels in profiled steps. {HOST_WAIT} is the uninstrumented step "
+            "less the time in which the GPU was busy, so it is what makes the parts add up. "
+        )
+        table = replace(table, note=note + table.note)
+    return table
 
 
 def _moe_table(job: JobView[LlmFacts], timing: Timing) -> Iterator[Table]:
@@ -101,7 +123,7 @@ def _model_table(job: JobView[LlmFacts], facts: LlmFacts) -> Table:
         ["Parameters", count(facts.parameters)],
         ["Weights", ", ".join(f"{size(total)} as {name}" for name, total in facts.weight_types.items())],
         ["Activations", str(job.result.dtype)],
-        *([name.capitalize(), value] for name, value in facts.implementation.items()),
+        *([name[0].upper() + name[1:], value] for name, value in facts.implementation.items()),
         ["Peak memory", f"{peaks} ({facts.peak_method})"],
         *evidence_rows(job, facts),
     ]

@@ -8,20 +8,24 @@ from kprof.errors import KprofError
 from kprof.kinds.backend import BackendName, adapter
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, missing_library
+from kprof.plan.fingerprint import installed_version
 from kprof.plan.settings import Count, Dtype, Listed, TaskSpec, Timed
 from kprof.plan.sources import Source
 
 _LIBRARIES = {"torch": ("transformers",), "mlx": ("mlx-lm", "transformers")}  # Beside the backend's own.
+_FLASH = ("flash-attn", "flash-attn-3")
 
 
 class LlmSettings(ModelChoice, Timed):
-    axes = ("backend", "context", "batch", "dtype", "quantize", "threads")
+    axes = ("backend", "context", "batch", "dtype", "quantize", "mode", "attention", "threads")
 
     backend: BackendName = "torch"
     context: Count = 128
     batch: Count = 1
     dtype: Dtype = "auto"
     quantize: Literal[4, 8] | None = None
+    mode: Literal["eager", "graph", "compiled"] = "eager"
+    attention: Literal["sdpa", "eager", "flash"] | None = None
     weights: Literal["checkpoint", "random"] = "checkpoint"
     prompt: Annotated[str, Field(min_length=1)] | None = None
     breakdown: Annotated[list[Literal["prefill", "decode"]], Listed] = Field(["prefill", "decode"])
@@ -51,6 +55,8 @@ class LlmSettings(ModelChoice, Timed):
     @property
     def model_module(self) -> str | None:
         """It supplies `load()`, which returns a LanguageModel."""
+        if self.backend == "torch" and self.mode != "eager":
+            return "kprof.kinds.llm.torch_static"
         return adapter(f"kprof.kinds.llm.{self.backend}_model")
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
@@ -58,7 +64,12 @@ class LlmSettings(ModelChoice, Timed):
         profile = TaskSpec(
             "profile",
             "kprof.kinds.llm.run:profile",
-            libraries=(*backend.libraries, *_LIBRARIES.get(self.backend, ()), "tokenizers"),
+            libraries=(
+                *backend.libraries,
+                *_LIBRARIES.get(self.backend, ()),
+                *self._torch_extras(),
+                "tokenizers",
+            ),
             modules=(backend.module, self.model_module or backend.module),
             data=("kinds/llm/prompt.txt",),
         )
@@ -71,9 +82,23 @@ class LlmSettings(ModelChoice, Timed):
         return self.backend
 
     def skip_reason(self) -> str | None:
-        if self.quantize and self.backend != "mlx":
-            return f"`quantize` sets MLX's bits, and does not apply to {self.backend}"
+        if self.quantize and self.backend not in ("mlx", "torch"):
+            return f"`quantize` sets the bits on MLX and torch, and does not apply to {self.backend}"
+        if self.backend != "torch" and (self.mode != "eager" or self.attention):
+            return (
+                f"`{'attention' if self.attention else 'mode'}` applies to torch, and not to {self.backend}"
+            )
+        if self.attention == "flash" and not any(map(installed_version, _FLASH)):
+            return (
+                "`attention: flash` needs flash-attn, which is not installed. `sdpa` has a flash kernel too"
+            )
         backend = BACKENDS[self.backend]
         if not self.model_module:
             return f"the backend {self.backend} runs no language models"
-        return missing_library((backend.libraries[0], *_LIBRARIES.get(self.backend, ())), backend.extra)
+        needed = (backend.libraries[0], *_LIBRARIES.get(self.backend, ()), *self._torch_extras())
+        return missing_library(needed, backend.extra)
+
+    def _torch_extras(self) -> tuple[str, ...]:
+        """The libraries that these settings add to torch."""
+        flash = filter(installed_version, _FLASH) if self.attention == "flash" else ()
+        return (*flash, "torchao") if self.quantize and self.backend == "torch" else tuple(flash)

@@ -5,29 +5,30 @@ import copy
 import inspect
 import io
 import logging
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
-from kprof.kinds.llm.language_model import CacheShape
+from kprof.kinds.llm.facts import Deployment
+from kprof.kinds.llm.language_model import Breakdown, CacheShape
 from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.torch_attention import choices, implementation_name, set_attention
+from kprof.kinds.llm.torch_breakdown import KernelBreakdown, SignpostBreakdown
 from kprof.kinds.llm.torch_load import load_module
+from kprof.kinds.llm.torch_ops import HostOp, watching_ops
+from kprof.kinds.llm.torch_quantize import quantize, require_kernel
 from kprof.kinds.llm.torch_tree import cache_shape, module_tree
 from kprof.measure.sampler import Case, wall_timer
-from kprof.measure.signposts import CallSite
-from kprof.measure.timeline import Timeline
-from kprof.records.timeline import Slice
-from kprof.records.timing import Span, Timing
 from kprof.records.warning import ResultWarning
 from kprof.traces.intervals import union
+from kprof.traces.torch_profiler import profile_on_gpu
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # transformers logs this, once in a process, when it runs a layer as plain ops because its kernel is missing.
@@ -35,8 +36,7 @@ _FALLBACK = re.compile(r"`(\w+)` is falling back to its reference .*? because `(
 
 
 def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchModel":
-    module, load_ms = load_module(folder, settings, device)
-    return TorchModel(module, device, load_ms)
+    return TorchModel(folder, settings, device)
 
 
 class TorchModel:
@@ -44,11 +44,22 @@ class TorchModel:
     decodes_in_latent = False
     unevaluated = frozenset[str]()
 
-    def __init__(self, module: Any, device: TorchDevice, load_ms: float) -> None:
-        self._module, self._device, self.load_ms = module, device, load_ms
-        self.tree, self.config = module_tree(module), module.config.get_text_config(decoder=True).to_dict()
+    def __init__(self, folder: Path, settings: LlmSettings, device: TorchDevice) -> None:
+        attention = settings.attention and implementation_name(settings.attention)
+        if settings.quantize:
+            require_kernel(settings.quantize, device)
+        module, self.load_ms = load_module(folder, settings, device)
+        self._module, self._device, self._on_cuda = module, device, device.torch_device.type == "cuda"
+        if attention:
+            set_attention(module, attention)
         self.implementation = {"attention": str(module.config._attn_implementation)}
         self.warnings: list[ResultWarning] = []
+        if settings.quantize:
+            self.implementation["quantisation"], self.warnings, ms = quantize(
+                module, settings.quantize, device
+            )
+            self.load_ms += ms
+        self.tree, self.config = module_tree(module), module.config.get_text_config(decoder=True).to_dict()
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
         # torch's profiler does not see the kernels of Apple's GPU.
         self.profiled: Callable[[Case], tuple[float, float]] | None = (
@@ -118,41 +129,33 @@ class TorchModel:
     def finite(self, logits: torch.Tensor) -> bool:
         return not logits.isnan().any().item() and bool(logits.amax().isfinite())
 
-    def breakdown(self, step: Case, blocks: Sequence[Block]) -> "SignpostBreakdown":
-        return SignpostBreakdown(step, blocks, self._device)
+    def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
+        return (KernelBreakdown if self._on_cuda else SignpostBreakdown)(step, blocks, self._device)
+
+    def deployment(self) -> Deployment | None:
+        return None
+
+    def choices(self, step: Case) -> dict[str, str]:
+        names = {op.name for op in self._ops(step)}
+        return {f"{what} in {step.name}": chosen for what, chosen in choices(self._module, names)}
+
+    def _ops(self, step: Case) -> list[HostOp]:
+        ops: list[HostOp] = []
+        with step.around(), watching_ops(ops):
+            self._device.finish(step.run())
+        return ops
 
     def _profiled(self, step: Case) -> tuple[float, float]:
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
-        on_gpu = self._device.torch_device.type == "cuda"
-        profiler = torch.autograd.profiler.profile(use_device="cuda" if on_gpu else None, use_kineto=True)
-        with step.around(), profiler:
-            whole_ms = wall_timer(self._device)(step.run)
-        events = profiler.kineto_results.events() if profiler.kineto_results else []
-        kernels = [
-            (event.start_ns() - events[0].start_ns(), event.end_ns() - events[0].start_ns())
-            for event in events
-            if event.device_type().name == ("CUDA" if on_gpu else "CPU") and not event.is_user_annotation()
-        ]
-        return union(kernels) / 1e6, whole_ms
-
-
-class SignpostBreakdown:
-    """Each block of each layer is timed where it runs."""
-
-    method: Literal["signposts", "chains"] = "signposts"
-
-    def __init__(self, step: Case, blocks: Sequence[Block], device: TorchDevice) -> None:
-        self._phase, self._timeline = step.name, Timeline(step, blocks, device, numbered=False)
-        self.cases = [self._timeline.case]
-
-    def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
-        rows: list[tuple[Span, Sequence[CallSite]]] = []
-        counted: set[Block] = set()  # A block that runs under two signposts has its bytes in the first row.
-        for span, site in self._timeline.spans(len(timings[self._phase].samples_ms)):
-            blocks = [site] if isinstance(site, Block) and site not in counted else []
-            counted.update(blocks)
-            rows.append((span, blocks))
-        return rows
-
-    def timeline(self, samples: int) -> list[Slice]:
-        return self._timeline.slices(samples)
+        timer = wall_timer(self._device)
+        if not self._on_cuda:
+            ops: list[HostOp] = []
+            with step.around(), watching_ops(ops):
+                whole_ms = timer(step.run)
+            return union((op.start_ms, op.end_ms) for op in ops), whole_ms
+        times_ms: list[float] = []
+        try:
+            with step.around():
+                trace = profile_on_gpu(lambda: times_ms.append(timer(step.run)))
+        except (KprofError, RuntimeError):
+            return 0, 0
+        return (trace.busy_us or 0) / 1e3, times_ms[0]

@@ -85,7 +85,7 @@ def test_backends_meet_across_experiments_but_only_on_equal_work(browser, tmp_pa
     page = open_page(browser, report(tmp_path, jobs))
     chart = figure(page, "Backends side by side")
     assert chart.locator(".swatch").all_inner_texts() == ["torch, as stored", "mlx, 4-bit"]
-    assert chart.locator("text").all_text_contents()[2:4] == ["50.0", "100 (125)"]
+    assert chart.locator("text").all_text_contents()[2:4] == ["50.0", "125 (100)"]
     assert page.locator("h4", has_text="against").count() == 0
 
 

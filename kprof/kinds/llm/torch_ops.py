@@ -1,0 +1,61 @@
+"""Watches the ops that torch dispatches on the host, with the kernels that inductor generates for a CPU."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from kprof.measure.signposts import CallSite, Signposts
+
+_GENERATED = "cpp_fused"
+
+
+class HostOp(NamedTuple):
+    name: str
+    start_ms: float
+    end_ms: float
+
+
+@contextlib.contextmanager
+def watching_ops(ops: list[HostOp]) -> Iterator[None]:
+    """Adds to `ops` on leaving, in the order in which they began. Some are within others."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
+    profiler = torch.autograd.profiler.profile(use_kineto=True)
+    with Signposts(_generated_kernels(), _recorded).installed(), profiler:
+        yield
+    events = profiler.kineto_results.events() if profiler.kineto_results else []
+    origin_ns = events[0].start_ns() if events else 0
+    found = [
+        HostOp(event.name(), (event.start_ns() - origin_ns) / 1e6, (event.end_ns() - origin_ns) / 1e6)
+        for event in events
+        if "::" in event.name() or event.name().startswith(_GENERATED)
+    ]
+    ops += sorted(found, key=lambda op: (op.start_ms, -op.end_ms))
+
+
+def outermost(ops: list[HostOp]) -> Iterator[HostOp]:
+    reached_ms = -math.inf
+    for op in ops:
+        if op.start_ms >= reached_ms:
+            reached_ms = op.end_ms
+            yield op
+
+
+def _generated_kernels() -> list[CallSite]:
+    """The profiler does not see them. Inductor can build that in, but it would then compile other code."""
+    inductor = sys.modules.get("torch._inductor.codecache")  # Slow to import, and an eager job has no need.
+    return [
+        CallSite(module, name, method=name)
+        for module in (inductor.PyCodeCache.modules if inductor else ())
+        for name in vars(module)
+        if name.startswith(_GENERATED)
+    ]
+
+
+def _recorded(site: CallSite, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with torch._C._profiler._RecordFunctionFast(site.stage):
+        return call(*args, **kwargs)

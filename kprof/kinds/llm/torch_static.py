@@ -1,0 +1,157 @@
+"""`mode: graph` and `mode: compiled`: decode on a static cache, captured or compiled as a deployment's is.
+
+Prefill stays eager, as in transformers' `generate`, because each prompt has another length.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.utils import counters
+
+from kprof.backends.cuda_capture import capture
+from kprof.backends.torch import TorchDevice
+from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.facts import Deployment
+from kprof.kinds.llm.language_model import Breakdown, NoBreakdown
+from kprof.kinds.llm.module_tree import Block
+from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.static_cache import CacheSnapshot
+from kprof.kinds.llm.torch_breakdown import CompiledBreakdown, KernelBreakdown
+from kprof.kinds.llm.torch_model import TorchModel
+from kprof.kinds.llm.torch_ops import HostOp, watching_ops
+from kprof.measure.device import Workload
+from kprof.measure.sampler import Case, after_calling
+from kprof.records.warning import ResultWarning
+
+
+def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "StaticModel":
+    if settings.mode == "graph" and device.torch_device.type != "cuda":
+        raise Skip(f"`mode: graph` is a CUDA or HIP graph, and {device.info.id} has none: try `compiled`")
+    return StaticModel(folder, settings, device)
+
+
+class StaticModel(TorchModel):
+    """Decode is eager until `save_cache`, so that its costs can be counted block by block."""
+
+    def __init__(self, folder: Path, settings: LlmSettings, device: TorchDevice) -> None:
+        super().__init__(folder, settings, device)
+        self._compiles, self._quantised = settings.mode == "compiled", bool(settings.quantize)
+        self._positions = settings.context + 1
+        self._step: Workload = super().decode
+        self._uncaptured: Case | None = None  # The work that a CUDA graph replays, if there is one.
+        self._deployment: Deployment | None = None
+        self._frames = 0
+        try:
+            static = self._new_cache().is_compileable
+        except KeyError:  # A type of layer that has no static form.
+            static = False
+        if not static:
+            raise Skip(f"{settings.model} has no static cache, which `mode: {settings.mode}` needs")
+        self.implementation |= {"cache": f"static, of {self._positions:,} positions", "prefill": "eager"}
+
+    def prefill(self) -> tuple[torch.Tensor, torch.Tensor]:
+        self._cache = self._new_cache()
+        return super().prefill()
+
+    def decode(self) -> Any:
+        return self._step()
+
+    def save_cache(self) -> None:
+        """Compiles and captures the step too, since it is bound to this cache's tensors."""
+        self._saved = CacheSnapshot(self._cache)
+        step = Case("decode", super().decode, partial(after_calling, self.restore_cache))
+        eager_tokens, eager_logits = (tensor.clone() for tensor in self._run(step))
+        self._deployment = found = Deployment()
+        if self._compiles:
+            step = self._compiled(step, found)
+        if self._on_cuda:
+            step = self._captured(step, found)
+        self._step, self._frames = step.run, counters["frames"]["total"]
+        made = ["torch.compile"] * self._compiles + ["one CUDA graph"] * bool(self._uncaptured)
+        self.implementation["decode"] = ", in ".join(made)
+        tokens, logits = self._run(step)
+        found.same_tokens = torch.equal(tokens, eager_tokens)
+        difference = (logits.float() - eager_logits.float()).abs().max()
+        found.logit_difference = difference.item() if difference.isfinite() else None
+
+    def restore_cache(self) -> None:
+        self._saved.restore()
+        self._cache = self._saved.cache
+
+    def deployment(self) -> Deployment | None:
+        recompiles = counters["frames"]["total"] - self._frames if self._compiles else None
+        return self._deployment and self._deployment.model_copy(update={"recompiles": recompiles})
+
+    def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
+        if step.name == "prefill":
+            return super().breakdown(step, blocks)
+        if self._on_cuda:
+            return KernelBreakdown(step, () if self._compiles else blocks, self._device, self._uncaptured)
+        if self._device.info.id == "metal":
+            raise NoBreakdown(
+                "torch's profiler does not see compiled kernels on MPS", "`mode: eager` has one."
+            )
+        return CompiledBreakdown(step)
+
+    def _ops(self, step: Case) -> list[HostOp]:
+        """A replay dispatches no op, and transformers chooses otherwise in a capture: so one is watched."""
+        if step.name != "decode" or not self._uncaptured:
+            return super()._ops(step)
+        ops: list[HostOp] = []
+        capture(self._uncaptured, partial(watching_ops, ops))
+        return ops
+
+    def _new_cache(self) -> Any:
+        return transformers.StaticCache(self._module.config, max_cache_len=self._positions)
+
+    def _run(self, step: Case) -> Any:
+        with step.around():
+            output = step.run()
+        self._device.finish(output)
+        return output
+
+    def _compiled(self, step: Case, found: Deployment) -> Case:
+        print("Compiling decode, which can take minutes")
+        # torchao recommends this: without it, a GPU writes out each dequantised matrix before it multiplies.
+        options = {"coordinate_descent_tuning": self._quantised and self._on_cuda}
+        torch.compiler.reset()
+        counters.clear()
+        start = time.perf_counter()
+        step = replace(step, run=partial(torch.compile(self.forward, options={**options}), self._next))
+        try:
+            self._run(step)
+        except TorchDynamoException as error:
+            raise KprofError(
+                f"torch.compile failed: {_first_line(error)}. It needs a C++ compiler and Python's headers, "
+                "and on a GPU Triton. The job's log has the rest; `mode: eager` needs none of them"
+            ) from error
+        found.compile_ms = (time.perf_counter() - start) * 1e3
+        found.from_compile_cache = bool(counters["inductor"]["fxgraph_cache_hit"])
+        found.graph_breaks = sum(counters["graph_break"].values())
+        return step
+
+    def _captured(self, step: Case, found: Deployment) -> Case:
+        try:
+            replay, found.capture_ms = capture(step)
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            reason = f"decode cannot be captured as a CUDA graph: {_first_line(error)}"
+            if not self._compiles:
+                raise Skip(f"{reason}. Try `mode: compiled`") from None
+            next_step = "Its compiled kernels were launched one by one, and timed so."
+            self.warnings.append(ResultWarning("not_captured", reason, next_step))
+            return step
+        self._uncaptured = step
+        return replace(step, run=replay)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
