@@ -23,7 +23,8 @@ IMPORT = [
     sys.executable,
     "-c",
     "import sys, pathlib, kprof.kinds.trace.run as job;"
-    "print(len(job.import_file(pathlib.Path(sys.argv[1])).model_dump_json()))",
+    "import pydantic; found = job.import_file(pathlib.Path(sys.argv[1]));"
+    "print(len(found.model_dump_json()) + len(pydantic.TypeAdapter(job.TraceFacts).dump_json(found.facts)))",
 ]
 
 

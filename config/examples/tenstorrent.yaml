@@ -1,4 +1,4 @@
-# Imports a profile from a Tenstorrent GPU. No GPU is needed for that.
+# Imports a profile from a Tenstorrent device. No device is needed for that.
 #   snakemake --cores 1 report --configfile config/examples/tenstorrent.yaml
 # docs/signposts.md shows how to capture one, and docs/traces.md how it is read.
 experiments:

@@ -107,6 +107,7 @@ class Graph:
         specs = {spec: job for job in config.jobs for spec in job.settings.task_specs()}
         libraries = {name for spec in specs for name in spec.libraries}
         others = [*config.copied().values(), *filter(None, [config.baseline])]
+        tables = [name for kind in KINDS.values() for name in (kind.module("facts"), *kind.facts().writers)]
         parts: list[object] = [
             [str(config.path), config.text],
             [(job.settings.model_dump(mode="json"), job.settings.skip_reason()) for job in config.jobs],
@@ -115,7 +116,7 @@ class Graph:
             sorted(source_digest(job.modules(spec), spec.data) for spec, job in specs.items()),
             [versions(libraries), self._editables_elsewhere()],
             [Source(str(folder / INDEX)).key for folder in others],
-            source_digest(["kprof.pipeline.work", *(kind.module("facts") for kind in KINDS.values())]),
+            source_digest(["kprof.pipeline.work", *tables]),
             this_host().model_dump(exclude={"memory_bytes"}),
         ]
         if rule == "render":

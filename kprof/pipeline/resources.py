@@ -38,7 +38,7 @@ def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
 
 def estimate(task: Task[Settings], workers: int) -> Need:
     weights_mb = sum(sum(manifest.files.values()) for manifest in task.manifests) / 1e6
-    if stated := task.settings.workload(workers, task.timed):
+    if stated := task.settings.resource_estimate(workers, task.timed):
         return Need(_BASE_MB + stated[0], stated[1])
     timed = task.settings if isinstance(task.settings, Timed) else Timed()
     once = 5 + weights_mb / 1000 + TIMED_PHASES * (timed.max_seconds or 10) / 60

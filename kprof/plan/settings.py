@@ -140,7 +140,7 @@ class Settings(BaseModel):
         """The limit on each task. None for a kind in which `timeout_seconds` limits each of its steps."""
         return self.timeout_seconds or DEFAULT_TIMEOUT_S
 
-    def workload(self, workers: int, timed: bool) -> tuple[float, float] | None:
+    def resource_estimate(self, workers: int, timed: bool) -> tuple[float, float] | None:
         """For a scheduler: a task's MB beside a framework's, and its minutes. By default, a model's."""
         return None
 

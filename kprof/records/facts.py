@@ -41,6 +41,9 @@ class Facts:
     # Those that it adds to `jobs` and `timings`. Any other name is a table of its own.
     columns: ClassVar[Columns] = {}
 
+    # Modules that it loads by name to write tables and files. An edit to one measures nothing again.
+    writers: ClassVar[tuple[str, ...]] = ()
+
     def job_cells(self, job: "JobView[Any]") -> Row:
         return {}
 

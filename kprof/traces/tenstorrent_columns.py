@@ -30,7 +30,7 @@ class OpColumns:
         if missing := [name for name in (OP_CODE, OP_TYPE, DURATION) if not reader.has(name)]:
             raise KprofError(
                 f"its header, on line {reader.line}, has no column {' and no '.join(missing)}. "
-                "kprof reads the ops_perf_results CSV that Tracy writes."
+                "kprof reads the ops_perf_results CSV that Tracy writes: unpack it, if it is in an archive."
             )
         self._csv = reader
         index = reader.index

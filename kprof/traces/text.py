@@ -2,23 +2,19 @@
 
 import gzip
 import io
-import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
+import chardet
 
 from kprof.errors import KprofError
 from kprof.traces.locate import MAX_TRACE_BYTES, SIZE_LIMIT
 
 HOW_TO_SAVE = "Unpack any archive other than gzip, and save an Excel workbook or other text as UTF-8 CSV."
-# What profilers and Excel write, likeliest first, each with the codec that skips its byte-order mark. The
-# library's own ranking is made for prose: in a file of ASCII, it misreads the odd accent or Chinese name.
-_CODECS = {"utf_8": "utf-8-sig", "utf_16": "utf-16", "cp1252": "cp1252"}
-_NON_ASCII = bytes(range(128, 256))
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")  # What profilers and Excel write.
 _HEAD_BYTES = 1 << 18
 _SAMPLE_BYTES = 1 << 26  # Once this much is unpacked, the ratio so far stands for the whole file's.
 
@@ -47,13 +43,15 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
     try:
         with path.open("rb") as raw:
             file = _LimitedGzip(raw, size_bytes) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            head = file.read(_HEAD_BYTES).rstrip(_NON_ASCII)  # It must not end inside a character.
-            matches = charset_normalizer.from_bytes(head, cp_isolation=list(_CODECS), threshold=math.inf)
-            if not matches:
+            head = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
+            found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)["encoding"]
+            if not found:
                 raise KprofError(f"it is not text. {HOW_TO_SAVE}")
-            match = min(matches, key=lambda match: list(_CODECS).index(match.encoding))
-            file.seek(0)
-            yield str(match), io.TextIOWrapper(file, _CODECS[match.encoding], "replace")
+            text = io.TextIOWrapper(file, "utf-8" if found == "ascii" else found, "replace")
+            text.seek(0)
+            start = text.read(_HEAD_BYTES)
+            text.seek(0)
+            yield start, text
     except EOFError:
         raise KprofError(
             f"it is cut off: the gzip data ends early, at byte {size_bytes:,}. Copy the file again."

@@ -44,6 +44,10 @@ def test_a_job_depends_on_its_own_kinds_folder_alone():
     assert {job.kind for job in jobs} == set(KINDS)
     for job in jobs:
         files = import_closure(name for spec in job.settings.task_specs() for name in job.modules(spec))
+        writers = {
+            name.partition(":")[0].replace(".", "/") + ".py" for name in KINDS[job.kind].facts().writers
+        }
+        assert not {str(path.relative_to(ROOT)) for path in files} & writers
         folders = {path.parent.name for path in files if path.parent.parent == PACKAGE / "kinds"}
         assert folders - {KINDS[other.kind].folder for other in job.after} == {KINDS[job.kind].folder}, (
             job.label

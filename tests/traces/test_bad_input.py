@@ -133,3 +133,11 @@ def test_a_folder_stands_for_the_one_trace_in_it(tmp_path):
     (tmp_path / "monday/ops_perf_results_2.csv.gz").touch()
     with pytest.raises(KprofError, match=r"2 possible traces.*results_1.csv, monday/ops_perf_results_2"):
         trace_file(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("デコーダ", "shift_jis"), ("záťaž", "cp1250"), ("转" * 200, "utf-16")]
+)
+def test_the_figures_do_not_depend_on_a_names_encoding(tmp_path, monkeypatch, name, encoding):
+    monkeypatch.setattr("kprof.traces.text._HEAD_BYTES", 2 * len(HEADER) + 100)
+    assert imported(tmp_path, csv_text(name, op("Matmul", 1000)).encode(encoding)).facts.device_us == 1

@@ -1,5 +1,6 @@
 """What a feed-forward job stores beside its timings and spans."""
 
+import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -16,6 +17,7 @@ GATE_BLAS = "gate_blas"
 GATE_ACCELERATOR = "gate_accelerator"
 
 ACTIVATION = "activation"
+_ROWS = "kprof.kinds.ffn.table:ffn_rows"
 _COLUMNS = (
     "scope layer block stage implementation type layout shape experts_read bytes median_ms p90_ms p99_ms "
     "gb_per_s bandwidth_share tokens_per_s evidence error "
@@ -90,11 +92,10 @@ class FfnFacts(Record, Facts):
         return sorted({stage.layer for stage in self.stages})
 
     columns: ClassVar[Columns] = {"ffn": _COLUMNS}
+    writers: ClassVar[tuple[str, ...]] = (_ROWS,)
 
     def table_rows(self, job: JobView["FfnFacts"], table: str) -> Iterator[Row]:
-        from kprof.kinds.ffn.table import ffn_rows  # It imports this module.
-
-        return ffn_rows(job.result, job.ceilings)
+        yield from pkgutil.resolve_name(_ROWS)(job.result, job.ceilings)
 
 
 def as_ranges(numbers: Sequence[int]) -> str:

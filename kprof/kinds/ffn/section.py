@@ -167,7 +167,7 @@ def _setup_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
         ["Model", f"{job.result.settings['model']} ({facts.architecture})"],
         ["Weights", ", ".join(facts.files) or "quantised by kprof with ggml, without an importance matrix"],
         ["Weight layout", "; ".join(f"{name} for {', '.join(types)}" for name, types in layouts.items())],
-        ["Weights read over all samples", size(facts.cycled_bytes)],
+        ["Timed weights, all experts", size(facts.cycled_bytes)],
         ["Activation", f"{facts.activation}, {facts.activation_source}"],
         ["ggml", f"{build.version} (commit {build.commit}), from {build.path or 'ggml-python'}"],
         ["CPU features", ", ".join(build.features)],

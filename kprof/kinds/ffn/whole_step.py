@@ -40,7 +40,6 @@ class _LlmStep:
 
 def beside_llm(job: JobView[FfnFacts]) -> Section:
     facts, whole = job.facts, model_timing(job.result)
-    assert facts
     steps = [
         _LlmStep(entry.job, result, _nearest_step(result, facts.tokens))
         for entry, result in job.finished
@@ -91,7 +90,7 @@ def _backend(result: Result) -> str:
     return f"{result.backend} on {result.device.id}" if result.device else str(result.backend)
 
 
-def _nearest_step(result: Result[FfnFacts], tokens: int) -> Timing:
+def _nearest_step(result: Result, tokens: int) -> Timing:
     timings = {timing.phase: timing for timing in result.timings}
     return timings["prefill" if timings["decode"].tokens != tokens == timings["prefill"].tokens else "decode"]
 

@@ -19,7 +19,7 @@ BASELINE, BEST, COMPILED, MLX = STANDARD_NAMES = ("torch_unfused", "torch_best",
 TRITON, LAUNCH = "triton", "launch"  # The kernel's own launch, with Triton in it or without.
 
 # `verified` is right in Triton's interpreter, and not timed. `rejected` does not fit the GPU.
-Outcome = Literal["measured", "verified", "wrong", "rejected", "failed", "not_run"]
+ImplementationOutcome = Literal["measured", "verified", "wrong", "rejected", "failed", "not_run"]
 _COLUMNS = (
     "kernel implementation outcome reason evidence median_ms mean_ms std_ms samples "
     "speedup speedup_low speedup_high gb_per_s flops_per_s ceiling_share bound "
@@ -31,7 +31,7 @@ _RESOURCES = {"shared_bytes", "registers", "spill_bytes", "occupancy", "occupanc
 
 class Implementation(Record):
     name: str
-    outcome: Outcome
+    outcome: ImplementationOutcome
     reason: str | None = None
     form: str | None = None  # How it computes the answer, in words.
 

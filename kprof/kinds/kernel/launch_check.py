@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kprof.errors import KprofError
 from kprof.hardware.gpus import Target
 from kprof.kernels.registry import KERNELS
-from kprof.kinds.kernel.facts import LAUNCH, TRITON, Outcome
+from kprof.kinds.kernel.facts import LAUNCH, TRITON, ImplementationOutcome
 from kprof.kinds.kernel.settings import FLOAT64_CHECKER, KernelSettings
 from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.context import ANY_TARGET, SweepContext
@@ -15,7 +15,7 @@ from kprof.tuning.pinning import HAS_TRITON
 
 @dataclass(frozen=True)
 class LaunchCheck:
-    outcome: Outcome | None = None  # None if it goes on to run on the device.
+    outcome: ImplementationOutcome | None = None  # None if it goes on to run on the device.
     reason: str | None = None
     compiled: ConfigRow | None = None
     name: str = TRITON

@@ -9,7 +9,7 @@ from pathlib import Path
 from kprof.errors import KprofError
 from kprof.hardware.gpus import Target, is_device
 from kprof.kernels.registry import check_keys
-from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, KernelFacts, Outcome
+from kprof.kinds.kernel.facts import LAUNCH, TRITON, Implementation, ImplementationOutcome, KernelFacts
 from kprof.kinds.kernel.launch_check import LaunchCheck, check_off_device
 from kprof.kinds.kernel.settings import DEVICE_WORKER, KernelSettings
 from kprof.kinds.kernel.worker_args import ProblemInfo, WorkerArgs
@@ -26,7 +26,12 @@ from kprof.tuning.settings import no_triton
 
 # Gives a config to run in place of the default, if it has one, and its warnings.
 Tuner = Callable[[ProblemInfo, WorkerPool], tuple[KernelConfig | None, list[ResultWarning]]]
-_OUTCOMES: dict[str, Outcome] = {"ok": "measured", "unknown": "not_run", "wrong": "wrong", "failed": "failed"}
+_OUTCOMES: dict[str, ImplementationOutcome] = {
+    "ok": "measured",
+    "unknown": "not_run",
+    "wrong": "wrong",
+    "failed": "failed",
+}
 
 
 def profile(task: Task[KernelSettings]) -> Measurement:

@@ -12,7 +12,7 @@ from kprof.records.warning import ResultWarning
 from kprof.traces.summary import EAGER, REPLAY
 
 # Of the largest value. Beyond this, a replay's difference from eager is more than 16-bit rounding.
-ROUNDING = 0.02  # Of the largest value: a few steps of bfloat16.
+ROUNDING = 0.02
 
 
 class Agreement(Record):

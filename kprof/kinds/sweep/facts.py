@@ -1,6 +1,7 @@
 """What a sweep stores: the GPU that it was for, and one row for each config."""
 
 import json
+import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,6 +13,7 @@ from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key, config_label
 
+_TUNED_FILES = "kprof.kinds.sweep.export:tuned_moe_files"
 _COLUMNS = (
     "target shared_limit config outcome reason shared_bytes registers occupancy median_ms evidence "
     "kernel shared_share spill_bytes occupancy_limit final_ms rank speedup same_as"
@@ -64,14 +66,13 @@ class SweepFacts(Record, Facts):
         return {column: values[column] for column in _COLUMNS.split()}
 
     columns: ClassVar[Columns] = {"sweeps": _COLUMNS}
+    writers: ClassVar[tuple[str, ...]] = (_TUNED_FILES,)
 
     def table_rows(self, job: JobView, table: str) -> list[Row]:
         return self.table()
 
     def report_files(self, job: JobView["SweepFacts"]) -> Mapping[str, str]:
-        from kprof.kinds.sweep.export import tuned_moe_files  # It imports this module.
-
-        return tuned_moe_files(job)
+        return dict(pkgutil.resolve_name(_TUNED_FILES)(job))
 
     def faults(self, warnings: Sequence[ResultWarning]) -> list[Fault]:
         rows = {config_key(row.config): row for row in self.rows_and_default()}

@@ -61,7 +61,7 @@ class SweepSettings(KernelChoice):
             return None
         return math.prod(map(len, (builtin_literal(self.kernel, "SPACE") | self.space).values()))
 
-    def workload(self, workers: int, timed: bool) -> tuple[float, float]:
+    def resource_estimate(self, workers: int, timed: bool) -> tuple[float, float]:
         configs, compilers = self.builtin_space_size() or _USER_CONFIGS, min(workers, MAX_COMPILERS)
         return compilers * _COMPILER_MB, 10 + configs * (_COMPILE_S / compilers + timed * _TRIAL_S) / 60
 

@@ -1,8 +1,11 @@
+import hashlib
+
 import pytest
 
 from kprof.errors import KprofError
 from kprof.kinds.llm.prompt import token_rows
 from kprof.kinds.llm.settings import LlmSettings
+from kprof.plan.fingerprint import PACKAGE
 
 
 def rows(folder, prompt=None, batch=1, length=65, vocab_size=256, seed=0):
@@ -32,3 +35,9 @@ def test_a_model_without_a_tokenizer_runs_on_bytes_and_says_so(tmp_path):
 def test_another_models_tokenizer_is_refused(tiny):
     with pytest.raises(KprofError, match="model's own tokenizer"):
         rows(tiny("llama"), vocab_size=16)
+
+
+def test_the_default_prompt_is_the_released_one():
+    """Other words would choose other experts, and a comparison with a stored run would not be fair."""
+    text = (PACKAGE / "kinds/llm/prompt.txt").read_bytes()
+    assert hashlib.sha256(text).hexdigest()[:16] == "c50b82f883ba3dfd"
