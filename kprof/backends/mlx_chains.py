@@ -3,6 +3,9 @@
 One evaluation costs more than many a block takes on Metal, so blocks cannot be timed one by one. Each
 block's real input is recorded once. A chain then runs the blocks in their order, each waiting for the one
 before, so that weights come from memory and nothing overlaps, as in the step.
+
+Metal runs kernels at once unless one reads what another writes, and `mx.depends` reads nothing. So a link
+makes each block's inputs from the outputs of the block before. The links are also timed alone, and taken off.
 """
 
 import re
@@ -10,7 +13,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import takewhile
 from typing import Any, Literal, Protocol
 
@@ -22,7 +25,6 @@ from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Span, Timing
 
-_EMPTY = "an empty evaluation"
 Group = tuple[str, str | None]  # Layer kind and MoE part.
 
 
@@ -35,14 +37,36 @@ class CachedModel(Protocol):
     def cache_arrays(self) -> list[Any]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class _RecordedCall:
     block: CallSite
     call: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     computed: bool  # If not, the step wanted only what the block wrote to the cache.
-    cached: bool
+    caches: list[Any]
+    results: int = 0  # How many arrays the next block waits for.
+
+    def inputs(self) -> dict[int, Any]:
+        """Its array arguments by their ids, so that one that is passed twice is linked once."""
+        values = (*self.args, *self.kwargs.values())
+        return {id(value): value for value in values if isinstance(value, mx.array) and value.size}
+
+    def run(self, linked: Mapping[int, Any]) -> list[Any]:
+        args = [linked.get(id(value), value) for value in self.args]
+        kwargs = {name: linked.get(id(value), value) for name, value in self.kwargs.items()}
+        return self.results_of(self.call(*args, **kwargs))
+
+    def results_of(self, output: object) -> list[Any]:
+        found = arrays_in(output if self.computed else [vars(cache) for cache in self.caches])
+        return [array for array in found if array.size]
+
+    def stand_in(self, linked: Mapping[int, Any]) -> list[Any]:
+        """As many results as the block has, with no work."""
+        if not linked:
+            return []
+        first, *others = linked.values()
+        return [mx.depends(first, others) if others else first] * self.results
 
 
 class Chains:
@@ -56,23 +80,23 @@ class Chains:
         self._groups: dict[Group, list[_RecordedCall]] = {}
         for recorded in _record(model, step, [block for block in blocks if block.kind != OTHER], limit_bytes):
             self._groups.setdefault(_group(recorded.block), []).append(recorded)
-        scalar = mx.array(0.0)
-        self.cases = [Case(_EMPTY, lambda: scalar + 1, decides=False)]
+        self.cases: list[Case] = []
         for group, calls in self._groups.items():
-            around = step.around if any(call.cached for call in calls) else nullcontext
-            self.cases.append(Case(str(group), partial(self._chain, calls), around, decides=False))
+            around = step.around if any(call.caches for call in calls) else nullcontext
+            self.cases += [
+                Case(str(group), partial(self._chain, calls), around, decides=False),
+                Case(f"links of {group}", partial(_links, calls), decides=False),
+            ]
 
     def parts(self, timings: Mapping[str, Timing]) -> list[tuple[Span, Sequence[CallSite]]]:
-        """Self time is a chain less the chains inside it, each less the cost of its one evaluation."""
-        names = {group: str(group) for group in self._groups}
+        """Self time is a chain less the chains inside it, each less its links and its one evaluation."""
         rows: list[tuple[Span, Sequence[CallSite]]] = []
         for (kind, part), calls in self._groups.items():
             inner = [
-                names[g]
-                for g, others in self._groups.items()
-                if _group(others[0].block.parent) == (kind, part)
+                g for g, others in self._groups.items() if _group(others[0].block.parent) == (kind, part)
             ]
-            signs = [(names[kind, part], 1), *((name, -1) for name in inner), (_EMPTY, len(inner) - 1)]
+            chains = [((kind, part), 1), *((group, -1) for group in inner)]
+            signs = [(str(g), sign) for g, sign in chains] + [(f"links of {g}", -sign) for g, sign in chains]
             terms = [[sign * ms for ms in timings[name].samples_ms] for name, sign in signs]
             blocks = list(dict.fromkeys(call.block for call in calls))
             span = Span(
@@ -91,16 +115,32 @@ class Chains:
         return []
 
     def _chain(self, calls: list[_RecordedCall]) -> list[Any]:
-        previous: list[Any] = []
-        for recorded in calls:
-            args, kwargs = list(recorded.args), dict(recorded.kwargs)
-            if previous and args and isinstance(args[0], mx.array):
-                args[0] = mx.depends(args[0], previous)
-                previous = []
-            output = recorded.call(*args, **kwargs)
-            # What could not be chained stays in the list, so that it is evaluated all the same.
-            previous = previous + (arrays_in(output) if recorded.computed else self._cache_arrays())
-        return previous + (self._cache_arrays() if any(call.cached for call in calls) else [])
+        outputs = _in_turn(calls, _RecordedCall.run)
+        return outputs + (self._cache_arrays() if any(call.caches for call in calls) else [])
+
+
+def _links(calls: list[_RecordedCall]) -> list[Any]:
+    """A chain without its blocks. With no link to run, it is still an evaluation."""
+    return _in_turn(calls, _RecordedCall.stand_in) if len(calls) > 1 else [mx.array(0.0) + 1]
+
+
+def _in_turn(
+    calls: list[_RecordedCall], run: Callable[[_RecordedCall, Mapping[int, Any]], list[Any]]
+) -> list[Any]:
+    previous: list[Any] = []
+    for recorded in calls:
+        inputs = recorded.inputs()
+        if previous and inputs:
+            inputs, previous = _linked(inputs, previous), []
+        # What could not be linked stays in the list, so that it is evaluated all the same.
+        previous = previous + run(recorded, inputs)
+    return previous
+
+
+def _linked(inputs: Mapping[int, Any], previous: list[Any]) -> dict[int, Any]:
+    """Copies that read an element of each array before. Unlike adding 0 times it, this keeps every bit."""
+    either = reduce(mx.logical_or, (array[(0,) * array.ndim].astype(mx.bool_) for array in previous))
+    return {key: mx.where(either, array, array) for key, array in inputs.items()}
 
 
 def arrays_in(tree: object) -> list[Any]:
@@ -121,15 +161,19 @@ def _record(
             last = kwargs.get("last", True)
             return call(*args, **kwargs)
         computed = last or site.stage not in unevaluated
-        cached = model is not None and bool(model.caches_in([*args, *kwargs.values()]))
-        if computed or cached:
-            # New handles keep the inputs as they are now, even if they are later written in place.
-            kept = tuple(mx.array(value) if isinstance(value, mx.array) else value for value in args)
-            calls.append(_RecordedCall(site, call, kept, kwargs, computed, cached))
-            held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])
-            if held_bytes > limit_bytes:
-                raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")
-        return call(*args, **kwargs)
+        caches = model.caches_in([*args, *kwargs.values()]) if model else []
+        if not computed and not caches:
+            return call(*args, **kwargs)
+        # New handles keep the inputs as they are now, even if they are later written in place.
+        handles = {id(value): mx.array(value) for value in args if isinstance(value, mx.array)}
+        kept = tuple(handles.get(id(value), value) for value in args)
+        calls.append(recorded := _RecordedCall(site, call, kept, kwargs, computed, caches))
+        held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])
+        if held_bytes > limit_bytes:
+            raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")
+        output = call(*args, **kwargs)
+        recorded.results = len(recorded.results_of(output))
+        return output
 
     passes = [CallSite(model, "", OTHER, "forward")] if model else []
     with step.around(), Signposts([*passes, *blocks], observe).installed():
