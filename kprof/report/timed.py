@@ -75,6 +75,7 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False, by_op: b
         note += f"Timing them changed the step by {change(cost)}. "
     if timing.method == "chains":
         note += "Each layer kind was timed over all layers at once, on inputs recorded from the step. "
+        note += "The copies that make each block wait for the one before were timed alone, and taken off. "
     if timing.bytes:
         counted = "each op's inputs and outputs, even if cached" if by_op else "the tensors"
         note += f"Bytes and FLOPs are counted from {counted}, not read from hardware counters."
