@@ -17,6 +17,7 @@ BENCHMARKS = (
     ("breakdown", (), None),
     ("profilers", (), None),
     ("decode_rate", (), None),
+    ("deployed", (), None),
     ("ggml_harness", (), None),
     ("regressions", (), None),
     ("screening", ("sm_80",), None),

@@ -12,6 +12,14 @@ experiments:
     batch: [1, 4, 16]
     breakdown: decode
 
+  # Eager against a CUDA graph and torch.compile, with and without int8 weights.
+  - name: deployed
+    kind: llm
+    model: HuggingFaceTB/SmolLM2-135M-Instruct
+    device: cuda
+    mode: [eager, graph, compiled]
+    quantize: [null, 8]
+
   # What an 8B model would do here, from its config.json alone. Its weights take 16 GB.
   - name: qwen3-8b
     kind: llm

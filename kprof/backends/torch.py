@@ -1,5 +1,8 @@
 """PyTorch's devices: the CPU, CUDA and ROCm GPUs, and Apple's GPU."""
 
+import logging
+import os
+import re
 import time
 import warnings
 from functools import cache, cached_property
@@ -59,7 +62,19 @@ def unused_gpu() -> ResultWarning | None:
 
 def open_device(info: DeviceInfo, threads: int) -> "TorchDevice":
     torch.set_num_threads(threads)
+    _quieten_libraries()
     return {"cpu": TorchDevice, "cuda": CudaDevice, "metal": MpsDevice}[info.id.partition(":")[0]](info)
+
+
+def _quieten_libraries() -> None:
+    """transformers imports torchao, whose notes on its own build look like faults of the job."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler logs each start and stop.
+    for name in ("torchao", "torch.utils._pytree"):
+        logging.getLogger(name).addFilter(_concerns_the_job)
+
+
+def _concerns_the_job(record: logging.LogRecord) -> bool:
+    return not re.search(r"^Failed to load \S+\.so|is an Enum subclass", record.getMessage())
 
 
 class TorchDevice(cpu.HostDevice):

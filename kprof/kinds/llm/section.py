@@ -6,7 +6,7 @@ from dataclasses import replace
 from kprof.kinds.llm.causes import causes, evidence_rows
 from kprof.kinds.llm.experiment import CHARTED_JOBS, experiment_section, is_charted
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts, moe_rates, part_rate
-from kprof.kinds.llm.findings import findings, is_random, lead_phase
+from kprof.kinds.llm.findings import findings, is_random
 from kprof.records.rates import step_rate
 from kprof.records.run import JobView
 from kprof.records.timing import Timing
@@ -44,7 +44,7 @@ def section(job: JobView[LlmFacts]) -> Section:
     blocks += [_routing_table(job), timings_table(job), _model_table(job, facts)]
     lead, *others = findings(job, charted)
     found = [lead, *causes(job, facts), *others, *experiment.findings]
-    return Section(found, list(_tiles(job, facts, timings)), blocks, phase=lead_phase(job.result, "decode"))
+    return Section(found, list(_tiles(job, facts, timings)), blocks, phase="decode")
 
 
 def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:

@@ -88,6 +88,8 @@ class LlmSettings(ModelChoice, Timed):
             return (
                 f"`{'attention' if self.attention else 'mode'}` applies to torch, and not to {self.backend}"
             )
+        if (self.mode, self.attention) == ("graph", "flash"):
+            return "flash-attn waits for the GPU on a static cache, which a graph cannot capture: use `sdpa`"
         if self.attention == "flash" and not any(map(installed_version, _FLASH)):
             return (
                 "`attention: flash` needs flash-attn, which is not installed. `sdpa` has a flash kernel too"

@@ -68,7 +68,9 @@ class TorchModel:
         accepted = inspect.signature(module.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in accepted), _CACHE_NAMES[0])
         # As in `generate`, the head runs on the last position only.
-        self._options = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in accepted else {})
+        self._options: dict[str, Any] = {"use_cache": True} | (
+            {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+        )
         self._cache: Any = None
         self._saved: Any = None
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ class HostOp(NamedTuple):
 @contextlib.contextmanager
 def watching_ops(ops: list[HostOp]) -> Iterator[None]:
     """Adds to `ops` on leaving, in the order in which they began. Some are within others."""
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it logs each start and stop.
     profiler = torch.autograd.profiler.profile(use_kineto=True)
     with Signposts(_generated_kernels(), _recorded).installed(), profiler:
         yield

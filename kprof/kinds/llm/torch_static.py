@@ -43,7 +43,10 @@ class StaticModel(TorchModel):
     def __init__(self, folder: Path, settings: LlmSettings, device: TorchDevice) -> None:
         super().__init__(folder, settings, device)
         self._compiles, self._quantised = settings.mode == "compiled", bool(settings.quantize)
-        self._positions = settings.context + 1
+        # flash-attn would attend to unused positions, so transformers cuts the cache to the length of a mask.
+        # That waits for the GPU. It skips this for a cache that is just full, which no generation has.
+        self._needs_mask = settings.attention == "flash"
+        self._positions = settings.context + 1 + self._needs_mask
         self._step: Workload = super().decode
         self._uncaptured: Case | None = None  # The work that a CUDA graph replays, if there is one.
         self._deployment: Deployment | None = None
@@ -58,7 +61,10 @@ class StaticModel(TorchModel):
 
     def prefill(self) -> tuple[torch.Tensor, torch.Tensor]:
         self._cache = self._new_cache()
-        return super().prefill()
+        self._mask(self._prompt.shape[1])
+        output = super().prefill()
+        self._mask(self._prompt.shape[1] + 1)
+        return output
 
     def decode(self) -> Any:
         return self._step()
@@ -71,7 +77,7 @@ class StaticModel(TorchModel):
         self._deployment = found = Deployment()
         if self._compiles:
             step = self._compiled(step, found)
-        if self._on_cuda:
+        if self._on_cuda and not self._needs_mask:
             step = self._captured(step, found)
         self._step, self._frames = step.run, counters["frames"]["total"]
         made = ["torch.compile"] * self._compiles + ["one CUDA graph"] * bool(self._uncaptured)
@@ -107,6 +113,10 @@ class StaticModel(TorchModel):
         ops: list[HostOp] = []
         capture(self._uncaptured, partial(watching_ops, ops))
         return ops
+
+    def _mask(self, length: int) -> None:
+        if self._needs_mask:
+            self._options["attention_mask"] = self._prompt.new_ones(len(self._prompt), length)
 
     def _new_cache(self) -> Any:
         return transformers.StaticCache(self._module.config, max_cache_len=self._positions)

@@ -102,3 +102,9 @@ def test_only_a_few_jobs_get_charts_and_series_that_do_not_fit_are_counted(brows
     assert "8 of 18 series" in chart.inner_text()
     assert sum("mlx" in name for name in chart.locator(".swatch").all_inner_texts()) == 4
     assert page.locator("[id$='-all'] tbody tr").count() == 36
+
+
+def test_mlx_leads_with_its_pipelined_rate(browser, tmp_path):
+    page = open_page(browser, report(tmp_path, [job(ms=10, backend="mlx")]))
+    text = page.locator("#findings").inner_text()
+    assert text.index("Decode makes 125 tokens/s pipelined") < text.index("It makes 100 tokens/s")

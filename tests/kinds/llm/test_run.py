@@ -254,7 +254,7 @@ def test_on_a_gpu_a_slow_kernel_is_attributed_to_its_layer(tiny):
     import torch
 
     loaded, settings = prepare(tiny("llama"), "torch", "cuda:0", samples=9)
-    # This returns at once and keeps the GPU busy, so only device events can attribute it.
+    # This returns at once and keeps the GPU busy, so only its kernel's own time can attribute it.
     spy(module_at(loaded, "model.layers.1.mlp"), lambda *_: torch.cuda._sleep(100_000_000))
     found = llm.measure(loaded, settings)
     slowest = max((span for span in found.spans if span.phase == "decode"), key=lambda span: span.self_ms)
