@@ -19,12 +19,12 @@ _LAYER_KINDS = {
     "conv": "#aa4499",
     "solver": "#8c564b",
     "host_wait": "#cc3311",
-    # Op classes, which share no bar with the layer kinds whose colours they take.
-    "gemm": "#e69f00",
-    "moe": "#d55e00",
-    "elementwise": "#7b68c8",
-    "reduce": "#56b4e9",
-    "communication": "#cc79a7",
+    # The op classes that are no layer kinds.
+    "gemm": "#b8a038",
+    "moe": "#994466",
+    "elementwise": "#228888",
+    "reduce": "#dd9999",
+    "communication": "#4466aa",
     "other": "#9aa0a6",
     "whole step": NEUTRAL,
 }

@@ -126,7 +126,8 @@ def _roofline(job: JobView, phases: list[str], rates: Mapping[str, Mapping[str, 
     points: dict[str, list[tuple[float, float, str]]] = {}
     legend = {}
     for phase in phases:
-        for kind, r in rates.get(phase, wholes[phase]).items():
+        counted = any(r.bytes for r in rates.get(phase, {}).values())
+        for kind, r in (rates if counted else wholes)[phase].items():
             if r.flops and r.bytes and r.flops_per_s:
                 legend[kind] = swatch(kind)
                 point = r.flops / r.bytes, r.flops_per_s / 1e9, layer_colour(kind)

@@ -67,7 +67,8 @@ def _breakdown_table(job: JobView[LlmFacts], timing: Timing) -> Table:
     if timing.method == "op_classes":
         note = (
             "The layers of this step cannot be told apart, so its own kernels are classed by name, and "
-            "a fused one counts under one class. Bytes and FLOPs are known for the whole step only. "
+            "a fused one counts under one class. Attention's projections are under gemm. "
+            "Bytes and FLOPs are known for the whole step only. "
         )
         note += table.note.replace("The layers add", "The classes add")
         table = replace(table, columns=("Op class", *table.columns[1:]), note=note)
