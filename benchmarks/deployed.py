@@ -32,14 +32,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=15, help="of sampling")
     options = parser.parse_args()
     device = open_device("torch", find_devices("torch")[0], options.threads)
+    written = {"model": options.model, "dtype": options.dtype, "context": options.context}
+    settings = LlmSettings.model_validate(written, context={"folder": Path.cwd()})
+    folder = model_folder(resolve(settings.model_source()))
     models, cases, logits = {}, [], {}
     with torch.inference_mode():
         for name, changes in VARIANTS.items():
-            written = {"model": options.model, "dtype": options.dtype, "context": options.context, **changes}
-            settings = LlmSettings.model_validate(written, context={"folder": Path.cwd()})
-            models[name] = model = load(
-                model_folder(resolve(settings.model_source())), settings, device
-            ).model
+            models[name] = model = load(folder, settings.model_copy(update=changes), device).model
             fill_cache(model, device)
             cases.append(step := replace(decode_case(model), name=name))
             with step.around():
