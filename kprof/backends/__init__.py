@@ -8,6 +8,11 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.warning import ResultWarning
 
 
+def use_library(backend: str, path: str) -> None:
+    """For a backend whose build is a file: the one that this process is to use."""
+    importlib.import_module(BACKENDS[backend].module).use_library(path)
+
+
 def find_devices(backend: str) -> list[DeviceInfo]:
     """The backend's devices, the preferred one first."""
     return list(importlib.import_module(BACKENDS[backend].module).devices())

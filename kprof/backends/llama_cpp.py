@@ -39,6 +39,11 @@ def use_library(path: str | None = None) -> LlamaLibrary:
     return _loaded[0]
 
 
+def describe_build() -> str:
+    library = use_library()
+    return f"{library.path} ({library.build}; {' '.join(library.cpu_features)})"
+
+
 def devices() -> list[DeviceInfo]:
     library = use_library()
     gpus = [

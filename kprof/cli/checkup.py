@@ -13,10 +13,11 @@ from huggingface_hub import constants, get_token
 from kprof.backends import find_devices, try_device
 from kprof.errors import KprofError
 from kprof.isolate import Died, Worker
-from kprof.plan.backends import BACKENDS
+from kprof.plan.backends import BACKENDS, LLAMA_CPP
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import gpu_in_sight, this_host
+from kprof.plan.llama_build import find_library, no_build_reason
 from kprof.records.machine import DeviceInfo
 from kprof.records.warning import ResultWarning
 from kprof.tuning.settings import TRITONS
@@ -39,12 +40,14 @@ def print_checkup() -> None:
 def _backends() -> Iterator[Check]:
     gpus: list[tuple[str, DeviceInfo]] = []
     for name, backend in BACKENDS.items():
-        works, found = _call(
-            backend.libraries[0], backend.extra, f"{__name__}:_devices", name, backend.rebuild
-        )
+        if name == LLAMA_CPP:
+            works, found, version = _llama_cpp()
+        else:
+            distribution, version = backend.libraries[0], _version(backend.libraries[0])
+            works, found = _call(distribution, backend.extra, f"{__name__}:_devices", name, backend.rebuild)
         if isinstance(found, list):
             gpus += [(name, device) for device in found if device.id != "cpu"]
-            found = f"{_version(backend.libraries[0])}: " + ", ".join(f"{d.name} ({d.id})" for d in found)
+            found = f"{version}: " + ", ".join(f"{d.name} ({d.id})" for d in found)
         yield works, name, str(found)
     for name, gpu in gpus:
         yield _on_gpu(f"{name} on {gpu.id}", "a matmul", f"{__name__}:_matmul", name, gpu)
@@ -60,6 +63,21 @@ def _backends() -> Iterator[Check]:
             "GPU",
             f"{warning.message}. {warning.next_step}" if isinstance(warning, ResultWarning) else absent,
         )
+
+
+def _llama_cpp() -> tuple[bool, object, str]:
+    """The build that a job without `libllama` would use: its devices or its fault, and what it is."""
+    if not (library := find_library()):
+        return False, no_build_reason(), ""
+    try:
+        with Worker(echo=False) as worker:
+            build = worker.call("kprof.backends.llama_cpp:describe_build", timeout_s=_IMPORT_LIMIT_S)
+            return True, worker.call(f"{__name__}:_devices", LLAMA_CPP, timeout_s=_IMPORT_LIMIT_S), build
+    except Died as error:
+        fix = f". {BACKENDS[LLAMA_CPP].rebuild}" * (error.status == -signal.SIGILL)
+        return False, f"{library} does not work ({error}){fix}", ""
+    except KprofError as error:
+        return False, error, ""
 
 
 def _on_gpu(what: str, work: str, function: str, *arguments: object) -> Check:

@@ -1,23 +1,27 @@
 """The `backend` key of the kinds that have one, and the module in which a kind supports a backend."""
 
 import importlib.util
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator
 
 from kprof.errors import nearest
-from kprof.plan.backends import FRAMEWORKS
+from kprof.plan.backends import FRAMEWORKS, LLAMA_CPP
+
+_ONE_KIND = {"ggml": "ffn", LLAMA_CPP: "llm"}
 
 
-def _backend(name: str) -> str:
-    if name == "ggml":
-        raise ValueError(f"ggml runs only `kind: ffn`. Valid here: {', '.join(FRAMEWORKS)}.")
-    if name not in FRAMEWORKS:
-        raise ValueError(f"'{name}' is not a backend. {nearest(name, FRAMEWORKS)}")
-    return name
+def check_backend(name: str, also: Sequence[str] = ()) -> str:
+    valid = [*FRAMEWORKS, *also]
+    if name in valid:
+        return name
+    if name in _ONE_KIND:
+        raise ValueError(f"{name} runs only `kind: {_ONE_KIND[name]}`. Valid here: {', '.join(valid)}.")
+    raise ValueError(f"'{name}' is not a backend. {nearest(name, valid)}")
 
 
-BackendName = Annotated[str, AfterValidator(_backend)]
+BackendName = Annotated[str, AfterValidator(lambda name: check_backend(name))]
 
 
 def adapter(module: str) -> str | None:

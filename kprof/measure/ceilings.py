@@ -67,7 +67,7 @@ def measure_ceilings(
     with attempt("bandwidth"):
         measure(_streams(device))
     matmuls = []
-    for dtype in DTYPES:
+    for dtype in getattr(device, "matmul_dtypes", DTYPES):
         with attempt(f"{dtype} matmul"):
             matmuls += _matmuls(device, dtype, timer)
     with attempt("matmul"):

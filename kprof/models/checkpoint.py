@@ -54,8 +54,8 @@ def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Pa
     """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
     if (ggufs := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
         raise KprofError(
-            f"model {model} holds only GGUF weights. Name a safetensors model, or use a kind of experiment "
-            f"that takes the key `file`, and set it to one of {', '.join(ggufs)}"
+            f"model {model} holds only GGUF weights. Name a safetensors model, or write "
+            f"`backend: llama.cpp` under `kind: llm`, and set `file` to one of {', '.join(ggufs)}"
         )
     if "config.json" not in names:
         raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
@@ -94,7 +94,10 @@ def gguf_files(model: str, wanted: str, names: Collection[str]) -> list[str]:
         or [name for name in weights if any(fnmatch(s, word) or ending.search(s) for s in spellings(name))]
     )
     if not ggufs and not found:
-        raise KprofError(f"model {model} holds no GGUF file: leave out `file`, and kprof quantises it")
+        raise KprofError(
+            f"model {model} holds no GGUF file. llama.cpp needs one, which its convert_hf_to_gguf.py makes: "
+            "or write `backend: torch`. For `kind: ffn`, leave out `file`, and kprof quantises it"
+        )
     if len(found) != 1:
         raise KprofError(
             f"model {model} has {len(found) or 'no'} GGUF files that match '{wanted}': "

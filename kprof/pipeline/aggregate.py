@@ -125,6 +125,7 @@ class _Gathered:
         for old in self.run.probes:
             if (old.machine, old.backend, old.hardware) == (machine, backend, new.hardware):
                 old.ceilings += new.ceilings
+                old.devices += [device for device in new.devices if device not in old.devices]
                 old.warnings += [warning for warning in new.warnings if warning not in old.warnings]
                 old.unused_gpu, old.beaten = old.unused_gpu or new.unused_gpu, old.beaten or new.beaten
                 return

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from kprof.backends import find_devices, try_device, unused_gpu
+from kprof.backends import find_devices, try_device, unused_gpu, use_library
 from kprof.errors import KprofError
 from kprof.hardware.gpus import device_names
 from kprof.measure.ceilings import measure_ceilings
@@ -26,6 +26,8 @@ def probe(request: ProbeRequest, output: Path, site: Site, threads: int) -> None
         backend=backend, host=this_host(), versions=versions(BACKENDS[backend].libraries), finished_at=now()
     )
     try:
+        if request.library:
+            use_library(backend, request.library)
         found.devices = find_devices(backend)
     except ImportError as error:
         found.unavailable = f"{backend} is not installed: {install_hint(BACKENDS[backend].extra)}"

@@ -223,6 +223,9 @@ def _logged(
         except (Died, FileNotFoundError, PermissionError) as error:
             if isinstance(error, Died) and error.status == -signal.SIGILL and backend:
                 raise KprofError(f"{error}. {BACKENDS[backend].rebuild}") from None
+            crashed = isinstance(error, Died) and -error.status in (signal.SIGSEGV, signal.SIGABRT)
+            if crashed and backend and BACKENDS[backend].crashed:
+                raise KprofError(f"{error}. {BACKENDS[backend].crashed}") from None
             if not machine.python and not machine.setup:
                 raise
             raise KprofError(

@@ -13,6 +13,7 @@ from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.folders import PROBES, RESULTS
 from kprof.plan.host import cpu_identity, driver_names, gpu_identity, gpu_in_sight, this_host
 from kprof.plan.jobs import Job
+from kprof.plan.llama_build import library_files
 from kprof.plan.machines import Site, machine_identity
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.sources import Source
@@ -35,6 +36,7 @@ class ProbeRequest:
     backend: str
     device: str = "auto"
     threads: int | None = None  # All that are usable.
+    library: str | None = None
 
 
 def probe_request(settings: Settings, site: Site) -> ProbeRequest | None:
@@ -42,19 +44,25 @@ def probe_request(settings: Settings, site: Site) -> ProbeRequest | None:
     if not (backend := settings.backend_name()) or (not site.key and settings.skip_reason()):
         return None
     device, threads = (settings.device, settings.threads) if isinstance(settings, Timed) else ("auto", None)
+    library = settings.backend_library()
     if not site.scheduled:
-        if sys.platform != "darwin" and not gpu_in_sight():
+        # A build with Vulkan, say, can use a GPU that is not in sight.
+        if sys.platform != "darwin" and not gpu_in_sight() and not library:
             device = "auto"
         if threads and threads >= site.machine.threads(this_host().threads):
             threads = None
-    return ProbeRequest(backend, device, threads if device in ("auto", "cpu") else None)
+    return ProbeRequest(backend, device, threads if device in ("auto", "cpu") else None, library)
 
 
 @cache
 def probe_path(request: ProbeRequest, site_key: str | None = None) -> Path:
     entry = BACKENDS[request.backend]
-    site, source = site_key or _this_site(entry.libraries), source_digest([PROBE_RUNNER, entry.module])
-    return PROBES / f"{request.backend}-{digest(site, source, request.device, request.threads)}.json"
+    site = site_key or _this_site(entry.libraries)
+    source = source_digest([PROBE_RUNNER, entry.module], entry.data)
+    build = (
+        [Source(str(path)).key for path in library_files(Path(request.library))] if request.library else []
+    )
+    return PROBES / f"{request.backend}-{digest(site, source, request.device, request.threads, *build)}.json"
 
 
 def _this_site(libraries: tuple[str, ...]) -> object:

@@ -41,7 +41,8 @@ def library_files(library: Path) -> list[Path]:
     """The kernels are in ggml's libraries, so a rebuild may change only those."""
     beside = [path for folder in ("", "ggml/**/") for path in library.parent.glob(f"{folder}libggml*")]
     shared = sorted(path for path in beside if {".so", ".dylib"} & {*path.suffixes} and path.is_file())
-    return list({path.resolve(): path for path in (*reversed(shared), library)}.values())
+    # Of libggml.so, libggml.so.1 and so on, the first is the one that kprof loads.
+    return list({path.name.partition(".")[0]: path for path in (*reversed(shared), library)}.values())
 
 
 def include_folders(library: Path) -> list[Path]:

@@ -159,6 +159,10 @@ class Settings(BaseModel):
         """The backend whose devices the job needs, if any."""
         return None
 
+    def backend_library(self) -> str | None:
+        """The build of that backend, if it is a file and its devices depend on it."""
+        return None
+
     def skip_reason(self) -> str | None:
         """Why the job must be skipped, as far as the settings and the installed libraries show."""
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kprof.kinds.llm.deployment import logits_text
 from kprof.kinds.llm.facts import LlmFacts, Paging
+from kprof.plan.backends import LLAMA_CPP
 from kprof.records.run import JobView
 from kprof.report.formatting import UNKNOWN, count, duration, percent, size
 from kprof.report.parts import Finding
@@ -37,7 +38,7 @@ def evidence_rows(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[list[str]
     if (host := facts.host_time) and (share := _host_share(job, facts)) is not None:
         how = "in which no kernel ran" if host.method == "idle" else "of CPU time to build and submit it"
         yield [f"Host time in {host.phase}", f"{duration(host.host_ms)} a step {how}: {percent(share)}"]
-    elif facts.paging:
+    elif facts.paging and job.result.backend != LLAMA_CPP:
         yield ["Host time in decode", f"{UNKNOWN} (the profiler saw no kernel)"]
     if depth := facts.new_depth:
         times = f"{duration(depth.new_ms)} a step, and {duration(depth.seen_ms)} the second time"

@@ -5,6 +5,7 @@ from typing import Any
 
 from kprof.kinds.llm.facts import LlmFacts
 from kprof.kinds.llm.findings import lead_phase, tokens_per_s
+from kprof.plan.backends import LLAMA_CPP
 from kprof.records.result import Result
 from kprof.records.run import Entry, JobView
 from kprof.records.stats import Estimate
@@ -22,6 +23,7 @@ _MOST_BARS = 12
 _LEGEND_CHARACTERS = 44
 _PHASES = ("decode", "prefill")
 _WORKLOAD = {"context": "context, in tokens", "batch": "sequences in the batch"}
+_SIZES = {"layers", "hidden_size", "heads", "kv_heads", "ffn_size", "vocab_size", "experts", "expert_size"}
 _PLATFORM = ("backend", "machine", "device")
 _LABELS = {
     "quantize": "{}-bit",
@@ -29,6 +31,10 @@ _LABELS = {
     "context": "context {}",
     "batch": "batch {}",
     "attention": "{} attention",
+    "gpu_layers": "{} GPU layers",
+    "flash_attention": "flash attention {}",
+    "cache_type_k": "{} keys",
+    "cache_type_v": "{} values",
 }
 _UNSET_LABELS = {"quantize": "as stored", "threads": "all threads", "machine": "this machine"}
 
@@ -68,7 +74,7 @@ def _line_charts(job: JobView[LlmFacts], axis: str) -> Iterator[Chart]:
 
 def _side_by_side(job: JobView[LlmFacts]) -> Section:
     """Only equal work is compared: one model, one context and one batch, in whichever experiment."""
-    jobs = [one for one in _llm_jobs(job) if _model(one[1]) == _model(job.result)]
+    jobs = [one for one in _llm_jobs(job) if _same_model(one[1], job.result)]
     workloads = {
         name: members
         for name, members in grouped(jobs, lambda one: _label(one[0].axes, _WORKLOAD)).items()
@@ -151,8 +157,13 @@ def _llm_jobs(job: JobView[LlmFacts]) -> list[_Finished]:
     return [(entry, result) for entry, result in job.finished if isinstance(result.facts, LlmFacts)]
 
 
-def _model(result: Result[LlmFacts]) -> list[object]:
-    return [result.settings.get(key) for key in ("model", "revision")]
+def _same_model(one: Result[LlmFacts], other: Result[LlmFacts]) -> bool:
+    """A GGUF file does not go by the name of the model that it was made from, so its sizes decide."""
+    if LLAMA_CPP not in (one.backend, other.backend):
+        return all(one.settings.get(key) == other.settings.get(key) for key in ("model", "revision"))
+    ours, theirs = (r.facts.architecture.model_dump(include=_SIZES, exclude_none=True) for r in (one, other))
+    shared = ours.keys() & theirs.keys()
+    return {"layers", "hidden_size"} <= shared and all(ours[size] == theirs[size] for size in shared)
 
 
 def _setup(job: _Finished) -> dict[str, Any]:
@@ -161,7 +172,8 @@ def _setup(job: _Finished) -> dict[str, Any]:
     return {
         **{axis: value for axis, value in entry.axes.items() if axis not in _WORKLOAD},
         "device": result.device.id if result.device else None,
-        "dtype": result.dtype,
+        "dtype": result.facts.implementation.get("file type") or result.dtype,
+        "file": None,  # Its type stands for it.
         "threads": result.threads,
         "weights": "random weights" if result.settings.get("weights") == "random" else None,
         "job": entry.job,

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
+from kprof.plan.backends import LLAMA_CPP
 from kprof.records.rates import Rate, step_rate
 from kprof.records.result import Result
 from kprof.records.run import JobView
@@ -22,6 +23,7 @@ _PART_NAMES = {
     "router": "the routers",
     "experts": "the experts",
     "shared_expert": "the shared experts",
+    "recurrent": "the recurrent blocks",
     "head": "the output head",
     HOST_WAIT: "waiting for the host",
     "gemm": "matmuls",
@@ -94,6 +96,8 @@ def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str 
     below = f"Compare another `backend` or `{'quantize' if job.result.backend == 'mlx' else 'dtype'}`."
     if job.result.backend == "torch" and not job.facts.deployment:
         below = "Compare `mode: compiled`, or another `backend` or `dtype`."
+    if job.result.backend == LLAMA_CPP:
+        below = "Compare another GGUF type, `threads` or `flash_attention`."
     return roofline_advice(whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below)
 
 
@@ -103,7 +107,8 @@ def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
     text += at_ceiling(whole, job.result.dtype)
     if name := next(iter(parts), None):
         text += f"; {percent(parts[name].ms / whole.ms)} goes to {name}"
-    return Finding(f"{text}.", job.anchor("prefill" if parts else "timings"), dtype_advice(job, whole))
+    advice = None if job.result.backend == LLAMA_CPP else dtype_advice(job, whole)
+    return Finding(f"{text}.", job.anchor("prefill" if parts else "timings"), advice)
 
 
 def _slow_layer(job: JobView[LlmFacts], timing: Timing, anchor: str) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Turns real text into a batch of token rows. One token repeated, or one row, would route to few experts."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
 
 from kprof.errors import KprofError
@@ -14,17 +15,23 @@ _VOCABULARIES = ("vocab.json", "vocab.txt", "*.model", "*.tiktoken")
 def token_rows(
     folder: Path, settings: LlmSettings, vocab_size: int | None
 ) -> tuple[list[list[int]], list[ResultWarning]]:
+    return encoded_rows(lambda text: _encode(folder, text, settings.trust_remote_code), settings, vocab_size)
+
+
+def encoded_rows(
+    encode: Callable[[str], tuple[list[int], list[int]] | None], settings: LlmSettings, vocab_size: int | None
+) -> tuple[list[list[int]], list[ResultWarning]]:
     """Each row starts at another place in the text, and wraps around at its end."""
     prompt, batch, length = settings.prompt, settings.batch, settings.context + 1
     text, warnings = prompt or _TEXT.read_text(encoding="utf-8"), []
-    encoded = _encode(folder, text, settings.trust_remote_code)
+    encoded = encode(text)
     if encoded is None:
         encoded = [], [byte % (vocab_size or 256) for byte in text.encode()]
         warnings.append(
             ResultWarning(
                 code="no_tokenizer",
                 message="the model has no tokenizer, so the prompt's bytes stand in for its tokens",
-                next_step="Add tokenizer.json to the model's folder if routing should be that of real text.",
+                next_step="Give the model its tokenizer if routing should be that of real text.",
             )
         )
     prefix, tokens = encoded

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from kprof.errors import KprofError
-from kprof.kinds.backend import BackendName, adapter
-from kprof.models.settings import ModelChoice
-from kprof.plan.backends import BACKENDS, missing_library
+from kprof.kinds.backend import adapter
+from kprof.kinds.llm.llama_cpp.settings import LLAMA_AXES, LLAMA_TASK, LlamaChoice
+from kprof.plan.backends import BACKENDS, FRAMEWORKS, LLAMA_CPP, missing_library
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.settings import Count, Dtype, Listed, TaskSpec, Timed
 from kprof.plan.sources import Source
@@ -16,10 +16,9 @@ _LIBRARIES = {"torch": ("transformers",), "mlx": ("mlx-lm", "transformers")}  # 
 _FLASH = ("flash-attn", "flash-attn-3")
 
 
-class LlmSettings(ModelChoice, Timed):
-    axes = ("backend", "context", "batch", "dtype", "quantize", "mode", "attention", "threads")
+class LlmSettings(LlamaChoice, Timed):
+    axes = ("backend", "context", "batch", "dtype", "quantize", "mode", "attention", "threads", *LLAMA_AXES)
 
-    backend: BackendName = "torch"
     context: Count = 128
     batch: Count = 1
     dtype: Dtype = "auto"
@@ -36,6 +35,10 @@ class LlmSettings(ModelChoice, Timed):
         if prompt and info.data.get("weights") == "random":
             raise ValueError("`weights: random` reads no tokenizer, and draws its tokens: leave `prompt` out")
         return prompt
+
+    @classmethod
+    def suggestions(cls) -> dict[str, list[str]]:
+        return super().suggestions() | {"backend": [*FRAMEWORKS, LLAMA_CPP], "flash_attention": ["auto"]}
 
     @property
     def random_weights(self) -> bool:
@@ -60,6 +63,8 @@ class LlmSettings(ModelChoice, Timed):
         return adapter(f"kprof.kinds.llm.{self.backend}_model")
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
+        if self.backend == LLAMA_CPP:
+            return (LLAMA_TASK,)
         backend = BACKENDS[self.backend]
         profile = TaskSpec(
             "profile",
@@ -76,12 +81,19 @@ class LlmSettings(ModelChoice, Timed):
         return (profile,)
 
     def sources(self) -> tuple[Source, ...]:
+        if self.backend == LLAMA_CPP:
+            return (*self.llama_sources(), *super().sources())
         return (self.model_source(config_only=self.random_weights), *super().sources())
 
     def backend_name(self) -> str:
         return self.backend
 
+    def backend_library(self) -> str | None:
+        return self.libllama if self.backend == LLAMA_CPP else None
+
     def skip_reason(self) -> str | None:
+        if (reason := self.llama_skip_reason()) or self.backend == LLAMA_CPP:
+            return reason
         if self.quantize and self.backend not in ("mlx", "torch"):
             return f"`quantize` sets the bits on MLX and torch, and does not apply to {self.backend}"
         if self.backend != "torch" and (self.mode != "eager" or self.attention):

@@ -82,6 +82,7 @@ def _weight_cost(node: Node, weight: Tensor) -> tuple[int, int]:
 def _attend(costs: GraphCosts, stage: Stage, mask: Mask, keys: Tensor, values: Tensor, width: int) -> None:
     """Each visible position is read or written once. A latent cache holds the values within the keys."""
     stored = [keys] if keys.cache and keys.cache == values.cache else [keys, values]
-    costs.bytes[stage] += sum(tensor.size_bytes for tensor in stored) * mask.positions // mask.cells
+    cells = keys.shape[1] * keys.shape[3]  # The view spans unused ones too.
+    costs.bytes[stage] += sum(tensor.size_bytes for tensor in stored) * mask.positions // cells
     costs.flops[stage] += 2 * mask.pairs * width
     costs.counted_caches |= {tensor.cache for tensor in stored if tensor.cache}

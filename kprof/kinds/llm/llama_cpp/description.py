@@ -48,15 +48,17 @@ def model_sizes(header: GgufHeader, vocab_size: int) -> ModelSizes:
     return sizes
 
 
-def implementation(model: LlamaModel, header: GgufHeader, nodes: Sequence[Node], chunk: int) -> dict[str, str]:
+def implementation(
+    model: LlamaModel, header: GgufHeader, nodes: Sequence[Node], chunk: int
+) -> dict[str, str]:
     """What really ran, which for flash attention is llama.cpp's choice unless the config makes it."""
     library, layers = model.library, model.settings.gpu_layers
     found = {
         "build": library.build,
         "library": str(model.settings.libllama or library.path),
-        "processor features": " ".join(library.cpu_features),
+        "CPU features": " ".join(library.cpu_features),
         "file type": _FILE_TYPES.get(header.metadata.get("general.file_type", -1), "GGUF"),
-        "layers on the gpu": "none" if not model.device.gpu else "all" if layers is None else str(layers),
+        "layers on the GPU": "none" if not model.device.gpu else "all" if layers is None else str(layers),
         "prefill chunk": str(chunk),
     }
     caches = {t.cache: t.type for node in nodes for t in node.inputs if t.cache and holds_positions(t.cache)}
@@ -89,7 +91,9 @@ def run_warnings(
         message = "the model's output is not finite, so its routing is not that of real text"
         yield ResultWarning("not_finite", message, "Try another GGUF file or cache type.")
     if uncounted := costs.caches.keys() - costs.counted_caches:
-        message = f"{len(uncounted)} tensors of the cache are used in a way that the bytes and FLOPs leave out"
+        message = (
+            f"{len(uncounted)} tensors of the cache are used in a way that the bytes and FLOPs leave out"
+        )
         yield ResultWarning("uncounted", message, "At a long context, the share of the ceiling is too low.")
 
 

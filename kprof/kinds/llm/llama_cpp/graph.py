@@ -34,8 +34,7 @@ class Tensor:
 class Mask:
     """What the queries of one forward pass may attend to, over all sequences."""
 
-    cells: int  # Positions that the cache's view spans, used or not.
-    positions: int  # Those that any query sees.
+    positions: int  # That any query sees.
     pairs: int  # Of a query and a position that it sees.
 
 
@@ -102,8 +101,7 @@ class _Recorder:
         address = info.inputs[_MASK_INPUT[node.op]]
         if self._info(address).type in (b"f16", b"f32"):
             seen = np.isfinite(self._values(address))  # Sequence, head, query, position.
-            cells = len(seen) * seen.shape[-1]
-            node.mask = Mask(cells, int(seen.any(axis=(1, 2)).sum()), int(seen[:, 0].sum()))
+            node.mask = Mask(int(seen.any(axis=(1, 2)).sum()), int(seen[:, 0].sum()))
         self._masks[address] = node.mask
         return True
 

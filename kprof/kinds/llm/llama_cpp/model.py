@@ -90,7 +90,9 @@ class LlamaContext:
         self.prefill.run()
         self._states = []
         for sequence in range(len(self._prompt)) if recurrent else ():
-            state = ctypes.create_string_buffer(self._library.llama_state_seq_get_size(self._handle, sequence))
+            state = ctypes.create_string_buffer(
+                self._library.llama_state_seq_get_size(self._handle, sequence)
+            )
             self._library.llama_state_seq_get_data(self._handle, state, len(state), sequence)
             self._states.append(state)
 

@@ -26,6 +26,8 @@ LLAMA_TASK = TaskSpec(
 _OTHERS_KEYS = {
     "quantize": (None, "choose the GGUF file of that type"),
     "dtype": ("auto", "a GGUF file's tensors keep their own types"),
+    "mode": ("eager", "it has one way to run a step"),
+    "attention": (None, "set `flash_attention`"),
     "weights": ("checkpoint", "it reads a whole GGUF file"),
 }
 
@@ -60,7 +62,7 @@ class LlamaChoice(ModelChoice):
         if values.get("backend") == LLAMA_CPP:
             if values.get("libllama") is None and (found := find_library()):
                 values["libllama"] = str(found.absolute())
-            if values.get("gpu_layers") == 0 and values.get("device") != "cpu":
+            if values.get("gpu_layers") == 0:
                 values["device"] = "cpu"
         return values
 
