@@ -19,6 +19,7 @@ BENCHMARKS = (
     ("decode_rate", (), None),
     ("deployed", (), None),
     ("ggml_harness", (), None),
+    ("llama_bench", (), "GGUF_MODELS"),
     ("regressions", (), None),
     ("screening", ("sm_80",), None),
     ("gpu_kernels", (), None),

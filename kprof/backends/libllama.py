@@ -103,7 +103,7 @@ class LlamaLibrary:
                 f"the headers in {include_folders(path)[0]} are of another version than {path}: "
                 "build llama.cpp again, or put the headers of its own release there"
             )
-        if not self.kprof_start(bytes(path.parent)):
+        if not self.kprof_start(bytes(path.resolve().parent)):
             raise KprofError(f"{path} finds no CPU backend: keep libggml-cpu in the same folder")
 
     def __getattr__(self, name: str) -> Any:
@@ -128,12 +128,13 @@ class LlamaLibrary:
 
 def _load_with_ggml(path: Path) -> ctypes.CDLL:
     """Its own ggml first: a build that was moved would find none by itself, or that of another build."""
-    backends = (one for one in path.parent.glob(f"libggml-*{SUFFIX}") if "-cpu-" not in one.name)
-    for part in (path.with_name(f"libggml-base{SUFFIX}"), *backends, path.with_name(f"libggml{SUFFIX}")):
+    real = path.resolve()
+    backends = (one for one in real.parent.glob(f"libggml-*{SUFFIX}") if "-cpu-" not in one.name)
+    for part in (real.with_name(f"libggml-base{SUFFIX}"), *backends, real.with_name(f"libggml{SUFFIX}")):
         with contextlib.suppress(OSError):
             ctypes.CDLL(str(part))
     try:
-        return ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(str(real), ctypes.RTLD_GLOBAL)
     except OSError as error:
         raise KprofError(f"{path} does not load as a shared library ({error}): check `libllama`") from None
 

@@ -39,7 +39,10 @@ def no_build_reason() -> str:
 
 def library_files(library: Path) -> list[Path]:
     """The kernels are in ggml's libraries, so a rebuild may change only those."""
-    beside = [path for folder in ("", "ggml/**/") for path in library.parent.glob(f"{folder}libggml*")]
+    folders = [library.parent]
+    if library.resolve().parent != library.parent.resolve():
+        folders.append(library.resolve().parent)
+    beside = [path for one in folders for below in ("", "ggml/**/") for path in one.glob(f"{below}libggml*")]
     shared = sorted(path for path in beside if {".so", ".dylib"} & {*path.suffixes} and path.is_file())
     # Of libggml.so, libggml.so.1 and so on, the first is the one that kprof loads.
     return list({path.name.partition(".")[0]: path for path in (*reversed(shared), library)}.values())

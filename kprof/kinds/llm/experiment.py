@@ -162,8 +162,8 @@ def _same_model(one: Result[LlmFacts], other: Result[LlmFacts]) -> bool:
     if LLAMA_CPP not in (one.backend, other.backend):
         return all(one.settings.get(key) == other.settings.get(key) for key in ("model", "revision"))
     ours, theirs = (r.facts.architecture.model_dump(include=_SIZES, exclude_none=True) for r in (one, other))
-    shared = ours.keys() & theirs.keys()
-    return {"layers", "hidden_size"} <= shared and all(ours[size] == theirs[size] for size in shared)
+    compared = ours.keys() & theirs.keys() | {"layers", "hidden_size", "experts"}
+    return all(ours.get(size) == theirs.get(size) for size in compared)
 
 
 def _setup(job: _Finished) -> dict[str, Any]:

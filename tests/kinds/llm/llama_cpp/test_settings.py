@@ -11,10 +11,11 @@ import pytest
 from kprof.cli import checkup
 from kprof.errors import KprofError
 from kprof.isolate import Worker
+from kprof.kinds.backend import check_backend
 from kprof.plan import llama_build
 from kprof.plan.config import load_config
 from kprof.plan.layout import probe_path, probe_request
-from kprof.plan.llama_build import LIBRARY, SUFFIX, find_library, include_folders, library_in
+from kprof.plan.llama_build import LIBRARY, SUFFIX, find_library, include_folders, library_files, library_in
 from kprof.plan.machines import Site
 from kprof.plan.schema import schema_text
 from tests.project import ROOT
@@ -54,7 +55,6 @@ def job(tmp_path):
     [
         ({"backend": "torch"}, "GGUF file, which torch does not run: write `backend: llama.cpp`"),
         ({"backend": "llamacpp"}, "llama.cpp"),
-        ({"kind": "module"}, "llama.cpp runs only `kind: llm`"),
         ({"libllama": "."}, "holds no libllama.*BUILD_SHARED_LIBS"),
         ({"cache_type_k": "q8"}, "q8_0"),
     ],
@@ -76,6 +76,11 @@ def test_a_wrong_config_says_what_to_write(job, values, message):
 )
 def test_a_key_that_does_not_apply_skips_the_job(job, values, reason):
     assert reason in job(**values).skip_reason()
+
+
+def test_other_kinds_say_that_it_is_for_language_models():
+    with pytest.raises(ValueError, match=r"llama\.cpp runs only `kind: llm`"):
+        check_backend("llama.cpp")
 
 
 def test_a_hub_model_is_named_as_llama_cpp_names_it(job):
@@ -121,8 +126,8 @@ def test_a_callback_that_cannot_be_made_says_why(build, tmp_path, change, messag
     headers = (folder.glob("*.h") for folder in include_folders(library_in(build)))
     for header in (header for some in headers for header in some if header.name.startswith(("gg", "llama"))):
         (tmp_path / "include" / header.name).write_text(header.read_text().replace(*change or ("", "")))
-    for library in llama_build.library_files(library_in(build)):
-        (tmp_path / library.name).symlink_to(library)
+    (tmp_path / LIBRARY).symlink_to(library_in(build))
+    assert len(library_files(tmp_path / LIBRARY)) == len(library_files(library_in(build)))
     env = {} if change else {"CC": "no-such-compiler"}
     with Worker(env) as worker, pytest.raises(KprofError, match=message):
         worker.call("kprof.backends.llama_cpp:use_library", str(tmp_path / LIBRARY))
