@@ -8,6 +8,7 @@ Metal runs kernels at once unless one reads what another writes, and `mx.depends
 makes each block's inputs from the outputs of the block before. The links are also timed alone, and taken off.
 """
 
+import copy
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -165,7 +166,7 @@ def _record(
         if not computed and not caches:
             return call(*args, **kwargs)
         # New handles keep the inputs as they are now, even if they are later written in place.
-        handles = {id(value): mx.array(value) for value in args if isinstance(value, mx.array)}
+        handles = {id(value): copy.copy(value) for value in args if isinstance(value, mx.array)}
         kept = tuple(handles.get(id(value), value) for value in args)
         calls.append(recorded := _RecordedCall(site, call, kept, kwargs, computed, caches))
         held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])

@@ -22,6 +22,17 @@ BLOCKS: Patterns = (
     ),
     ("head", r"LMHead", r"lm_head|head"),
 )
+# Those of encoders, and of vision and speech models.
+_MODULE_BLOCKS: Patterns = (
+    *BLOCKS,
+    ("embedding", r"Embeddings$", r""),
+    ("ffn", r"Dense(Gated)?ActDense$", r""),
+    ("head", r"(MLM|Classification)Head$", r"classifier|qa_outputs"),
+)
+# Beside an attention block, these are an FFN that has no module of its own.
+_FFN_PIECES = re.compile("fc1|fc2|activation_fn|intermediate|output")
+# BERT keeps a layer's norms inside its other blocks.
+_LAYER_NORM = re.compile("LayerNorm|layer_norm")
 MOE_PARTS: Patterns = (
     ("shared_expert", r"", r"shared_experts?(_gate)?|shared_mlp"),
     ("experts", r"Experts$|Switch(GLU|MLP)$", r"experts|switch_mlp"),
@@ -70,23 +81,30 @@ def module_sites(root: object) -> list[CallSite]:
 
 
 def subtree_sites(
-    module: object, path: str, inside: str | None = None, moe: bool = False
+    module: object, path: str, inside: str | None = None, moe: bool = False, beside_attention: bool = False
 ) -> Iterator[CallSite]:
     name, below = path.rpartition(".")[2], list(children(module))
     kind = match(module, name, MOE_PARTS) if moe else None if inside else _block_kind(module, name)
+    if inside in ("attention", "ffn", "embedding") and _LAYER_NORM.fullmatch(name):
+        kind = "norm"
+    elif not inside and not kind and beside_attention and _FFN_PIECES.fullmatch(name):
+        kind = "ffn"
+    elif not inside and path == "proj_out":  # Deeper in a model, that name is any block's last projection.
+        kind = "head"
     if below and kind is None and inside is None:
         own = OUTSIDE
     else:
         own = kind or ("" if inside else plain_kind(module))
     yield CallSite(module, path, own, in_tree=True)
     holds_experts = kind == "ffn" and any(match(child, n, MOE_PARTS) == "experts" for n, child in below)
+    attends = any(match(child, n, BLOCKS) == "attention" for n, child in below)
     for child_name, child in below:
-        yield from subtree_sites(child, f"{path}.{child_name}", kind or inside, holds_experts)
+        yield from subtree_sites(child, f"{path}.{child_name}", kind or inside, holds_experts, attends)
 
 
 def _block_kind(module: object, name: str) -> str | None:
     """None for a container that is only named after a block within it, like `AttnDownBlock2D`."""
-    kind = match(module, name, BLOCKS)
+    kind = match(module, name, _MODULE_BLOCKS)
     if kind is None:
         return None
     inner = set(_inner_kinds(module)) & {"attention", "ffn"}
@@ -96,5 +114,5 @@ def _block_kind(module: object, name: str) -> str | None:
 
 def _inner_kinds(module: object) -> Iterator[str | None]:
     for name, child in children(module):
-        yield match(child, name.rpartition(".")[2], BLOCKS)
+        yield match(child, name.rpartition(".")[2], _MODULE_BLOCKS)
         yield from _inner_kinds(child)

@@ -1,6 +1,6 @@
 """What a job that is run eagerly and then replayed stores beside its timings, spans and ops."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from kprof.records.facts import Columns, Facts, Fault, Row
@@ -23,6 +23,19 @@ class Agreement(Record):
     max_relative_difference: float | None = None  # Of the largest eager value.
 
 
+class ForwardPass(Record):
+    """What was timed of a model that was given by name."""
+
+    model_class: str
+    encoder_decoder: bool
+    parameters: int
+    shapes: dict[str, list[int]]  # By the argument's name.
+    made_from: list[str]
+
+    def inputs(self) -> str:
+        return ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
+
+
 class ReplayFacts(Record, Facts):
     method: str  # What a replay is on this device.
     failure: str | None = None  # Why it could not be captured.
@@ -33,6 +46,7 @@ class ReplayFacts(Record, Facts):
     finite: dict[str, bool]  # By phase.
     agreement: Agreement | None = None
     evaluations: int | None = None  # Of a diffusion model.
+    forward: ForwardPass | None = None
 
     columns: ClassVar[Columns] = {"jobs": "capture_ms op_count dispatch_share finite replay_identical"}
 
@@ -59,6 +73,9 @@ class ReplayFacts(Record, Facts):
         # Two faults, so that a replay that goes from a rounding error to a large one has a new fault.
         far = largest is None or (largest > 0 if share is None else share > ROUNDING)
         return [*listed, *(Fault(key, text, REPLAY) for key in ["differs", "far off"][: 1 + far])]
+
+    def implementation_choices(self) -> Mapping[str, str]:
+        return {"class": self.forward.model_class, "inputs": self.forward.inputs()} if self.forward else {}
 
     def why_untimed(self) -> str | None:
         return self.failure and f"it could not be captured: {self.failure}"

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.replay.facts import ROUNDING, ReplayFacts, replay_ratio
+from kprof.kinds.replay.facts import ROUNDING, ForwardPass, ReplayFacts, replay_ratio
 from kprof.records.rates import Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
@@ -31,6 +31,8 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
     """In the order in which their next steps matter."""
     capture, found = job.anchor("capture"), facts.agreement
     yield _lead(job, facts)
+    if facts.forward:
+        yield Finding(f"The step is {forward_pass(facts.forward)}.", job.anchor("model"))
     if facts.failure:
         next_step = "A capture cannot branch on a tensor's value, or copy one to the host: look for that."
         yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", capture, next_step)
@@ -42,6 +44,12 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
         yield Finding(_overhead(ratio, facts), job.anchor("timings"), gain)
     if facts.unlabelled:
         yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", capture)
+
+
+def forward_pass(forward: ForwardPass) -> str:
+    text = f"one forward pass of {forward.model_class} on {forward.inputs()}"
+    both = ": the encoder, and the decoder over all its tokens at once. It is not generation"
+    return text + both * forward.encoder_decoder
 
 
 def agreement(facts: ReplayFacts) -> str:

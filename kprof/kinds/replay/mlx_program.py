@@ -18,10 +18,11 @@ from kprof.backends.mlx_chains import Chains, arrays_in
 from kprof.errors import KprofError
 from kprof.kinds.replay.call_sites import modules_of, sites_of
 from kprof.kinds.replay.inputs import Args, Kwargs, with_saved
+from kprof.kinds.replay.mlx_ops import Counts, count, total
 from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.sampler import Case
-from kprof.measure.signposts import CallSite
+from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timing import OTHER, Timing
@@ -57,6 +58,8 @@ class _MlxPhase:
     capture_ms: float = 0
     unlabelled: str | None = None
     warnings: list[ResultWarning] = field(default_factory=list)
+    counts: Counts | None = None
+    block_counts: list[tuple[CallSite, Counts]] = field(default_factory=list)  # For each call.
 
     def __post_init__(self) -> None:
         self.cases = self.chains.cases if self.chains else []
@@ -64,9 +67,14 @@ class _MlxPhase:
 
     def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
         timings[self.step.name].warnings += self.warnings
+        if self.counts:
+            timings[self.step.name].bytes, timings[self.step.name].flops = self.counts
         if self.chains:
             timings[self.step.name].method = "chains"
-            return Measurement(spans=[span for span, _ in self.chains.parts(timings)])
+            parts = self.chains.parts(timings)
+            for span, blocks in parts if self.counts else []:
+                span.bytes, span.flops = total(counts for site, counts in self.block_counts if site in blocks)
+            return Measurement(spans=[span for span, _ in parts])
         listed = enumerate(self.ops if self.step.name == REPLAY else [], 1)
         ops = [Op(phase=REPLAY, position=n, op=name, evidence="compiled") for n, name in listed]
         return Measurement(ops=ops)
@@ -110,7 +118,34 @@ class MlxProgram:
             next_step = "Use smaller inputs, and plain arrays."
             warnings.append(ResultWarning("no_breakdown", f"no breakdown: {error}", next_step))
         self._eager = _MlxPhase(step, _primitives(_run_once(step)), chains, warnings=warnings)
+        self._count(self._eager)
         return self._eager
+
+    def _count(self, eager: _MlxPhase) -> None:
+        calls: list[tuple[CallSite, Any, Args, Kwargs]] = []
+
+        def observe(site: CallSite, call: Any, args: Args, kwargs: Kwargs) -> Any:
+            calls.append((site, call, args, kwargs))
+            return call(*args, **kwargs)
+
+        with self._restored(), Signposts(self._sites if eager.chains else [], observe).installed():
+            eager.step.run()
+        try:
+            with self._restored():
+                eager.block_counts = [(site, count(call, args, kwargs)) for site, call, args, kwargs in calls]
+            with self._restored():
+                eager.counts = count(self._call, tuple(self._inputs), {})
+        except (ValueError, RuntimeError) as error:
+            message = f"bytes and FLOPs are not known, because MLX cannot export the function: {error}"
+        else:
+            if None not in eager.counts:
+                return
+            message = (
+                "the total bytes are not known, because they depend on which experts are picked"
+                if eager.counts.bytes is None
+                else "the total FLOPs are not known, because they cannot be counted for a fused or custom op"
+            )
+        eager.warnings.append(ResultWarning("no_flops", message, "Times are not affected."))
 
     def capture(self, signposts: bool) -> _MlxPhase:
         """MLX compiles in the first call, so the capture time includes one run."""
@@ -126,7 +161,9 @@ class MlxProgram:
             unlabelled = (
                 first_difference(self._eager.ops, ops) or "MLX cannot time the ops of a compiled function"
             )
-        return _MlxPhase(step, ops, capture_ms=capture_ms, unlabelled=unlabelled)
+        # Fusion keeps the matmuls, and moves fewer bytes by an amount that MLX does not export.
+        counts = Counts(None, self._eager.counts.flops) if self._eager and self._eager.counts else None
+        return _MlxPhase(step, ops, capture_ms=capture_ms, unlabelled=unlabelled, counts=counts)
 
     def outputs(self, step: Case) -> Arrays:
         seed(0)
@@ -154,7 +191,7 @@ class MlxProgram:
         given = iter(arrays)
         # New handles, so that a write in place changes nothing for the next run.
         args, kwargs = tree_map(
-            lambda v: mx.array(next(given)) if isinstance(v, mx.array) else v, self._working
+            lambda v: copy.copy(next(given)) if isinstance(v, mx.array) else v, self._working
         )
         if not (found := arrays_in([self._function(*args, **kwargs)])):
             raise KprofError("the model returned no MLX array: return what it computes, or set `backend`")
@@ -165,9 +202,9 @@ program = MlxProgram
 
 
 def _new_handles(members: dict[str, Any]) -> dict[str, Any]:
-    """A write in place changes only the handle that it goes through."""
+    """A write in place changes only the handle that it goes through. `mx.array` would copy the data."""
     return {
-        name: mx.array(value) if isinstance(value, mx.array) else value for name, value in members.items()
+        name: copy.copy(value) if isinstance(value, mx.array) else value for name, value in members.items()
     }
 
 

@@ -4,8 +4,8 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 
-from kprof.kinds.replay.facts import ReplayFacts, replay_ratio
-from kprof.kinds.replay.findings import agreement, findings, main_timing, saving
+from kprof.kinds.replay.facts import ForwardPass, ReplayFacts, replay_ratio
+from kprof.kinds.replay.findings import agreement, findings, forward_pass, main_timing, saving
 from kprof.records.rates import grouped_rates
 from kprof.records.run import JobView
 from kprof.records.timing import REMAINDER, Span
@@ -31,10 +31,15 @@ def section(job: JobView[ReplayFacts]) -> Section:
     phases = [timing.phase for timing in split]
     if phases and facts.evaluations:
         blocks.append(_stage_table(job, phases, "Blocks, over all evaluations", _block, "stages"))
+        blocks.append(_stage_table(job, phases, "Inside the blocks, by part and layer kind", _part, "parts"))
+        blocks.append(_stage_table(job, phases, "Each resnet, attention and sampler", _member, "members"))
         title = "Evaluations and solver updates"
         blocks.append(_stage_table(job, phases, title, _iteration, "iterations", ranked=False))
     elif phases:
+        if facts.forward:
+            blocks.append(_stage_table(job, phases, "Layers", _layer, "layers"))
         blocks.append(_stage_table(job, phases, "Stages, by self time", lambda span: span.stage, "stages"))
+    blocks += [_model_table(job, facts.forward)] if facts.forward else []
     blocks += [_ops_table(job), _replay_table(job, facts), timings_table(job)]
     return Section(list(findings(job, facts)), list(_tiles(job, facts, medians)), blocks, phase=main.phase)
 
@@ -48,6 +53,15 @@ def _tiles(job: JobView[ReplayFacts], facts: ReplayFacts, medians: dict[str, flo
     if facts.capture_ms is not None:
         yield Tile("Capture, once", duration(facts.capture_ms), facts.method)
         yield Tile("Replayed ops", count(facts.op_count))
+
+
+def _model_table(job: JobView[ReplayFacts], forward: ForwardPass) -> Table:
+    rows = [
+        ["Timed", forward_pass(forward)],
+        ["Inputs made from", f"{', '.join(forward.made_from)}, outside the timer"],
+        ["Parameters", count(forward.parameters)],
+    ]
+    return Table("Model", (), rows, anchor=job.anchor("model"), text_columns=2)
 
 
 def _replay_table(job: JobView[ReplayFacts], facts: ReplayFacts) -> Table:
@@ -75,6 +89,27 @@ def _block(span: Span) -> str:
         return {"eval": "(between the blocks)", "solver": "solver"}[found[1]] if found else span.stage
     first, *rest = found[3].split(".")
     return f"{first}.{rest[0]}" if rest and rest[0].isdigit() else first
+
+
+def _member(span: Span) -> str:
+    """`down_blocks.1.resnets.0` of `eval3.down_blocks.1.resnets.0.conv1`."""
+    block = _block(span)
+    below = re.search(rf"\.{re.escape(block)}(\.[^.]+(\.\d+)?)", span.stage)
+    return block + below[1] if below and "block" in block else block
+
+
+def _part(span: Span) -> str:
+    """`resnets: conv` of the same."""
+    inside = _member(span).removeprefix(_block(span))
+    return f"{inside.split('.')[1] if inside else 'outside them'}: {span.layer_kind}"
+
+
+def _layer(span: Span) -> str:
+    """`encoder.layers.3` of `encoder.layers.3.fc1`. What is in no layer goes by its kind."""
+    found = re.match(r".*?\.\d+(?=\.|$)", span.stage)
+    return (
+        found[0] if found else span.stage if span.stage == REMAINDER else f"outside them: {span.layer_kind}"
+    )
 
 
 def _stage_table(

@@ -4,14 +4,16 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from kprof.kinds.backend import BackendName, adapter
 from kprof.models.settings import ModelChoice
 from kprof.plan.backends import BACKENDS, FRAMEWORKS, missing_library
-from kprof.plan.settings import Count, Dtype, ExistingPath, TaskSpec, Timed, from_config_folder
+from kprof.plan.settings import Count, Dtype, ExistingPath, Seconds, TaskSpec, Timed, from_config_folder
 from kprof.plan.sources import Source
 from kprof.plan.user_code import UserObject
+
+SIZES = ("batch", "context", "decoder_context", "image_size", "audio_seconds")  # Of a `model`'s inputs.
 
 
 class ReplaySettings(Timed):
@@ -49,11 +51,30 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
         return missing_library(("torch", "diffusers"), "diffusion")
 
 
-class ModuleSettings(ReplaySettings):
-    axes = ("backend", "dtype", "threads")
+class ModuleSettings(ModelChoice, ReplaySettings):
+    axes = ("backend", *SIZES, "dtype", "threads")
 
-    source: str
+    model: str | None = None  # type: ignore[assignment]
+    source: str | None = None
+    batch: Count | None = None
+    context: Count | None = None
+    decoder_context: Count | None = None
+    image_size: Count | None = None
+    audio_seconds: Seconds | None = None
     backend: Annotated[BackendName, Field(validate_default=True)] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_or_source(cls, values: dict[str, Any]) -> dict[str, Any]:
+        values = {key: v for key, v in values.items() if v is not None or key not in ("model", "source")}
+        if ("model" in values) == ("source" in values):
+            raise ValueError(
+                "needs exactly one of `model` (a hub id or a folder) and `source` (such as my_model.py:build)"
+            )
+        for key in (*SIZES, "revision", "trust_remote_code") if "source" in values else ():
+            if values.get(key):
+                raise ValueError(f"`{key}` applies to a `model`, and a `source` builds its own: leave it out")
+        return values
 
     @field_validator("source")
     @classmethod
@@ -67,7 +88,7 @@ class ModuleSettings(ReplaySettings):
     def _from_its_imports(cls, backend: Any, info: ValidationInfo) -> Any:
         if backend != "auto":
             return backend
-        files = UserObject.parse(info.data["source"]).files() if "source" in info.data else []
+        files = UserObject.parse(info.data["source"]).files() if info.data.get("source") else []
         text = "\n".join(file.read_text(errors="replace") for file in files)
         imported = (
             name for name in FRAMEWORKS if re.search(rf"^\s*(import|from)\s+{name}", text, re.MULTILINE)
@@ -80,16 +101,25 @@ class ModuleSettings(ReplaySettings):
         return adapter(f"kprof.kinds.replay.{self.backend}_program")
 
     def user_object(self) -> UserObject:
-        return UserObject.parse(self.source)
+        return UserObject.parse(str(self.source))
+
+    def axis_values(self) -> dict[str, Any]:
+        """Every table gets a column for each, so sizes that are not set are left out."""
+        return {key: v for key, v in super().axis_values().items() if v is not None or key not in SIZES}
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
         backend = BACKENDS[self.backend]
+        if self.model:
+            used = (*backend.libraries, "transformers", "tokenizers")
+            return (TaskSpec("profile", "kprof.kinds.replay.pretrained:profile", used, (backend.module,)),)
         libraries = (*backend.libraries, *self.user_object().libraries())
         # The user's code may call `kprof.instrument`.
         modules = (backend.module, self.program_module or backend.module, "kprof.measure.instrument")
         return (TaskSpec("profile", "kprof.kinds.replay.module:profile", libraries, modules),)
 
     def sources(self) -> tuple[Source, ...]:
+        if self.model:
+            return (self.model_source(), *super().sources())
         return (*super().sources(), *(Source(str(file)) for file in self.user_object().files()))
 
     def backend_name(self) -> str:
@@ -97,6 +127,10 @@ class ModuleSettings(ReplaySettings):
 
     def skip_reason(self) -> str | None:
         backend = BACKENDS[self.backend]
+        if self.model:
+            if self.backend != "torch":
+                return f"a `model` runs only on torch: for {self.backend}, write a `source`"
+            return missing_library(("torch", "transformers"), backend.extra)
         if not self.program_module:
             return f"the backend {self.backend} runs no modules"
         return missing_library(backend.libraries[:1], backend.extra)

@@ -227,6 +227,10 @@ def test_an_mlx_module_is_chained_by_kind_and_replayed_by_compile(tmp_path):
     facts = found.facts
     assert (facts.method, facts.failure, found.dtype) == ("mx.compile", None, "float32")
     assert 0 < facts.op_count < facts.eager_op_count
+    linear, remainder = found.spans[1:3]
+    assert (linear.bytes, linear.flops) == (2 * 4 * (40 + 64 + 8 + 40), 2 * 2 * 5 * 8 * 8)
+    assert (remainder.bytes, remainder.flops) == (4 * 4 * (40 + 1 + 40), 0)
+    assert [timing.flops for timing in found.timings] == [linear.flops] * 2
     assert facts.agreement.max_relative_difference < 1e-5
     assert "in the replay" in facts.unlabelled
 

@@ -44,7 +44,8 @@ def test_both_kinds_reach_the_report_and_an_imported_file_stales_its_job(project
     for width in (1200, 380):
         page = open_page(browser, project.reports, width)
         assert page.locator(".finding .lead", has_text="equals eager's bit for bit").count() == 2
-        assert {"down_blocks.0", "eval1", "solver1"} <= set(page.locator("td").all_inner_texts())
+        cells = set(page.locator("td").all_inner_texts())
+        assert {"down_blocks.0", "down_blocks.0.resnets.0", "resnets: conv", "eval1", "solver1"} <= cells
 
     (project.folder / "layers.py").write_text("WIDTH = 9")
     assert profiled(project.run()) == ["mine"]
