@@ -30,7 +30,7 @@ _MODULE_BLOCKS: Patterns = (
     ("head", r"(MLM|Classification)Head$", r"classifier|qa_outputs"),
 )
 # Beside an attention block, these are an FFN that has no module of its own.
-_FFN_PIECES = re.compile("fc1|fc2|activation_fn|intermediate|output")
+_FFN_PIECES = re.compile("fc1|fc2|activation(_fn)?|intermediate|(ffn_)?output")
 # BERT keeps a layer's norms inside its other blocks.
 _LAYER_NORM = re.compile("LayerNorm|layer_norm")
 MOE_PARTS: Patterns = (

@@ -1,6 +1,5 @@
 """`kind: module` with `model`: one forward pass of a transformers model, eager against replay."""
 
-import inspect
 import traceback
 from pathlib import Path
 from typing import Any
@@ -39,10 +38,8 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
             name: tensor.to(device.torch_device, model.dtype if tensor.is_floating_point() else None)
             for name, tensor in inputs.items()
         }
-        cached = "use_cache" in inspect.signature(model.forward).parameters
-        options = {"use_cache": False} if cached else {}
         with torch.no_grad():
-            model(**inputs, **options)
+            model(**inputs)
     except (KprofError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # Each family refuses in its own way.
@@ -56,7 +53,7 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
         raise KprofError(
             f"kprof cannot run model {settings.model} by name ({cause}). {_USE_SOURCE}"
         ) from None
-    found = measure(TorchProgram(model, (), inputs | options, {"model": model}, device), settings, device)
+    found = measure(TorchProgram(model, (), inputs, {"model": model}, device), settings, device)
     found.warnings += made.warnings
     found.facts.forward = ForwardPass(
         model_class=type(model).__name__,

@@ -75,7 +75,10 @@ def test_a_config_and_weights_are_enough(tmp_path, name):
     )
     assert min(flops(found, "attention"), flops(found, "ffn")) > 0
     assert "norm" in {span.layer_kind for span in found.spans}
-    assert found.facts.failure or found.facts.agreement.max_relative_difference < 1e-4
+    if name.startswith("Bart"):  # Its head picks rows by their tokens' values.
+        assert "data-dependent" in found.facts.failure
+    else:
+        assert (found.facts.agreement.identical, found.facts.unlabelled) == (True, None)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
