@@ -9,11 +9,21 @@ from pathlib import Path
 
 MASK = "[redacted]"
 _SECRET_NAME = r"\w*(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)"
-_SHAPES = [re.compile(r"hf_[A-Za-z0-9]{30,}"), re.compile(r"(?<=://)[\w.%~-]+:[^\s/@\"\\]+(?=@)")]
+# Each under text that it must hold, which is far quicker to look for.
+_SHAPES = {
+    "hf_": re.compile(r"hf_[A-Za-z0-9]{30,}"),
+    "ghp_": re.compile(r"ghp_[A-Za-z0-9]{30,}"),
+    "github_pat_": re.compile(r"github_pat_\w{30,}"),
+    "://": re.compile(r"(?<=://)[\w.%~-]*:[^\s/@\"\\]+(?=@)"),
+}
 _EXPORTED = re.compile(rf"\b({_SECRET_NAME}=)(\"[^\"]*\"|'[^']*'|[^\s,\]\"']+)")
 _SHORTEST = 12  # Masking a shorter value would also hit ordinary words and numbers.
 _LONGEST = 4096
-_MAY_BE_SECRET = re.compile("TOKEN|SECRET|PASS(?:W|PHRASE|$)|KEY|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
+_MAY_BE_SECRET = re.compile(
+    r"TOKEN(?!S|IZER)|SECRET|PASS(W|PHRASE)|CREDENTIAL|COOKIE|(API|ACCESS|PRIVATE)_?KEY"
+    r"|(^|_)(KEYS?|PASS|PWD|PAT|DSN)$|(^|_)O?AUTH(ORIZATION)?(_|$)",
+    re.IGNORECASE,
+)
 # A terminal's escape sequences, any other control character but a line end or a tab, and bidi overrides.
 _CONTROL = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
@@ -34,10 +44,10 @@ def may_be_secret(variable: str) -> bool:
 
 
 def redact(text: str) -> str:
-    """Masks this user's tokens, anything shaped like a Hugging Face token, and passwords in URLs."""
+    """Masks this user's tokens, what is shaped like a Hugging Face or GitHub token, and passwords in URLs."""
     for secret in _secrets():
         text = text.replace(secret, MASK)
-    for shape, mark in zip(_SHAPES, ("hf_", "://"), strict=True):
+    for mark, shape in _SHAPES.items():
         text = shape.sub(MASK, text) if mark in text else text
     return text
 

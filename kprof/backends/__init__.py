@@ -30,7 +30,7 @@ def unused_gpu(backend: str) -> ResultWarning | None:
 
 
 def try_device(backend: str, info: DeviceInfo, threads: int) -> Device:
-    """Opens it and runs a little work there. A GPU that is busy or broken raises RuntimeError."""
+    """Opens it and runs a little work there. A GPU that is busy or broken raises."""
     device = open_device(backend, info, threads)
     work = device.matmul(64, 256, "float32") or next(iter(device.streams(2**20).values()))[0]
     device.finish(work())

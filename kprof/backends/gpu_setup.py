@@ -5,6 +5,7 @@ import os
 import subprocess
 
 from kprof.plan.host import VISIBLE_DEVICES, driver_names, gpu_identity
+from kprof.records.machine import GPU_UNREACHABLE
 from kprof.records.warning import ResultWarning
 
 _PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD"}
@@ -24,6 +25,7 @@ def explain_unused_gpu(
     built_for = "NVIDIA" if cuda else "AMD" if hip else None
     vendor = built_for if built_for in vendors else vendors[0]
     platform, chosen = _PLATFORMS[vendor], [name for name in VISIBLE_DEVICES if name in os.environ]
+    code = "unused_gpu"
     if not reachable:
         cause = "its driver is not loaded, or it is not passed to this container or job"
         fix = "Install the driver, or start the container or job with the GPU"
@@ -35,12 +37,14 @@ def explain_unused_gpu(
         cause = f"the driver ({driver}) is too old for {platform} {cuda or hip}"
         fix = f"Update the driver, or install a torch built for an older {platform}, {_WHERE}"
     elif vendor == "AMD" and not os.access("/dev/kfd", os.R_OK | os.W_OK):
-        cause, fix = "this user may not open /dev/kfd", "Join the group `render`, then delete results/machine"
+        code, cause = GPU_UNREACHABLE, "this user may not open /dev/kfd"
+        fix = "Join the group `render`, then delete results/machine"
     else:
+        code = GPU_UNREACHABLE
         cause = complaint.partition(" (Triggered")[0].rstrip(". ") or f"{platform} finds no device"
         fix = f"Check {', '.join([*chosen, 'the driver'])}, then delete results/machine"
     message = f"this machine has an {vendor} GPU that torch cannot use, so its jobs run on the CPU: {cause}"
-    return ResultWarning("unused_gpu", message, f"{fix}. If the CPU is what you want, set `device: cpu`.")
+    return ResultWarning(code, message, f"{fix}. If the CPU is what you want, set `device: cpu`.")
 
 
 def _reachable_vendors(found: dict[str, list[str]]) -> list[str]:

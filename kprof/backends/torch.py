@@ -33,7 +33,7 @@ def devices() -> list[DeviceInfo]:
 def _gpu(index: int) -> DeviceInfo:
     try:
         gpu = torch.cuda.get_device_properties(index)
-    except RuntimeError:  # Opening it says why, and fails only the jobs that want this one.
+    except (RuntimeError, torch.cuda.DeferredCudaCallError):  # Opening it says why.
         return DeviceInfo(id=f"cuda:{index}", name="unknown GPU")
     return DeviceInfo(
         id=f"cuda:{index}",

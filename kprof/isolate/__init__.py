@@ -26,6 +26,7 @@ from kprof.redaction import redact
 _BOOT = "import sys; sys.path.insert(0, sys.argv[1]); import kprof.isolate as i; del sys.path[0]; i._serve()"
 _EXIT_GRACE_S = 10
 _DUMP_GRACE_S = 2
+_LONGEST_POLL_S = 2**31 // 1000  # Some 25 days. A longer limit is none.
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 4000, 40_000
 
 
@@ -81,7 +82,7 @@ class Worker:
         """Runs `module:name` in the child. Arguments and result must pickle."""
         try:
             self._connection.send((function, arguments))
-            if not self._connection.poll(timeout_s):
+            if not self._connection.poll(timeout_s if timeout_s and timeout_s < _LONGEST_POLL_S else None):
                 where = self._where_it_hangs()
                 self.kill()
                 self._process.wait()

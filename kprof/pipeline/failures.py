@@ -5,10 +5,11 @@ from pathlib import Path
 
 FAILURE_MARK = "kprof: failed: "
 NODE_CHANGED = "is not what its machine's probe found"
+DEVICE_FAULT = re.compile(r"busy or unavailable|\bECC\b|does not work")
 # What more memory, another node or a later moment may cure.
 _TRANSIENT = re.compile(
     rf"{NODE_CHANGED}|SIGKILL|signal (7|15)\b|\bMemoryError|allocate memory|bad_alloc|memory (limit|free)"
-    r"|busy or unavailable|\bECC\b|does not work|Stale file handle|Input/output error|could not be fetched"
+    rf"|{DEVICE_FAULT.pattern}|Stale file handle|Input/output error|could not be fetched"
 )
 
 

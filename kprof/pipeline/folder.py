@@ -3,20 +3,19 @@
 import contextlib
 import fcntl
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from kprof.errors import KprofError
 from kprof.pipeline import probe_cache
 from kprof.pipeline.aggregate import job_files
-from kprof.pipeline.graph import STAMPS, Graph, read_probe
+from kprof.pipeline.graph import Graph, read_probe
 from kprof.pipeline.markers import sync_markers
 from kprof.plan.folders import PROBES, REPORTS, RESULTS, RUN_FILES, disk_problem
 from kprof.plan.layout import manifest_path
 from kprof.records.ledger import Ledger, overview_files
 from kprof.records.manifest import Manifest
-from kprof.records.run import PAGE, SUMMARY
+from kprof.records.run import PAGE, STAMPS, SUMMARY
 from kprof.records.store import PARTIAL_FILES, Corrupt
 
 
@@ -67,8 +66,9 @@ def reconcile(graph: Graph) -> None:
         sync_markers(
             {path for path, site in reachable if path.exists() and probe_cache.due(read_probe(path), site)}
         )
-        if STAMPS.exists() and not Ledger(REPORTS).intact():
-            shutil.rmtree(STAMPS)
+        if (REPORTS / STAMPS).is_dir() and not (ledger := Ledger(REPORTS)).intact():
+            ledger.save()
+            _drop_stamps("*")
 
 
 def prepare(graph: Graph, page_only: bool) -> None:
@@ -85,11 +85,15 @@ def prepare(graph: Graph, page_only: bool) -> None:
 
 def withdraw_report(page_only: bool = False) -> None:
     """Removes what speaks for the whole run, so that it cannot pass for current. The jobs' results stay."""
-    for stamp in STAMPS.glob("render-*" if page_only else "*"):
-        stamp.unlink()
     ledger = Ledger(REPORTS)
+    _drop_stamps("render-*" if page_only else "*")
     ledger.remove([PAGE, SUMMARY] if page_only else overview_files())
     ledger.save()
+
+
+def _drop_stamps(pattern: str) -> None:
+    for stamp in (REPORTS / STAMPS).glob(pattern):
+        stamp.unlink()
 
 
 def _drop_damaged_checkpoints(graph: Graph) -> None:

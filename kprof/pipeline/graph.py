@@ -28,12 +28,11 @@ from kprof.plan.sources import Source
 from kprof.plan.task import Task
 from kprof.records.machine import Probe
 from kprof.records.manifest import Manifest
-from kprof.records.run import INDEX
+from kprof.records.run import INDEX, STAMPS
 from kprof.records.store import write_atomically
 from kprof.records.tables import table_files
 from kprof.redaction import one_line
 
-STAMPS = REPORTS / ".stamps"
 _FOR_NODES = RUN_FILES / "for-nodes.json"
 
 
@@ -111,6 +110,7 @@ class Graph:
         parts: list[object] = [
             [str(config.path), config.text],
             [(job.settings.model_dump(mode="json"), job.settings.skip_reason()) for job in config.jobs],
+            [job.settings.env for job in config.jobs],
             sorted(self.sources),
             list(map(str, self.probes)),
             sorted(source_digest(job.modules(spec), spec.data) for spec, job in specs.items()),
@@ -122,7 +122,7 @@ class Graph:
         if rule == "render":
             sections = [kind.module("section") for kind in KINDS.values()]
             parts.append(source_digest(["kprof.report.page", *sections], ["report/templates/*"]))
-        return str(STAMPS / f"{rule}-{digest(*parts)}")
+        return str(REPORTS / STAMPS / f"{rule}-{digest(*parts)}")
 
     def site(self, job: Job) -> Site:
         return self._sites[job.settings.machine_name()] if job.settings.backend_name() else Site()
@@ -207,6 +207,11 @@ class Graph:
         tasks = job_tasks(job, probe, manifest, site)
         self._by_key |= {task.fingerprint: (job, task) for task in tasks}
         return tasks
+
+
+def used_a_cluster() -> bool:
+    """Whether a run in this folder has. Format 1's release kept the file one level up."""
+    return _FOR_NODES.exists() or (RUN_FILES.parent / _FOR_NODES.name).exists()
 
 
 def read_probe(path: Path) -> Probe:

@@ -57,7 +57,7 @@ def _measure(found: Probe, request: ProbeRequest, threads: int) -> None:
         print(f"Measuring the ceilings of {info.name} ({info.id}) with {found.backend}")
         try:
             device = try_device(found.backend, info, threads)
-        except RuntimeError as error:
+        except Exception as error:  # torch's checks at its first use of a GPU raise no RuntimeError.
             if info.id == "cpu":
                 raise
             found.faults[info.id] = str(error).strip().partition("\n")[0]
@@ -73,14 +73,17 @@ def _measure(found: Probe, request: ProbeRequest, threads: int) -> None:
         return
     if found.faults:
         faults = "; ".join(f"{name} does not work ({fault})" for name, fault in found.faults.items())
-        raise KprofError(f"{faults}. Free or repair it, or set `device`. `kprof doctor` checks each GPU")
+        raise KprofError(
+            f"{faults}. Free it, or hide it with CUDA_VISIBLE_DEVICES: torch reads every visible GPU's "
+            "properties, so one that is broken can stop them all. `kprof doctor` checks each"
+        )
 
 
 def _carry_over(old: Probe, new: Probe) -> None:
     """Other work only ever lowers a ceiling, so the higher of two on the same hardware holds."""
     if (old.devices, old.hardware, old.drivers) != (new.devices, new.hardware, new.drivers):
         return
-    new.attempt = old.attempt + 1 if old.beaten or old.disturbed or old.faults else 1
+    new.attempt = old.attempt + 1 if old.beaten or old.disturbed or old.missed_a_gpu else 1
     before = {(c.device, c.dtype, c.method): c for c in old.ceilings}
     for ceiling in new.ceilings:
         if earlier := before.get((ceiling.device, ceiling.dtype, ceiling.method)):

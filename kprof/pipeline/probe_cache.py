@@ -33,7 +33,7 @@ def cached(path: Path) -> Path:
 def keep(path: Path) -> None:
     """A cache that cannot be written costs only a probe in the next folder."""
     found = Probe.read(path)
-    if not found.unavailable and not found.faults:
+    if not found.unavailable and not found.missed_a_gpu:
         with contextlib.suppress(KprofError):
             found.write(cached(path))
 
@@ -54,8 +54,8 @@ def due(probe: Probe, site: Site) -> bool:
     # The login node cannot see that the nodes have a new driver or GPU.
     if site.scheduled and datetime.now(UTC) - datetime.fromisoformat(probe.finished_at) > NODE_PROBE_LIFE:
         return True
-    doubtful = probe.faults or (probe.disturbed and (site.scheduled or _quiet()))
-    return bool(doubtful) and probe.attempt < MAX_ATTEMPTS
+    doubtful = probe.missed_a_gpu or (probe.disturbed and (site.scheduled or _quiet()))
+    return doubtful and probe.attempt < MAX_ATTEMPTS
 
 
 def beats(result: Result, probe: Probe, ceilings: Mapping[str, Ceiling]) -> bool:

@@ -18,7 +18,7 @@ from kprof.pipeline.folder import locked, prepare, reconcile, require_writable
 from kprof.pipeline.graph import Graph
 from kprof.pipeline.work import announce_unused_gpus
 from kprof.plan.config import Config, load_config
-from kprof.plan.folders import REPORTS, RESULTS, unwatch_own_files
+from kprof.plan.folders import REMEASURE, REPORTS, unwatch_own_files
 from kprof.plan.layout import manifest_path
 from kprof.records.run import PAGE, SUMMARY
 from kprof.redaction import one_line
@@ -78,9 +78,9 @@ def begin(graph: Graph, workflow: Any) -> None:
         graph.publish_sites()
     else:
         signal.signal(signal.SIGINT, _interrupt_jobs)
+    REMEASURE.unlink(missing_ok=True)
     if "execute" in workflow.dag_settings.forcerun or workflow.dag_settings.forceall:
-        for settings in {type(job.settings) for job in graph.config.jobs}:
-            settings.forget_times(RESULTS)
+        REMEASURE.touch()
 
 
 @contextlib.contextmanager

@@ -4,13 +4,13 @@ import contextlib
 from pathlib import Path
 
 from kprof.errors import KprofError
+from kprof.pipeline.graph import used_a_cluster
 from kprof.pipeline.start import plan
 from kprof.plan.config import Config
 from kprof.plan.folders import PROBES, RESULTS, stored_files
 from kprof.plan.jobs import Job
 from kprof.plan.layout import manifest_path
 from kprof.records.result import Result
-from kprof.records.store import PARTIAL_FILES
 
 
 def unneeded_files(config: Config) -> list[Path]:
@@ -22,16 +22,15 @@ def unneeded_files(config: Config) -> list[Path]:
     folders = {RESULTS / job.settings.cache_folder for job in config.jobs if job.settings.cache_folder}
     unknown = []
     for job in config.jobs:
-        tasks = [task for graph in graphs for task in graph.known_tasks(job) or ()]
-        needed |= {task.output for task in tasks}
-        if not tasks:
+        local, on_cluster = (graph.known_tasks(job) or [] for graph in graphs)
+        needed |= {task.output for task in (*local, *on_cluster)}
+        if not (on_cluster if used_a_cluster() else local):
             unknown.append(job)
             folders.add(PROBES)
     files = [path for path in stored_files() if path.parent not in folders]
     needed |= {path for path in files if unknown and path.suffix == ".json" and _may_be_of(path, unknown)}
     leftovers = (".pending", ".damaged")
-    unneeded = [path for path in files if path.suffix in leftovers or path.with_suffix(".json") not in needed]
-    return [*unneeded, *RESULTS.glob(f"*/{PARTIAL_FILES}")]
+    return [path for path in files if path.suffix in leftovers or path.with_suffix(".json") not in needed]
 
 
 def _may_be_of(path: Path, jobs: list[Job]) -> bool:

@@ -16,14 +16,14 @@ from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
 from kprof.pipeline import probe_cache
 from kprof.pipeline.aggregate import Expected, aggregate, set_aside
-from kprof.pipeline.failures import FAILURE_MARK, NODE_CHANGED, failure, log_text
+from kprof.pipeline.failures import DEVICE_FAULT, FAILURE_MARK, NODE_CHANGED, failure, log_text
 from kprof.pipeline.folder import withdraw_report
 from kprof.pipeline.graph import Graph, read_probe
 from kprof.pipeline.markers import marker
 from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
-from kprof.plan.folders import REPORTS, RESULTS, RUN_FILES
+from kprof.plan.folders import REMEASURE, REPORTS, RESULTS, RUN_FILES
 from kprof.plan.host import this_host
 from kprof.plan.jobs import JOB_RUNNER, Job
 from kprof.plan.layout import PROBE_RUNNER, manifest_path
@@ -69,6 +69,8 @@ class Work:
         if site.scheduled and not task.timed:
             # This is not the node whose threads the planner counted.
             task = replace(task, threads=min(task.threads, this_host().threads, site.helper_threads))
+        if task.timed and REMEASURE.exists():
+            task = replace(task, remeasure_ns=REMEASURE.stat().st_mtime_ns)
         pending, env = task.output.with_suffix(".pending"), _threads(task.threads) | settings.env
         with _logged(task.log, job.label, site, settings.backend_name()) as call:
             self._refuse_off_cluster(site)
@@ -107,7 +109,7 @@ class Work:
         """Leaves no stamp, so that the next run renders again."""
         try:
             withdraw_report()
-            self._drop_probes_of_changed_nodes()
+            self._revise_probes()
             self._probe_again_if_beaten()
             self._aggregate()
             self.render()
@@ -163,14 +165,26 @@ class Work:
                     self.probe(path)
             marker(path).touch()
 
-    def _drop_probes_of_changed_nodes(self) -> None:
-        """What was measured on that machine may be from a driver or GPU that it no longer has."""
+    def _revise_probes(self) -> None:
+        """By what this run's failures say of the machines."""
         graph, changed = self._graph, {}
+
+        def failed(output: Path) -> str:
+            log = output.with_suffix(".log")
+            return (log.exists() and log.stat().st_mtime >= self._started and failure(log_text(log))) or ""
+
+        for path, (_, site) in graph.probes.items():
+            if site.scheduled and graph.cluster and path.exists() and (reason := failed(path)):
+                changed[site.key] = reason
         for job in graph.config.jobs:
             for task in graph.known_tasks(job) or ():
-                reason = failure(log_text(task.output)) or ""
-                if NODE_CHANGED in reason and task.log.stat().st_mtime >= self._started:
+                reason, probe = failed(task.output), graph.probe_of(job)
+                if NODE_CHANGED in reason:
                     changed[graph.site(job).key] = reason
+                elif probe and task.device and DEVICE_FAULT.search(reason):  # The next probe picks another.
+                    fault = {"faults": {task.device.id: reason}, "attempt": 1}
+                    read_probe(probe).model_copy(update=fault).write(probe)
+        # What was measured on such a machine may be from a driver or GPU that it no longer has.
         for path, (_, site) in graph.probes.items():
             if site.key in changed:
                 write_atomically(path.with_suffix(".log"), f"{FAILURE_MARK}{changed[site.key]}\n")

@@ -5,18 +5,26 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 import psutil
 
+from kprof.plan.backends import BACKENDS
 from kprof.records.run import CHANGED, LEDGER
+from kprof.records.store import PARTIAL_FILES
 
 RESULTS = Path("results")
 REPORTS = Path("reports")
 PROBES = RESULTS / "machine"
 RUN_FILES = RESULTS / ".run"  # What one run needs, and no later one.
+REMEASURE = RUN_FILES / "remeasure"  # Its time tells a task on any node which samples are too old.
 _LEAST_FREE_BYTES = 64 * 1024
-_STORED_NAME = re.compile(r"([\w.]+-)?[0-9a-f]{16}\.(json|jsonl|log|done|pending|damaged|gguf)")
+JOURNALS = "sweeps"
+_FOLDERS = ("sources", "machine", "profile", "quantise", "prune", "execute", "import_trace", "skip", JOURNALS)
+_STORED_NAME = re.compile(
+    rf"(({'|'.join(map(re.escape, BACKENDS))})-)?[0-9a-f]{{16}}\.(json|jsonl|log|done|pending|damaged|gguf)"
+)
 _NO_INPUTS = re.compile(r"__pycache__|\.(git|hg|snakemake|venv|hypothesis|ipynb_checkpoints|\w+_cache)")
 # Children and compute nodes inherit it, so that all of them see a folder alike.
 _UNWATCHED = "KPROF_UNWATCHED"
@@ -24,9 +32,12 @@ _UNWATCHED = "KPROF_UNWATCHED"
 
 def stored_files() -> list[Path]:
     """Those of `results/` that kprof wrote. A user may keep others there."""
-    return sorted(
-        path for path in RESULTS.glob("*/*") if _STORED_NAME.fullmatch(path.name) and path.is_file()
-    )
+    found = (path for folder in _FOLDERS for path in (RESULTS / folder).glob("*"))
+    return sorted(path for path in found if _is_kprofs(path.name) and path.is_file())
+
+
+def _is_kprofs(name: str) -> bool:
+    return bool(_STORED_NAME.fullmatch(name)) or fnmatch(name, PARTIAL_FILES)
 
 
 def disk_problem() -> str | None:
@@ -52,17 +63,22 @@ def unwatch_own_files(config: Path) -> None:
 
 def files_below(root: Path) -> Iterator[Path]:
     """Through links, and without what kprof or another tool writes there."""
-    unwatched = set(os.environ.get(_UNWATCHED, "").split("\n"))
-    results, seen = RESULTS.resolve(), {path.resolve() for path in (REPORTS, RUN_FILES, RESULTS / CHANGED)}
-    seen = seen - {root.resolve()}
-    for folder, folders, names in os.walk(root, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen or (Path(folder) != root and {LEDGER, "pyvenv.cfg"} & set(names)):
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not _NO_INPUTS.fullmatch(name))
-        for name in names:
-            stored = results in (real, real.parent) and (name[0] == "." or _STORED_NAME.fullmatch(name))
-            if not stored and str(real / name) not in unwatched:
-                yield Path(folder, name)
+    unwatched = {*os.environ.get(_UNWATCHED, "").split("\n"), str(RESULTS.resolve() / ".lock")}
+    stores = {(RESULTS / folder).resolve() for folder in _FOLDERS}
+    outputs = {path.resolve() for path in (REPORTS, RUN_FILES, RESULTS / CHANGED)}
+
+    def walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+        real = folder.resolve()
+        for path in sorted(folder.iterdir()):
+            if not path.is_dir():
+                if str(real / path.name) not in unwatched and not (real in stores and _is_kprofs(path.name)):
+                    yield path
+            elif not (
+                _NO_INPUTS.fullmatch(path.name)
+                or path.resolve() in {*outputs, *above, real}
+                or not os.access(path, os.R_OK | os.X_OK)
+                or any((path / name).exists() for name in (LEDGER, "pyvenv.cfg"))
+            ):
+                yield from walk(path, {*above, real})
+
+    return walk(root, set())

@@ -110,6 +110,7 @@ def job_tasks(
         fingerprint = digest(
             job.kind,
             settings.model_dump(mode="json", exclude=unused | spec.ignores),
+            settings.env,  # The dump masks some of its values.
             [found.version for found in manifests],
             source_digest(job.modules(spec), spec.data),
             libraries,
@@ -135,7 +136,7 @@ def job_tasks(
             skip=skip,
             upstream=upstream,
             hardware=(*node.hardware, *driver_names(node.drivers)) if node and timed else (),
-            site=digest(host, gpus, variables),
+            site=digest(host, gpus, variables, settings.env),
             scheduled=site.scheduled,
             shared_node=timed and not site.machine.exclusive,
         )

@@ -132,10 +132,6 @@ class Settings(BaseModel):
         """For an editor: the JSON Schema of keys that take more forms than their type says."""
         return {}
 
-    @classmethod
-    def forget_times(cls, results: Path) -> None:
-        """Before its jobs are measured again: drops any times that it keeps outside their results."""
-
     def job_timeout_s(self) -> float | None:
         """The limit on each task. None for a kind in which `timeout_seconds` limits each of its steps."""
         return self.timeout_seconds or DEFAULT_TIMEOUT_S

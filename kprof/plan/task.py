@@ -29,6 +29,7 @@ class Task(Generic[S_co]):
     upstream: tuple[Path, ...] = ()  # The results of the jobs that it builds on.
     hardware: tuple[str, ...] = ()  # The processors, GPUs and drivers that its node must have.
     shared_node: bool = False
+    remeasure_ns: int = 0  # When fresh samples were asked for. Older ones do not count.
     site: str | None = None  # A digest of its machine and environment. Nodes that are alike share it.
     scheduled: bool = False  # Whether its tasks may each get a node of their own.
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kprof.errors import KprofError
-from kprof.records.run import CHANGED, COMPARISON, COMPARISON_TABLE, INDEX, LEDGER, PAGE, SUMMARY, Run
+from kprof.records.run import CHANGED, COMPARISON, COMPARISON_TABLE, INDEX, LEDGER, PAGE, STAMPS, SUMMARY, Run
 from kprof.records.store import encode, unwritable, write_bytes_atomically
 from kprof.records.tables import table_files
 from kprof.redaction import printable
@@ -35,10 +35,14 @@ class Ledger:
                 name, digest = json.loads(line)
                 if not Path(name).is_absolute() and ".." not in Path(name).parts:
                     self._digests.setdefault(name, []).append(digest)
-        # It shows that the folder is kprof's, and no longer which files are.
-        self._damaged = self._listed and _END.encode() not in lines
-        if self._damaged or not self._listed:
-            self._digests |= {name: [self._digest(name)] for name in _indexed_files(folder)}
+        # A damaged ledger, or a stamp, shows that the folder is kprof's, and not which files are.
+        self._damaged = _END.encode() not in lines if self._listed else (folder / STAMPS).is_dir()
+        if (self._damaged or not self._listed) and (names := _indexed_files(folder)):
+            written = max(path.stat().st_mtime for path in (folder / INDEX, *folder.glob(f"{STAMPS}/*")))
+            for name in names:  # One that is newer than the run's end has been edited since.
+                digest = self._digest(name) if (folder / name).stat().st_mtime <= written else "unknown"
+                self._digests.setdefault(name, [digest])
+            self._damaged = self._listed
 
     def intact(self) -> bool:
         """Whether every file is as it was last written."""

@@ -6,6 +6,8 @@ from typing import Literal
 from kprof.records.store import Record, Stored, Warnings
 from kprof.records.warning import ResultWarning
 
+GPU_UNREACHABLE = "gpu_unreachable"
+
 
 class Host(Record):
     name: str
@@ -69,6 +71,11 @@ class Probe(Stored):
     variables: dict[str, str] = {}
     inventory: Inventory | None = None
     finished_at: str
+
+    @property
+    def missed_a_gpu(self) -> bool:
+        """For a reason that may pass without any change to the driver or the libraries."""
+        return bool(self.faults) or (self.unused_gpu is not None and self.unused_gpu.code == GPU_UNREACHABLE)
 
     @property
     def disturbed(self) -> bool:

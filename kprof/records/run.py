@@ -17,6 +17,7 @@ COMPARISON_TABLE = "tables/comparison.csv"
 PAGE = "report.html"
 SUMMARY = "summary.txt"
 LEDGER = ".written"
+STAMPS = ".stamps"
 CHANGED = ".changed"  # The folder of `results/` for files of `reports/` that someone else changed.
 
 

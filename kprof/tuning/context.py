@@ -38,6 +38,7 @@ class SweepContext(Generic[S]):
     site: str | None = None  # Of the Task. Without one, this host.
     model_sizes: dict[str, Any] | None = None
     opener: str = OPENER
+    remeasure_ns: int = 0  # Of the Task.
 
     def must_ask_the_device(self) -> bool:
         """Whether the target is a GPU whose limits only its driver knows."""
@@ -70,6 +71,7 @@ class SweepContext(Generic[S]):
         """Each worker holds a `factory(spec, *arguments)`."""
         settings = self.settings
         journal = Journal(self.folder and self.folder / f"{self._journal_key(factory, arguments)}.jsonl")
+        journal.forget_times(self.remeasure_ns)
         timeout_s = settings.timeout_seconds + (
             2 * (settings.max_seconds or 0) if factory == BENCHMARK else 0
         )
@@ -104,7 +106,9 @@ def task_context(task: Task[S], folder: Path | None = None) -> SweepContext[S]:
         dtype = dtype if dtype in ("float16", "bfloat16") else None
         sizes = read_sizes(config).model_dump() | {"dtype": dtype}
     depends = tuple(each.version for each in task.manifests[bool(settings.model) :][: len(settings.depends)])
-    return SweepContext(settings, task.threads, task.device, folder, depends, task.site, sizes)
+    return SweepContext(
+        settings, task.threads, task.device, folder, depends, task.site, sizes, remeasure_ns=task.remeasure_ns
+    )
 
 
 def model_config(task: Task[S]) -> dict[str, Any] | None:

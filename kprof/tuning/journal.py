@@ -51,6 +51,14 @@ class Journal:
     def forget_failures(self) -> None:
         self.forget(lambda step, attempt: attempt.status in _FAILURES)
 
+    def forget_times(self, before_ns: int) -> None:
+        """Makes the sweep time its configs again, unless it has begun to since that moment.
+
+        A wrong answer is remembered: a config that is only sometimes wrong must not win on another try.
+        """
+        if self._path and self._attempts and self._path.stat().st_mtime_ns < before_ns:
+            self.forget(lambda step, attempt: step == "time" and attempt.status != "wrong")
+
     def forget(self, unwanted: Callable[[str, Attempt], bool]) -> None:
         with self._lock:
             kept = {key: found for key, found in self._attempts.items() if not unwanted(key[0], found)}
@@ -58,15 +66,6 @@ class Journal:
                 lines = (_line(step, json.loads(config), found) for (step, config), found in kept.items())
                 write_atomically(self._path, "\n".join(lines))
             self._attempts = kept
-
-
-def forget_times(folder: Path) -> None:
-    """Makes every sweep with a journal in `folder` time its configs again. Call it while none is running.
-
-    A wrong answer is remembered: a config that is only sometimes wrong must not win on another try.
-    """
-    for path in folder.glob("*.jsonl"):
-        Journal(path).forget(lambda step, attempt: step == "time" and attempt.status != "wrong")
 
 
 def _line(step: str, config: KernelConfig, attempt: Attempt) -> str:

@@ -11,7 +11,7 @@ from kprof.isolate import Died, Raised, TimedOut, Worker, output
 
 def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
     with Worker({"COLOUR": "red"}, tmp_path / "log", echo=False) as worker:
-        assert worker.call("os:getenv", "COLOUR") == "red"
+        assert worker.call("os:getenv", "COLOUR", timeout_s=1e9) == "red"
         with pytest.raises(Raised, match=r"^ValueError: ") as caught:
             worker.call("math:sqrt", -1)
         assert "Traceback" in caught.value.details

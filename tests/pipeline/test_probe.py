@@ -96,3 +96,11 @@ def test_a_clusters_nodes_are_probed_again_after_a_day(hours, scheduled, due):
 def test_a_later_step_that_reads_faster_than_the_ceiling_beats_it(bandwidth, changes, beaten):
     found = probe(ceilings=[ceiling(bandwidth)]).model_copy(update=changes)
     assert probe_cache.beats(llm_result(), found, best_ceilings([found], "cpu")) == beaten  # At 50 GB/s.
+
+
+@pytest.mark.parametrize(("code", "kept"), [("unused_gpu", True), ("gpu_unreachable", False)])
+def test_a_gpu_that_may_come_back_is_looked_for_again_and_in_every_new_folder(tmp_path, code, kept):
+    found = probe().model_copy(update={"unused_gpu": ResultWarning(code, "no GPU", "Mend it.")})
+    found.write(path := tmp_path / f"{code}.json")
+    probe_cache.keep(path)
+    assert (probe_cache.cached(path).exists(), probe_cache.due(found, Site())) == (kept, not kept)

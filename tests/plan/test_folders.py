@@ -18,10 +18,16 @@ def test_a_folder_is_seen_through_links_and_without_what_tools_write(tmp_path, m
         (path := tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text("x")
     monkeypatch.chdir(tmp_path / "work")
-    for link, target in {"linked": "../far", "c": "../c.txt", "loop": ".", "dead": "nothing"}.items():
+    for link, target in {
+        "linked": "../far",
+        "c": "../c.txt",
+        "loop": ".",
+        "dead": "nothing",
+        "again": "linked/deep",
+    }.items():
         Path(link).symlink_to(target)
     source = Source(".")
-    assert set(source.local_files()) == {*inputs, "linked/deep/b.txt", "c"}
+    assert set(source.local_files()) == {*inputs, "linked/deep/b.txt", "again/b.txt", "c"}
     assert source.changed_files() == []
     (tmp_path / "far/deep/b.txt").write_text("edited")
-    assert source.changed_files() == ["linked/deep/b.txt"]
+    assert source.changed_files() == ["again/b.txt", "linked/deep/b.txt"]

@@ -35,6 +35,7 @@ def test_settings_revision_and_gpu_are():
         task(),
         task(context=9),
         task(commit="b" * 40),
+        *(task(env={"MY_KEY": value}) for value in "12"),
         *(task(with_devices(gpu)) for gpu in GPUS),
     ]
     assert len({one.fingerprint for one in different}) == len(different)

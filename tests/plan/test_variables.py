@@ -5,6 +5,7 @@ import pytest
 from kprof.errors import ConfigError
 from kprof.plan.config import load_config
 from kprof.plan.variables import speed_variables
+from kprof.redaction import may_be_secret
 
 COUNTED = """
 TORCH_CUDNN_V8_API_DISABLED PYTORCH_CUDA_ALLOC_CONF TORCHINDUCTOR_MAX_AUTOTUNE ATEN_CPU_CAPABILITY
@@ -22,6 +23,20 @@ TRITON_CACHE_DIR TORCH_HOME CUDA_VISIBLE_DEVICES OMP_NUM_THREADS
 def test_those_that_change_speed_count_and_none_that_may_be_secret():
     environ = dict.fromkeys([*COUNTED.split(), *NOT_COUNTED.split()], "1")
     assert list(speed_variables(environ)) == sorted(COUNTED.split())
+
+
+def test_a_secret_goes_by_whole_words():
+    names = [
+        "GH_PAT",
+        "DB_PWD",
+        "hub_token",
+        "X_AUTH_HEADER",
+        "MAX_TOKENS",
+        "TOKENIZERS_PARALLELISM",
+        "NUM_KEY_HEADS",
+        "MY_PATH",
+    ]
+    assert list(filter(may_be_secret, names)) == names[:4]
 
 
 def config(tmp_path, env, more=""):

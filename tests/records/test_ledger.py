@@ -90,3 +90,14 @@ def test_a_released_kprofs_folder_is_known_by_its_index(tmp_path):
         path.write_text("mine")
     Ledger(folder).settle([])
     assert {path for path in folder.rglob("*") if path.is_file()} == {*mine, folder / LEDGER}
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_an_edit_in_a_released_kprofs_folder_is_kept_with_or_without_its_index(tmp_path, index):
+    folder = shutil.copytree(ROOT / "tests/records/format_1_all_kinds", tmp_path / "reports")
+    (folder / ".stamps").mkdir()
+    (folder / "tables/timings.csv").write_text("with my notes")
+    if not index:
+        (folder / "run.json").unlink()
+    Ledger(folder).write("tables/timings.csv", "new")
+    assert kept(folder) == ["with my notes"]

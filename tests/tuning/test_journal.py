@@ -8,7 +8,7 @@ from kprof.kinds.sweep.progress import Progress
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.code_key import code_digest
 from kprof.tuning.configs import ConfigRow
-from kprof.tuning.journal import Journal, forget_times
+from kprof.tuning.journal import Journal
 from kprof.tuning.pool import WorkerPool
 
 
@@ -115,8 +115,11 @@ def test_times_can_be_forgotten_and_what_was_compiled_or_wrong_kept(tmp_path):
     for path in paths:
         for step, size, attempt in kept + dropped:
             Journal(path).put(step, {"a": size}, attempt)
-    forget_times(tmp_path)
-    forget_times(tmp_path / "no sweep has run")
+    for path in paths:
+        Journal(path).forget_times(path.stat().st_mtime_ns)  # It has been written to since.
+        assert Journal(path).get("time", {"a": 1}, 1)
+        Journal(path).forget_times(path.stat().st_mtime_ns + 1)
+    Journal(tmp_path / "no sweep has run").forget_times(1)
     for journal in map(Journal, paths):
         found = [journal.get(step, {"a": size}, 1) for step, size, _ in kept + dropped]
         assert found == [*(attempt for *_, attempt in kept), None, None]

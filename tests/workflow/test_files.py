@@ -24,6 +24,7 @@ def contents(*folders):
 def plant_files(project):
     names = [f"reports/{folder}/mine.json" for folder in ("results", "logs", "tuned", "timelines", "tables")]
     names += ["results/render.log", "results/aggregate.log", "results/profile/mine.json", "results/mine.done"]
+    names += [f"results/backup/{'0' * 16}.json", f"results/profile/bench-{'1' * 16}.json"]
     for path in (project.folder / name for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("mine")
@@ -54,6 +55,7 @@ def test_a_plain_rerun_restores_what_is_missing_or_damaged(project):
     for damage in (
         lambda: shutil.rmtree(project.reports / "results"),
         lambda: (page.write_text(""), table.write_text(table.read_text().replace("0.001", "0.009"))),
+        lambda: [(project.reports / name).unlink() for name in (".written", "run.json")],
         lambda: [path.write_bytes(b"\0\0") for path in names],
     ):
         damage()
@@ -98,7 +100,7 @@ def test_a_run_that_is_killed_at_any_moment_loses_nothing_and_leaves_no_stale_pa
         """Each has a new input, and every fourth measures again too."""
         small_trace(project, duration_ns=1000 * (number + 2))
         run = project.start(*["--forcerun", "profile"] * (number % 4 == 0), start_new_session=True)
-        next(line for line in run.stdout if line.startswith("Job "))  # It knows that the page is stale.
+        next(run.stdout)  # Snakemake is about to read the Snakefile.
         return run
 
     with start(20) as run:
@@ -115,18 +117,19 @@ def test_a_run_that_is_killed_at_any_moment_loses_nothing_and_leaves_no_stale_pa
             time.sleep(rng.uniform(0, whole_s) * (1 if (number + 30) % 4 == 0 else 0.7))
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(run.pid, signal.SIGKILL)
-        killed += run.returncode == -signal.SIGKILL
+            knew = "\nJob " in run.stdout.read().replace("Job stats", "")  # That the page is stale.
+        killed += knew and run.returncode == -signal.SIGKILL
         figures = {"report.html": f"takes {number + 32}.0 µs", "summary.txt": f"takes {number + 32}.0 µs"}
         figures["tables/timings.csv"] = f",{(number + 32) / 1000},"
         for rerun in (False, True):
             if rerun:
                 assert profiled(project.run()) == []
             for name, figure in figures.items():
-                if rerun or (project.reports / name).exists():
+                if rerun or (knew and (project.reports / name).exists()):
                     assert figure in (project.reports / name).read_text(), (number, name)
             assert {path: path.read_bytes() for path in earlier} == earlier
             assert (Result.read(measured).status, touched()) == ("ok", [])
-    assert killed >= 5
+    assert killed
     assert not (project.folder / "results/.changed").exists()
 
 

@@ -2,7 +2,8 @@
 
 from kprof.kinds.sweep import execute as executing
 from kprof.kinds.sweep import prune as pruning
-from kprof.kinds.sweep.settings import JOURNALS, SweepSettings
+from kprof.kinds.sweep.settings import SweepSettings
+from kprof.plan.folders import JOURNALS
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
 from kprof.records.warning import ResultWarning

@@ -1,7 +1,6 @@
 """Settings of `kind: sweep`: the configs of a Triton kernel, pruned and then executed."""
 
 import math
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -10,8 +9,8 @@ from kprof.kernels import registry as kernels
 from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
+from kprof.plan.folders import JOURNALS
 from kprof.plan.settings import Count, Listed, TaskSpec
-from kprof.tuning.journal import forget_times
 from kprof.tuning.settings import (
     BENCHMARK,
     COMPILER,
@@ -28,7 +27,6 @@ _COMPILER_MB = 700
 # Rough, and generous: a sweep that runs out of time resumes from its journal.
 _COMPILE_S, _TRIAL_S = 10, 2
 _USER_CONFIGS = 1000
-JOURNALS = "sweeps"  # The folder of `results/` that holds them.
 
 
 class SweepSettings(KernelChoice):
@@ -47,10 +45,6 @@ class SweepSettings(KernelChoice):
         if info.data.get("kernel") in KERNELS:
             kernels.check_builtin_space(info.data["kernel"], space)
         return {name: list(dict.fromkeys(values)) for name, values in space.items()}
-
-    @classmethod
-    def forget_times(cls, results: Path) -> None:
-        forget_times(results / JOURNALS)
 
     def space_changes(self) -> dict[str, list[Any]]:
         return self.space

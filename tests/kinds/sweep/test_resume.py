@@ -13,7 +13,6 @@ from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
 from kprof.tuning import context as contexts
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.journal import forget_times
 from tests.kinds.sweep.test_execute import ON_H100, launches
 from tests.tuning import stand_in
 from tests.tuning.sweeps import by, sweep_context, swept
@@ -58,8 +57,7 @@ def test_a_kill_in_the_middle_of_timing_loses_only_that_config(tmp_path, monkeyp
     assert [row.median_ms for row in facts.rows] == pytest.approx([2.0, 1.0, 1.002])
     assert {line for line in launches(log) if "run" in line} == {"run 128 none 0", "run 16 none 0"}
 
-    forget_times(tmp_path)
-    again(context, pruned, monkeypatch)
+    again(replace(context, remeasure_ns=time.time_ns()), pruned, monkeypatch)
     assert set(launches(log)) == {f"run {block} none 0" for block in (16, 32, 64, 128)}
 
 
