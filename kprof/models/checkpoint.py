@@ -30,6 +30,7 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
     "pytorch_model.bin",
 )
+_ADAPTER = "adapter_config.json"
 DENOISERS = ("unet/config.json", "transformer/config.json", "config.json")
 SCHEDULERS = ("scheduler/scheduler_config.json", "scheduler_config.json")
 
@@ -51,7 +52,14 @@ class SafeTensor:
 
 
 def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Path], code: bool) -> list[str]:
-    """The config, the tokenizer and one copy of the weights. `path_of` is asked only for a shard index."""
+    """The config, the tokenizer and one copy of the weights. `path_of` is asked only for small JSON files."""
+    if _ADAPTER in names and not any(name in names for name in _WEIGHTS):
+        adapter = read_json(path_of(_ADAPTER))  # As PEFT writes it, or as mlx-lm does.
+        base = adapter.get("base_model_name_or_path") or adapter.get("model")
+        raise KprofError(
+            f"model {model} is an adapter for {base or 'a model that it does not name'}, not a whole model. "
+            f"Once merged, a LoRA adapter costs what its base does: write `model: {base or 'BASE'}`"
+        )
     if (ggufs := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
         raise KprofError(
             f"model {model} holds only GGUF weights. Name a safetensors model, or write "

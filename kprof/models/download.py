@@ -52,7 +52,7 @@ def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Pat
     if source.gguf:
         return checkpoint.gguf_files(source.location, source.gguf, names)
     if source.config_only and "config.json" in names:
-        return ["config.json"]
+        return [name for name in ("config.json", "hf_quant_config.json") if name in names]
     if source.diffusers:
         return checkpoint.denoiser_files(source.location, names, path_of)
     return checkpoint.needed_files(source.location, names, path_of, source.remote_code)

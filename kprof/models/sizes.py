@@ -1,4 +1,4 @@
-"""Reads a model's sizes from its config.json, under whichever names its family gives them."""
+"""A model's sizes as a result stores them, and as a config.json states them where no library can be asked."""
 
 from typing import Any
 
@@ -18,11 +18,10 @@ _NAMES = {
     "expert_size": ("moe_intermediate_size",),
     "max_context": ("max_position_embeddings", "n_positions"),
 }
-_ALWAYS = ("layers", "hidden_size", "heads", "kv_heads", "head_size", "vocab_size")
 
 
 class ModelSizes(Record):
-    """Sizes as the model's config states them. None where it has no such thing."""
+    """Of most of its layers. None where it has no such thing."""
 
     model_type: str
     layers: int | None = None
@@ -30,7 +29,7 @@ class ModelSizes(Record):
     heads: int | None = None
     kv_heads: int | None = None
     head_size: int | None = None
-    key_size: int | None = None  # With latent attention, where `head_size` is that of a value.
+    key_size: int | None = None  # If it is not `head_size`, which is that of a value.
     latent_rank: int | None = None
     ffn_size: int | None = None
     vocab_size: int | None = None
@@ -40,10 +39,9 @@ class ModelSizes(Record):
     max_context: int | None = None
 
 
-def read_sizes(config: dict[str, Any], completed: dict[str, Any] | None = None) -> ModelSizes:
-    """A config.json may leave out a size that is its family's default. The `completed` one has it."""
-    defaults = {k: v for k, v in (completed or {}).items() if any(k in _NAMES[size] for size in _ALWAYS)}
-    text = {**defaults, **config, **(config.get("text_config") or {})}
+def read_sizes(config: dict[str, Any]) -> ModelSizes:
+    """Without the family's defaults, and blind to layers that differ. A `Layout` has both."""
+    text = {**config, **(config.get("text_config") or {})}
     sizes = {
         field: next(
             (text[name] for name in names if isinstance(text.get(name), int) and text[name] > 0), None

@@ -1,20 +1,21 @@
 """Where one job tunes a kernel: its target, its device, its worker pools and their journals."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from kprof.hardware.gpus import ARCHITECTURES, TARGETS, Target, is_device, of_architecture
 from kprof.isolate import Worker
-from kprof.models.checkpoint import read_json
 from kprof.models.download import model_folder
-from kprof.models.sizes import read_sizes
 from kprof.plan.fingerprint import digest, source_digest, versions
 from kprof.plan.host import cpu_identity, gpu_identity
 from kprof.plan.task import Task
 from kprof.records.machine import DeviceInfo
+from kprof.records.warning import ResultWarning
 from kprof.tuning.code_key import code_digest
 from kprof.tuning.journal import Journal
+from kprof.tuning.model_shape import ModelShape, read_model_shape
 from kprof.tuning.pool import WorkerPool
 from kprof.tuning.problem import ProblemSpec
 from kprof.tuning.settings import BENCHMARK, COMPILER, INTERPRETER, MAX_COMPILERS, OPENER, KernelChoice
@@ -36,9 +37,13 @@ class SweepContext(Generic[S]):
     folder: Path | None = None  # Of the journals. Without one, nothing is stored.
     depends: tuple[str, ...] = ()  # The versions of the files under `depends`.
     site: str | None = None  # Of the Task. Without one, this host.
-    model_sizes: dict[str, Any] | None = None
+    model: ModelShape | None = None
     opener: str = OPENER
     remeasure_ns: int = 0  # Of the Task.
+
+    def model_warnings(self, shape: Collection[str]) -> list[ResultWarning]:
+        """About the keys of this shape that the config leaves to the model."""
+        return self.model.warnings(set(shape) - set(self.settings.shape)) if self.model else []
 
     def must_ask_the_device(self) -> bool:
         """Whether the target is a GPU whose limits only its driver knows."""
@@ -77,7 +82,7 @@ class SweepContext(Generic[S]):
         )
         # The interpreter's time is not a kernel's, whatever the user's shell has set.
         env = {"TRITON_INTERPRET": "0"} | env
-        spec = ProblemSpec(settings, self.model_sizes)
+        spec = ProblemSpec(settings, self.model.sizes if self.model else None)
         return WorkerPool(factory, (spec, *arguments), env, journal, timeout_s, size)
 
     def _journal_key(self, factory: str, arguments: tuple[object, ...]) -> str:
@@ -89,7 +94,7 @@ class SweepContext(Generic[S]):
             # Several machines may share the folder, and each has journals of its own.
             self.site or [cpu_identity(), gpu_identity()],
             settings.model_dump(mode="json", include=KernelChoice.model_fields.keys() - _NOT_IN_KEY),
-            self.model_sizes,
+            self.model and self.model.sizes,
             self.depends,
             user and code_digest(*user.files()),
             source_digest([factory, *settings.kernel_modules()]),
@@ -98,18 +103,12 @@ class SweepContext(Generic[S]):
 
 
 def task_context(task: Task[S], folder: Path | None = None) -> SweepContext[S]:
-    settings, sizes = task.settings, None
-    if (config := model_config(task)) is not None:
-        stated = {**config, **(config.get("text_config") or {})}
-        dtype = stated.get("dtype") or stated.get("torch_dtype")
-        # Servers run a float32 checkpoint in 16 bits.
-        dtype = dtype if dtype in ("float16", "bfloat16") else None
-        sizes = read_sizes(config).model_dump() | {"dtype": dtype}
+    settings, model = task.settings, None
+    if settings.model:
+        with Worker() as worker:  # This process loads no framework.
+            reader = f"{read_model_shape.__module__}:{read_model_shape.__name__}"
+            model = worker.call(reader, model_folder(task.manifests[0]), settings.model)
     depends = tuple(each.version for each in task.manifests[bool(settings.model) :][: len(settings.depends)])
     return SweepContext(
-        settings, task.threads, task.device, folder, depends, task.site, sizes, remeasure_ns=task.remeasure_ns
+        settings, task.threads, task.device, folder, depends, task.site, model, remeasure_ns=task.remeasure_ns
     )
-
-
-def model_config(task: Task[S]) -> dict[str, Any] | None:
-    return read_json(model_folder(task.manifests[0]) / "config.json") if task.settings.model else None

@@ -168,7 +168,8 @@ class KernelChoice(ModelChoice, Timed):
 
     def libraries(self) -> tuple[str, ...]:
         user = self.user_object()
-        return ("torch", *TRITONS, "numpy", *(user.libraries() if user else ()))
+        builder = ("transformers",) if self.model else ()
+        return ("torch", *TRITONS, "numpy", *builder, *(user.libraries() if user else ()))
 
     def kernel_modules(self) -> tuple[str, ...]:
         """Those of kprof. A user's file may borrow from any built-in kernel."""

@@ -42,8 +42,10 @@ def _from_model(
         if not sizes.get(key) and key not in settings.shape:
             if key in MOE_KEYS and not sizes.get("experts"):
                 raise Skip(f"{settings.model} has no experts")
-            raise ValueError(f"the config of {settings.model} does not state {key}: set it under `shape`")
+            raise ValueError(f"{key} was not found in {settings.model}: set it under `shape`")
     found = {key: sizes[key] for key in (*wanted, "dtype") if key in defaults and sizes.get(key)}
+    if {"hidden_size", "expert_size"} <= found.keys():  # A latent MoE is narrower than its model.
+        found["hidden_size"] = sizes.get("expert_input_size") or found["hidden_size"]
     if settings.kernel in KERNELS and heads_share_hidden(defaults) and sizes.get("head_size"):
         found["hidden_size"] = (found | settings.shape)["heads"] * sizes["head_size"]
     return found

@@ -45,7 +45,10 @@ def run(context: SweepContext[KernelSettings], tuner: Tuner | None = None) -> Me
         cold = context.settings.cache == "cold"
         args = WorkerArgs(context.opener, context.device, context.threads, cold, Path(marker.name))
         with context.pool(DEVICE_WORKER, args) as worker:
-            return _KernelJob(context, args, worker, tuner).run()
+            found = _KernelJob(context, args, worker, tuner).run()
+    assert isinstance(found.facts, KernelFacts)
+    found.warnings += context.model_warnings(found.facts.full_shape)
+    return found
 
 
 class _KernelJob:

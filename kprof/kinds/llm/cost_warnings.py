@@ -31,11 +31,13 @@ def cost_warnings(
             message="this implementation runs every expert, chosen or not, so all of them count as read",
             next_step="A serving engine reads only the chosen ones.",
         )
-    if costs.cacheless:
+    unfound = (
+        f"the caches of {len(costs.cacheless)} attention layers were not found" if costs.cacheless else None
+    )
+    if reason := model.layout.uncounted() or unfound:
         yield ResultWarning(
             code="uncounted",
-            message=f"{len(costs.cacheless)} attention layers have no cache of their own, "
-            "so the bytes and FLOPs of attending are left out for them",
+            message=f"the bytes and FLOPs of attending to the cache are not all counted: {reason}",
             next_step="At a long context, the share of the ceiling is too low.",
         )
     experts = {w.identity for block in blocks if block.kind == "experts" for w in block.node.all_weights()}
@@ -47,6 +49,6 @@ def cost_warnings(
         yield ResultWarning(
             code="uncounted",
             message=f"no module call accounts for {what}, which the bytes and FLOPs therefore leave out",
-            next_step="That is right for a part that text does not use, such as a vision tower; otherwise "
+            next_step="That is right for a part that one step of text does not use; otherwise "
             "the share of the ceiling is too low, and that time is under `other`.",
         )

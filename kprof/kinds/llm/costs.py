@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kprof.kinds.llm.facts import Promotion, Routing
-from kprof.kinds.llm.language_model import CacheShape, LanguageModel
-from kprof.kinds.llm.module_tree import Block, ModuleNode, Weight, dtype_name
+from kprof.kinds.llm.language_model import LanguageModel
+from kprof.kinds.llm.module_tree import Block
 from kprof.measure.device import Workload
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS
 from kprof.measure.signposts import CallSite, Signposts
-from kprof.models.sizes import ModelSizes
+from kprof.models.layers import Attention, Layout
+from kprof.models.modules import ModuleNode, Weight, dtype_name
 from kprof.records.timing import OTHER
 
 HALF_TYPES = ("float16", "bfloat16")
-# Attention has a cache, and so may a block of an unknown class, such as a Mamba layer.
-_CACHELESS = {kind for kind, *_ in (*BLOCKS, *MOE_PARTS)} - {"attention"} | {"linear", "conv", OTHER}
+# A recurrent state is in a block of an unknown class, such as a Mamba layer, or else in attention.
+_STATELESS = {kind for kind, *_ in (*BLOCKS, *MOE_PARTS)} - {"attention"} | {"linear", OTHER}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +49,6 @@ class _ModuleCall:
     rows: int
     dtype: str | None
     chosen: Any  # Expert indices, as the backend holds them.
-    cache: CacheShape | None = None
     promoted_at: str | None = None  # If its output is float32: where that started.
     inner: set[ModuleNode] = field(default_factory=set)
 
@@ -84,8 +84,10 @@ class Costs:
 class CostCounter:
     """Runs a step under signposts, and keeps shapes and expert indices but no activations."""
 
-    def __init__(self, model: LanguageModel, blocks: Sequence[Block], sizes: ModelSizes) -> None:
-        self._model, self._sizes = model, sizes
+    def __init__(self, model: LanguageModel, blocks: Sequence[Block]) -> None:
+        self._model, layout = model, model.layout
+        self._attention = _attention_by_block(layout, blocks)
+        self._state_bytes = _state_bytes_by_block(layout, blocks)
         self._block_nodes = {block.node for block in blocks}
         self._unevaluated = model.unevaluated
         leaves = [
@@ -107,6 +109,10 @@ class CostCounter:
         costs = Costs()
         for call in self._calls:
             self._count(call, costs)
+        # The layout lists every time that a block attends in a pass, so each block counts once in each.
+        whole = {(c.block, c.forward_pass.depth): c for c in self._calls if c.node is c.block.node}
+        for call in whole.values():
+            self._count_cache(call, costs)
         return output, costs
 
     def _observe(
@@ -151,19 +157,10 @@ class CostCounter:
         if block.kind != "router" and site.node.all_weights() and "float" in dtype:
             self._promoted_at = (self._promoted_at or site.stage) if dtype.endswith("float32") else None
             call.promoted_at = self._promoted_at
-        if site is block and block.layer is not None and block.kind not in _CACHELESS:
-            call.cache = self._model.cache_shape(block, values)
         return output
 
     def _count(self, call: _ModuleCall, costs: Costs) -> None:
         block = call.block
-        if call.cache:
-            width = (self._sizes.heads or 0) * self._attention_width(call.cache, call.forward_pass)
-            moved, flops = _cache_cost(call.cache, call.forward_pass, block.kind, call.computed, width)
-            if block.kind == "attention" and call.cache == CacheShape() and call.node.all_weights():
-                costs.cacheless.add(block.layer)
-            costs.bytes[block] += moved
-            costs.flops[block] += flops
         if not call.computed:
             return
         weights = list(call.node.weights)
@@ -187,14 +184,18 @@ class CostCounter:
                 if call.promoted_at and (stored := weight.scale_type or weight.type) in HALF_TYPES:
                     costs.promoted[stored, call.promoted_at] += flops
 
-    def _attention_width(self, cache: CacheShape, step: _ForwardPass) -> int:
-        """The elements of a key and a value that one head multiplies for one query."""
-        sizes = self._sizes
-        if not (sizes.latent_rank and sizes.key_size and sizes.head_size):
-            return cache.head_size
-        if self._model.decodes_in_latent and step.length == 1 and cache.head_size < 2 * sizes.latent_rank:
-            return cache.head_size + sizes.latent_rank  # The latent is both key and value.
-        return sizes.key_size + sizes.head_size
+    def _count_cache(self, call: _ModuleCall, costs: Costs) -> None:
+        block, step = call.block, call.forward_pass
+        attentions, state_bytes = self._attention.get(block, ()), self._state_bytes.get(block, 0)
+        if not (attentions or state_bytes):
+            if block.kind == "attention" and block.layer is not None and call.node.all_weights():
+                costs.cacheless.add(block.layer)
+            return
+        costs.bytes[block] += 2 * step.batch * state_bytes  # Read and written.
+        for attention in attentions:
+            moved, flops = _cache_cost(attention, step, call.computed, self._model.decodes_in_latent)
+            costs.bytes[block] += step.batch * moved
+            costs.flops[block] += step.batch * flops
 
     def _descendants(self, node: ModuleNode) -> list[ModuleNode]:
         """Its descendants, without those that are blocks of their own."""
@@ -221,15 +222,43 @@ def _weight_cost(weight: Weight, call: _ModuleCall, experts: int | None) -> tupl
     return weight.size_bytes, 2 * rows * weight.elements if weight.multiplies and kind != "norm" else 0
 
 
-def _cache_cost(
-    cache: CacheShape, step: _ForwardPass, kind: str, computed: bool, width: int
-) -> tuple[int, int]:
-    """Each visible old position is read once and each new one written once. A state is read and written."""
-    if kind != "attention" or not cache.position_bytes:
-        return 2 * cache.state_bytes, 0
+def _attention_by_block(layout: Layout, blocks: Sequence[Block]) -> dict[Block, list[Attention]]:
+    found = defaultdict(list)
+    for attention in layout.attention():
+        around = [block for block in blocks if f"{attention.path}.".startswith(f"{block.stage}.")]
+        if around:
+            found[max(around, key=lambda block: len(block.stage))].append(attention)
+    return found
+
+
+def _state_bytes_by_block(layout: Layout, blocks: Sequence[Block]) -> dict[Block, int]:
+    found = {}
+    for index, layer in enumerate(layout.layers):
+        own = [block for block in blocks if block.layer == index and block.node.all_weights()]
+        if own and layer.state_bytes:
+            holder = min(own, key=lambda block: (block.kind in _STATELESS, block.kind == "attention"))
+            found[holder] = layer.state_bytes
+    return found
+
+
+def _cache_cost(attention: Attention, step: _ForwardPass, computed: bool, in_latent: bool) -> tuple[int, int]:
+    """Of one sequence. Each visible old position is read once, and each new one written once."""
+    shape, indexer, end = attention.shape, attention.indexer, step.depth + step.length
     if not computed:
-        return step.length * cache.position_bytes, 0
-    window = cache.window or step.depth + step.length
-    pairs = sum(min(position + 1, window) for position in range(step.depth, step.depth + step.length))
-    positions = min(step.depth, window - 1) + step.length
-    return positions * cache.position_bytes, 2 * step.batch * pairs * width
+        written = attention.position_bytes if attention.cache_of is None else 0
+        return step.length * (written + (indexer.position_bytes if indexer else 0)), 0
+    window, width = attention.window or end, shape.key_size + shape.value_size
+    if in_latent and step.length == 1 and attention.latent_rank and attention.latent_size:
+        width = attention.latent_size + attention.latent_rank  # The latent is both key and value.
+        # Only here are the chosen positions gathered. Elsewhere all are expanded, and the rest masked.
+        window = min(window, (indexer and indexer.top_k) or window)
+    if attention.chunk and step.length > 1:
+        pairs = sum(position % attention.chunk + 1 for position in range(step.depth, end))
+    else:
+        pairs = sum(min(position + 1, window) for position in range(step.depth, end))
+    moved = (min(step.depth, window - 1) + step.length) * attention.position_bytes
+    flops = 2 * pairs * shape.heads * width
+    if indexer:
+        moved += end * indexer.position_bytes
+        flops += 2 * sum(range(step.depth + 1, end + 1)) * indexer.width
+    return moved, flops

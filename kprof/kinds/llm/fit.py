@@ -4,7 +4,6 @@ Only what is sure to be needed counts, so that nothing is refused that could run
 is skipped. What exceeds a limit that may be gone by the next run fails, because a failure is tried again.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich.filesize import decimal
@@ -13,7 +12,6 @@ from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.measure.memory import cgroup_free_bytes, free_with_swap_bytes
-from kprof.models.sizes import ModelSizes
 from kprof.plan.host import this_host
 
 _CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
@@ -29,15 +27,6 @@ class MemoryNeed:
     @property
     def total_bytes(self) -> int:
         return self.weight_bytes + max(self.loading_bytes, _CACHE_COPIES * self.cache_bytes)
-
-
-def cache_bytes(
-    sizes: ModelSizes, windows: Sequence[int | None], settings: LlmSettings, element_bytes: int
-) -> int:
-    """`windows` has an entry for each layer that keeps keys and values. Recurrent states are left out."""
-    width = sizes.latent_rank or 2 * (sizes.kv_heads or 0) * (sizes.head_size or 0)
-    positions = sum(min(settings.context, window or settings.context) for window in windows)
-    return settings.batch * positions * width * element_bytes
 
 
 def require_fit(need: MemoryNeed, settings: LlmSettings, device: Device) -> None:

@@ -2,26 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from kprof.kinds.llm.facts import Deployment
-from kprof.kinds.llm.module_tree import Block, ModuleNode
+from kprof.kinds.llm.module_tree import Block
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
+from kprof.models.layers import Layout
+from kprof.models.modules import ModuleNode
 from kprof.records.timeline import Slice
 from kprof.records.timing import Method, Span, Timing
 from kprof.records.warning import ResultWarning
-
-
-@dataclass(frozen=True)
-class CacheShape:
-    """One layer's cache, read from its tensors. Bytes are for the whole batch."""
-
-    position_bytes: int = 0  # Keys and values of one position.
-    head_size: int = 0  # Of a key and a value together.
-    window: int | None = None
-    state_bytes: int = 0  # A recurrent state.
 
 
 class NoBreakdown(Exception):
@@ -54,7 +45,6 @@ class LanguageModel(Protocol):
     """A loaded model with its cache. `prefill` and `decode` return the next tokens first, then the logits."""
 
     tree: ModuleNode
-    config: dict[str, Any]  # With the defaults that the backend filled in.
     load_ms: float
     implementation: dict[str, str]
     warnings: list[ResultWarning]
@@ -89,8 +79,9 @@ class LanguageModel(Protocol):
     def unevaluated(self) -> frozenset[str]:
         """The stages whose output is never computed in a pass that is not the last."""
 
-    def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
-        """Of the cache that this block has just been called with."""
+    @property
+    def layout(self) -> Layout:
+        """Of the model as it was loaded."""
 
     def finite(self, logits: Any) -> bool: ...
 

@@ -30,6 +30,10 @@ def translate_config(config: dict[str, Any], arguments: Any, every_size: bool) -
     rope = _older_rope_names({"rope_parameters": getattr(known, "rope_parameters", None)})
     if every_size and "tie_word_embeddings" not in config:
         changes["tie_word_embeddings"] = bool(getattr(known, "tie_word_embeddings", False))
+    text = known.get_text_config(decoder=True)
+    if every_size and isinstance(nested := config.get("text_config"), dict):
+        defaults = {name: value for name, value in text.to_dict().items() if isinstance(value, int)}
+        changes["text_config"] = defaults | nested | _older_rope_names(nested)
     # Where transformers states no head size, it divides the width. mlx-lm may have a number as its default.
     width, heads = (getattr(known, name, None) for name in ("hidden_size", "num_attention_heads"))
     derived = {"head_dim": width // heads} if width and heads and isinstance(heads, int) else {}

@@ -7,26 +7,25 @@ import contextlib
 import json
 import random
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 import mlx.nn as nn
 from mlx.utils import tree_flatten, tree_map, tree_map_with_path
-from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.models.switch_layers import SwitchLinear
 from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 
 from kprof.errors import KprofError, Skip
-from kprof.kinds.llm.fit import MemoryNeed, cache_bytes, require_fit
+from kprof.kinds.llm.fit import MemoryNeed, require_fit
 from kprof.kinds.llm.mlx_config import translate_config
-from kprof.kinds.llm.module_tree import ModuleNode, Weight, dtype_name
+from kprof.kinds.llm.mlx_layers import read_layout
 from kprof.kinds.llm.random_weights import STANDARD_DEVIATION, pieces, pool_size, random_dtype
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json
-from kprof.models.sizes import read_sizes
+from kprof.models.family import require_causal
+from kprof.models.modules import ModuleNode, Weight, dtype_name
 from kprof.records.warning import ResultWarning
 
 _SCALES = ("scales", "biases", "global_scale")
@@ -66,7 +65,7 @@ def load_module(folder: Path, settings: LlmSettings, device: Device) -> tuple[An
         )
     weight_bytes = sum(array.nbytes for array in _arrays(module))
     converted = weight_bytes != source_bytes
-    cache = _cache_bytes(module, config, settings)
+    cache = read_layout(module_tree(module)).cache_bytes(settings.context, settings.batch)
     require_fit(MemoryNeed(weight_bytes, cache, largest_bytes if converted else 0), settings, device)
     if converted:  # One matrix at a time: in one evaluation, MLX would read far ahead of converting.
         for part in module.modules():
@@ -119,6 +118,7 @@ def _read(folder: Path, settings: LlmSettings) -> tuple[Any, dict[str, Any]]:
         )
     except (ValueError, TypeError, LookupError, AssertionError, ArithmeticError) as error:
         if str(getattr(error.__cause__, "name", "")).startswith("mlx_lm.models."):
+            require_causal(folder, settings.model)
             raise Skip(f"mlx-lm has no model of type {json.dumps(raw_config.get('model_type'))}") from None
         raise KprofError(f"mlx-lm cannot load {settings.model}: {_cause(error)}") from None
     return module, config
@@ -126,17 +126,12 @@ def _read(folder: Path, settings: LlmSettings) -> tuple[Any, dict[str, Any]]:
 
 def _without_weights(model: Any, arguments: Any, config: dict[str, Any]) -> Any:
     module = model(arguments.from_dict(config))
-    if config.get("tie_word_embeddings") and hasattr(module, "sanitize"):
+    text = getattr(module, "language_model", module)  # A wrapper's own `sanitize` needs real weights.
+    if (config | (config.get("text_config") or {})).get("tie_word_embeddings") and hasattr(text, "sanitize"):
         with contextlib.suppress(LookupError):
-            module.sanitize({})  # Gemma ties its head here, on finding no weight for it.
+            text.sanitize({})  # Gemma ties its head here, on finding no weight for it.
     module.eval()
     return module
-
-
-def completed_config(module: Any) -> dict[str, Any]:
-    """The config as the model's class completed it."""
-    text = getattr(module, "language_model", module)
-    return dict(getattr(getattr(text, "args", None), "__dict__", {}))
 
 
 def _cause(error: Exception) -> str:
@@ -154,18 +149,6 @@ def _cause(error: Exception) -> str:
 
 def _arrays(module: Any) -> list[Any]:
     return list({id(array): array for _, array in tree_flatten(module.parameters())}.values())
-
-
-def _cache_bytes(module: Any, config: dict[str, Any], settings: LlmSettings) -> int:
-    layers = [getattr(cache, "caches", [cache]) for cache in make_prompt_cache(module)]
-    kv_caches = [[part for part in parts if hasattr(part, "keys")] for parts in layers]
-    windows = [getattr(parts[0], "max_size", None) for parts in kv_caches if parts]
-    widths: Counter[int] = Counter()
-    for array in _arrays(module):
-        widths[array.itemsize] += array.size * mx.issubdtype(array.dtype, mx.floating)
-    return cache_bytes(
-        read_sizes(config, completed_config(module)), windows, settings, widths.most_common(1)[0][0]
-    )
 
 
 def _randomise(module: Any, seed: int) -> None:

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +15,8 @@ from mlx_lm.models.cache import make_prompt_cache
 
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
-from kprof.kinds.llm.language_model import CacheShape
-from kprof.kinds.llm.mlx_load import completed_config, load_module, module_tree
+from kprof.kinds.llm.mlx_layers import cache_parts, read_layout
+from kprof.kinds.llm.mlx_load import load_module, module_tree
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.memory import cgroup_free_bytes
@@ -41,12 +41,16 @@ class MlxModel:
 
     def __init__(self, module: Any, device: MlxDevice, load_ms: float, warnings: list[ResultWarning]) -> None:
         self._module, self._device, self.load_ms, self.warnings = module, device, load_ms, warnings
-        self.tree, self.config = module_tree(module), completed_config(module)
+        self.tree = module_tree(module)
+        self.layout = read_layout(self.tree)
         self.implementation = {"prefill chunk": str(PREFILL_CHUNK)}
         self.pipelined: Callable[[int], object] | None = self._pipelined
         # The same cache objects serve every run, because recorded calls refer to them.
         self._cache = make_prompt_cache(module)
-        self._cache_objects = [part for cache in self._cache for part in _parts(cache)]
+        self._cache_objects = [part for cache in self._cache for part in cache_parts(cache)]
+        for part in self._cache_objects:
+            if hasattr(part, "maybe_trim_front"):
+                _trim_on_write(part)
         self._empty = self._saved = self._save()
 
     def running(self) -> AbstractContextManager[object]:
@@ -126,18 +130,6 @@ class MlxModel:
             stage for stage, output in outputs.items() if any(map(_pending, arrays_in(output)[:1]))
         )
 
-    def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
-        caches = self.caches_in(arguments)
-        stored = [
-            a for c in caches for a in arrays_in([getattr(c, name, None) for name in ("keys", "values")])
-        ]
-        return CacheShape(
-            position_bytes=sum(array.nbytes // array.shape[2] for array in stored),
-            head_size=sum(array.shape[3] for array in stored),
-            window=next((c.max_size for c in caches if hasattr(c, "max_size")), None),
-            state_bytes=sum(array.nbytes for c in caches for array in arrays_in(getattr(c, "cache", None))),
-        )
-
     def finite(self, logits: Any) -> bool:
         return bool(mx.isfinite(logits.max()).item()) and not mx.isnan(logits).any().item()
 
@@ -147,7 +139,7 @@ class MlxModel:
 
     def caches_in(self, arguments: Sequence[object]) -> list[Any]:
         ours = {id(part) for part in self._cache_objects}
-        return [part for argument in arguments if id(argument) in ours for part in _parts(argument)]
+        return [part for argument in arguments if id(argument) in ours for part in cache_parts(argument)]
 
     def _save(self) -> list[dict[str, Any]]:
         return _copied([vars(part) for part in self._cache_objects])
@@ -159,10 +151,15 @@ class MlxModel:
             vars(part).update(state)
 
 
-def _parts(cache: Any) -> Iterator[Any]:
-    yield cache
-    for inner in getattr(cache, "caches", ()):
-        yield from _parts(inner)
+def _trim_on_write(cache: Any) -> None:
+    """The model trims a chunked cache before its layers run, and a chain runs a layer without the model."""
+    base = type(cache)
+
+    def update_and_fetch(self: Any, keys: Any, values: Any) -> Any:
+        self.maybe_trim_front()
+        return base.update_and_fetch(self, keys, values)
+
+    cache.__class__ = type(base.__name__, (base,), {"update_and_fetch": update_and_fetch})
 
 
 def _copied(states: list[dict[str, Any]]) -> list[dict[str, Any]]:

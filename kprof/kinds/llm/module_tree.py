@@ -1,67 +1,23 @@
 """Finds the blocks of a language model in its module tree, the same way for every backend."""
 
-import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
 
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, Patterns, match, plain_kind
 from kprof.measure.signposts import CallSite
+from kprof.models.modules import ModuleNode
 from kprof.records.timing import OTHER
 
 # With names that, in a language model, can mean only one thing.
-_BLOCKS = (*BLOCKS, ("ffn", r"", r"fc1|fc2"), ("head", r"", r"embed_out|output|output_layer"))
+_BLOCKS = (
+    *BLOCKS,
+    ("ffn", r"", r"fc1|fc2"),
+    ("head", r"", r"embed_out|output|output_layer|proj_out|output_projection"),
+)
 _EXPERT_PARTS = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down", "fc1": "up", "fc2": "down"}
 _NO_OPS = re.compile("Dropout|DropPath|Identity")
 MOE = "moe"
-
-
-@dataclass(frozen=True)
-class Weight:
-    name: str
-    shape: tuple[int, ...]  # As it multiplies, not as it is packed.
-    size_bytes: int  # With its quantisation scales.
-    type: str
-    identity: int  # Equal for tied weights.
-    scale_type: str | None = None  # If it is quantised.
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def multiplies(self) -> bool:
-        return len(self.shape) > 1 and "bias" not in self.name
-
-    @classmethod
-    def of(cls, name: str, tensor: Any) -> Self:
-        """Of a torch tensor or an MLX array that is not quantised."""
-        return cls(name, tuple(tensor.shape), tensor.nbytes, dtype_name(tensor), id(tensor))
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
-
-
-@dataclass(eq=False)
-class ModuleNode:
-    path: str
-    module: object
-    weights: list[Weight]  # Its own, without its children's.
-    children: list["ModuleNode"] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition(".")[2]
-
-    def walk(self) -> Iterator["ModuleNode"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    def all_weights(self) -> list[Weight]:
-        return list({weight.identity: weight for node in self.walk() for weight in node.weights}.values())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kprof.kinds.llm.settings import LlmSettings
+from kprof.models.quantisation import Quantisation
 from kprof.records.warning import ResultWarning
 
 STANDARD_DEVIATION = 0.02
@@ -47,7 +48,7 @@ def random_rows(settings: LlmSettings, vocab_size: int | None) -> list[list[int]
     return [draw.choices(range(vocab_size or 256), k=settings.context + 1) for _ in range(settings.batch)]
 
 
-def random_warnings(config: dict[str, Any], routed: bool) -> Iterator[ResultWarning]:
+def random_warnings(quantisation: Quantisation | None, routed: bool) -> Iterator[ResultWarning]:
     yield ResultWarning(
         code="random_weights",
         message="the weights and tokens are random, so "
@@ -57,11 +58,9 @@ def random_warnings(config: dict[str, Any], routed: bool) -> Iterator[ResultWarn
         if routed
         else "Times and bytes are still valid: this model has no routing.",
     )
-    packed = config.get("quantization_config") or (config.get("text_config") or {}).get("quantization_config")
-    if packed and not config.get("quantization"):
+    if quantisation and quantisation.method != "mlx":
         yield ResultWarning(
             code="unquantised",
-            message=f"the checkpoint is packed by {packed.get('quant_method', 'a quantiser')}, "
-            "and the random weights are not",
+            message=f"the checkpoint is packed by {quantisation.method}, and the random weights are not",
             next_step="See the weight types for what ran. On MLX, `quantize` packs them.",
         )

@@ -53,7 +53,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
     found = Measurement()
     with model.running():
         # Memory is read now, before kprof holds a copy of the cache or any recorded input.
-        cost_counter = CostCounter(model, blocks, loaded.architecture)
+        cost_counter = CostCounter(model, blocks)
         device.reset_peak()
         _, prefill_costs = cost_counter.run(model.prefill, 0, device.finish)
         start = time.perf_counter()

@@ -7,6 +7,7 @@ import io
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import transformers
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
 from kprof.kinds.llm.facts import Deployment
-from kprof.kinds.llm.language_model import Breakdown, CacheShape
+from kprof.kinds.llm.language_model import Breakdown
 from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.torch_attention import choices, implementation_name, set_attention
@@ -24,8 +25,9 @@ from kprof.kinds.llm.torch_breakdown import KernelBreakdown, SignpostBreakdown
 from kprof.kinds.llm.torch_load import load_module
 from kprof.kinds.llm.torch_ops import HostOp, watching_ops
 from kprof.kinds.llm.torch_quantize import quantize, require_kernel
-from kprof.kinds.llm.torch_tree import cache_shape, module_tree
 from kprof.measure.sampler import Case, wall_timer
+from kprof.models.layers import Layout
+from kprof.models.torch_layers import module_tree, read_layout
 from kprof.records.warning import ResultWarning
 from kprof.traces.intervals import union
 from kprof.traces.torch_profiler import profile_on_gpu
@@ -59,7 +61,7 @@ class TorchModel:
                 module, settings.quantize, device
             )
             self.load_ms += ms
-        self.tree, self.config = module_tree(module), module.config.get_text_config(decoder=True).to_dict()
+        self.tree = module_tree(module)
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
         # torch's profiler does not see the kernels of Apple's GPU.
         self.profiled: Callable[[Case], tuple[float, float]] | None = (
@@ -125,8 +127,9 @@ class TorchModel:
         self._cache = None
         self._cache = copy.deepcopy(self._saved)
 
-    def cache_shape(self, block: Block, arguments: Sequence[object]) -> CacheShape:
-        return cache_shape(block, arguments)
+    @cached_property
+    def layout(self) -> Layout:
+        return read_layout(self._module)
 
     def finite(self, logits: torch.Tensor) -> bool:
         return not logits.isnan().any().item() and bool(logits.amax().isfinite())

@@ -2,12 +2,12 @@
 
 from kprof.kinds.sweep import execute as executing
 from kprof.kinds.sweep import prune as pruning
+from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.folders import JOURNALS
 from kprof.plan.task import Task
 from kprof.records.result import Measurement, Result
-from kprof.records.warning import ResultWarning
-from kprof.tuning.context import SweepContext, model_config, task_context
+from kprof.tuning.context import SweepContext, task_context
 
 
 def prune(task: Task[SweepSettings]) -> Measurement:
@@ -16,12 +16,10 @@ def prune(task: Task[SweepSettings]) -> Measurement:
 
 def execute(task: Task[SweepSettings]) -> Measurement:
     assert task.previous
-    measurement = executing.execute(_context(task), Result.read(task.previous))
-    config = model_config(task) or {}
-    if config.get("quantization_config") or config.get("quantization"):
-        message = f"{task.settings.model} is quantised, and only its sizes were taken: the kernel is not"
-        next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
-        measurement.warnings.append(ResultWarning(code="quantised", message=message, next_step=next_step))
+    context = _context(task)
+    measurement = executing.execute(context, Result.read(task.previous))
+    assert isinstance(measurement.facts, SweepFacts)
+    measurement.warnings += context.model_warnings(measurement.facts.shape)
     return measurement
 
 

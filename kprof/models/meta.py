@@ -1,0 +1,90 @@
+"""Builds a model on `meta`, as transformers would build it for real, and takes its costs from that."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.initialization import no_init_weights
+
+from kprof.models.family import auto_classes, load_error, read_config
+from kprof.models.layers import Layout
+from kprof.models.modules import FLOAT_TYPES
+from kprof.models.quantisation import read_quantisation
+from kprof.models.torch_layers import module_tree, read_layout
+
+
+@dataclass(frozen=True)
+class ModelCosts:
+    model_type: str
+    dtype: str | None  # That the config states. Without one, sizes are those of bfloat16.
+    parameters: int  # With any encoder of images or sound.
+    language_parameters: int
+    weight_bytes: int | None  # Of the language model, packed as its checkpoint is.
+    weight_bytes_reason: str | None  # Why there are none.
+    layout: Layout
+
+
+def read_costs(folder: Path, model: str) -> ModelCosts:
+    """From the config alone. `model` is its name for the user."""
+    config = read_config(folder, model)
+    stated = (
+        str(part.dtype).removeprefix("torch.") for part in (config, config.get_text_config(decoder=True))
+    )
+    dtype = next((name for name in stated if name in FLOAT_TYPES), None)
+    module = empty_model(config, auto_classes(config, model)[-1], dtype or "bfloat16", "meta", model)
+    parameters, layout = module.num_parameters(), read_layout(module)
+    drop_modules(module, list(towers(module)))
+    tree, reason = module_tree(module), None
+    weight_bytes: int | None = sum(weight.size_bytes for weight in tree.all_weights())
+    if (quantisation := read_quantisation(folder)) and not (weight_bytes := quantisation.weight_bytes(tree)):
+        reason = f"kprof does not know how this recipe of {quantisation.method} packs its weights"
+    return ModelCosts(
+        config.model_type, dtype, parameters, module.num_parameters(), weight_bytes, reason, layout
+    )
+
+
+def empty_model(
+    config: Any,
+    auto_class: str,
+    dtype: str,
+    device: torch.device | str,
+    model: str,
+    remote_code: bool = False,
+) -> Any:
+    """Its weights are allocated where they will stay, and hold nothing yet."""
+    try:
+        with torch.device(device), no_init_weights():
+            module = getattr(transformers, auto_class).from_config(
+                copy.deepcopy(config), dtype=getattr(torch, dtype), trust_remote_code=remote_code
+            )
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Whatever the family's own code raises for sizes that it cannot use.
+        raise load_error(error, model) from None
+    module.tie_weights()
+    return module.eval()
+
+
+def towers(module: Any) -> Iterator[str]:
+    """The paths of what a multimodal model holds beside its language model: encoders and their projectors."""
+    if module.config.get_text_config(decoder=True) is module.config:
+        return
+    paths = {id(child): path for path, child in module.named_modules()}
+    parts = (module.get_decoder(), module.get_input_embeddings(), module.get_output_embeddings())
+    kept = [f"{paths[id(part)]}." for part in parts if id(part) in paths]
+    for path, child in module.named_modules():
+        parent = path.rpartition(".")[0]
+        beside = not parent or any(each.startswith(f"{parent}.") for each in kept)
+        related = any(each.startswith(f"{path}.") or path.startswith(each) or each == "." for each in kept)
+        if path and beside and not related and next(child.parameters(), None) is not None:
+            yield path
+
+
+def drop_modules(module: Any, paths: list[str]) -> None:
+    for path in paths:
+        parent, _, name = path.rpartition(".")
+        setattr(module.get_submodule(parent), name, None)

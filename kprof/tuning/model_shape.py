@@ -1,0 +1,104 @@
+"""The sizes that a kernel takes from `model`, and a warning for whatever one shape cannot stand for."""
+
+import importlib.util
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kprof.errors import KprofError
+from kprof.models.checkpoint import read_json
+from kprof.models.layers import Experts, Heads, Layout
+from kprof.models.quantisation import read_quantisation
+from kprof.models.sizes import read_sizes
+from kprof.records.warning import ResultWarning
+
+_HALF_TYPES = ("float16", "bfloat16")  # Servers run a float32 checkpoint in 16 bits.
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    sizes: dict[str, Any]
+    notes: list[tuple[tuple[str, ...], ResultWarning]]  # Each with the shape keys that it is about, if any.
+
+    def warnings(self, keys: Collection[str]) -> list[ResultWarning]:
+        """For a kernel that took these keys from the model."""
+        return [warning for about, warning in self.notes if not about or set(about) & set(keys)]
+
+
+def read_model_shape(folder: Path, model: str) -> ModelShape:
+    config = read_json(folder / "config.json")
+    stated = {**config, **(config.get("text_config") or {})}
+    dtype = stated.get("dtype") or stated.get("torch_dtype")
+    layout = _layout(folder, model)
+    notes: list[tuple[tuple[str, ...], ResultWarning]] = []
+    if layout.failure:
+        sizes = read_sizes(config).model_dump()
+        message = f"the sizes are read from config.json by their usual names, unchecked: {layout.failure}"
+        next_step = "Compare the shape with the model's, and set what differs under `shape`."
+        notes.append(((), ResultWarning("stated_sizes", message, next_step)))
+    else:
+        sizes = layout.sizes(config["model_type"]).model_dump()
+        for experts, _ in layout.expert_shapes().most_common(1):
+            sizes["expert_input_size"] = experts.input_size
+    notes += [(("kv_heads", "head_size"), warning) for warning in _attention_warnings(layout, model)]
+    notes += [(("expert_size",), warning) for warning in _expert_warnings(layout, model)]
+    if read_quantisation(folder):
+        message = f"{model} is quantised, and only its sizes were taken: the kernel is not"
+        next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
+        notes.append(((), ResultWarning("quantised", message, next_step)))
+    return ModelShape(sizes | {"dtype": dtype if dtype in _HALF_TYPES else None}, notes)
+
+
+def _layout(folder: Path, model: str) -> Layout:
+    if not importlib.util.find_spec("transformers"):
+        return Layout(
+            failure="transformers, which builds the model, is not installed (it is in kprof[torch])"
+        )
+    from kprof.models.meta import read_costs
+
+    try:
+        return read_costs(folder, model).layout
+    except KprofError as error:
+        return Layout(failure=str(error).partition(". ")[0])
+
+
+def _attention_warnings(layout: Layout, model: str) -> Iterator[ResultWarning]:
+    shapes = layout.head_shapes().most_common()
+    if shapes and (taken := shapes[0][0]).key_size != taken.value_size:
+        yield ResultWarning(
+            "model_shape",
+            f"{model} has keys of {taken.key_size} beside values of {taken.value_size}, "
+            f"and the kernel has one head size: {taken.value_size} was taken",
+            "Sweep the kernel that you serve this model with, as a kprof.Kernel.",
+        )
+    for shape, layers in shapes[1:]:
+        yield _other_layers(model, layers, _heads(shape))
+
+
+def _expert_warnings(layout: Layout, model: str) -> Iterator[ResultWarning]:
+    shapes = layout.expert_shapes().most_common()
+    if shapes and not shapes[0][0].gated:
+        yield ResultWarning(
+            "model_shape",
+            f"the experts of {model} have no gate, so their first matmul is half as wide as a gated kernel's",
+            "For `fused_moe`, the best config may differ from the one that this model needs.",
+        )
+    for shape, layers in shapes[1:]:
+        yield _other_layers(model, layers, _experts(shape))
+
+
+def _other_layers(model: str, layers: int, shape: str) -> ResultWarning:
+    return ResultWarning(
+        "model_shape",
+        f"the shape is that of most layers, and {layers} of those of {model} have {shape}",
+        f"To cover them, add an experiment with `shape: {{{shape}}}`.",
+    )
+
+
+def _heads(shape: Heads) -> str:
+    return f"heads: {shape.heads}, kv_heads: {shape.kv_heads}, head_size: {shape.value_size}"
+
+
+def _experts(shape: Experts) -> str:
+    return f"experts: {shape.count}, top_k: {shape.top_k}, expert_size: {shape.expert_size}"
