@@ -25,6 +25,7 @@ BENCHMARKS = (
     ("gpu_kernels", (), None),
     ("search", (), "RECORDED_SWEEPS"),
     ("moe_configs_in_use", (), "MOE_CONFIGS"),
+    ("model_costs", (), "MODEL_CONFIGS"),
     ("traces", ("speed",), "TENSTORRENT_CSV"),
     ("traces", ("memory",), "TENSTORRENT_CSV"),
 )

@@ -83,8 +83,7 @@ def auto_classes(config: Any, model: str) -> list[str]:
         names = ["AutoModelForCausalLM"]
     else:
         names = []
-    if text is not config:
-        names += [name for name, families in _WRAPPERS.items() if family in families][:1]
+    names += [name for name, families in _WRAPPERS.items() if family in families][:1]
     if any(getattr(part, "is_encoder_decoder", False) for part in (config, text)):
         raise KprofError(
             f"{model} ({family}) is an encoder-decoder, not a causal language model. {USE_MODULE}"

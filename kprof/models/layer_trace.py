@@ -46,7 +46,7 @@ class _Call:
 @dataclass
 class LayerTrace:
     tree: ModuleNode
-    heads: int | None  # Of the config, for a module that neither states them nor calls the attention kernel.
+    config: object  # It gives the heads of a module that neither states them nor calls the attention kernel.
     _calls: list[_Call] = field(default_factory=list)
     _open: list[_Call] = field(default_factory=list)
     _stack: ModuleNode | None = None  # The list of layers.
@@ -126,6 +126,8 @@ class LayerTrace:
                     layers[call.layer].attention.append(attention)
                 else:
                     self._uncounted[call.layer] = "a layer attends to a cache that was not found"
+        if not any(layer.attention or layer.state_bytes for layer in layers):
+            self._uncounted.setdefault(0, "no cache was found")
         for at, reason in self._uncounted.items():
             layers[at or 0].uncounted = reason
         ran = frozenset(call.node.path for call in self._calls)
@@ -145,7 +147,8 @@ class LayerTrace:
             return None
         module = call.node.module
         queries, keys, values = call.attended or (None, write.keys, write.values)
-        heads = queries.shape[1] if call.attended else _stated(module, _HEAD_COUNTS) or self.heads
+        heads = queries.shape[1] if queries is not None else _stated(module, _HEAD_COUNTS)
+        heads = heads or _stated(self.config, _HEAD_COUNTS)
         if not heads:
             return None
         kv_heads, key_size = keys.shape[1], keys.shape[-1]
@@ -170,7 +173,8 @@ class LayerTrace:
         if not found:
             return None
         node = found[0]
-        matrices = [weight for weight in node.all_weights() if weight.multiplies]
+        parts = [part for part in node.walk() if match(part.module, part.name, BLOCKS) != "norm"]
+        matrices = [weight for part in parts for weight in part.weights if weight.multiplies]
         listed = sum(bool(child.all_weights()) for child in node.children if child.name.isdigit())
         stacked = min((weight.shape[0] for weight in matrices if len(weight.shape) == 3), default=0)
         count = listed or stacked or _stated(node.module, ("num_experts",))

@@ -49,7 +49,7 @@ def _stored(tensor: Any) -> Iterator[torch.Tensor]:
 
 def read_layout(module: Any) -> Layout:
     config = module.config.get_text_config(decoder=True)
-    trace = LayerTrace(module_tree(module), getattr(config, "num_attention_heads", None))
+    trace = LayerTrace(module_tree(module), config)
     sites = [
         CallSite(transformers.Cache, method="update"),
         CallSite(ALL_ATTENTION_FUNCTIONS, method="get_interface"),
@@ -93,8 +93,8 @@ def _observe(
     elif result[0] is not None:
         cache, keys, values, index = list(given.values())[:4]
         window = getattr(cache.layers[index], "sliding_window", None)
-        chunk = window if window == getattr(config, "attention_chunk_size", None) else None
-        trace.wrote(CacheWrite(keys, values, (result[0],), window, chunk))
+        chunk = window if window == vars(config).get("attention_chunk_size") else None
+        trace.wrote(CacheWrite(keys, values, tuple(result), window, chunk))
     return result
 
 

@@ -29,7 +29,8 @@ FAMILIES = {
         | {"intermediate_size_mlp": 128, "rope_scaling": None, "rope_theta": 1e4, "use_qk_norm": True},
     },
     "gemma3": {
-        "text_config": TEXT | {"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 8},
+        "text_config": TEXT
+        | {"model_type": "gemma3_text", "head_dim": 32, "sliding_window": 8, "sliding_window_pattern": 2},
         "vision_config": {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
         | {"num_attention_heads": 2},
         "vocab_size": 256,

@@ -24,7 +24,7 @@ def cache_parts(cache: Any) -> Iterator[Any]:
 def read_layout(tree: ModuleNode) -> Layout:
     module: Any = tree.module
     arguments = getattr(getattr(module, "language_model", module), "args", None)
-    trace = LayerTrace(tree, getattr(arguments, "num_attention_heads", None))
+    trace = LayerTrace(tree, arguments)
     cache = make_prompt_cache(module)
     parts = {id(part): part for layer in cache for part in cache_parts(layer)}
 
@@ -40,7 +40,7 @@ def read_layout(tree: ModuleNode) -> Layout:
             # A chunked cache keeps a whole chunk's worth of positions beside the new ones.
             chunk = getattr(site.owner, "chunk_size", None)
             window = chunk + 1 if chunk else getattr(site.owner, "max_size", None)
-            trace.wrote(CacheWrite(arrays[0], arrays[1], (site.owner, result[0]), window, chunk))
+            trace.wrote(CacheWrite(arrays[0], arrays[1], (site.owner, *result), window, chunk))
         return result
 
     def state_bytes(index: int, given: Sequence[object]) -> int:

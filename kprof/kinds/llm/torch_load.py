@@ -44,6 +44,8 @@ def load_module(folder: Path, settings: LlmSettings, device: TorchDevice) -> tup
     except NeedsRemoteCode:
         raise settings.remote_code_error() from None
     layout = read_layout(on_meta)
+    if "pixel_values" in (layout.failure or ""):
+        raise KprofError(f"{settings.model} cannot continue a text without an image. {USE_MODULE}")
     # Text may go through a part that is outside the language model, such as Gemma 3n's other embeddings.
     idle = [path for path in towers(on_meta) if layout.ran and not _any_within(layout.ran, path)]
     drop_modules(on_meta, idle)

@@ -1,6 +1,7 @@
 """Models that kprof has never seen, that have no weights, or that do not fit."""
 
 import contextlib
+import importlib
 import json
 import time
 
@@ -8,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 
 from kprof.errors import KprofError, Skip
-from kprof.kinds.llm import fit, host_memory
+from kprof.kinds.llm import fit
 from kprof.kinds.llm import run as llm
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.plan.config import load_config
@@ -28,9 +29,7 @@ TINY_BYTES = 4 * (3 * (2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128 + 2 * 64) + 64 +
 
 
 def settings(**written):
-    return LlmSettings.model_validate(
-        {"model": "owner/name", **written}, context={"folder": host_memory._ROOT}
-    )
+    return LlmSettings.model_validate({"model": "owner/name", **written}, context={"folder": ROOT})
 
 
 @both
@@ -52,9 +51,9 @@ def test_an_unknown_block_is_timed_under_its_own_class_name(tiny, backend, weigh
     base, layer.wobble = type(layer), Wobbler()
     methods = {"__call__": lambda self, x, *a, **k: base.__call__(self, self.wobble(x), *a, **k)}
     object.__setattr__(layer, "__class__", type(base.__name__, (base,), methods))
-    rebuild = type(loaded.model)(root, loaded.device, 1, *([[]] if backend == "mlx" else []))
-    rebuild.set_tokens([list(range(11))])
-    found = llm.measure(llm.LoadedModel(rebuild, loaded.device, loaded.architecture, None), valid)
+    reader = "kprof.models.torch_layers" if backend == "torch" else "kprof.kinds.llm.mlx_load"
+    loaded.model.tree = importlib.import_module(reader).module_tree(root)
+    found = llm.measure(loaded, valid)
     [span] = [span for span in found.spans if span.layer_kind == "Wobbler"]
     assert (span.stage.split(".")[-1], span.bytes) == ("wobble", 4 * 64 * 64 * weighted)
     assert span.self_ms > 40
