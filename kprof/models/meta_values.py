@@ -28,6 +28,8 @@ class MetaValues(TorchDispatchMode):
                 return last_op is aten.all if first.dtype == torch.bool else 0
             if func is aten.nonzero.default:
                 return first.new_empty((0, first.ndim), dtype=torch.long)
+            if func is aten._grouped_mm.default and first.ndim == 2:  # On meta it takes only bfloat16.
+                return first.new_empty((first.shape[0], args[1].shape[-1]))
             if func is aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):
                 return torch.zeros(first.shape, dtype=kwargs.get("dtype") or first.dtype)
         if func.is_view or func._schema.is_mutable:
@@ -41,7 +43,7 @@ class MetaValues(TorchDispatchMode):
         return result
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype, value.is_meta
     return tuple(map(_key, value)) if isinstance(value, list | tuple) else (type(value), value)

@@ -75,6 +75,10 @@ def test_experts_have_the_shape_that_they_multiply(costs, family, changes, expec
     assert list(costs(family, **changes).layout.expert_shapes()) == [expected]
 
 
+def test_a_float32_moe_has_a_layout_too(costs):
+    assert costs("mixtral", dtype="float32").layout.cache_bytes(1, 1) == 3 * 2 * POSITION
+
+
 def test_a_vision_tower_is_not_of_the_language_model(costs):
     wrapper, text = costs("qwen3_vl"), costs("qwen3", num_hidden_layers=4, tie_word_embeddings=False)
     assert wrapper.parameters > wrapper.language_parameters == text.parameters
