@@ -143,6 +143,18 @@ def test_the_experts_are_named_for_each_phase(tiny, monkeypatch):
     assert (ran["experts in prefill"], ran["experts in decode"]) == ("grouped_mm", "batched_mm")
 
 
+def test_int8_weights_are_counted_as_torchao_stores_them(tiny):
+    plain, found = (profile(tiny("llama"), "torch", quantize=bits) for bits in (None, 8))
+    # A byte a weight, and for each row a float32 scale and an int8 zero point.
+    assert total(found, "bytes")["ffn"] == 3 * (3 * 64 * 128 + 5 * (128 + 128 + 64))
+    assert total(found, "bytes")["head"] == total(plain, "bytes")["head"]
+    assert (found.facts.parameters, total(found, "flops")) == (plain.facts.parameters, total(plain, "flops"))
+    assert found.facts.weight_bytes < plain.facts.weight_bytes / 2
+    assert (found.dtype, found.facts.promotion, codes(found)) == ("float32", None, set())
+    (exact,), (rounded,) = (decoded(prepare(tiny("llama"), "torch", quantize=bits)[0]) for bits in (None, 8))
+    assert 0 < (exact - rounded).abs().max() < 0.1
+
+
 def test_experts_that_stay_unquantised_are_warned_of(tiny):
     assert "partly_quantised" in codes(profile(tiny("mixtral"), "torch", quantize=8, breakdown=[]))
 

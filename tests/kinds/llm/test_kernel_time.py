@@ -210,8 +210,8 @@ def test_a_plan_for_each_key_length_shows_at_new_depths(tiny, monkeypatch):
         planned.add(key.shape[2])
         return attend(query, key, *args, **options)
 
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", planning)
     loaded, settings = prepare(tiny("gpt2"), "torch", context=28)  # It has 32 positions.
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", planning)
     result = llm_result()
     with loaded.model.running():
         llm.fill_cache(loaded.model, loaded.device)
