@@ -98,6 +98,7 @@ struct tensor_info {
     const char *name, *op, *type;
     int64_t shape[4], strides[4];
     int64_t size_bytes;  // Of its elements alone, without the gaps of a view.
+    int64_t flags;
     struct ggml_tensor *inputs[16];
 };
 
@@ -108,6 +109,7 @@ void kprof_describe(const struct ggml_tensor *tensor, struct tensor_info *info) 
         info->strides[i] = tensor->nb[i];
     }
     info->size_bytes = ggml_nelements(tensor) * ggml_type_size(tensor->type) / ggml_blck_size(tensor->type);
+    info->flags = tensor->flags;
     for (int i = 0; i < GGML_MAX_SRC && i < 16; i++) info->inputs[i] = tensor->src[i];
 }
 

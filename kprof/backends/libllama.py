@@ -32,7 +32,7 @@ class TensorInfo(ctypes.Structure):
     _fields_ = [
         *((name, c_char_p) for name in ("name", "op", "type")),
         *((name, c_int64 * 4) for name in ("shape", "strides")),
-        ("size_bytes", c_int64),
+        *((name, c_int64) for name in ("size_bytes", "flags")),
         ("inputs", pointer * 16),
     ]
 

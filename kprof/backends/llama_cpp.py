@@ -46,15 +46,7 @@ def describe_build() -> str:
 
 def devices() -> list[DeviceInfo]:
     library = use_library()
-    gpus = [
-        DeviceInfo(
-            id=device_id(library.ggml_backend_dev_name(gpu).decode()),
-            name=library.ggml_backend_dev_description(gpu).decode().strip(),
-            memory_bytes=_memory_bytes(library, gpu)[1] or None,
-        )
-        for gpu in _handles(library, gpus=True)
-    ]
-    return [*gpus, cpu.info()]
+    return [*(_gpu_info(library, gpu) for gpu in _handles(library, gpus=True)), cpu.info()]
 
 
 def device_id(name: str) -> str:
@@ -104,14 +96,19 @@ class LlamaDevice(cpu.HostDevice):
 class LlamaGpu(LlamaDevice):
     """llama.cpp allocates all that it needs beforehand, so the memory in use is its peak."""
 
-    peak_method = "GPU memory taken since the device was opened"
+    peak_method = "GPU memory that any process took during the job"
 
     def __init__(self, info: DeviceInfo, threads: int) -> None:
         super().__init__(info, threads)
-        names = {gpu: self.library.ggml_backend_dev_name(gpu) for gpu in _handles(self.library, gpus=True)}
-        self.gpu = next((gpu for gpu, name in names.items() if device_id(name.decode()) == info.id), None)
+        seen = {gpu: _gpu_info(self.library, gpu) for gpu in _handles(self.library, gpus=True)}
+        self.gpu = next(
+            (gpu for gpu, one in seen.items() if (one.id, one.name) == (info.id, info.name)), None
+        )
         if not self.gpu:
-            raise KprofError(f"{self.library.path} does not see {info.id}: delete results/machine, and rerun")
+            raise KprofError(
+                f"{self.library.path} does not see {info.name} as {info.id}, as it did when it was probed: "
+                "delete results/machine, and run again"
+            )
         self._free_bytes_at_first = self.free_bytes()
 
     def free_bytes(self) -> int:
@@ -134,6 +131,14 @@ class _Matmul:
 def _handles(library: LlamaLibrary, gpus: bool) -> list[int]:
     found = map(library.ggml_backend_dev_get, range(library.ggml_backend_dev_count()))
     return [device for device in found if library.kprof_is_gpu(device) == gpus]
+
+
+def _gpu_info(library: LlamaLibrary, gpu: int) -> DeviceInfo:
+    return DeviceInfo(
+        id=device_id(library.ggml_backend_dev_name(gpu).decode()),
+        name=library.ggml_backend_dev_description(gpu).decode().strip(),
+        memory_bytes=_memory_bytes(library, gpu)[1] or None,
+    )
 
 
 def _memory_bytes(library: LlamaLibrary, device: int | None) -> tuple[int, int]:

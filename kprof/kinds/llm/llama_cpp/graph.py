@@ -14,6 +14,7 @@ VIEWS = {"NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE"}  # They compute noth
 _CACHE = re.compile(r"cache_\w*[kvrs]_l\d+")
 _EXPERT_INPUT = {"MUL_MAT_ID": 2, "ADD_ID": 2}
 _MASK_INPUT = {"FLASH_ATTN_EXT": 3, "SOFT_MAX": 1}
+_COMPUTE_FLAG = 16  # GGML_TENSOR_FLAG_COMPUTE, which older builds lack.
 _NUMPY_TYPES = {"f32": np.float32, "f16": np.float16, "i32": np.int32}
 
 
@@ -42,6 +43,7 @@ class Mask:
 class Node:
     op: str
     output: Tensor
+    flagged: bool
     inputs: list[Tensor] = field(default_factory=list)
     experts: int | None = None  # How many different ones its tokens chose.
     mask: Mask | None = None
@@ -63,7 +65,10 @@ def record(step: Case, observer: Observer, library: LlamaLibrary, weights: Conta
         observer.inspect = Inspect()
     if recorder.error:
         raise recorder.error
-    return recorder.nodes
+    if not any(node.flagged for node in recorder.nodes):
+        return recorder.nodes
+    # The graph also holds branches that are not taken, such as the lookup for a batch with images.
+    return [node if node.flagged else Node("NONE", node.output, False) for node in recorder.nodes]
 
 
 class _Recorder:
@@ -82,7 +87,7 @@ class _Recorder:
 
     def _before(self, info: TensorInfo) -> bool:
         """Whether it has an input whose values are needed."""
-        node = Node(info.op.decode(), self._tensor(info))
+        node = Node(info.op.decode(), self._tensor(info), bool(info.flags & _COMPUTE_FLAG))
         self.nodes.append(node)
         if node.op not in VIEWS:
             node.inputs = [self._tensor(self._info(address)) for address in info.inputs if address]

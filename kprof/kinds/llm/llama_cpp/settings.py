@@ -1,5 +1,6 @@
 """The keys of `kind: llm` that only llama.cpp has, and how a GGUF model is named."""
 
+import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -84,7 +85,7 @@ class LlamaChoice(ModelChoice):
 
     @model_validator(mode="after")
     def _gguf_needs_llama_cpp(self) -> "LlamaChoice":
-        if self.backend != LLAMA_CPP and self.model.lower().endswith(".gguf") and self._is_file:
+        if self.backend != LLAMA_CPP and self._is_file and _is_gguf(Path(self.model)):
             raise ValueError(
                 f"{self.model} is a GGUF file, which {self.backend} does not run: write `backend: "
                 f"{LLAMA_CPP}`, or set `model` to the hub id or folder that it was converted from"
@@ -114,3 +115,11 @@ class LlamaChoice(ModelChoice):
         if not self.libllama:
             return no_build_reason()
         return None if installed_version("gguf") else "gguf is not installed: run `pip install gguf`"
+
+
+def _is_gguf(path: Path) -> bool:
+    if path.suffix.lower() == ".gguf":
+        return True
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+    return False

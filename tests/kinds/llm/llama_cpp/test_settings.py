@@ -78,6 +78,13 @@ def test_a_key_that_does_not_apply_skips_the_job(job, values, reason):
     assert reason in job(**values).skip_reason()
 
 
+def test_a_gguf_file_without_a_suffix_is_known_by_its_content(job, tmp_path):
+    (tmp_path / "sha256-blob").write_bytes(b"GGUF")
+    assert job(model="sha256-blob").sources()[0].gguf == "sha256-blob"
+    with pytest.raises(KprofError, match="GGUF file, which mlx does not run"):
+        job(model="sha256-blob", backend="mlx")
+
+
 def test_other_kinds_say_that_it_is_for_language_models():
     with pytest.raises(ValueError, match=r"llama\.cpp runs only `kind: llm`"):
         check_backend("llama.cpp")
