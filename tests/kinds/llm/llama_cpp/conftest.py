@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from kprof.isolate import Worker
+from kprof.plan.llama_build import library_in
 from tests.project import ROOT
 
 HELPERS = "tests.kinds.llm.llama_cpp.tiny_ggufs"
@@ -20,7 +21,9 @@ collect_ignore_glob = [] if os.environ.get("CI") or importlib.util.find_spec("gg
 def build(require):
     """Its install prefix, or its build folder."""
     found = shutil.which(os.environ.get("LLAMA_QUANTIZE") or "llama-quantize")
-    return Path(require(found, "llama-quantize on PATH, or in $LLAMA_QUANTIZE")).resolve().parents[1]
+    folder = Path(require(found, "llama-quantize on PATH, or in $LLAMA_QUANTIZE")).resolve().parents[1]
+    require(library_in(folder), f"a llama.cpp with shared libraries in {folder}")
+    return folder
 
 
 @pytest.fixture(scope="session")
