@@ -116,7 +116,7 @@ class LayerTrace:
         layers = [Layer() for _ in range(max(outermost) + 1)]
         for index, call in outermost.items():
             layer, node = layers[index], nodes.get(index, call.node)
-            layer.state_bytes = state_bytes(index, call.arguments)
+            layer.state_bytes = state_bytes(index, call.arguments) + _kept_in_modules(node)
             if hidden_size:
                 layer.experts = self._experts(node, hidden_size, call.top_k)
                 layer.ffn_size = _ffn_size(node, hidden_size)
@@ -193,6 +193,12 @@ class LayerTrace:
 def failed_pass(error: Exception) -> Layout:
     cause = " ".join(str(error).split())[:200]
     return Layout(failure=f"a pass through it raised {type(error).__name__}: {cause}")
+
+
+def _kept_in_modules(layer: ModuleNode) -> int:
+    """Bytes of recurrent state. A few families, such as RecurrentGemma, keep it outside their cache."""
+    attributes = (item for node in layer.walk() for item in getattr(node.module, "__dict__", {}).items())
+    return sum(getattr(value, "nbytes", 0) for name, value in attributes if "state" in name)
 
 
 def _is_experts(node: ModuleNode) -> bool:

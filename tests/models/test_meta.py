@@ -75,6 +75,12 @@ def test_experts_have_the_shape_that_they_multiply(costs, family, changes, expec
     assert list(costs(family, **changes).layout.expert_shapes()) == [expected]
 
 
+def test_a_state_that_is_kept_outside_the_cache_counts(costs):
+    layers = costs("recurrent_gemma", hidden_size=40, lru_width=40, num_hidden_layers=3).layout.layers
+    # A float32 state, and the last three inputs of a convolution.
+    assert [layer.state_bytes for layer in layers] == [40 * 4 + 3 * 40 * 2] * 2 + [0]
+
+
 def test_a_float32_moe_has_a_layout_too(costs):
     assert costs("mixtral", dtype="float32").layout.cache_bytes(1, 1) == 3 * 2 * POSITION
 
