@@ -105,7 +105,8 @@ def subtree_sites(
 def _block_kind(module: object, name: str) -> str | None:
     """None for a container that is only named after a block within it, like `AttnDownBlock2D`."""
     kind = match(module, name, _MODULE_BLOCKS)
-    if kind is None:
+    # A name such as `GroupNormConvLayer` or `ConvNormAct` is a convolution's.
+    if kind is None or (kind == "norm" and re.search("Conv(?![a-z])", type(module).__name__)):
         return None
     inner = set(_inner_kinds(module)) & {"attention", "ffn"}
     grouping = kind == "attention" and re.search("Block|Layer|Stack|Model|coder", type(module).__name__)

@@ -13,7 +13,7 @@ from kprof.kinds.replay.facts import ForwardPass
 from kprof.kinds.replay.inputs import with_saved
 from kprof.kinds.replay.pretrained_inputs import ModelInputs
 from kprof.kinds.replay.run import measure
-from kprof.kinds.replay.settings import ModuleSettings
+from kprof.kinds.replay.settings import SIZES, ModuleSettings
 from kprof.kinds.replay.torch_program import TorchProgram, from_saved
 from kprof.models.download import model_folder
 from kprof.plan.task import Task
@@ -34,6 +34,7 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
         inputs = made.inputs
         if settings.input:
             inputs = with_saved(model.forward, (), inputs, settings.input, from_saved)[1]
+            _check_sizes(made.inputs, inputs, settings)
         inputs = {
             name: tensor.to(device.torch_device, model.dtype if tensor.is_floating_point() else None)
             for name, tensor in inputs.items()
@@ -50,9 +51,8 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
                 "and if you trust it, set `trust_remote_code: true` in the experiment"
             ) from None
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise KprofError(
-            f"kprof cannot run model {settings.model} by name ({cause}). {_USE_SOURCE}"
-        ) from None
+        fix = "Install the library that it needs" if isinstance(error, ImportError) else _USE_SOURCE
+        raise KprofError(f"kprof cannot run model {settings.model} by name ({cause}). {fix}") from None
     found = measure(TorchProgram(model, (), inputs, {"model": model}, device), settings, device)
     found.warnings += made.warnings
     found.facts.forward = ForwardPass(
@@ -65,6 +65,18 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
     return found
 
 
+def _check_sizes(made: dict[str, Any], saved: dict[str, Any], settings: ModuleSettings) -> None:
+    """A job is labelled with its sizes, so they must be those that ran."""
+    keys = ", ".join(f"`{key}`" for key in SIZES if getattr(settings, key))
+    for name, tensor in made.items() if keys else ():
+        found, wanted = ("x".join(map(str, each.shape)) for each in (saved[name], tensor))
+        if found != wanted:
+            raise KprofError(
+                f"input {settings.input}: '{name}' is {found}, and the experiment's sizes make it {wanted}. "
+                f"Make them agree, or leave out {keys}"
+            )
+
+
 def _load(folder: Path, settings: ModuleSettings) -> Any:
     trust = {"trust_remote_code": settings.trust_remote_code}
     config = transformers.AutoConfig.from_pretrained(folder, **trust)
@@ -72,7 +84,13 @@ def _load(folder: Path, settings: ModuleSettings) -> Any:
         folder, dtype=settings.dtype, output_loading_info=True, **trust
     )
     # wav2vec2's published weights lack a vector that only training reads.
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("masked_spec_embed")):
+    missing = sorted(key for key in report["missing_keys"] if not key.endswith("masked_spec_embed"))
+    # Sentence encoders are often saved without the head that their config still names.
+    in_base = any(key.startswith(f"{model.base_model_prefix}.") for key in missing)
+    if missing and not in_base and model.base_model is not model:
+        print(f"It has no weights for the head of a {type(model).__name__}: timing the model below the head")
+        return model.base_model
+    if missing:
         raise KprofError(
             f"model {settings.model} lacks {len(missing)} weights of a {type(model).__name__}, such as "
             f"{missing[0]}: name a complete model, or correct `architectures` in its config.json"

@@ -63,7 +63,9 @@ class ModelInputs:
         config = self._config if self._config.is_encoder_decoder else self._config.get_text_config()
         config = getattr(config, "encoder", config)
         length = self._length("context", TOKENS, config)
-        if not self._files & _TOKENIZERS:
+        # Other vocabularies need more files and libraries, such as Marian's source.spm and sentencepiece.
+        # A user's saved tokens would not fit the `token_type_ids` of this text.
+        if "tokenizer.json" not in self._files or self._settings.input:
             return {"input_ids": self._tokens(length, config)}
         tokenizer = self._load(transformers.AutoTokenizer, "its tokenizer")
         made = tokenizer(

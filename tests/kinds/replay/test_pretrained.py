@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import transformers
 
@@ -106,6 +107,56 @@ def test_a_processor_makes_the_image_and_its_text_and_is_part_of_the_models_vers
     assert (shapes["input_ids"], shapes["pixel_values"]) == ([1, 4 + 4], [1, 3, 16, 16])
 
 
+def edited(folder, **keys):
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | keys))
+    return folder
+
+
+def test_a_convolution_that_is_named_after_its_norm_is_no_norm(tmp_path):
+    found = profile(save(tmp_path, "Wav2Vec2ForCTC"), audio_seconds=1)
+    assert (flops(found, "norm"), flops(found, "conv")) == (0, 2 * 16_000 * 8)
+
+
+def test_a_head_without_weights_is_left_out_but_no_layer_is(tmp_path):
+    edited(save(tmp_path, "MPNetModel", TEXT), architectures=["MPNetForMaskedLM"])
+    found = profile(tmp_path, context=4)
+    assert (found.facts.forward.model_class, flops(found, "head")) == ("MPNetModel", 0)
+    edited(tmp_path, num_hidden_layers=3)
+    with pytest.raises(KprofError, match=r"lacks \d+ weights"):
+        profile(tmp_path)
+
+
+def test_a_vocabulary_that_needs_other_files_is_not_loaded(tmp_path):
+    save(tmp_path, "MarianMTModel", BART)
+    (tmp_path / "vocab.json").write_text('{"<unk>": 0}')
+    assert profile(tmp_path, context=4).facts.forward.made_from == ["its config"]
+
+
+def test_saved_tokens_of_any_length_replace_the_tokenizers(tmp_path):
+    save(tmp_path, "BertModel")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(tmp_path)
+    assert profile(tmp_path, context=7).facts.forward.shapes == {
+        "input_ids": [1, 7],
+        "token_type_ids": [1, 7],
+    }
+    np.savez(tmp_path / "saved.npz", input_ids=np.ones((1, 5), np.int64))
+    assert profile(tmp_path, input="saved.npz").facts.forward.shapes == {"input_ids": [1, 5]}
+    with pytest.raises(KprofError, match=r"input_ids.*1x5.*1x7.*`context`"):
+        profile(tmp_path, input="saved.npz", context=7)
+
+
+def test_a_missing_library_is_not_blamed_on_the_model(tmp_path, monkeypatch):
+    def needs_timm(*args, **kwargs):
+        raise ImportError("it requires the timm library")
+
+    save(tmp_path, "BertModel")
+    monkeypatch.setattr(transformers.BertModel, "from_pretrained", needs_timm)
+    with pytest.raises(KprofError, match=r"timm library.*Install"):
+        profile(tmp_path)
+
+
 def test_what_cannot_be_run_says_what_to_do(tmp_path):
     with pytest.raises(KprofError, match="`context` does not apply"):
         profile(save(tmp_path / "vit", "ViTForImageClassification"), context=8)
@@ -113,10 +164,8 @@ def test_what_cannot_be_run_says_what_to_do(tmp_path):
         profile(save(tmp_path / "bert", "BertModel"), context=513)
     with pytest.raises(KprofError, match=r"takes no text, image or audio.*`source`"):
         profile(save(tmp_path / "series", "PatchTSTModel", {"d_model": 8, "num_hidden_layers": 1}))
-    config = tmp_path / "bert/config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"architectures": ["Unheard"]}))
     with pytest.raises(KprofError, match=r"is a Unheard.*`source`"):
-        profile(tmp_path / "bert")
+        profile(edited(tmp_path / "bert", architectures=["Unheard"]))
 
 
 @pytest.mark.parametrize(
