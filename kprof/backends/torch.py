@@ -62,11 +62,11 @@ def unused_gpu() -> ResultWarning | None:
 
 def open_device(info: DeviceInfo, threads: int) -> "TorchDevice":
     torch.set_num_threads(threads)
-    _quieten_libraries()
+    quieten_libraries()
     return {"cpu": TorchDevice, "cuda": CudaDevice, "metal": MpsDevice}[info.id.partition(":")[0]](info)
 
 
-def _quieten_libraries() -> None:
+def quieten_libraries() -> None:
     """transformers imports torchao, whose notes on its own build look like faults of the job."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler logs each start and stop.
     for name in ("torchao", "torch.utils._pytree"):

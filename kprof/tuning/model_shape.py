@@ -55,6 +55,9 @@ def _layout(folder: Path, model: str) -> Layout:
         return Layout(
             failure="transformers, which builds the model, is not installed (it is in kprof[torch])"
         )
+    from kprof.backends.torch import quieten_libraries
+
+    quieten_libraries()  # Before transformers is imported.
     from kprof.models.meta import read_costs
 
     try:
