@@ -12,11 +12,13 @@ from kprof.kernels.registry import KERNELS
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.settings import SweepSettings
+from kprof.plan.folders import JOURNALS
+from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key, config_label
-from kprof.tuning.context import ANY_TARGET, SweepContext
+from kprof.tuning.context import ANY_TARGET, SweepContext, task_context
 from kprof.tuning.outcomes import after_compiling, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import WorkerPool
@@ -24,6 +26,11 @@ from kprof.tuning.problem import SpaceInfo
 
 _CONFIGS_PER_WORKER = 16  # Starting one takes longer than screening fewer.
 _PROBES = 3
+
+
+def run(task: Task[SweepSettings]) -> Measurement:
+    """The first task. It is apart from the second, so that an edit to that one prunes nothing again."""
+    return prune(task_context(task, task.output.parent.parent / JOURNALS), compile_ahead=task.scheduled)
 
 
 def prune(

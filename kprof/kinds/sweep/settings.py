@@ -64,7 +64,7 @@ class SweepSettings(KernelChoice):
         return (
             TaskSpec(
                 "prune",
-                "kprof.kinds.sweep.run:prune",
+                "kprof.kinds.sweep.prune:run",
                 self.libraries(),
                 modules,
                 ignores=frozenset({"samples", "warmup", "max_seconds", "shortlist"}),
