@@ -62,12 +62,12 @@ def roofline_advice(
     return f"The total is below the ceiling. {below_ceiling}" if _has_ceiling(whole) else None
 
 
-def dtype_advice(job: JobView, whole: Rate) -> str | None:
-    """Where matmuls limit the work, and its backend was measured to multiply another type much faster."""
+def dtype_advice(job: JobView, whole: Rate, min_matmul_share: float = 0) -> str | None:
+    """Where the work is compute-bound, and its backend was measured to multiply another type much faster."""
     ran = job.ceilings.get(job.result.dtype or "")
     own = [c for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend]
     best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
-    limited = whole.compute_bound and (whole.matmul_share or 0) > NEAR_CEILING / 2
+    limited = whole.compute_bound and (whole.matmul_share or 0) > min_matmul_share
     if not (limited and ran and best and best.per_second > _FASTER_DTYPE * ran.per_second):
         return None
     cost = ", at twice the memory" if best.dtype == "float32" else ""

@@ -54,5 +54,5 @@ def test_the_part_with_most_headroom_is_named_rather_than_the_slowest():
 def test_a_faster_dtype_is_named_only_where_matmuls_are_the_limit(whole, faster, named):
     ceilings = best_ceilings([probe(), probe(ceilings=[ceiling(faster * 1e12, "bfloat16")])], "cpu")
     entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
-    found = dtype_advice(JobView(entry, llm_result(), ceilings, Path()), whole)
+    found = dtype_advice(JobView(entry, llm_result(), ceilings, Path()), whole, min_matmul_share=0.35)
     assert ("try `dtype: bfloat16`." in (found or "")) == named

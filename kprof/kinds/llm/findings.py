@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
 from kprof.plan.backends import LLAMA_CPP
-from kprof.records.rates import Rate, step_rate
+from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate, estimate
@@ -63,7 +63,8 @@ def lead_phase(result: Result[LlmFacts], phase: str) -> str:
 
 def _decode(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
-    if job.result.settings.get("quantize") or any("bit" in name for name in job.facts.weight_types):
+    packed = whole.flops is None or any("bit" in name for name in job.facts.weight_types)
+    if packed or job.result.settings.get("quantize"):
         whole, parts = bandwidth_only(whole), {name: bandwidth_only(part) for name, part in parts.items()}
     text = "Decode"
     if (lead := lead_phase(job.result, timing.phase)) != timing.phase:
@@ -103,11 +104,14 @@ def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str 
 
 def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
     whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
-    text = f"Prefill of {plural(timing.tokens or 0, 'token')} makes {_speed(job, timing.phase)}"
+    text = f"Prefill of {plural(timing.tokens or 0, 'token')}"
+    if job.facts.deployment:
+        text += ", which is eager in every `mode`,"
+    text += f" makes {_speed(job, timing.phase)}"
     text += at_ceiling(whole, job.result.dtype)
     if name := next(iter(parts), None):
         text += f"; {percent(parts[name].ms / whole.ms)} goes to {name}"
-    advice = None if job.result.backend == LLAMA_CPP else dtype_advice(job, whole)
+    advice = None if job.result.backend == LLAMA_CPP else dtype_advice(job, whole, NEAR_CEILING / 2)
     return Finding(f"{text}.", job.anchor("prefill" if parts else "timings"), advice)
 
 

@@ -41,6 +41,12 @@ def test_a_step_that_is_mostly_dispatch_is_judged_by_its_replay():
     ]
 
 
+def test_far_from_the_ceiling_a_compute_bound_step_is_still_told_of_a_faster_dtype():
+    (text, advice), _ = said(40, 39, more=[ceiling(4e12, "bfloat16")])
+    assert "10% of the float32 matmul ceiling" in text
+    assert advice.endswith("try `dtype: bfloat16`.")
+
+
 def test_near_the_ceiling_a_faster_dtype_is_named_and_a_replay_is_not():
     (text, advice), (_, gain) = said(5, 4.9, more=[ceiling(4e12, "bfloat16")])
     assert text.startswith("Eager takes 5.00 ms, at 80% of the float32 matmul ceiling")
