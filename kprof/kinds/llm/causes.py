@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from kprof.kinds.llm.deployment import logits_text
+from kprof.kinds.llm.deployment import token_text
 from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.plan.backends import LLAMA_CPP
 from kprof.records.run import JobView
@@ -50,8 +50,9 @@ def evidence_rows(job: JobView[LlmFacts], facts: LlmFacts) -> Iterator[list[str]
             yield ["Compiling", f"{duration(made.compile_ms)}{cached}; {counts}"]
         if made.capture_ms:
             yield ["Capturing", duration(made.capture_ms)]
-        token = "the same next token" if made.same_tokens else "another next token"
-        yield ["Against the eager step", f"{token}; {logits_text(made)}"]
+        yield ["Against the eager step", token_text(made)]
+    if facts.against_unquantised:
+        yield ["Against the unquantised eager step", token_text(facts.against_unquantised)]
 
 
 def _swapping(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | None:

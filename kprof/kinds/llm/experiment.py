@@ -61,7 +61,7 @@ def _line_charts(job: JobView[LlmFacts], axis: str) -> Iterator[Chart]:
     kept = round_robin(series, lambda name: _label(series[name][0][0].axes, _PLATFORM))[: len(SERIES)]
     names = [name for name in series if name in kept]
     note = "Medians with their 95% intervals. Tokens of the whole batch count."
-    note += _pipelined_note(job)
+    note += _pipelined_note(job) + _eager_note(job.siblings)
     if len(names) < len(series):
         note += f" {len(names)} of {len(series)} series are drawn: the table has them all."
     legend = _legend(names) if others else ()
@@ -97,6 +97,7 @@ def _side_by_side(job: JobView[LlmFacts]) -> Section:
     note = "Medians with their 95% intervals." + " Each group has its own scale." * (len(drawn) > 1)
     if any(bar.marker for bar in decode):
         note += " MLX's decode is pipelined; ◆ and brackets give one step by itself."
+    note += _eager_note(compared)
     if len(decode) < len(compared):
         note += f" {len(decode)} of {len(compared)} jobs are drawn: timings.csv has them all."
     what = " and ".join(f"{name}s" for name in _PLATFORM[:2] if name in differing) or "devices"
@@ -130,6 +131,10 @@ def _pipelined_note(job: JobView[LlmFacts]) -> str:
     return " MLX's decode is pipelined." * pipelined
 
 
+def _eager_note(jobs: Iterable[_Finished]) -> str:
+    return " Prefill is eager in every mode." * any(result.facts.deployment for _, result in jobs)
+
+
 def _decode_range(workload: str, results: Mapping[str, Result[LlmFacts]], anchor: str) -> Iterator[Finding]:
     rates = {name: rate.median for name, one in results.items() if (rate := _lead_rate(one, "decode"))}
     if len(rates) > 1:
@@ -147,10 +152,9 @@ def _jobs_table(job: JobView[LlmFacts]) -> Iterator[Table]:
         rows.append([*row, size(result.facts.peak_bytes)])
     columns = (*map(str.capitalize, axes), "Decode", "95% interval", "Prefill", "95% interval", "Peak memory")
     title, note = "All jobs of this experiment, in tokens/s", "What follows is about the first of them."
+    note += _pipelined_note(job) + _eager_note(job.siblings)
     if len(rows) > 1:
-        yield Table(
-            title, columns, rows, note + _pipelined_note(job), job.anchor("all"), text_columns=len(axes)
-        )
+        yield Table(title, columns, rows, note, job.anchor("all"), text_columns=len(axes))
 
 
 def _llm_jobs(job: JobView[LlmFacts]) -> list[_Finished]:

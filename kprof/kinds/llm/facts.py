@@ -48,17 +48,24 @@ class HostTime(Record):
     host_ms: float
 
 
-class Deployment(Record):
-    """Of a compiled or captured decode step. What does not apply to its mode is None."""
+class NextToken(Record):
+    """A decode step's output against that of another step."""
+
+    same_tokens: bool = True
+    logit_difference: float | None = None  # The largest. None if that is not finite.
+
+
+class Deployment(NextToken):
+    """Of a compiled or captured decode step. What does not apply to its mode is None.
+
+    Its output is set against the eager step's, on the same weights and cache.
+    """
 
     compile_ms: float | None = None  # The first call, with its one step.
     from_compile_cache: bool = False
     graph_breaks: int | None = None
     recompiles: int | None = None  # While it was warmed up and sampled.
     capture_ms: float | None = None
-    # Against the eager step, on the same weights and cache.
-    same_tokens: bool = True
-    logit_difference: float | None = None  # The largest. None if that is not finite.
 
 
 class NewDepth(Record):
@@ -84,6 +91,7 @@ class LlmFacts(Record, Facts):
     promotion: Promotion | None = None
     host_time: HostTime | None = None
     deployment: Deployment | None = None
+    against_unquantised: NextToken | None = None  # The timed step, against eager before `quantize` on torch.
     new_depth: NewDepth | None = None
 
     columns: ClassVar[Columns] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
-from kprof.kinds.llm.facts import Deployment
+from kprof.kinds.llm.facts import Deployment, NextToken
 from kprof.kinds.llm.module_tree import Block
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
@@ -95,6 +95,9 @@ class Inspectable(Protocol):
 
     def deployment(self) -> Deployment | None:
         """Of a compiled or captured decode step, up to now."""
+
+    def against_unquantised(self, step: Case) -> NextToken | None:
+        """Runs the decode step once, if kprof quantised the weights."""
 
     def choices(self, step: Case) -> dict[str, str]:
         """Runs the step once under a profiler, and names the implementations that ran."""

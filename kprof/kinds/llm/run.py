@@ -9,7 +9,7 @@ from functools import partial
 from kprof.backends import open_device
 from kprof.kinds.llm.cost_warnings import cost_warnings
 from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
-from kprof.kinds.llm.deployment import deployment_warnings
+from kprof.kinds.llm.deployment import deployment_warnings, quantisation_warnings
 from kprof.kinds.llm.facts import HOST_WAIT, HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
 from kprof.kinds.llm.language_model import Breakdown, Inspectable, LanguageModel, NoBreakdown
@@ -87,6 +87,8 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         time_phase(decode, cases, decode_costs, settings.batch)
         deployment = model.deployment() if isinstance(model, Inspectable) else None
         found.warnings += deployment_warnings(deployment) if deployment else ()
+        against_unquantised = model.against_unquantised(decode) if isinstance(model, Inspectable) else None
+        found.warnings += quantisation_warnings(against_unquantised) if against_unquantised else ()
         grows_on_gpu = isinstance(model, Inspectable) and not deployment and device.info.id.startswith("cuda")
         new_depth = time_new_depths(loaded, settings.context) if grows_on_gpu else None
 
@@ -119,6 +121,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         promotion=decode_costs.promotion() or _promoted_on_load(loaded, settings, types),
         host_time=host_time,
         deployment=deployment,
+        against_unquantised=against_unquantised,
         new_depth=new_depth,
     )
     return found

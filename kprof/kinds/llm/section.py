@@ -49,7 +49,8 @@ def section(job: JobView[LlmFacts]) -> Section:
 
 def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) -> Iterator[Tile]:
     single = "Decode, one step" if "decode_pipelined" in timings else "Decode"
-    names = {"decode_pipelined": "Decode, pipelined", "decode": single, "prefill": "Prefill"}
+    prefill = "Prefill, eager" if facts.deployment else "Prefill"
+    names = {"decode_pipelined": "Decode, pipelined", "decode": single, "prefill": prefill}
     for phase in (phase for phase in names if phase in timings):
         rate, tokens = step_rate(job.result, timings[phase], job.ceilings), timings[phase].tokens
         speed = f"{number(rate.tokens_per_s_at(rate.ms, tokens))} tokens/s"

@@ -16,7 +16,7 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
-from kprof.kinds.llm.facts import Deployment
+from kprof.kinds.llm.facts import Deployment, NextToken
 from kprof.kinds.llm.language_model import Breakdown
 from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
@@ -24,7 +24,7 @@ from kprof.kinds.llm.torch_attention import choices, implementation_name, set_at
 from kprof.kinds.llm.torch_breakdown import KernelBreakdown, SignpostBreakdown
 from kprof.kinds.llm.torch_load import load_module
 from kprof.kinds.llm.torch_ops import HostOp, watching_ops
-from kprof.kinds.llm.torch_quantize import quantize, require_kernel
+from kprof.kinds.llm.torch_quantize import DirectUses, quantize, require_kernel, require_quantisable
 from kprof.measure.sampler import Case, wall_timer
 from kprof.models.layers import Layout
 from kprof.models.torch_layers import module_tree, read_layout
@@ -39,6 +39,17 @@ _FALLBACK = re.compile(r"`(\w+)` is falling back to its reference .*? because `(
 
 def load(folder: Path, settings: LlmSettings, device: TorchDevice) -> "TorchModel":
     return TorchModel(folder, settings, device)
+
+
+def next_token(output: Sequence[torch.Tensor], reference: Sequence[torch.Tensor]) -> NextToken:
+    """Each is a step's tokens and logits."""
+    logits, expected = output[1].float(), reference[1].float()
+    # A model may rule tokens out with -inf, and two of those do not differ.
+    difference = torch.where(logits == expected, 0, logits - expected).abs().max()
+    return NextToken(
+        same_tokens=torch.equal(output[0], reference[0]),
+        logit_difference=difference.item() if difference.isfinite() else None,
+    )
 
 
 class TorchModel:
@@ -56,11 +67,10 @@ class TorchModel:
             set_attention(module, attention)
         self.implementation = {"attention": str(module.config._attn_implementation)}
         self.warnings: list[ResultWarning] = []
-        if settings.quantize:
-            self.implementation["quantisation"], self.warnings, ms = quantize(
-                module, settings.quantize, device
-            )
-            self.load_ms += ms
+        self._bits = settings.quantize
+        self._unquantised: Sequence[torch.Tensor] | None = None
+        if self._bits:
+            require_quantisable(module, self._bits)
         self.tree = module_tree(module)
         self.counts_flops = getattr(module, "hf_quantizer", None) is None
         # torch's profiler does not see the kernels of Apple's GPU.
@@ -101,6 +111,21 @@ class TorchModel:
     def set_tokens(self, rows: list[list[int]]) -> None:
         tokens = torch.tensor(rows, device=self._device.torch_device)
         self._prompt, self._next = tokens[:, :-1].contiguous(), tokens[:, -1:].contiguous()
+        if self._bits:
+            self._quantise(self._bits)
+
+    def _quantise(self, bits: int) -> None:
+        """After one eager step on these tokens, so that the two sets of weights are never both in memory."""
+        direct = DirectUses()
+        with self.running(), direct:
+            self.forward(self._prompt)
+            self._unquantised = [tensor.clone() for tensor in self.forward(self._next)]
+        self.clear_cache()
+        self._device.finish()
+        self.implementation["quantisation"], warnings, ms = quantize(self._module, bits, self._device, direct)
+        self.warnings += warnings
+        self.load_ms += ms
+        self.tree = module_tree(self._module)
 
     def forward(self, tokens: torch.Tensor, last: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
         output = self._module(input_ids=tokens, **{self._cache_name: self._cache}, **self._options)
@@ -140,9 +165,18 @@ class TorchModel:
     def deployment(self) -> Deployment | None:
         return None
 
+    def against_unquantised(self, step: Case) -> NextToken | None:
+        return next_token(self._run(step), self._unquantised) if self._unquantised else None
+
     def choices(self, step: Case) -> dict[str, str]:
         names = {op.name for op in self._ops(step)}
         return {f"{what} in {step.name}": chosen for what, chosen in choices(self._module, names)}
+
+    def _run(self, step: Case) -> Any:
+        with step.around():
+            output = step.run()
+        self._device.finish(output)
+        return output
 
     def _ops(self, step: Case) -> list[HostOp]:
         ops: list[HostOp] = []

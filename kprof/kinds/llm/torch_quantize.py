@@ -1,6 +1,7 @@
 """Quantises the weights of a torch model's linear layers with torchao."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,22 @@ _INT4_GROUP = 64
 _NOTABLE_SHARE = 0.1
 
 
+class DirectUses(torch.overrides.TorchFunctionMode):
+    """Notes the weights that go into ops other than `linear`, which torchao's tensors do not supply."""
+
+    def __init__(self) -> None:
+        self.weights: set[int] = set()  # By identity.
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        output = func(*args, **(kwargs or {}))
+        if func is not torch.nn.functional.linear and isinstance(output, torch.Tensor):
+            given = (*args, *(kwargs or {}).values())
+            self.weights |= {id(value) for value in given if isinstance(value, torch.nn.Parameter)}
+        return output
+
+
 def require_kernel(bits: int, device: TorchDevice) -> None:
     """As far as that is known before the model is loaded."""
     if bits == 4 and device.torch_device.type != "cuda":
@@ -21,14 +38,19 @@ def require_kernel(bits: int, device: TorchDevice) -> None:
         raise Skip(f"torchao's 4-bit kernel needs compute capability 8.0, which {device.info.name} lacks")
 
 
-def quantize(module: Any, bits: int, device: TorchDevice) -> tuple[str, list[ResultWarning], float]:
-    """In place. Says how, and in how many milliseconds. As in transformers, the output head is left."""
-    from torchao import quantization
-
+def require_quantisable(module: Any, bits: int) -> None:
     if getattr(module, "hf_quantizer", None):
         raise Skip("the checkpoint is quantised already: leave `quantize` out")
     if bits == 4 and module.dtype != torch.bfloat16:
         raise Skip("torchao's 4-bit kernel multiplies only bfloat16: set `dtype: bfloat16`")
+
+
+def quantize(
+    module: Any, bits: int, device: TorchDevice, direct: DirectUses
+) -> tuple[str, list[ResultWarning], float]:
+    """In place. Says how, and in how many milliseconds. As in transformers, the output head is left."""
+    from torchao import quantization
+
     # torchao's own settings for inductor are process-wide, and also lower the precision of float32 matmuls.
     if bits == 8:
         how, config = "a scale for each row", quantization.Int8WeightOnlyConfig(set_inductor_config=False)
@@ -46,7 +68,10 @@ def quantize(module: Any, bits: int, device: TorchDevice) -> tuple[str, list[Res
         part
         for part in module.modules()
         # A subclass may use its weight in ops that torchao does not supply.
-        if type(part) is torch.nn.Linear and part is not head and (bits == 8 or _fits_groups(part))
+        if type(part) is torch.nn.Linear
+        and part is not head
+        and id(part.weight) not in direct.weights
+        and (bits == 8 or _fits_groups(part))
     }
     if not chosen:
         raise Skip("the model has no `torch.nn.Linear` that torchao can quantise")

@@ -24,7 +24,7 @@ from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.static_cache import CacheSnapshot
 from kprof.kinds.llm.torch_breakdown import CompiledBreakdown, KernelBreakdown
-from kprof.kinds.llm.torch_model import TorchModel
+from kprof.kinds.llm.torch_model import TorchModel, next_token
 from kprof.kinds.llm.torch_ops import HostOp, watching_ops
 from kprof.measure.device import Workload
 from kprof.measure.sampler import Case, after_calling
@@ -42,7 +42,7 @@ class StaticModel(TorchModel):
 
     def __init__(self, folder: Path, settings: LlmSettings, device: TorchDevice) -> None:
         super().__init__(folder, settings, device)
-        self._compiles, self._quantised = settings.mode == "compiled", bool(settings.quantize)
+        self._compiles = settings.mode == "compiled"
         # flash-attn would attend to unused positions, so transformers cuts the cache to the length of a mask.
         # That waits for the GPU. It skips this for a cache that is just full, which no generation has.
         self._needs_mask = settings.attention == "flash"
@@ -73,8 +73,8 @@ class StaticModel(TorchModel):
         """Compiles and captures the step too, since it is bound to this cache's tensors."""
         self._saved = CacheSnapshot(self._cache)
         step = Case("decode", super().decode, partial(after_calling, self.restore_cache))
-        eager_tokens, eager_logits = (tensor.clone() for tensor in self._run(step))
-        self._deployment = found = Deployment()
+        eager = [tensor.clone() for tensor in self._run(step)]
+        found = Deployment()
         if self._compiles:
             step = self._compiled(step, found)
         if self._on_cuda and not self._needs_mask:
@@ -82,10 +82,7 @@ class StaticModel(TorchModel):
         self._step, self._frames = step.run, counters["frames"]["total"]
         made = ["torch.compile"] * self._compiles + ["one CUDA graph"] * bool(self._uncaptured)
         self.implementation["decode"] = ", in ".join(made)
-        tokens, logits = self._run(step)
-        found.same_tokens = torch.equal(tokens, eager_tokens)
-        difference = (logits.float() - eager_logits.float()).abs().max()
-        found.logit_difference = difference.item() if difference.isfinite() else None
+        self._deployment = found.model_copy(update=dict(next_token(self._run(step), eager)))
 
     def restore_cache(self) -> None:
         self._saved.restore()
@@ -121,16 +118,10 @@ class StaticModel(TorchModel):
     def _new_cache(self) -> Any:
         return transformers.StaticCache(self._module.config, max_cache_len=self._positions)
 
-    def _run(self, step: Case) -> Any:
-        with step.around():
-            output = step.run()
-        self._device.finish(output)
-        return output
-
     def _compiled(self, step: Case, found: Deployment) -> Case:
         print("Compiling decode, which can take minutes")
         # torchao recommends this: without it, a GPU writes out each dequantised matrix before it multiplies.
-        options = {"coordinate_descent_tuning": self._quantised and self._on_cuda}
+        options = {"coordinate_descent_tuning": bool(self._bits) and self._on_cuda}
         torch.compiler.reset()
         counters.clear()
         start = time.perf_counter()

@@ -3,16 +3,23 @@
 import csv
 import statistics
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
+import transformers
 
 from kprof.errors import Skip
 from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.facts import Deployment
+from kprof.kinds.llm.section import section
 from kprof.kinds.llm.settings import LlmSettings
+from kprof.kinds.llm.torch_model import next_token
+from kprof.records.machine import best_ceilings
+from kprof.records.run import Entry, JobView
 from kprof.report.page import render
 from tests.kinds.llm.llms import module_at, prepare, profile, spy, total
-from tests.records.samples import llm_result, write_reports
+from tests.records.samples import llm_result, probe, write_reports
 from tests.report.pages import open_page
 
 
@@ -24,6 +31,11 @@ def decoded(loaded, times=1):
             model.restore_cache()
             outputs.append(model.decode()[1].clone())
     return outputs
+
+
+def section_of(result):
+    entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
+    return section(JobView(entry, result, best_ceilings([probe()], "cpu"), Path()))
 
 
 def codes(found):
@@ -153,6 +165,50 @@ def test_int8_weights_are_counted_as_torchao_stores_them(tiny):
     assert (found.dtype, found.facts.promotion, codes(found)) == ("float32", None, set())
     (exact,), (rounded,) = (decoded(prepare(tiny("llama"), "torch", quantize=bits)[0]) for bits in (None, 8))
     assert 0 < (exact - rounded).abs().max() < 0.1
+    stated = found.facts.against_unquantised
+    assert (stated.same_tokens, plain.facts.against_unquantised) == (True, None)
+    assert stated.logit_difference == pytest.approx((exact - rounded).abs().max().item())
+    model_table = section_of(llm_result().model_copy(update=dict(found))).blocks[-1]
+    assert "the same next token" in dict(model_table.rows)["Against the unquantised eager step"]
+
+
+def test_another_token_than_the_unquantised_steps_is_stated_of_the_step_that_was_timed(tiny, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda step, options: step)
+    loaded, settings = prepare(tiny("llama"), "torch", mode="compiled", quantize=8, breakdown=[], batch=2)
+    module_at(loaded, "model.norm").weight.data.neg_()
+    found = llm.measure(loaded, settings)
+    assert (found.facts.deployment.same_tokens, found.facts.against_unquantised.same_tokens) == (True, False)
+    assert codes(found) == {"token_differs"}
+
+
+def test_tokens_that_both_steps_rule_out_do_not_differ():
+    token, logits = torch.tensor([0]), torch.tensor([[1, -torch.inf]])
+    assert next_token((token, logits + 0.5), (token, logits)).logit_difference == 0.5
+    assert next_token((token, logits * torch.nan), (token, logits)).logit_difference is None
+
+
+def test_a_matrix_that_the_model_multiplies_by_itself_stays_unquantised(tmp_path):
+    transformers.MambaConfig(hidden_size=64, num_hidden_layers=1, vocab_size=256).save_pretrained(tmp_path)
+    loaded, settings = prepare(tmp_path, "torch", weights="random", quantize=8, breakdown=[])
+    assert llm.measure(loaded, settings).facts.against_unquantised.logit_difference > 0
+    types = {node.name: node.weights[0].type for node in loaded.model.tree.walk() if "proj" in node.name}
+    assert (types["in_proj"], types["dt_proj"]) == ("8-bit", "float32")
+
+
+def test_decode_keeps_its_advice_where_flops_are_not_known():
+    result = llm_result()
+    for counted in (*result.timings, *result.spans):
+        counted.flops = None
+    result.timings[1].samples_ms = [100.0] * 7
+    assert "Compare `mode: compiled`" in section_of(result).findings[0].next_step
+
+
+@pytest.mark.parametrize("deployment", [None, Deployment(compile_ms=1)])
+def test_prefill_is_called_eager_where_decode_is_not(deployment):
+    (result := llm_result()).facts.deployment = deployment
+    shown = section_of(result)
+    assert ("eager" in shown.findings[1].text) == bool(deployment)
+    assert ("Prefill, eager" in str(shown.tiles)) == bool(deployment)
 
 
 def test_experts_that_stay_unquantised_are_warned_of(tiny):
