@@ -14,7 +14,7 @@ from typing import Any
 from kprof.errors import KprofError
 from kprof.kinds import KINDS
 from kprof.pipeline.markers import marker
-from kprof.plan.config import Config
+from kprof.plan.config import Config, load_config
 from kprof.plan.editables import editable_digests
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
@@ -22,6 +22,7 @@ from kprof.plan.folders import PROBES, REPORTS, RUN_FILES
 from kprof.plan.host import this_host
 from kprof.plan.jobs import Job
 from kprof.plan.layout import ProbeRequest, job_tasks, manifest_path, probe_path, probe_request
+from kprof.plan.llama_build import adopt_library, find_library
 from kprof.plan.machines import DEFAULT, Site, site_of
 from kprof.plan.settings import Settings
 from kprof.plan.sources import Source
@@ -43,6 +44,12 @@ class _NotYet(Exception):
         self.path = path
 
 
+def config_on_node(path: Path) -> Config:
+    """As the login node read it."""
+    adopt_library(json.loads(_FOR_NODES.read_bytes())[2])
+    return load_config(path)
+
+
 class Graph:
     def __init__(
         self, config: Config, checkpoints: Any = None, cluster: bool = False, on_node: bool = False
@@ -59,7 +66,7 @@ class Graph:
         self.command = os.environ.get("KPROF_COMMAND") or shlex.join(typed)
         if on_node:
             # A key covers what the login node sees of the machine's Python, and this node may see another.
-            self.command, pairs = json.loads(_FOR_NODES.read_bytes())
+            self.command, pairs, _ = json.loads(_FOR_NODES.read_bytes())
             keys = dict(pairs)
             self._sites = {name: replace(site, key=keys.get(name)) for name, site in self._sites.items()}
         self._probe_of: dict[str, Path] = {}  # By a job's label.
@@ -74,7 +81,8 @@ class Graph:
     def publish_sites(self) -> None:
         """For the compute nodes, which plan again."""
         keys = [[name, site.key] for name, site in self._sites.items()]
-        write_atomically(_FOR_NODES, json.dumps([self.command, keys]))
+        libllama = str(found.absolute()) if (found := find_library()) else None
+        write_atomically(_FOR_NODES, json.dumps([self.command, keys, libllama]))
 
     def report_inputs(self) -> list[str | Callable[[Any], list[str]]]:
         """One function per job, so that a checkpoint that fails holds up only the jobs that need it."""

@@ -8,11 +8,12 @@ from kprof.errors import KprofError
 from kprof.hardware.gpus import device_names
 from kprof.measure.ceilings import measure_ceilings
 from kprof.measure.sampler import wall_timer
-from kprof.plan.backends import BACKENDS, FRAMEWORKS
+from kprof.plan.backends import BACKENDS, FRAMEWORKS, LLAMA_CPP
 from kprof.plan.environment import install_hint, take_inventory
 from kprof.plan.fingerprint import versions
 from kprof.plan.host import gpu_identity, gpu_in_sight, node_hardware, this_host
 from kprof.plan.layout import ProbeRequest, choose_device
+from kprof.plan.llama_build import no_build_reason
 from kprof.plan.machines import ANY_GPU, Site, device_matches
 from kprof.plan.variables import speed_variables
 from kprof.records.machine import DeviceInfo, Probe
@@ -28,7 +29,10 @@ def probe(request: ProbeRequest, output: Path, site: Site, threads: int) -> None
     try:
         if request.library:
             use_library(backend, request.library)
-        found.devices = find_devices(backend)
+        if backend == LLAMA_CPP and not request.library:
+            found.unavailable = no_build_reason()
+        else:
+            found.devices = find_devices(backend)
     except ImportError as error:
         found.unavailable = f"{backend} is not installed: {install_hint(BACKENDS[backend].extra)}"
         if BACKENDS[backend].libraries[0] in found.versions:

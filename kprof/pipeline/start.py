@@ -15,7 +15,7 @@ import psutil
 from kprof.errors import ConfigError, KprofError
 from kprof.pipeline.failures import retry_only_what_may_succeed
 from kprof.pipeline.folder import locked, prepare, reconcile, require_writable
-from kprof.pipeline.graph import Graph
+from kprof.pipeline.graph import Graph, config_on_node
 from kprof.pipeline.work import announce_unused_gpus
 from kprof.plan.config import Config, load_config
 from kprof.plan.folders import REMEASURE, REPORTS, unwatch_own_files
@@ -38,10 +38,9 @@ def read_graph(workflow: Any, checkpoints: Any) -> Graph:
     with _one_line_errors():
         if len(given) > 1 or options:
             raise ConfigError("kprof reads one config file: give `--configfile FILE` once, and no `--config`")
-        config = load_config(path)
         if workflow.remote_exec:
-            return Graph(config, checkpoints, cluster, on_node=True)
-        graph = plan(config, checkpoints, cluster)
+            return Graph(config_on_node(path), checkpoints, cluster, on_node=True)
+        graph = plan(load_config(path), checkpoints, cluster)
         require_writable(graph)
         reconcile(graph)
     announce_unused_gpus(graph)

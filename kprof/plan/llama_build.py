@@ -17,6 +17,7 @@ LIBRARY = f"libllama{SUFFIX}"
 _PROGRAMS = ("llama-bench", "llama-server", "llama-cli")
 _BELOW = ("", "bin", "lib", "lib64", "build/bin")
 _SYSTEM = ("/usr/local", "/opt/homebrew", "/usr")
+_adopted: list[Path | None] = []
 
 
 def library_in(folder: Path) -> Path | None:
@@ -26,8 +27,15 @@ def library_in(folder: Path) -> Path | None:
 
 def find_library() -> Path | None:
     """The user's own build if there is one with headers, and otherwise that of llama-cpp-python."""
+    if _adopted:
+        return _adopted[0]
     found = list(filter(None, map(library_in, _folders())))
     return next(filter(_header_folders, found), next(iter(found), None))
+
+
+def adopt_library(path: str | None) -> None:
+    """A compute node must come to the login node's plan, whatever its own PATH and Python lead to."""
+    _adopted[:] = [Path(path) if path and Path(path).is_file() else None]
 
 
 def no_build_reason() -> str:

@@ -17,6 +17,7 @@ _CHANGE_SPEED = re.compile(
     "|CUDA_|CUBLAS|CUDNN_|NVIDIA_TF32_"
     "|ROC(M|R|BLAS)?_|HIP(BLAS(LT)?)?_|HSA_|AMD(GCN)?_|MIOPEN_|GPU_MAX_HW_QUEUES$|DISABLE_ADDMM_"
     "|TRITON_|PTXAS_|DISABLE_(LLVM_OPT|PTXAS_OPT|MMA_)|MLX_|MTL_|GGML_"
+    r"|LLAMA_(\w+_DISABLE$|MOE_)"
 )
 _DO_NOT = re.compile(
     r"(_DIR|_DIRECTORY|_HOME|CACHE_PATH|_URL|_URI|_HOST|_ENDPOINT)$"  # Places, which may differ by job.

@@ -12,6 +12,7 @@ from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.measure.memory import cgroup_free_bytes, free_with_swap_bytes
+from kprof.plan.backends import LLAMA_CPP
 from kprof.plan.host import this_host
 
 _CACHE_COPIES = 2  # Every decode sample starts from a copy of the same cache.
@@ -39,8 +40,12 @@ def require_fit(need: MemoryNeed, settings: LlmSettings, device: Device) -> None
     else:
         rest = f"{decimal(need.loading_bytes)} while they are made"
     needs = f"{settings.model} needs {decimal(needed)} ({decimal(need.weight_bytes)} of weights, and {rest})"
+    if needed == need.weight_bytes:
+        needs = f"{settings.model} needs {decimal(needed)} for its weights"
     if _CACHE_COPIES * need.cache_bytes > need.weight_bytes:
         fix = "lower `context` or `batch`"
+    elif settings.backend == LLAMA_CPP:
+        fix = "choose a smaller GGUF file" + ", or fewer `gpu_layers`" * discrete_gpu
     else:
         fix = "choose a smaller model or `dtype`" + ", or `quantize`" * (settings.backend == "mlx")
     if capacity and needed > capacity:

@@ -1,6 +1,6 @@
 """Settings of `kind: llm`: prefill and decode of a causal language model."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -39,6 +39,10 @@ class LlmSettings(LlamaChoice, Timed):
     @classmethod
     def suggestions(cls) -> dict[str, list[str]]:
         return super().suggestions() | {"backend": [*FRAMEWORKS, LLAMA_CPP], "flash_attention": ["auto"]}
+
+    def axis_values(self) -> dict[str, Any]:
+        unused = () if self.backend == LLAMA_CPP else LLAMA_AXES
+        return {key: v for key, v in super().axis_values().items() if v is not None or key not in unused}
 
     @property
     def random_weights(self) -> bool:

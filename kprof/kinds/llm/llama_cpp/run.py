@@ -10,9 +10,11 @@ from kprof.backends.libllama import Observer
 from kprof.backends.llama_cpp import LlamaDevice, open_device, use_library
 from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.facts import LlmFacts, Paging
+from kprof.kinds.llm.fit import require_fit
 from kprof.kinds.llm.llama_cpp.costs import GraphCosts, count_costs
 from kprof.kinds.llm.llama_cpp.description import callback_warning, implementation, model_sizes, run_warnings
 from kprof.kinds.llm.llama_cpp.graph import record
+from kprof.kinds.llm.llama_cpp.memory import memory_need
 from kprof.kinds.llm.llama_cpp.model import LlamaContext, LlamaModel
 from kprof.kinds.llm.llama_cpp.stages import stages
 from kprof.kinds.llm.llama_cpp.timeline import NodeTimeline
@@ -27,6 +29,13 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 
+# The other things that GGUF files hold, by `general.type`.
+_PARTS = {
+    "adapter": "an adapter: merge it into its base model with llama-export-lora",
+    "mmproj": "the encoder of a model's images or sound: name the language model's own file",
+    "imatrix": "an importance matrix: name the model's own file",
+}
+
 
 def profile(task: Task[LlmSettings]) -> Measurement:
     assert task.device
@@ -38,6 +47,9 @@ def measure(paths: Sequence[Path], settings: LlmSettings, device: LlamaDevice) -
     header = read_model(paths)
     for tensor in (tensor for tensor in header.tensors if tensor.type_error):
         raise KprofError(f"{tensor.name} in {paths[0].name} {tensor.type_error}")
+    if part := _PARTS.get(str(header.metadata.get("general.type"))):
+        raise KprofError(f"{paths[0].name} is not a whole model but {part}")
+    require_fit(memory_need(header, settings, on_gpu=bool(device.gpu)), settings, device)
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id}) with {device.library.path}")
     device.reset_peak()
     with LlamaModel(paths, settings, device) as model:

@@ -4,12 +4,16 @@ import statistics
 import subprocess
 from collections import Counter
 
+import gguf
 import numpy as np
 import pytest
 
 from kprof.backends.llama_cpp import device_id
 from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.llama_cpp.description import callback_warning
+from kprof.kinds.llm.llama_cpp.memory import memory_need
+from kprof.kinds.llm.settings import LlmSettings
+from kprof.models.gguf_file import read_header
 from kprof.records.timing import Timing
 from tests.kinds.llm.llama_cpp import tiny_ggufs as tiny
 from tests.kinds.llm.llama_cpp.tiny_ggufs import HEAD, HEADS, HIDDEN, KV_HEADS, LAYERS, VOCAB, stored_bytes
@@ -153,6 +157,38 @@ def test_what_llama_cpp_refuses_is_told_in_its_own_words(profile, model, tmp_pat
         profile(tiny.write(tmp_path / "new.gguf", "unknown"))
     with pytest.raises(KprofError, match=r"could not make a cache.*n_seq_max.*Lower `context` or `batch`"):
         profile(model("dense"), batch=300)
+
+
+def test_an_adapter_is_not_taken_for_a_new_architecture(profile, tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "llama")
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    with pytest.raises(KprofError, match=r"lora\.gguf is not a whole model but an adapter: merge"):
+        profile(tmp_path / "lora.gguf")
+
+
+def test_what_cannot_fit_is_skipped_before_it_loads(profile, model):
+    with pytest.raises(Skip, match=r"2 copies of a .* TB cache.*lower `context`"):
+        profile(model("dense"), context=2**30, batch=8)
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "tensors", "cache_bytes"),
+    [
+        ("dense", {"batch": 3}, "blk.", 3 * CONTEXT * POSITION_BYTES),
+        ("dense", {"cache_type_k": "q8_0"}, "blk.", CONTEXT * POSITION_BYTES * (34 + 64) // 128),
+        ("dense", {"gpu_layers": 2}, "blk.1.", CONTEXT * POSITION_BYTES // 2),
+        ("window", {}, "blk.", tiny.WINDOW * POSITION_BYTES),
+        ("hybrid", {}, "blk.", CONTEXT * POSITION_BYTES // 2),
+    ],
+)
+def test_only_memory_that_is_sure_to_be_needed_counts(model, tmp_path, family, values, tensors, cache_bytes):
+    written = {"backend": "llama.cpp", "model": str(path := model(family)), "context": CONTEXT, **values}
+    settings = LlmSettings.model_validate(written, context={"folder": tmp_path})
+    need = memory_need(read_header(path), settings, on_gpu=True)
+    assert (need.weight_bytes, need.cache_bytes) == (stored_bytes(path, tensors, "output_norm"), cache_bytes)
 
 
 def test_a_gpu_has_the_id_that_other_backends_give_it():

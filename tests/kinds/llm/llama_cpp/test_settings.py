@@ -12,12 +12,17 @@ from kprof.cli import checkup
 from kprof.errors import KprofError
 from kprof.isolate import Worker
 from kprof.kinds.backend import check_backend
+from kprof.pipeline.graph import Graph, config_on_node
+from kprof.pipeline.probe import probe
 from kprof.plan import llama_build
 from kprof.plan.config import load_config
+from kprof.plan.folders import RUN_FILES
 from kprof.plan.layout import probe_path, probe_request
 from kprof.plan.llama_build import LIBRARY, SUFFIX, find_library, include_folders, library_files, library_in
 from kprof.plan.machines import Site
 from kprof.plan.schema import schema_text
+from kprof.plan.variables import speed_variables
+from kprof.records.machine import Probe
 from tests.project import ROOT
 
 
@@ -104,6 +109,41 @@ def test_a_build_that_was_found_is_an_input_of_the_job_and_the_probe(job, checko
     assert include_folders(Path(found.libllama)) == [checkout / "include", checkout / "ggml/include"]
     other = job(libllama=shutil.copytree(checkout, checkout.with_name("other")))
     assert len({probe_path(probe_request(settings, Site())) for settings in (found, other)}) == 2
+
+
+@pytest.mark.parametrize("on_login_node", [True, False])
+def test_a_compute_node_plans_with_the_build_that_the_login_node_found(
+    job, checkout, tmp_path, monkeypatch, on_login_node
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(llama_build, "_adopted", [])
+    module = shutil.copytree(checkout, checkout.with_name("module"))
+    if not on_login_node:
+        library_in(checkout).unlink()
+    job()
+    RUN_FILES.mkdir(parents=True)
+    login = Graph(load_config(tmp_path / "c.yaml"), cluster=True)
+    login.publish_sites()
+    monkeypatch.setenv("PATH", str(module / "build/bin"))
+    node = Graph(config_on_node(tmp_path / "c.yaml"), cluster=True, on_node=True)
+    assert (node.config.jobs, node.probes, node.sources) == (login.config.jobs, login.probes, login.sources)
+
+
+def test_a_machine_without_a_build_is_probed_and_does_not_fail(job, checkout, tmp_path):
+    library_in(checkout).unlink()
+    probe(probe_request(job(), Site("other", "key")), tmp_path / "probe.json", Site(), 1)
+    assert "no llama.cpp was found" in Probe.read(tmp_path / "probe.json").unavailable
+
+
+def test_its_axes_are_columns_only_where_they_apply(job):
+    assert "gpu_layers" in job().axis_values()
+    axes = job(backend="mlx", model="a/b", gpu_layers=0).axis_values()
+    assert (axes["gpu_layers"], "file" in axes, "quantize" in axes) == (0, False, True)
+
+
+def test_its_switches_in_the_environment_make_results_stale():
+    counted = {"LLAMA_GRAPH_REUSE_DISABLE": "1"}
+    assert speed_variables(counted | {"LLAMA_CACHE": "/models", "LLAMA_ARG_PORT": "1"}) == counted
 
 
 def test_the_extra_comes_last_and_without_any_build_the_job_is_skipped(job, checkout, tmp_path, monkeypatch):
