@@ -39,6 +39,10 @@ class DamagedFile(KprofError):
     """A file of the model is cut off, or is not what its name says."""
 
 
+class OtherFormat(KprofError):
+    """The model's weights are GGUF where they should not be, or the reverse."""
+
+
 @dataclass(frozen=True)
 class SafeTensor:
     """A tensor of a safetensors file."""
@@ -61,9 +65,8 @@ def needed_files(model: str, names: Collection[str], path_of: Callable[[str], Pa
             f"Once merged, a LoRA adapter costs what its base does: write `model: {base or 'BASE'}`"
         )
     if (ggufs := _gguf_models(names)) and not any(name in names for name in _WEIGHTS):
-        raise KprofError(
-            f"model {model} holds only GGUF weights. Name a safetensors model, or write "
-            f"`backend: llama.cpp` under `kind: llm`, and set `file` to one of {', '.join(ggufs)}"
+        raise OtherFormat(
+            f"model {model} holds only GGUF weights ({', '.join(ggufs)}). Name a safetensors model"
         )
     if "config.json" not in names:
         raise KprofError(f"model {model} has no config.json: name a transformers or MLX checkpoint")
@@ -102,9 +105,8 @@ def gguf_files(model: str, wanted: str, names: Collection[str]) -> list[str]:
         or [name for name in weights if any(fnmatch(s, word) or ending.search(s) for s in spellings(name))]
     )
     if not ggufs and not found:
-        raise KprofError(
-            f"model {model} holds no GGUF file. llama.cpp needs one, which its convert_hf_to_gguf.py makes: "
-            "or write `backend: torch`. For `kind: ffn`, leave out `file`, and kprof quantises it"
+        raise OtherFormat(
+            f"model {model} holds no GGUF file. Make one with llama.cpp's convert_hf_to_gguf.py"
         )
     if len(found) != 1:
         raise KprofError(

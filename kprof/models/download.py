@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kprof.errors import KprofError
 from kprof.models import checkpoint
-from kprof.plan.sources import Source
+from kprof.plan.sources import CONFIG_FILES, Source
 from kprof.records.manifest import Manifest
 
 
@@ -18,7 +18,10 @@ def fetch(source: Source, output: Path) -> None:
 
 
 def resolve(source: Source) -> Manifest:
-    return _fetch_hub(source) if source.hub else _hash_local(source)
+    try:
+        return _fetch_hub(source) if source.hub else _hash_local(source)
+    except checkpoint.OtherFormat as error:
+        raise KprofError(", or ".join(filter(None, (str(error), source.format_hint)))) from None
 
 
 def model_folder(manifest: Manifest) -> Path:
@@ -52,7 +55,7 @@ def _needed(source: Source, names: Collection[str], path_of: Callable[[str], Pat
     if source.gguf:
         return checkpoint.gguf_files(source.location, source.gguf, names)
     if source.config_only and "config.json" in names:
-        return [name for name in ("config.json", "hf_quant_config.json") if name in names]
+        return [name for name in CONFIG_FILES if name in names]
     if source.diffusers:
         return checkpoint.denoiser_files(source.location, names, path_of)
     return checkpoint.needed_files(source.location, names, path_of, source.remote_code)

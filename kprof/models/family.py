@@ -8,18 +8,29 @@ from typing import Any
 
 import transformers
 from packaging.version import InvalidVersion, Version
-from transformers.models.auto import modeling_auto
+
+# By the module's full name: without torch, its package hands out a placeholder that raises.
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+)
 
 from kprof.errors import KprofError
 from kprof.models.checkpoint import read_json
 
 # Those that can hold a language model, beside an encoder of images or sound. The fullest comes first.
 _WRAPPERS = {
-    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
-    "AutoModelForMultimodalLM": modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
-    "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForImageTextToText": MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    "AutoModelForMultimodalLM": MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+    "AutoModelForSeq2SeqLM": MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
 }
-USE_MODULE = "To time it, write `kind: module` with the same `model:`"
+
+
+class NotCausal(KprofError):
+    """The model does not continue a text."""
 
 
 class NeedsRemoteCode(KprofError):
@@ -63,20 +74,11 @@ def load_error(error: Exception, model: str) -> KprofError:
     return KprofError(f"transformers cannot load {model}: {cause or type(error).__name__}")
 
 
-def require_causal(folder: Path, model: str) -> None:
-    """Passes a model that transformers cannot judge."""
-    try:
-        config = read_config(folder, model)
-    except KprofError:
-        return
-    auto_classes(config, model)
-
-
 def auto_classes(config: Any, model: str) -> list[str]:
     """The names of those that build it as a model that continues a text, the leanest first."""
     family, text = config.model_type, config.get_text_config(decoder=True)
-    masked = family in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-    causal = family in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    masked = family in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    causal = family in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if "AutoModelForCausalLM" in getattr(config, "auto_map", {}) or (
         causal and (not masked or getattr(config, "is_decoder", False))
     ):
@@ -85,9 +87,7 @@ def auto_classes(config: Any, model: str) -> list[str]:
         names = []
     names += [name for name, families in _WRAPPERS.items() if family in families][:1]
     if any(getattr(part, "is_encoder_decoder", False) for part in (config, text)):
-        raise KprofError(
-            f"{model} ({family}) is an encoder-decoder, not a causal language model. {USE_MODULE}"
-        )
+        raise NotCausal(f"{model} ({family}) is an encoder-decoder, not a causal language model")
     if not names:
-        raise KprofError(f"{model} ({family}) is not a causal language model. {USE_MODULE}")
+        raise NotCausal(f"{model} ({family}) is not a causal language model")
     return names

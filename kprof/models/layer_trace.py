@@ -46,7 +46,7 @@ class _Call:
 @dataclass
 class LayerTrace:
     tree: ModuleNode
-    config: object  # It gives the heads of a module that neither states them nor calls the attention kernel.
+    config: object  # It gives the width, and the heads of a module that shows them in no other way.
     _calls: list[_Call] = field(default_factory=list)
     _open: list[_Call] = field(default_factory=list)
     _stack: ModuleNode | None = None  # The list of layers.
@@ -112,7 +112,9 @@ class LayerTrace:
             return Layout(failure="it has no list of layers")
         nodes = {int(node.name): node for node in self._stack.children}
         outermost = {call.layer: call for call in reversed(self._calls) if call.layer is not None}
-        hidden_size = next((a.shape[-1] for call in outermost.values() for a in call.arrays("float")), None)
+        # Some families pass several streams of the model's width from layer to layer, side by side.
+        passed = (array.shape[-1] for call in outermost.values() for array in call.arrays("float"))
+        hidden_size = _stated(self.config, ("hidden_size",)) or next(passed, None)
         layers = [Layer() for _ in range(max(outermost) + 1)]
         for index, call in outermost.items():
             layer, node = layers[index], nodes.get(index, call.node)
@@ -217,8 +219,10 @@ def _ffn_size(layer: ModuleNode, hidden_size: int) -> int | None:
         named = match(node.module, node.name, BLOCKS) == "ffn" or node.name in ("fc2", "shared_mlp")
         shared = node.name == "shared_mlp" and any(map(_is_experts, layer.walk()))
         if named and not shared and not any(map(_is_experts, node.walk())):
-            widths = [w.elements // hidden_size for w in node.all_weights() if w.multiplies]
-            return min(widths, default=None)
+            matrices = [w for w in node.all_weights() if w.multiplies and len(w.shape) == 2]
+            widths = {matrix.elements // hidden_size for matrix in matrices}
+            # Gate and up may be one matrix. With any other, it is not known which is the FFN's size.
+            return min(widths) if widths and widths <= {min(widths), 2 * min(widths)} else None
     return None
 
 

@@ -13,6 +13,7 @@ from kprof.models.checkpoint import read_json
 from kprof.models.modules import ModuleNode, Weight
 
 _LEFT_OUT = ("modules_to_not_convert", "exclude_modules", "ignore", "ignored_layers", "llm_int8_skip_modules")
+_PARTLY = ("dynamic", "modules_in_block_to_quantize", "lm_head")  # These change which matrices GPTQ packs.
 _ROW = 2**62  # A group that is as long as any row.
 
 
@@ -42,7 +43,7 @@ class Quantisation:
         sizes: dict[int, int] = {}
 
         def add(node: ModuleNode, kinds: set[str | None]) -> None:
-            if "Linear" in type(node.module).__name__:
+            if re.search("Linear|Conv1D", type(node.module).__name__):  # GPT-2's name for one.
                 kinds = kinds | {"linear"}
             for weight in node.weights:
                 packed = weight.multiplies and self._packs(node.path, kinds)
@@ -73,12 +74,14 @@ class Quantisation:
                 return _Packing(4, (1, 32), 1)
             case "nvfp4":
                 return _Packing(4, (1, 16), 1)
-            case "awq" | "gptq" if bits:
+            case "awq" | "gptq" if bits and not any(map(recipe.get, _PARTLY)):
                 return _Packing(bits, group, 2 + bits / 8)
             case "mlx" if bits and not any(isinstance(value, dict | bool) for value in recipe.values()):
                 return _Packing(bits, group, 4 if recipe.get("mode", "affine") == "affine" else 1)
-            case "compressed-tensors" if len(groups := list(recipe.get("config_groups", {}).values())) == 1:
-                return _compressed(groups[0]["weights"]) if groups[0].get("targets") == ["Linear"] else None
+            case "compressed-tensors" if len(groups := recipe.get("config_groups") or {}) == 1:
+                [only] = groups.values()
+                if isinstance(only, dict) and only.get("weights") and only.get("targets") == ["Linear"]:
+                    return _compressed(only["weights"])
         return None
 
 

@@ -33,6 +33,8 @@ class ModelChoice(BaseModel):
             raise ValueError(f"applies to hub models, and {model} is a local path")
         return revision
 
-    def model_source(self, config_only: bool = False) -> Source:
+    def model_source(self, config_only: bool = False, format_hint: str = "") -> Source:
         hub = bool(_HUB_ID.fullmatch(self.model))
-        return Source(self.model, hub, True, self.revision, self.trust_remote_code, config_only)
+        return Source(
+            self.model, hub, True, self.revision, self.trust_remote_code, config_only, format_hint=format_hint
+        )

@@ -1,7 +1,7 @@
 """A job's inputs: a model on the hub or in a folder, or any other file that it depends on."""
 
 import re
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, replace
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from kprof.plan.fingerprint import digest
 from kprof.plan.folders import files_below
 
 _MODEL_FILES = ("*.json", "*.safetensors", "*.bin", "*.model", "*.tiktoken", "*.txt", "*.py", "*.gguf")
+CONFIG_FILES = ("config.json", "hf_quant_config.json")  # All that is read of a model without its weights.
 SPLIT = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 
 
@@ -31,6 +32,8 @@ class Source:
     config_only: bool = False  # Of a model: its sizes are wanted, and not its weights.
     diffusers: bool = False  # Of a model: a denoiser, by itself or in a pipeline's subfolder.
     gguf: str | None = None  # Of a model: the GGUF file that it is, or which of those that it holds.
+    # What to write instead, if the model's weights are in another format. It makes no other source.
+    format_hint: str = field(default="", compare=False)
 
     def local_files(self) -> dict[str, Path]:
         root = Path(self.location)
@@ -40,7 +43,7 @@ class Source:
         if self.gguf:
             paths = [p for p in (*root.glob("*"), *root.glob("*/*")) if p.suffix.lower() == ".gguf"]
         elif self.config_only:
-            paths = [root / "config.json"]
+            paths = [root / name for name in CONFIG_FILES]
         elif self.model:
             below = root.glob("*/*") if self.diffusers else ()
             paths = [
@@ -72,4 +75,4 @@ def _stamps(source: Source) -> dict[str, tuple[int, int, int]]:
 
 @cache
 def _key(source: Source) -> str:
-    return digest(astuple(source), _stamps(source))
+    return digest(astuple(replace(source, format_hint="")), _stamps(source))

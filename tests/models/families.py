@@ -42,6 +42,11 @@ FAMILIES = {
         "vision_config": {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
         | {"out_hidden_size": 64, "deepstack_visual_indexes": [0]},
     },
+    "mistral3": {
+        "text_config": TEXT | {"model_type": "mistral", "head_dim": 16, "sliding_window": None},
+        "vision_config": {"model_type": "pixtral", "hidden_size": 16, "intermediate_size": 16}
+        | {"num_hidden_layers": 1, "num_attention_heads": 2},
+    },
     "falcon_h1": TEXT | {"mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 4},
     "bloom": {
         "hidden_size": 64,

@@ -1,5 +1,6 @@
 """Reading GGUF files, whole and damaged, and picking one of several."""
 
+import json
 import struct
 import threading
 
@@ -15,7 +16,9 @@ from kprof.errors import KprofError
 from kprof.isolate import Worker
 from kprof.kinds.ffn.blocks import read_gguf
 from kprof.models.checkpoint import gguf_files, needed_files
+from kprof.models.download import resolve
 from kprof.models.gguf_file import read_header
+from kprof.plan.config import load_config
 from kprof.plan.sources import Source
 from kprof.records.manifest import Manifest
 
@@ -150,3 +153,23 @@ def test_only_the_chosen_splits_come_from_the_hub_and_then_serve_offline(tmp_pat
             assert read_gguf("m", files).layers == [0, 1]
         hub.shutdown()
     assert hub.fetched == [f"Q4_K_M/m-Q4_K_M-0000{number}-of-00002.gguf" for number in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("entry", "held", "hint"),
+    [
+        ({"kind": "llm"}, "m.gguf", r"\(m\.gguf\).*, or write `backend: llama.cpp`"),
+        ({"kind": "module"}, "m.gguf", r"\(m\.gguf\).*, or write `kind: llm` with `backend: llama.cpp`"),
+        ({"kind": "llm", "backend": "llama.cpp"}, "config.json", "no GGUF.*, or write `backend: torch`"),
+        ({"kind": "ffn", "file": "Q8_0"}, "config.json", "no GGUF.*, or leave out `file`"),
+    ],
+)
+def test_each_kind_says_what_to_write_for_another_format(tmp_path, entry, held, hint):
+    (tmp_path / held).write_text("{}")
+    (tmp_path / "kprof.yaml").write_text(json.dumps({"experiments": [{"name": "it", "model": ".", **entry}]}))
+    with pytest.raises(KprofError, match=hint):
+        resolve(load_config(tmp_path / "kprof.yaml").jobs[0].settings.sources()[0])
+
+
+def test_kinds_share_one_fetch_whatever_their_hints():
+    assert Source("owner/model", hub=True, format_hint="this").key == Source("owner/model", hub=True).key

@@ -27,7 +27,8 @@ def test_the_cache_and_the_parameters_are_those_of_the_model_when_it_runs(costs,
     from kprof.models.torch_layers import _tensors
 
     found = costs(family)
-    auto = transformers.AutoModelForImageTextToText if "vl" in family else transformers.AutoModelForCausalLM
+    wrapped = family in ("qwen3_vl", "mistral3")
+    auto = transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
     model = auto.from_config(transformers.AutoConfig.from_pretrained(tmp_path), dtype=torch.bfloat16)
     output = model(torch.ones(2, 3, dtype=torch.long), use_cache=True)
     [cache] = [value for value in output.values() if isinstance(value, transformers.Cache)]
@@ -115,10 +116,34 @@ def test_weight_bytes_follow_the_checkpoints_quantisation(costs, tmp_path, recip
     assert (found.weight_bytes, found.parameters) == (packed_bytes + 2 * REST, BOTH + REST)
 
 
-def test_an_unknown_quantiser_leaves_the_bytes_empty_with_a_reason(costs):
-    found = costs("llama", quantization_config={"quant_method": "novel"})
+@pytest.mark.parametrize(
+    ("method", "recipe"),
+    [
+        ("novel", {}),
+        ("gptq", {"bits": 4, "dynamic": {"-:.*attn.*": {}}}),
+        ("compressed-tensors", {"config_groups": None}),
+        ("compressed-tensors", {"config_groups": {"group_0": {"targets": ["Linear"], "weights": None}}}),
+    ],
+)
+def test_an_unknown_recipe_leaves_the_bytes_empty_with_a_reason(costs, method, recipe):
+    found = costs("llama", quantization_config={"quant_method": method, **recipe})
     assert found.weight_bytes is None
-    assert "novel" in found.weight_bytes_reason
+    assert method in found.weight_bytes_reason
+
+
+def test_gpt2s_matrices_are_packed_too(costs):
+    plain, packed = costs("gpt2"), costs("gpt2", quantization_config={"quant_method": "fp8"})
+    matrices = len(plain.layout.layers) * 4
+    assert plain.weight_bytes - packed.weight_bytes == matrices * (3 * 64 * 64 - 4)
+
+
+def test_several_residual_streams_do_not_widen_the_model(costs):
+    sizes = costs("qwen4_text", hidden_size=64, intermediate_size=192, num_hidden_layers=4).layout.sizes("")
+    assert (sizes.hidden_size, sizes.ffn_size) == (64, 192)
+
+
+def test_an_ffn_with_other_matrices_has_no_size(costs):
+    assert costs("rwkv", hidden_size=64, num_hidden_layers=2).layout.sizes("").ffn_size is None
 
 
 @pytest.mark.parametrize(("saved_by", "needed"), [("99.1.0.dev0", r">=99\.1\.0"), ("4.48.3", r">5\.")])

@@ -3,6 +3,8 @@ import importlib.util
 import pytest
 
 from kprof.kernels.registry import builtin_literal
+from kprof.models.download import resolve
+from kprof.plan.sources import Source
 from kprof.tuning.model_shape import read_model_shape
 from kprof.tuning.shapes import resolve_shape
 from tests.models.families import write_config
@@ -50,3 +52,10 @@ def test_a_model_that_cannot_be_built_is_swept_as_its_config_states_it(tmp_path,
     assert (shape["heads"], shape["kv_heads"], shape["head_size"]) == (4, 2, 32)
     assert "unchecked" in said
     assert ("needs transformers>" if installed else "not installed") in said
+
+
+def test_a_recipe_beside_the_config_is_part_of_the_models_version(tmp_path):
+    source = Source(str(write_config(tmp_path, "llama")), model=True, config_only=True)
+    before = resolve(source).version
+    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
+    assert resolve(source).version != before

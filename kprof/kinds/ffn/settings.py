@@ -121,7 +121,8 @@ class FfnSettings(ModelChoice, Timed):
 
     def sources(self) -> tuple[Source, ...]:
         libraries = (Source(str(path)) for path in _library_files(self.libggml))
-        return (replace(self.model_source(), gguf=self.gguf), *libraries, *super().sources())
+        hint = "leave out `file`, and kprof quantises it" if self.gguf else "set `file` to one of them"
+        return (replace(self.model_source(format_hint=hint), gguf=self.gguf), *libraries, *super().sources())
 
     def backend_name(self) -> str:
         return "ggml"

@@ -17,6 +17,7 @@ from mlx_lm.models.switch_layers import SwitchLinear
 from mlx_lm.utils import _get_classes, load_config, load_model, quantize_model
 
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.causal import require_causal
 from kprof.kinds.llm.fit import MemoryNeed, require_fit
 from kprof.kinds.llm.mlx_config import translate_config
 from kprof.kinds.llm.mlx_layers import read_layout
@@ -24,7 +25,6 @@ from kprof.kinds.llm.random_weights import STANDARD_DEVIATION, pieces, pool_size
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json
-from kprof.models.family import require_causal
 from kprof.models.modules import ModuleNode, Weight, dtype_name
 from kprof.records.warning import ResultWarning
 

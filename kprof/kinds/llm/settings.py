@@ -87,7 +87,8 @@ class LlmSettings(LlamaChoice, Timed):
     def sources(self) -> tuple[Source, ...]:
         if self.backend == LLAMA_CPP:
             return (*self.llama_sources(), *super().sources())
-        return (self.model_source(config_only=self.random_weights), *super().sources())
+        hint = f"write `backend: {LLAMA_CPP}` under `kind: llm`, and set `file` to one of them"
+        return (self.model_source(self.random_weights, hint), *super().sources())
 
     def backend_name(self) -> str:
         return self.backend

@@ -12,15 +12,17 @@ import transformers
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError, Skip
+from kprof.kinds.llm.causal import USE_MODULE, causal_class
 from kprof.kinds.llm.fit import MemoryNeed, require_fit
 from kprof.kinds.llm.random_weights import STANDARD_DEVIATION, pieces, pool_size, random_dtype
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.weight_types import commonest, stored_types
 from kprof.models.checkpoint import read_json
-from kprof.models.family import USE_MODULE, NeedsRemoteCode, auto_classes, load_error, read_config
+from kprof.models.family import NeedsRemoteCode, load_error, read_config
 from kprof.models.meta import drop_modules, empty_model, towers
 from kprof.models.modules import FLOAT_TYPES
-from kprof.models.torch_layers import read_layout
+from kprof.models.quantisation import read_quantisation
+from kprof.models.torch_layers import module_tree, read_layout
 
 _PAGE_BYTES = 4096
 
@@ -35,7 +37,7 @@ def load_module(folder: Path, settings: LlmSettings, device: TorchDevice) -> tup
     stored = Counter[str]() if settings.random_weights else stored_types(folder)
     try:
         config = read_config(folder, settings.model, remote_code)
-        auto_class, dtype = auto_classes(config, settings.model)[0], random_dtype(raw_config, settings)
+        auto_class, dtype = causal_class(config, settings.model), random_dtype(raw_config, settings)
         if settings.dtype == "auto" and not settings.random_weights and not config.dtype:
             # The least that it can be.
             dtype = name if (name := commonest(stored)) in FLOAT_TYPES else "bfloat16"
@@ -52,7 +54,10 @@ def load_module(folder: Path, settings: LlmSettings, device: TorchDevice) -> tup
     packed = any(getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
     cache = layout.cache_bytes(settings.context, settings.batch)
     if packed and not settings.random_weights:
-        need = MemoryNeed(stored.total(), cache)  # A quantiser decides what it unpacks.
+        # A quantiser decides what it unpacks, and the files may hold a tower or layers that are not loaded.
+        quantisation = read_quantisation(folder)
+        counted = quantisation and quantisation.weight_bytes(module_tree(on_meta))
+        need = MemoryNeed(min(stored.total(), counted or stored.total()), cache)
     else:
         weight_bytes = sum(weight.nbytes for weight in on_meta.parameters())
         # Weights in their stored type are mapped from the file, and take none of the host's own memory.

@@ -119,7 +119,8 @@ class ModuleSettings(ModelChoice, ReplaySettings):
 
     def sources(self) -> tuple[Source, ...]:
         if self.model:
-            return (self.model_source(), *super().sources())
+            hint = "write `kind: llm` with `backend: llama.cpp`, and set `file` to one of them"
+            return (self.model_source(format_hint=hint), *super().sources())
         return (*super().sources(), *(Source(str(file)) for file in self.user_object().files()))
 
     def backend_name(self) -> str:

@@ -2,9 +2,14 @@
 
 import pytest
 
+from kprof.backends import cpu
 from kprof.kinds.kernel.facts import speedups
+from kprof.kinds.kernel.run import run
+from kprof.tuning.context import SweepContext
+from kprof.tuning.model_shape import read_model_shape
 from tests.kinds.kernel.gpu import OPENER
-from tests.kinds.kernel.jobs import compared, outcomes, reasons, swept_result
+from tests.kinds.kernel.jobs import compared, outcomes, reasons, settings, swept_result
+from tests.models.families import write_config
 from tests.tuning.stand_in import H100
 
 pytest.importorskip("triton")
@@ -60,3 +65,14 @@ def test_on_a_gpu_events_time_the_work_alone(cache, tuned, expected):
     assert (result.dtype, facts.clock, result.warnings) == ("float16", "events", [])
     assert (facts.target.present, facts.target.architecture) == (True, "sm_90")
     assert facts.compiled.occupancy > 0
+
+
+@pytest.mark.parametrize(("shape", "warned"), [({}, True), ({"head_size": 8}, False)])
+def test_a_model_warns_of_the_sizes_that_were_taken_from_it(tmp_path, shape, warned):
+    model = read_model_shape(write_config(tmp_path, "deepseek_v3"), "it")
+    chosen = settings(
+        "plain.py:one_head", model="owner/name", shape=shape, samples=1, exclude="torch_compile"
+    )
+    result = run(SweepContext(chosen, 1, cpu.info(), model=model))
+    assert result.facts.full_shape["head_size"] == shape.get("head_size", 16)
+    assert any("keys of 24 beside values of 16" in each.message for each in result.warnings) == warned

@@ -1,6 +1,8 @@
 """Shared, chunked and sparse caches, multimodal wrappers, and checkpoints that are not what they seem."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +11,7 @@ from kprof.models.download import resolve
 from kprof.plan.sources import Source
 from tests.kinds.llm.llms import both, edited, prepare, profile, total
 from tests.models.families import write_config
+from tests.project import ROOT
 
 POSITION = 2 * 2 * 16 * 4  # A key and a value for two heads of 16, in float32.
 
@@ -48,6 +51,38 @@ def test_a_multimodal_model_is_its_language_model_on_both_backends(tmp_path, fam
     assert total(on_torch, "bytes") == total(on_mlx, "bytes")
     assert on_torch.facts.parameters == on_mlx.facts.parameters
     assert on_torch.facts.architecture == on_mlx.facts.architecture
+
+
+@both
+def test_a_wrapped_mistral_moves_the_bytes_of_its_text_model(tmp_path, backend):
+    found = measured(write_config(tmp_path, "mistral3"), backend, 24)
+    layer = 2 * 64 * 64 + 2 * 64 * 32 + 3 * 64 * 128 + 2 * 64
+    # With the head, the last norm and one row of the embedding.
+    assert total(found, "bytes").total() == 4 * (4 * layer + 258 * 64) + 4 * 25 * POSITION == 683_520
+
+
+def test_mlx_needs_no_torch(tmp_path):
+    script = """
+import sys; sys.modules["torch"] = None
+from pathlib import Path
+from tests.kinds.llm.llms import prepare
+from tests.models.families import write_config
+prepare(write_config(Path(sys.argv[1]), "gemma3"), "mlx", weights="random")
+prepare(write_config(Path(sys.argv[1]), "t5"), "mlx", weights="random")
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT, capture_output=True, text=True)
+    assert "(t5) is an encoder-decoder" in done.stderr.splitlines()[-1]
+
+
+def test_the_fit_check_leaves_out_what_a_packed_checkpoint_does_not_load(tmp_path):
+    import torch
+    from safetensors.torch import save_file
+
+    folder = write_config(tmp_path, "qwen3_vl", quantization_config={"quant_method": "fp8"})
+    save_file({"model.visual.weight": torch.zeros(10**6)}, folder / "model.safetensors")
+    # 196,608 elements of one byte, and an embedding and a head of 65,536 bytes each.
+    with pytest.raises(Skip, match=r"\(331\.\d kB of weights"):
+        prepare(folder, "torch", context=10**8, batch=1000)
 
 
 def test_a_multimodal_checkpoint_loads_without_its_tower(tmp_path):

@@ -100,7 +100,8 @@ class LlamaChoice(ModelChoice):
     def llama_sources(self) -> tuple[Source, ...]:
         wanted = self.file or (Path(self.model).name if self._is_file else "*")
         build = library_files(Path(self.libllama)) if self.libllama else []
-        return (replace(self.model_source(), gguf=wanted), *(Source(str(path)) for path in build))
+        model = replace(self.model_source(), gguf=wanted, format_hint="write `backend: torch`")
+        return (model, *(Source(str(path)) for path in build))
 
     def llama_skip_reason(self) -> str | None:
         """On any backend: a key of llama.cpp's does not apply to the others, nor one of theirs to it."""

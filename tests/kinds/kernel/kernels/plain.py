@@ -42,3 +42,12 @@ matmul = kprof.Kernel(
     check_shape={"m": 7, "n": 5, "k": 9},
     flops=lambda m, n, k: 2 * m * n * k,
 )
+
+one_head = kprof.Kernel(
+    inputs=lambda device, head_size: (torch.ones(head_size, device=device),),
+    launch=torch.neg,
+    reference=torch.neg,
+    space={},
+    shape={"head_size": 64},
+    check_shape={"head_size": 5},
+)
