@@ -260,6 +260,6 @@ def test_metal_may_go_beyond_its_recommended_size_but_not_the_machines(monkeypat
         fit.require_fit(fit.MemoryNeed(10**15, 0), settings(), Gpu())
 
 
-@pytest.mark.parametrize(("name", "count"), [("moe_on_a_mac", 9), ("llm_on_one_gpu", 11)])
+@pytest.mark.parametrize(("name", "count"), [("moe_on_a_mac", 9), ("llm_on_one_gpu", 17)])
 def test_the_examples_are_valid(name, count):
     assert len(load_config(ROOT / "config/examples" / f"{name}.yaml").jobs) == count
