@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from kprof.compare.comparison import Difference
 from kprof.errors import KprofError
+from kprof.kinds import KINDS
 from kprof.records.result import Result
 from kprof.records.run import INDEX, Entry, Run
 
@@ -51,11 +53,25 @@ def read_jobs(folder: Path) -> list[ComparedJob]:
 
 
 def pair(old: Sequence[ComparedJob], new: Sequence[ComparedJob]) -> dict[ComparedJob, ComparedJob]:
-    """Old to new. An axis that one run does not know at all is passed over, if that leaves one match."""
+    """Old to new. An axis that one run does not know at all is passed over, or else at its default."""
     listed = {_identity(job.entry): job for job in new}
     pairs = {job: listed.pop(key) for job in old if (key := _identity(job.entry)) in listed}
     fits = [(a, b) for a in old if a not in pairs for b in listed.values() if _same_axes(a, b)]
-    return pairs | {a: b for a, b in fits if sum(a is c or b is d for c, d in fits) == 1}
+    return pairs | _unambiguous([(a, b) for a, b in fits if _at_defaults(a, b)]) | _unambiguous(fits)
+
+
+def _unambiguous(fits: list[tuple[ComparedJob, ComparedJob]]) -> dict[ComparedJob, ComparedJob]:
+    uses = Counter(job for both in fits for job in both)
+    return {a: b for a, b in fits if uses[a] == uses[b] == 1}
+
+
+def _at_defaults(old: ComparedJob, new: ComparedJob) -> bool:
+    """Whether each axis that the old run's kprof lacked is at its default, which is what that one ran."""
+    fields = KINDS[new.entry.kind].settings().model_fields if new.entry.kind in KINDS else {}
+    added = (name for name in new.entry.axes if old.axis(name) is _NOT_STORED)
+    return bool(old.result) and all(
+        name in fields and new.axis(name) == fields[name].default for name in added
+    )
 
 
 def _identity(entry: Entry) -> str:

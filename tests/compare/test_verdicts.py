@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from kprof.compare.comparison import COMPARISON_COLUMNS, Comparison
+from kprof.compare.pairing import pair, read_jobs
 from kprof.compare.verdicts import compare
 from kprof.errors import KprofError
 from kprof.hardware.gpus import Target
@@ -320,3 +321,11 @@ def test_bad_input_names_its_cause(tmp_path):
     shutil.rmtree(reports / "results")
     with pytest.raises(KprofError, match="copy the whole"):
         compare(reports, reports)
+
+
+def test_a_job_from_before_an_axis_pairs_with_the_one_at_its_default(tmp_path):
+    old = write_run(tmp_path / "old", ("a", {}, timed(STAGES)))
+    new = write_run(
+        tmp_path / "new", *(("a", {"mode": mode}, timed(STAGES)) for mode in ("compiled", "eager"))
+    )
+    assert [job.entry.job for job in pair(read_jobs(old), read_jobs(new)).values()] == ["a[mode=eager]"]
