@@ -36,7 +36,8 @@ def printable(text: str) -> str:
 
 
 def one_line(name: str) -> str:
-    return re.sub(r"[\t\r\n]+", " ", printable(name))
+    """With a space for each control character."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", " ", name)
 
 
 def may_be_secret(variable: str) -> bool:

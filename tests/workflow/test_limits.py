@@ -24,6 +24,6 @@ def test_control_characters_in_names_reach_no_terminal_table_or_page(project):
     trace = small_trace(project, name=odd)
     project.configure(trace, fails | {"name": f"two\nlines{odd}"})
     output = project.run(status=1)
-    assert list(project.jobs()) == ["red]0;title", "two linesred]0;title[threads=1]"]
+    assert list(project.jobs()) == ["[31mred ]0;title", "two lines [31mred ]0;title[threads=1]"]
     texts = [output, *(path.read_text() for path in project.reports.rglob("*.*") if path.is_file())]
     assert [text for text in texts if re.search("[\x1b\a\x9b\u202e]", text)] == []
