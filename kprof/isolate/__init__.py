@@ -187,7 +187,9 @@ def _serve() -> None:
         try:
             connection.send((True, pkgutil.resolve_name(function)(*arguments)))
         except KprofError as error:
-            error.args = (_clipped(str(error), _MESSAGE_CHARACTERS),)
+            error.args = tuple(
+                _clipped(part, _MESSAGE_CHARACTERS) if isinstance(part, str) else part for part in error.args
+            )
             connection.send((False, error))
         except Exception as error:
             summary = f"{type(error).__name__}: {error}".strip().removesuffix(":")

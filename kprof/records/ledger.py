@@ -89,7 +89,11 @@ class Ledger:
     def settle(self, current: Iterable[str]) -> None:
         """Removes all of kprof's files but these, which have just been written."""
         self._damaged = False
-        self.remove(self._digests.keys() - set(current))
+        outdated = self._digests.keys() - set(current)
+        self.remove(outdated)
+        for above in (above for name in outdated for above in Path(name).parents[:-1]):
+            with contextlib.suppress(OSError):  # Unless it is empty.
+                (self.folder / above).rmdir()
         self._digests = {name: digests[-1:] for name, digests in self._digests.items()}
         self.save()
 

@@ -43,7 +43,7 @@ def test_what_is_in_the_way_is_named_and_left(folder, make):
 
 def test_a_name_that_kprof_has_given_up_is_the_users_again(folder):
     Ledger(folder).settle(["summary.txt"])
-    assert not (folder / "results/a.json").exists()
+    (folder / "results").mkdir()  # It went with its last file.
     (folder / "results/a.json").write_text("mine")
     with pytest.raises(KprofError, match="in the way"):
         Ledger(folder).require_free(["results/a.json"])
