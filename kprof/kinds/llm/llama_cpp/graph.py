@@ -57,12 +57,12 @@ def holds_positions(cache: str) -> bool:
 def record(step: Case, observer: Observer, library: LlamaLibrary, weights: Container[str]) -> list[Node]:
     """Runs the step once, under a callback in Python. A long prefill has several forward passes."""
     recorder = _Recorder(library, weights)
-    observer.inspect = Inspect(recorder.inspect)
-    try:
-        with step.around():
+    with step.around():
+        observer.inspect = Inspect(recorder.inspect)
+        try:
             step.run()
-    finally:
-        observer.inspect = Inspect()
+        finally:
+            observer.inspect = Inspect()
     if recorder.error:
         raise recorder.error
     if not any(node.flagged for node in recorder.nodes):

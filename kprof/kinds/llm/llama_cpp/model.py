@@ -82,7 +82,11 @@ class LlamaContext:
         self._states: list[ctypes.Array[ctypes.c_char]] = []
         self.prefill = Case("prefill", self._step(self._prompt, 0), partial(after_calling, self._clear))
         decode = self._step(self._next, settings.context)
-        self.decode = Case("decode", decode, partial(after_calling, self._restore))
+        # In generation a step follows one for another token. That leaves the graph in the processor's cache,
+        # and other experts than this token's.
+        self._other = np.array([row[-2:-1] for row in rows], np.int32)
+        before = self._step(self._other, settings.context)
+        self.decode = Case("decode", decode, partial(after_calling, self._restore, before, self._restore))
 
     def fill_cache(self, recurrent: bool) -> None:
         """Every decode step then starts from this cache. A recurrent state cannot be cut back, only saved."""
