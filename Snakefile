@@ -1,10 +1,14 @@
 # kprof's workflow. Run it with `snakemake --cores 1 report`; add `--configfile FILE` for your own config.
 
+import gc
 import sys
 
 from snakemake.utils import min_version
 
 min_version("9.20")
+
+# Snakemake's own objects live to the end. Searching them for cycles would be a tenth of a rerun's time.
+gc.freeze()
 
 # A checkout runs its own code, whichever kprof is installed.
 sys.path.insert(0, workflow.basedir)

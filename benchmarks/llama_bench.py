@@ -98,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=25, help="for each phase of each model")
+    parser.add_argument("--seconds", type=float, default=35, help="for each phase of each model")
     options = parser.parse_args()
     device = open_device(devices()[0], options.threads)
     print(f"{describe_build()} on {device.info.name}, threads: {options.threads}")
