@@ -115,5 +115,5 @@ def _interrupt_jobs(*_: object) -> None:
     """A terminal interrupts every process. Interrupted alone, Snakemake would wait for the job to end."""
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            child.send_signal(signal.SIGINT)
+            child.terminate()  # Not SIGINT, which a process ignores while it waits in `system()`.
     raise KeyboardInterrupt
