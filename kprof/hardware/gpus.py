@@ -1,9 +1,9 @@
 """The GPUs that a kernel can be compiled for, and their limits. Needs neither Triton nor the GPU."""
 
+import difflib
 import re
 from dataclasses import dataclass
 
-from kprof.errors import nearest
 from kprof.records.machine import DeviceInfo
 from kprof.records.store import Record
 
@@ -24,7 +24,7 @@ class Target(Record):
 
 @dataclass(frozen=True)
 class Architecture:
-    """One SM, or on AMD one compute unit. Sizes are in bytes."""
+    """One SM, or on AMD one compute unit (on RDNA, a pair of them). Sizes are in bytes."""
 
     shared_per_block: int
     shared_per_sm: int
@@ -36,32 +36,58 @@ class Architecture:
     tensor_columns: int = 0
 
 
+@dataclass(frozen=True)
+class Gpu:
+    architecture: str
+    sms: int
+    bandwidth_gb_s: float
+    memory_gib: int
+    driver_name: str  # What `torch.cuda.get_device_name` gives.
+    matches: str | None = None  # Finds it in a driver's name, in lower case. Otherwise its key does.
+
+
+# From `arch_traits` in NVIDIA's CCCL, and from ROCm's table of GPUs and LLVM's AMDGPU backend.
 ARCHITECTURES = {
     "sm_70": Architecture(98304, 98304, 0, 256, 64, 32),
     "sm_75": Architecture(65536, 65536, 0, 256, 32, 16),
     "sm_80": Architecture(166912, 167936, 1024, 128, 64, 32),
     "sm_86": Architecture(101376, 102400, 1024, 128, 48, 16),
+    "sm_87": Architecture(166912, 167936, 1024, 128, 48, 16),
     "sm_89": Architecture(101376, 102400, 1024, 128, 48, 24),
     "sm_90": Architecture(232448, 233472, 1024, 128, 64, 32),
     "sm_100": Architecture(232448, 233472, 1024, 128, 64, 32, tensor_columns=512),
+    "sm_103": Architecture(232448, 233472, 1024, 128, 64, 32, tensor_columns=512),
     "sm_120": Architecture(101376, 102400, 1024, 128, 48, 24),
+    "sm_121": Architecture(101376, 102400, 1024, 128, 48, 24),
     "gfx90a": Architecture(65536, 65536, 0, 512, 32, 32, warp_size=64),
     "gfx942": Architecture(65536, 65536, 0, 512, 32, 32, warp_size=64),
     "gfx950": Architecture(163840, 163840, 0, 1280, 32, 32, warp_size=64),
+    "gfx1100": Architecture(65536, 131072, 0, 512, 64, 32),
+    "gfx1201": Architecture(65536, 131072, 0, 512, 64, 32),
 }
-# Architecture, SMs and GB/s. The A100 is the 80 GB SXM model, the H100 the SXM one, and an MI250 is one die.
-_GPUS = {
-    "a100": ("sm_80", 108, 2039),
-    "h100": ("sm_90", 132, 3350),
-    "h200": ("sm_90", 132, 4800),
-    "b200": ("sm_100", 148, 8000),
-    "l4": ("sm_89", 58, 300),
-    "l40s": ("sm_89", 142, 864),
-    "rtx3090": ("sm_86", 82, 936),
-    "rtx4090": ("sm_89", 128, 1008),
-    "rtx5090": ("sm_120", 170, 1792),
-    "mi250": ("gfx90a", 104, 1638),
-    "mi300x": ("gfx942", 304, 5300),
+# The A100s and the H100 are the SXM models, and an MI250 is one die.
+GPUS = {
+    "t4": Gpu("sm_75", 40, 320, 16, "Tesla T4"),
+    "a10g": Gpu("sm_86", 80, 600, 24, "NVIDIA A10G"),
+    "a100": Gpu("sm_80", 108, 2039, 80, "NVIDIA A100-SXM4-80GB", "a100(?!.*40gb)"),
+    "a100-40gb": Gpu("sm_80", 108, 1555, 40, "NVIDIA A100-SXM4-40GB", "a100.*40gb"),
+    "h100": Gpu("sm_90", 132, 3350, 80, "NVIDIA H100 80GB HBM3"),
+    "h200": Gpu("sm_90", 132, 4800, 141, "NVIDIA H200"),
+    "b200": Gpu("sm_100", 148, 8000, 180, "NVIDIA B200"),
+    "b300": Gpu("sm_103", 148, 8000, 268, "NVIDIA B300 SXM6 AC"),
+    "l4": Gpu("sm_89", 58, 300, 24, "NVIDIA L4"),
+    "l40s": Gpu("sm_89", 142, 864, 48, "NVIDIA L40S"),
+    "rtx3090": Gpu("sm_86", 82, 936, 24, "NVIDIA GeForce RTX 3090", "rtx ?3090"),
+    "rtx4090": Gpu("sm_89", 128, 1008, 24, "NVIDIA GeForce RTX 4090", "rtx ?4090"),
+    "rtx5090": Gpu("sm_120", 170, 1792, 32, "NVIDIA GeForce RTX 5090", "rtx ?5090"),
+    "rtx-pro-6000": Gpu(
+        "sm_120", 188, 1792, 96, "NVIDIA RTX PRO 6000 Blackwell Workstation Edition", "rtx pro 6000"
+    ),
+    "dgx-spark": Gpu("sm_121", 48, 273, 128, "NVIDIA GB10", "gb10"),
+    "mi250": Gpu("gfx90a", 104, 1638, 64, "AMD Instinct MI250X/MI250"),
+    "mi300x": Gpu("gfx942", 304, 5300, 192, "AMD Instinct MI300X"),
+    "mi325x": Gpu("gfx942", 304, 6000, 256, "AMD Instinct MI325X"),
+    "mi355x": Gpu("gfx950", 256, 8000, 288, "AMD Instinct MI355X"),
 }
 # Without AMD's list of PCI ids, ROCm gives every Instinct one of these names.
 _UNNAMED = ("", "AMD Radeon Graphics")
@@ -73,19 +99,27 @@ _INSTINCTS = {
     ("gfx942", 256): ("MI325X",),
     ("gfx950", 288): ("MI350X", "MI355X"),
 }
-_MAKERS = re.compile("^(nvidia|geforce|amd|instinct|iluvatar)+")
+_MAKERS = re.compile("^(nvidia|geforce|tesla|amd|instinct|iluvatar)+")
+# Every GPU whose name has one of these forms has that architecture. A1000 and A100, or T4 and L4, do not.
+_SERIES = {r"h\d+": "sm_90", r"l\d+": "sm_89"}
+ARCHITECTURE_FORM = re.compile(r"sm_[1-9]\d{1,2}|gfx[1-9]\d{1,2}[0-9a-f]")
 
 
 def of_architecture(architecture: str, **changes: object) -> Target:
-    limits = ARCHITECTURES[architecture]
-    stated = {"name": architecture, "shared_bytes": limits.shared_per_block, "warp_size": limits.warp_size}
+    """One that is not listed takes its `shared_bytes` from `changes`."""
+    limits = ARCHITECTURES.get(architecture)
+    stated = {
+        "name": architecture,
+        "shared_bytes": limits and limits.shared_per_block,
+        "warp_size": limits.warp_size if limits else 64 if architecture.startswith("gfx9") else 32,
+    }
     return Target.model_validate({**stated, "architecture": architecture, **changes})
 
 
 TARGETS = {
     **{
-        name: of_architecture(architecture, name=name, sms=sms, bandwidth_gb_s=bandwidth)
-        for name, (architecture, sms, bandwidth) in _GPUS.items()
+        name: of_architecture(gpu.architecture, name=name, sms=gpu.sms, bandwidth_gb_s=gpu.bandwidth_gb_s)
+        for name, gpu in GPUS.items()
     },
     "bi-v100": of_architecture(
         "sm_80", name="bi-v100", shared_bytes=49152, sms=16, bandwidth_gb_s=900, stand_in=True
@@ -96,10 +130,36 @@ TARGETS = {
 
 def target_name(written: str) -> str:
     """The key in `TARGETS`, however it is spelt: `RTX 4090`, `sm90`, `Iluvatar BI-V100`."""
-    names = {_letters(name): name for name in TARGETS}
-    if (name := names.get(_MAKERS.sub("", _letters(written)))) is None:
-        raise ValueError(f"'{written}' is not a target. {nearest(written, TARGETS)}")
+    names = {_plain(name): name for name in TARGETS}
+    names |= {_plain(gpu.driver_name): name for name, gpu in GPUS.items()}
+    if (name := names.get(_plain(written))) is None:
+        raise ValueError(
+            f"'{written}' is not a target. {_near_miss(_plain(written))}Valid: {', '.join(TARGETS)}. "
+            "For another GPU, name its architecture, or write its limits."
+        )
     return name
+
+
+def architecture_name(written: str) -> str:
+    """Listed or not: Triton says whether it can compile for it."""
+    name = re.sub(r"^sm(\d+)[af]?$", r"sm_\1", _letters(written))
+    if not ARCHITECTURE_FORM.fullmatch(name):
+        begun = [each for each in ARCHITECTURES if _letters(each).startswith(_letters(written))]
+        guess = f"Did you mean '{begun[0]}'? " if len(begun) == 1 else ""
+        raise ValueError(f"'{written}' is not an architecture. {guess}Write it as sm_90 or gfx942.")
+    return name
+
+
+def _near_miss(written: str) -> str:
+    """Only a slip in the letters, or a GPU of the same series: one digit away is often another chip."""
+    series = [architecture for form, architecture in _SERIES.items() if re.fullmatch(form, written)]
+    candidates = {
+        _plain(name): name
+        for name, gpu in GPUS.items()
+        if gpu.architecture in series or re.findall(r"\d+", name) == re.findall(r"\d+", written)
+    }
+    close = difflib.get_close_matches(written, candidates, n=1, cutoff=0.85)
+    return f"Did you mean '{candidates[close[0]]}'? " if close else ""
 
 
 def device_names(device: DeviceInfo) -> list[str]:
@@ -118,10 +178,14 @@ def is_device(target: Target, device: DeviceInfo) -> bool:
     """Whether times taken on this device are the target's. An H100's are not an H200's."""
     if target.stand_in or target.architecture != device.architecture:
         return False
-    if target.name not in _GPUS:
+    if (gpu := GPUS.get(target.name)) is None:
         return target.name == target.architecture or _letters(target.name) in _letters(device.name)
-    words = re.sub(r"rtx\s+", "rtx", " ".join(device_names(device)).lower())
-    return target.name in re.split("[^a-z0-9]+", words)
+    word = f"(?<![a-z0-9]){gpu.matches or target.name}(?![a-z0-9])"
+    return any(re.search(word, name.lower()) for name in device_names(device))
+
+
+def _plain(name: str) -> str:
+    return _MAKERS.sub("", _letters(name))
 
 
 def _letters(name: str) -> str:

@@ -7,6 +7,7 @@ from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.occupancy import occupancy, register_warps
 
 NO_TRITON = "not pruned: the launch has no Triton in it"
+_TENSOR_COLUMNS = 512  # What Triton allows on any GPU that has tensor memory.
 
 
 def after_compiling(config: KernelConfig, attempt: Attempt, target: Target, limit: int | None) -> ConfigRow:
@@ -58,8 +59,9 @@ def after_running(row: ConfigRow, attempt: Attempt) -> ConfigRow:
 def _refusal(kernel: Resources, target: Target) -> str | None:
     """The other grounds on which a launch is refused. Spilling is not one: such configs sometimes win."""
     sm = ARCHITECTURES.get(str(target.architecture))
-    if sm and kernel.tensor_columns > sm.tensor_columns:
-        return f"tensor memory: requires {kernel.tensor_columns} columns, allowed {sm.tensor_columns}"
+    columns = sm.tensor_columns if sm else _TENSOR_COLUMNS
+    if kernel.tensor_columns > columns:
+        return f"tensor memory: requires {kernel.tensor_columns} columns, allowed {columns}"
     threads = kernel.warps * target.warp_size
     if threads > target.max_threads:
         return f"threads: requires {threads}, allowed {target.max_threads}"

@@ -2,12 +2,27 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from kprof.errors import nearest
-from kprof.hardware.gpus import ARCHITECTURES, TARGETS, Target, of_architecture, target_name
+from kprof.hardware.gpus import (
+    ARCHITECTURES,
+    TARGETS,
+    Target,
+    architecture_name,
+    of_architecture,
+    target_name,
+)
 from kprof.kernels import registry as kernels
 from kprof.kernels.registry import KERNELS
 from kprof.models.settings import ModelChoice
@@ -55,10 +70,14 @@ class CustomTarget(BaseModel):
 
     @field_validator("architecture")
     @classmethod
-    def _known(cls, name: str) -> str:
-        if name not in ARCHITECTURES:
-            raise ValueError(f"'{name}' is not an architecture. {nearest(name, ARCHITECTURES)}")
-        return name
+    def _well_formed(cls, name: str) -> str:
+        return architecture_name(name)
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.shared_bytes is None and self.architecture not in ARCHITECTURES:
+            raise ValueError(f"kprof does not know the limits of {self.architecture}: add `shared_bytes`")
+        return self
 
 
 class KernelChoice(ModelChoice, Timed):

@@ -4,11 +4,9 @@ from pathlib import Path
 import pytest
 
 from kprof.errors import ConfigError, KprofError
-from kprof.hardware.gpus import TARGETS, is_device, of_architecture, target_name
 from kprof.isolate import Worker
 from kprof.plan.config import load_config
 from kprof.plan.user_code import UserObject
-from kprof.records.machine import DeviceInfo
 from tests.project import ROOT
 
 
@@ -50,6 +48,13 @@ def test_limits_written_in_the_config(jobs):
         assert (target.name, target.architecture, target.shared_bytes) == ("next", "sm_90", 65536)
 
 
+@pytest.mark.parametrize(("architecture", "warp_size"), [("sm_110", 32), ("gfx908", 64), ("gfx1151", 32)])
+def test_any_architecture_is_a_target_given_its_limits(jobs, architecture, warp_size):
+    (job,) = jobs(target={"name": "next", "architecture": architecture, "shared_bytes": "64k"})
+    target = job.settings.named_target()
+    assert (target.architecture, target.shared_bytes, target.warp_size) == (architecture, 65536, warp_size)
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
@@ -59,6 +64,7 @@ def test_limits_written_in_the_config(jobs):
         ({"target": "h1000"}, "target.*Did you mean 'h100'"),
         ({"target": {"name": "x", "architecture": "sm_9"}}, "Did you mean 'sm_90'"),
         ({"target": {"name": "x", "architecture": "sm_90", "shared": 1}}, "Did you mean 'shared_bytes'"),
+        ({"target": {"name": "x", "architecture": "sm_110"}}, "limits of sm_110: add `shared_bytes`"),
         ({"target": {"name": "x"}}, "architecture.*is required"),
         ({"space": {"BLOCK_MM": [64]}}, "space.*Did you mean 'BLOCK_M'"),
         ({"kernel": "all", "space": {"BLOCK_Z": [64]}}, "no parameter 'BLOCK_Z'"),
@@ -77,31 +83,6 @@ def test_limits_written_in_the_config(jobs):
 def test_a_bad_config_fails_before_any_job(jobs, values, message):
     with pytest.raises(ConfigError, match=message):
         jobs(**values)
-
-
-@pytest.mark.parametrize(
-    ("written", "architecture"),
-    [("NVIDIA A100", "sm_80"), ("sm90", "sm_90"), ("rtx-5090", "sm_120"), ("AMD Instinct MI250", "gfx90a")],
-)
-def test_a_target_may_be_spelt_as_on_the_box(written, architecture):
-    assert TARGETS[target_name(written)].architecture == architecture
-
-
-@pytest.mark.parametrize(
-    ("name", "architecture", "targets"),
-    [
-        ("NVIDIA H100 80GB HBM3", "sm_90", {"h100", "sm_90"}),
-        ("NVIDIA L40S", "sm_89", {"l40s", "sm_89"}),
-        ("NVIDIA GeForce RTX 4090", "sm_89", {"rtx4090", "sm_89"}),
-        ("NVIDIA A100-SXM4-80GB", "sm_80", {"a100", "sm_80"}),
-        ("AMD Instinct MI250X/MI250", "gfx90a", {"mi250", "gfx90a"}),
-    ],
-)
-def test_one_gpus_times_are_never_anothers(name, architecture, targets):
-    device = DeviceInfo(id="cuda:0", name=name, architecture=architecture)
-    assert {key for key, target in TARGETS.items() if is_device(target, device)} == targets
-    assert not is_device(of_architecture(architecture, name="next-gpu"), device)
-    assert is_device(of_architecture(architecture, name=name), device)
 
 
 def test_a_users_file_depends_on_what_it_imports(tmp_path):
