@@ -43,7 +43,7 @@ class Project:
                 "config.yaml",
             ],
             cwd=self.folder,
-            env={**os.environ, **(env or {})},
+            env={**os.environ, "KPROF_VERBOSE": "1", **(env or {})},  # Tests follow the jobs by their output.
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,6 +1,7 @@
 """The `kprof` command. Each subcommand imports its work only when it is called."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,8 +19,20 @@ for command in (init, run, doctor, prune, trace, compare, clean):
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"kprof {version('kprof')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Where an inference step spends its time, and which kernel config to ship."""
 
 

@@ -1,8 +1,12 @@
 """`kprof run`: the workflow, from any folder."""
 
+import contextlib
+import gc
+import io
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +16,8 @@ from kprof.errors import ConfigError
 
 CONFIG_NAMES = ("kprof.yaml", "config.yaml", "config/config.yaml")
 _PACKAGE = Path(__file__).resolve().parent.parent
+
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Snakemake's and each job's output.")]
 
 
 def run(
@@ -26,34 +32,70 @@ def run(
     remeasure: Annotated[
         bool, typer.Option("--remeasure", help="Take fresh samples, without downloading or pruning again.")
     ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Run what is stale, and write results/ and reports/ here."""
+    options = list(arguments or [])
+    config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
+    if remeasure:
+        options[:0] = ["--forcerun", "profile", "execute"]
+    raise typer.Exit(run_workflow(config, options, verbose))
+
+
+def run_workflow(
+    config: Path,
+    options: Sequence[str] = (),
+    verbose: bool = False,
+    summary: bool = True,
+    most_lines: int | None = None,
+) -> int:
+    """In this process. Returns Snakemake's exit status. The last two arguments are the Terminal's."""
+    from kprof.isolate.output import VERBOSE
     from kprof.plan.config import load_config
     from kprof.plan.folders import disk_problem
 
-    options = list(arguments or [])
-    config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
     on_cluster = any(option.partition("=")[0] == "--profile" for option in options)
     loaded = load_config(config)  # Snakemake would refuse broken YAML first, without naming the line.
-    if disk_problem():  # And it would fail on its own log.
-        from kprof.pipeline.start import refuse_disk
+    gc.disable()  # Looking for cycles among what these import would only cost time.
+    import snakemake.cli  # noqa: F401
 
+    from kprof.pipeline.start import refuse_disk
+    from kprof.pipeline.terminal import Terminal
+
+    gc.freeze()
+    gc.enable()
+    if disk_problem():  # Snakemake would fail on its own log.
         refuse_disk(loaded, on_cluster)
     home = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE.parent
-    options = _with_own_profiles(options, home / "workflow" / "profiles")
-    command = [sys.executable, "-P", "-m", "snakemake", "report", "--snakefile", str(home / "Snakefile")]
-    command += [
-        "--workflow-profile",
-        str(home / "profiles" / "default"),
-        "--configfile",
-        str(config.absolute()),
-    ]
+    arguments = ["report", "--snakefile", str(home / "Snakefile"), "--configfile", str(config.absolute())]
+    arguments += ["--workflow-profile", str(home / "profiles" / "default")]
     if not on_cluster:
-        command += ["--cores", "1"]  # A later `--cores` replaces it.
-    if remeasure:
-        command += ["--forcerun", "profile", "execute"]
+        arguments += ["--cores", "1"]  # A later `--cores` replaces it.
     os.environ["KPROF_COMMAND"] = shlex.join(["kprof", *sys.argv[1:]])
-    os.execv(sys.executable, [*command, *options])
+    if verbose:
+        os.environ[VERBOSE] = "1"
+    arguments += _with_own_profiles(list(options), home / "workflow" / "profiles")
+    with Terminal(summary, most_lines):
+        return _snakemake(arguments)
+
+
+def _snakemake(arguments: list[str]) -> int:
+    """As its own `main`, without the line in which that names the profiles."""
+    from snakemake.cli import args_to_api, parse_args
+    from snakemake.exceptions import print_exception
+
+    said = io.StringIO()
+    try:
+        try:
+            with contextlib.redirect_stderr(said):
+                parser, parsed = parse_args(arguments)
+        except SystemExit:
+            print(said.getvalue(), end="", file=sys.stderr)
+            raise
+        return 0 if args_to_api(parsed, parser) else 1
+    except Exception as error:
+        print_exception(error)
+        return 1
 
 
 def default_config() -> Path:

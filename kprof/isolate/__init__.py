@@ -53,7 +53,7 @@ class TimedOut(KprofError):
 class Worker:
     """One child process that serves calls in turn. It never outlives its parent.
 
-    Its output goes to `log`, if given, and to the parent's stderr if `echo`.
+    Its output goes to `log`. With `echo` it goes to the parent's stderr, if there is no log or on request.
     """
 
     def __init__(

@@ -10,6 +10,7 @@ from kprof.redaction import redact_stream
 
 END_BYTES = 256 * 1024  # What a log keeps of each end.
 ECHO_BYTES = 4 * 2**20
+VERBOSE = "KPROF_VERBOSE"  # The variable that brings to the terminal what a log has too.
 
 
 class Relay(threading.Thread):
@@ -17,7 +18,8 @@ class Relay(threading.Thread):
 
     def __init__(self, output: IO[bytes], log: Path | None, echo: bool) -> None:
         super().__init__(daemon=True)
-        self._output, self._log, self._echo = output, log, echo
+        self._output, self._log = output, log
+        self._echo = echo and (not log or bool(os.environ.get(VERBOSE)))
         self._total = 0
         self._head, self.tail = b"", bytearray()
         self.start()

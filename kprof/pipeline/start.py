@@ -1,11 +1,9 @@
 """Reads what Snakemake was asked to do, and prepares this process for it."""
 
-import atexit
 import contextlib
 import logging
 import signal
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,12 @@ from kprof.errors import ConfigError, KprofError
 from kprof.pipeline.failures import retry_only_what_may_succeed
 from kprof.pipeline.folder import locked, prepare, reconcile, require_writable
 from kprof.pipeline.graph import Graph, config_on_node
+from kprof.pipeline.terminal import Terminal
 from kprof.pipeline.work import announce_unused_gpus
 from kprof.plan.config import Config, load_config
-from kprof.plan.folders import REMEASURE, REPORTS, unwatch_own_files
+from kprof.plan.folders import REMEASURE, unwatch_own_files
 from kprof.plan.layout import manifest_path
-from kprof.records.run import PAGE, SUMMARY
 from kprof.redaction import one_line
-
-_UNTIL_EXIT = contextlib.ExitStack()
 
 
 def read_graph(workflow: Any, checkpoints: Any) -> Graph:
@@ -43,6 +39,7 @@ def read_graph(workflow: Any, checkpoints: Any) -> Graph:
         graph = plan(load_config(path), checkpoints, cluster)
         require_writable(graph)
         reconcile(graph)
+    Terminal.current().watch(graph, workflow)
     announce_unused_gpus(graph)
     return graph
 
@@ -65,14 +62,15 @@ def begin(graph: Graph, workflow: Any) -> None:
     logging.raiseExceptions = (
         False  # If the disk fills, each line of Snakemake's log would bring a traceback.
     )
+    terminal = Terminal.current()
     with _one_line_errors():
-        _UNTIL_EXIT.enter_context(locked())
+        terminal.enter_context(locked())
         prepare(
             graph, page_only={job.rule.name for job in workflow.dag.needrun_jobs()} <= {"render", "report"}
         )
     retry_only_what_may_succeed()
     _announce_downloads(graph)
-    atexit.register(_print_summary, time.time())  # Snakemake's own last lines come after its hooks.
+    terminal.begin(graph, workflow)
     if graph.cluster:
         graph.publish_sites()
     else:
@@ -99,16 +97,8 @@ def _announce_downloads(graph: Graph) -> None:
         one_line(source.location) + (" (its config only)" if source.config_only else "") for source in wanted
     }
     if names:
-        print(
-            "Fetching into the Hugging Face cache, unless there:", *sorted(names), sep="\n  ", file=sys.stderr
-        )
-
-
-def _print_summary(started: float) -> None:
-    with contextlib.suppress(OSError):
-        if (REPORTS / SUMMARY).stat().st_mtime >= started:
-            print(f"\n{(REPORTS / SUMMARY).read_text(encoding='utf-8')}")
-            print(f"Report: {(REPORTS / PAGE).resolve()}")
+        listed = ", ".join(sorted(names))
+        print(f"Fetching into the Hugging Face cache, unless there: {listed}", file=sys.stderr)
 
 
 def _interrupt_jobs(*_: object) -> None:

@@ -87,7 +87,8 @@ def test_a_hang_is_located(tmp_path, function, where):
             worker.call(f"hanging:{function}", timeout_s=5 if "worker" in function else 0.5)
 
 
-def test_a_log_is_bounded_and_keeps_both_ends(tmp_path, capfd):
+def test_a_log_is_bounded_and_keeps_both_ends(tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv(output.VERBOSE, "1")
     loud = "print('first\\x1b]0;t\\a'); [print('x' * 9999) for _ in range(999)]; print('last')"
     loud += "; raise ValueError('y' * 10**7)"
     with Worker(log=tmp_path / "log") as worker, pytest.raises(Raised) as caught:

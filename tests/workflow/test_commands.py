@@ -64,7 +64,7 @@ def test_remeasure_takes_fresh_samples_and_neither_fetches_nor_prunes(new_projec
     assert f"Report: {project.reports / 'report.html'}" in output
     assert "a[backend=mlx,context=2]: Decode makes" in output
     before = project.table("timings")
-    output = kprof(project.folder, "run", "config.yaml", "--remeasure", "--", "--cores", "2")
+    output = kprof(project.folder, "run", "config.yaml", "--remeasure", "--verbose", "--", "--cores", "2")
     assert (profiled(output), len(started(output, "Executing"))) == (["a"], 1)
     assert [started(output, verb) for verb in ("Fetching", "Probing", "Pruning")] == [[], [], []]
     assert project.table("timings")[0]["median_ms"] != before[0]["median_ms"]
