@@ -33,7 +33,7 @@ class Ledger:
         for line in lines:
             with contextlib.suppress(ValueError, TypeError):
                 name, digest = json.loads(line)
-                if not Path(name).is_absolute() and ".." not in Path(name).parts:
+                if _is_inside(name):
                     self._digests.setdefault(name, []).append(digest)
         # A damaged ledger, or a stamp, shows that the folder is kprof's, and not which files are.
         self._damaged = _END.encode() not in lines if self._listed else (folder / STAMPS).is_dir()
@@ -114,6 +114,10 @@ class Ledger:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _is_inside(name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts
+
+
 def _exists(path: Path) -> bool:
     return path.is_symlink() or path.exists()
 
@@ -131,5 +135,4 @@ def _indexed_files(folder: Path) -> list[str]:
     with contextlib.suppress(KprofError, OSError):
         views = run.views(folder, run.results(folder)).values()
         names += [name for view in views for name in view.facts.report_files(view)]
-    inside = (name for name in names if not Path(name).is_absolute() and ".." not in Path(name).parts)
-    return [name for name in inside if (folder / name).is_file()]
+    return [name for name in names if _is_inside(name) and (folder / name).is_file()]
