@@ -4,16 +4,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kprof.frames import load
     from kprof.kernels.kernel import Kernel
     from kprof.measure.instrument import instrument
     from kprof.measure.labels import section, signpost
     from kprof.tuning.search import search
 
-__all__ = ["Kernel", "instrument", "search", "section", "signpost"]
+__all__ = ["Kernel", "instrument", "load", "search", "section", "signpost"]
 
 # Loaded on first use, so that `import kprof` costs nothing.
 _HOMES = {
     "Kernel": "kprof.kernels.kernel",
+    "load": "kprof.frames",
     "search": "kprof.tuning.search",
     "instrument": "kprof.measure.instrument",
     "section": "kprof.measure.labels",

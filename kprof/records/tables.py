@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from kprof.kinds import KINDS
+from kprof.records.columns import column_names
 from kprof.records.facts import Row
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import step_rate
@@ -20,6 +22,8 @@ _SHARED = {
     "breakdown": "backend phase stage layer_kind self_ms bytes flops evidence layer part",
     "ops": OP_COLUMNS,
 }
+# A spreadsheet would run such text. With quotes before it, it is escaped too, so that escaping can be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def table_columns() -> dict[str, str]:
@@ -98,7 +102,7 @@ def _timings(job: JobView) -> Iterator[Row]:
 
 def table_text(run: Run, own_columns: str, rows: Iterable[Row]) -> str:
     axes = [axis for entry in run.entries for axis in entry.axes]
-    columns = list(dict.fromkeys(["experiment", "job", *axes, *own_columns.split()]))
+    columns = list(dict.fromkeys(["experiment", "job", *axes, *column_names(own_columns)]))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
@@ -108,6 +112,11 @@ def table_text(run: Run, own_columns: str, rows: Iterable[Row]) -> str:
 
 def _cell(value: object) -> object:
     value = printable(value) if isinstance(value, str) else value
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"  # A spreadsheet would run it as a formula.
+    if isinstance(value, str) and _FORMULA.match(value):
+        return f"'{value}"
     return float(f"{value:.9g}") if isinstance(value, float) else value
+
+
+def unescaped(cell: str) -> str:
+    """The text that a cell was written from."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -114,10 +114,8 @@ def test_a_rerun_does_nothing_and_imports_no_framework(run):
     imported = set(re.findall(r"^import time:.*\| +(\w+)", output, re.MULTILINE))
     assert "Nothing to be done" in output
     assert {"kprof", "snakemake"} <= imported
-    assert (
-        imported & {"torch", "mlx", "triton", "transformers", "huggingface_hub", "matplotlib", "scipy"}
-        == set()
-    )
+    heavy = {"torch", "mlx", "triton", "transformers", "huggingface_hub", "matplotlib", "scipy", "pandas"}
+    assert imported & heavy == set()
 
 
 def test_planning_loads_no_numeric_library():
