@@ -19,7 +19,7 @@ import triton
 
 from kprof.backends.torch import devices
 from kprof.errors import KprofError
-from kprof.kernels.registry import KERNELS
+from kprof.kernels.registry import ALL_KERNELS
 from kprof.kinds.kernel.facts import MLX, TRITON
 from kprof.kinds.kernel.run import run
 from kprof.kinds.kernel.settings import KernelSettings
@@ -77,13 +77,13 @@ def show(found: Measurement) -> float | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}; by default all"
+        "kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(ALL_KERNELS)}; by default all"
     )
     parser.add_argument("--tune", type=int, default=0, metavar="TRIALS", help="search each space first")
     parser.add_argument("--hot", action="store_true", help="do not flush the cache before each sample")
     options = parser.parse_args()
-    if unknown := set(options.kernels) - set(KERNELS):
-        parser.error(f"{min(unknown)} is not one of {', '.join(KERNELS)}")
+    if unknown := set(options.kernels) - set(ALL_KERNELS):
+        parser.error(f"{min(unknown)} is not one of {', '.join(ALL_KERNELS)}")
     if options.tune < 0:
         parser.error("--tune takes a number of trials, such as 40")
     gpu = devices()[0]
@@ -93,7 +93,7 @@ def main() -> int:
 
     cache = "hot" if options.hot else "cold"
     print(f"{gpu.name}, torch {torch.__version__}, Triton {triton.__version__}; medians, {cache} cache")
-    names, ratios, sound = options.kernels or list(KERNELS), {}, True
+    names, ratios, sound = options.kernels or list(ALL_KERNELS), {}, True
     for name in names:
         try:
             with contextlib.redirect_stdout(sys.stderr):

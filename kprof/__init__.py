@@ -9,14 +9,16 @@ if TYPE_CHECKING:
     from kprof.measure.instrument import instrument
     from kprof.measure.labels import section, signpost
     from kprof.tuning.search import search
+    from kprof.tuning.use_tuned import use_tuned
 
-__all__ = ["Kernel", "instrument", "load", "search", "section", "signpost"]
+__all__ = ["Kernel", "instrument", "load", "search", "section", "signpost", "use_tuned"]
 
 # Loaded on first use, so that `import kprof` costs nothing.
 _HOMES = {
     "Kernel": "kprof.kernels.kernel",
     "load": "kprof.frames",
     "search": "kprof.tuning.search",
+    "use_tuned": "kprof.tuning.use_tuned",
     "instrument": "kprof.measure.instrument",
     "section": "kprof.measure.labels",
     "signpost": "kprof.measure.labels",

@@ -1,5 +1,6 @@
 """A mixture-of-experts block: tokens sorted by expert, two grouped GEMMs, and routed weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import triton
 import triton.language as tl
 
 from kprof.kernels.kernel import Kernel
+from kprof.kernels.tile_order import grouped_tile
 
 SPACE = {
     "BLOCK_SIZE_M": [16, 32, 64, 128, 256],
@@ -86,12 +88,7 @@ def grouped_gemm(
     BLOCK_SIZE_K: tl.constexpr,
     GROUP_SIZE_M: tl.constexpr,
 ):
-    # Neighbouring programs take GROUP_SIZE_M row blocks of one column block, and so share weights in L2.
-    per_group = GROUP_SIZE_M * tl.cdiv(N, BLOCK_SIZE_N)
-    group_start = tl.program_id(0) // per_group * GROUP_SIZE_M
-    height = tl.minimum(row_blocks - group_start, GROUP_SIZE_M)
-    within = tl.program_id(0) % per_group
-    row_block, column_block = group_start + within % height, within // height
+    row_block, column_block = grouped_tile(row_blocks, tl.cdiv(N, BLOCK_SIZE_N), GROUP_SIZE_M)
     expert = tl.load(expert_ids_ptr + row_block).to(tl.int64)
     if expert < 0:
         return
@@ -160,6 +157,46 @@ def inputs(
     )
 
 
+def sorted_gemm(
+    kernel: Any, routing: torch.Tensor, chosen: torch.Tensor, experts: int, config: dict[str, Any]
+) -> Callable[..., torch.Tensor]:
+    """Sorts the choices by expert, and returns a function that runs a kernel like `grouped_gemm` on them."""
+    routing, chosen = routing.contiguous(), chosen.contiguous()
+    choices, block_rows = chosen.numel(), config["BLOCK_SIZE_M"]
+    # The most that any routing needs, so that the host never waits to learn this one's.
+    row_blocks = min(choices, (choices + experts * (block_rows - 1)) // block_rows)
+    counts = chosen.new_empty(experts)
+    rows, expert_ids = chosen.new_full((row_blocks * block_rows,), -1), chosen.new_full((row_blocks,), -1)
+    count_choices[(experts,)](chosen, counts, choices, SCAN=_SCAN)
+    width = triton.next_power_of_2(experts)
+    sort_choices[(experts,)](chosen, counts, rows, expert_ids, choices, block_rows, EXPERTS=width, SCAN=_SCAN)
+
+    def gemm(x: torch.Tensor, weights: torch.Tensor, out: torch.Tensor, **more: Any) -> torch.Tensor:
+        _, n, k = weights.shape
+        kernel[(row_blocks * triton.cdiv(n, config["BLOCK_SIZE_N"]),)](
+            *(x.contiguous(), weights.contiguous(), out, routing, rows, expert_ids, row_blocks, n, k),
+            CHOICES_PER_ROW=choices // len(x),
+            EVEN_K=k % config["BLOCK_SIZE_K"] == 0,
+            **more,
+            **config,
+        )
+        return out
+
+    return gemm
+
+
+def new_rows(x: torch.Tensor, choices: int, width: int, expert_shards: int) -> torch.Tensor:
+    """Nothing writes the rows of choices that another GPU serves."""
+    return x.new_zeros(choices, width) if expert_shards > 1 else x.new_empty(choices, width)
+
+
+def activate(gate_up: torch.Tensor) -> torch.Tensor:
+    choices, width = len(gate_up), gate_up.shape[1] // 2
+    active = gate_up.new_empty(choices, width)
+    swiglu[choices, triton.cdiv(width, _SCAN)](gate_up, active, width, BLOCK=_SCAN)
+    return active
+
+
 def launch(
     x: torch.Tensor,
     gate_up: torch.Tensor,
@@ -169,35 +206,10 @@ def launch(
     expert_shards: int,
     **config: Any,
 ) -> torch.Tensor:
-    x, gate_up, down, routing, chosen = (each.contiguous() for each in (x, gate_up, down, routing, chosen))
-    (tokens, top_k), (experts, hidden_size, expert_size) = chosen.shape, down.shape
-    choices, block_rows = tokens * top_k, config["BLOCK_SIZE_M"]
-    # The most that any routing needs, so that the host never waits to learn this one's.
-    row_blocks = min(choices, (choices + experts * (block_rows - 1)) // block_rows)
-    counts = chosen.new_empty(experts)
-    rows, expert_ids = chosen.new_full((row_blocks * block_rows,), -1), chosen.new_full((row_blocks,), -1)
-    count_choices[(experts,)](chosen, counts, choices, SCAN=_SCAN)
-    width = triton.next_power_of_2(experts)
-    sort_choices[(experts,)](chosen, counts, rows, expert_ids, choices, block_rows, EXPERTS=width, SCAN=_SCAN)
-
-    def gemm(source: torch.Tensor, weights: torch.Tensor, choices_per_row: int, routed: bool) -> torch.Tensor:
-        _, n, k = weights.shape
-        # Nothing writes the rows of choices that another GPU serves.
-        out = x.new_zeros(choices, n) if expert_shards > 1 else x.new_empty(choices, n)
-        grouped_gemm[(row_blocks * triton.cdiv(n, config["BLOCK_SIZE_N"]),)](
-            *(source, weights, out, routing, rows, expert_ids, row_blocks, n, k),
-            CHOICES_PER_ROW=choices_per_row,
-            ROUTED=routed,
-            EVEN_K=k % config["BLOCK_SIZE_K"] == 0,
-            **config,
-        )
-        return out
-
-    active = x.new_empty(choices, expert_size)
-    swiglu[choices, triton.cdiv(expert_size, _SCAN)](
-        gemm(x, gate_up, top_k, routed=False), active, expert_size, BLOCK=_SCAN
-    )
-    return gemm(active, down, 1, routed=True).view(tokens, top_k, hidden_size).sum(1)
+    gemm = sorted_gemm(grouped_gemm, routing, chosen, len(down), config)
+    first, second = (new_rows(x, chosen.numel(), w.shape[1], expert_shards) for w in (gate_up, down))
+    active = activate(gemm(x, gate_up, first, ROUTED=False))
+    return gemm(active, down, second, ROUTED=True).view(*chosen.shape, -1).sum(1)
 
 
 def reference(
@@ -226,7 +238,7 @@ def best(
     chosen: torch.Tensor,
     expert_shards: int,
 ) -> torch.Tensor:
-    """Sorts the choices by expert, then `grouped_mm` twice."""
+    """Sorts the choices by expert, then `grouped_mm` twice, and one `bmm` for the weighted sum."""
     sorted_experts, order = chosen.flatten().sort()
     experts = torch.arange(len(down), device=x.device, dtype=sorted_experts.dtype)
     ends = torch.searchsorted(sorted_experts, experts, right=True, out_int32=True)
@@ -235,21 +247,21 @@ def best(
     if expert_shards > 1:
         served = served.where(sorted_experts[:, None] < len(down), 0)
     by_token = torch.empty_like(served).index_copy_(0, order, served).view(*chosen.shape, -1)
-    return (by_token * routing[..., None]).sum(1).to(x.dtype)
+    return torch.bmm(routing[:, None].to(x.dtype), by_token)[:, 0]
 
 
-def _served(tokens: int, experts: int, top_k: int, expert_shards: int) -> list[int]:
+def served_experts(tokens: int, experts: int, top_k: int, expert_shards: int) -> list[int]:
     """The expert of each choice that this GPU serves."""
     _, chosen = route(tokens, experts * expert_shards, top_k)
     return chosen[chosen < experts].tolist()
 
 
 def flops(hidden_size: int, expert_size: int, dtype: str, **shape: Any) -> int:
-    return 6 * len(_served(**shape)) * hidden_size * expert_size
+    return 6 * len(served_experts(**shape)) * hidden_size * expert_size
 
 
 def bytes_moved(hidden_size: int, expert_size: int, dtype: str, **shape: Any) -> int:
-    vectors = 3 * expert_size * len(set(_served(**shape))) + 2 * shape["tokens"]
+    vectors = 3 * expert_size * len(set(served_experts(**shape))) + 2 * shape["tokens"]
     return int(vectors * hidden_size * getattr(torch, dtype).itemsize)
 
 

@@ -19,7 +19,12 @@ KERNELS = {
     "cifg": "kprof.kernels.cifg",
     "moe_dispatch": "kprof.kernels.moe_dispatch",
     "cross_attention": "kprof.kernels.cross_attention",
+    "quantised_moe": "kprof.kernels.quantised_moe",
+    "block_matmul": "kprof.kernels.block_matmul",
 }
+# Many GPUs have no fp8, so `kernel: all` leaves these out. Each lists its shape's text values in CHOICES.
+QUANTISED = ("quantised_moe", "block_matmul")
+ALL_KERNELS = [name for name in KERNELS if name not in QUANTISED]
 # What Triton takes beside a kernel's own arguments, so any space may add them. The last three are AMD's.
 COMPILE_OPTIONS = (
     "num_warps",
@@ -35,7 +40,7 @@ _DTYPES = ("float16", "bfloat16", "float32")
 
 @cache
 def builtin_literal(kernel: str, name: str) -> dict[str, Any]:
-    """`SPACE` or `SHAPE`."""
+    """`SPACE`, `SHAPE` or `CHOICES`."""
     assignments = (node for node in _tree(kernel).body if isinstance(node, ast.Assign | ast.AnnAssign))
     values = [node.value for node in assignments if re.match(rf"{name}\b", ast.unparse(node))]
     try:
@@ -78,8 +83,16 @@ def check_builtin_sizes(kernel: str, shape: Mapping[str, Any]) -> None:
     check_keys(shape, defaults, "shape key", kernel)
     for key, value in shape.items():
         if key == "dtype":
+            if re.search("fp8|float8|int8", str(value)):
+                raise ValueError(
+                    f"'{value}' is not a dtype of {kernel}. For 8-bit weights, use `kernel: quantised_moe` "
+                    "or `block_matmul`, with `quantisation` under `shape`"
+                )
             if value not in _DTYPES:
                 raise ValueError(f"'{value}' is not a dtype of {kernel}. {nearest(value, _DTYPES)}")
+        elif kernel in QUANTISED and (choices := builtin_literal(kernel, "CHOICES").get(key)):
+            if value not in choices:
+                raise ValueError(f"'{value}' is not a value of {key}. {nearest(value, choices)}")
         elif isinstance(defaults[key], bool):
             if value not in (True, False):
                 raise ValueError(f"{key} is true or false, not {value!r}")
@@ -98,6 +111,8 @@ def check_builtin_shape(shape: Mapping[str, Any]) -> None:
         )
     if {"heads", "kv_heads"} <= shape.keys() and shape["heads"] % shape["kv_heads"]:
         raise ValueError(f"heads ({shape['heads']}) must be a multiple of kv_heads ({shape['kv_heads']})")
+    if (shape.get("quantisation"), shape.get("scales")) == ("int8_w8a16", "block"):
+        raise ValueError("int8_w8a16 has no block scales in this kernel: set `scales: channel`")
     experts = shape.get("experts", math.inf) * shape.get("expert_shards", 1)
     if shape.get("top_k", 0) > experts:
         raise ValueError(f"top_k ({shape['top_k']}) must not exceed the experts ({experts})")

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from kprof.errors import KprofError
+from kprof.kernels.registry import builtin_literal
 from kprof.models.checkpoint import read_json
 from kprof.models.layers import Experts, Heads, Layout
-from kprof.models.quantisation import read_quantisation
+from kprof.models.quantisation import Quantisation, read_quantisation
 from kprof.models.sizes import read_sizes
 from kprof.records.warning import ResultWarning
+from kprof.tuning.shapes import SCHEME_KEYS
 
 _HALF_TYPES = ("float16", "bfloat16")  # Servers run a float32 checkpoint in 16 bits.
 
@@ -23,7 +25,9 @@ class ModelShape:
 
     def warnings(self, keys: Collection[str]) -> list[ResultWarning]:
         """For a kernel that took these keys from the model."""
-        return [warning for about, warning in self.notes if not about or set(about) & set(keys)]
+        found = [warning for about, warning in self.notes if not about or set(about) & set(keys)]
+        took_scheme = self.sizes.keys() & set(SCHEME_KEYS) & set(keys)
+        return [warning for warning in found if not (took_scheme and warning.code == "quantised")]
 
 
 def read_model_shape(folder: Path, model: str) -> ModelShape:
@@ -43,11 +47,31 @@ def read_model_shape(folder: Path, model: str) -> ModelShape:
             sizes["expert_input_size"] = experts.input_size
     notes += [(("kv_heads", "head_size"), warning) for warning in _attention_warnings(layout, model)]
     notes += [(("expert_size",), warning) for warning in _expert_warnings(layout, model)]
-    if read_quantisation(folder):
+    if quantisation := read_quantisation(folder):
+        sizes |= _scheme(quantisation)
         message = f"{model} is quantised, and only its sizes were taken: the kernel is not"
-        next_step = "Sweep the quantised kernel that you serve, as a kprof.Kernel."
+        next_step = "Sweep `quantised_moe` for fp8 or int8 experts, or else your kernel as a kprof.Kernel."
         notes.append(((), ResultWarning("quantised", message, next_step)))
     return ModelShape(sizes | {"dtype": dtype if dtype in _HALF_TYPES else None}, notes)
+
+
+def _scheme(quantisation: Quantisation) -> dict[str, Any]:
+    """As the shape of `quantised_moe` states it. Empty for a scheme that this kernel lacks."""
+    recipe, kind = quantisation.recipe, "fp8_w8a8"
+    groups = list((recipe.get("config_groups") or {}).values())
+    if quantisation.method in ("fp8", "fbgemm_fp8"):
+        block = recipe.get("weight_block_size")
+        scales = "block" if block else "tensor" if quantisation.method == "fp8" else "channel"
+    elif quantisation.method == "compressed-tensors" and len(groups) == 1 and isinstance(groups[0], dict):
+        weights, activations = (groups[0].get(part) or {} for part in ("weights", "input_activations"))
+        block, scales = weights.get("block_structure"), weights.get("strategy")
+        number = "fp8" if weights.get("type") == "float" else "int8"
+        kind = f"{number}_w{weights.get('num_bits')}a{activations.get('num_bits', 16)}"
+    else:
+        return {}
+    choices = builtin_literal("quantised_moe", "CHOICES")
+    known = kind in choices["quantisation"] and scales in choices["scales"]
+    return dict(zip(SCHEME_KEYS, (kind, scales, *(block or ())), strict=False)) if known else {}
 
 
 def _layout(folder: Path, model: str) -> Layout:

@@ -109,7 +109,7 @@ class KernelChoice(ModelChoice, Timed):
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
         """Of several built-in kernels, each takes those keys of `space` and `shape` that it has."""
-        names = list(KERNELS) if values.get("kernel") == "all" else values.get("kernel")
+        names = kernels.ALL_KERNELS if values.get("kernel") == "all" else values.get("kernel")
         if not isinstance(names, list) or not names or not all(str(name) in KERNELS for name in names):
             return [values]
         variants = [{**values, "kernel": name} for name in names]

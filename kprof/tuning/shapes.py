@@ -11,6 +11,7 @@ from kprof.tuning.settings import KernelChoice
 MOE_KEYS = ("experts", "top_k", "expert_size")
 ATTENTION_KEYS = ("heads", "kv_heads", "head_size")
 MODEL_KEYS = (*MOE_KEYS, *ATTENTION_KEYS, "hidden_size", "ffn_size", "vocab_size")
+SCHEME_KEYS = ("quantisation", "scales", "block_n", "block_k")  # Of an fp8 or int8 model.
 _SPLIT_BY_TENSOR = ("heads", "kv_heads", "expert_size", "ffn_size", "vocab_size")
 
 
@@ -43,7 +44,8 @@ def _from_model(
             if key in MOE_KEYS and not sizes.get("experts"):
                 raise Skip(f"{settings.model} has no experts")
             raise ValueError(f"{key} was not found in {settings.model}: set it under `shape`")
-    found = {key: sizes[key] for key in (*wanted, "dtype") if key in defaults and sizes.get(key)}
+    scheme = SCHEME_KEYS if "quantisation" in defaults else ()
+    found = {key: sizes[key] for key in (*wanted, "dtype", *scheme) if key in defaults and sizes.get(key)}
     if {"hidden_size", "expert_size"} <= found.keys():  # A latent MoE is narrower than its model.
         found["hidden_size"] = sizes.get("expert_input_size") or found["hidden_size"]
     if settings.kernel in KERNELS and heads_share_hidden(defaults) and sizes.get("head_size"):

@@ -180,7 +180,7 @@ def _allowed_config(tuner: Any, kwargs: dict[str, Any], winner: Winner, key: Tun
 def _tiles_alike(winner: Winner, key: TuningKey) -> bool:
     """Whether each tile that divided or covered a size still does.
 
-    Only the sweep vouches for a config that the kernel does not list, and the kernel may lack a mask or a loop.
+    Only the sweep vouches for a config that the kernel does not list, and it may lack a mask or a loop.
     """
     tiles = [v for name, v in winner.config.items() if name not in _OPTIONS and type(v) is int and v > 0]
     return not any(

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kprof.hardware.gpus import TARGETS
-from kprof.kernels.registry import KERNELS, builtin_literal
+from kprof.kernels.registry import ALL_KERNELS, builtin_literal
 from kprof.tuning.outcomes import after_compiling
 from tests.kernels.interpreted import builtin
 from tests.kernels.ragged import configs, shapes
@@ -61,7 +61,7 @@ def test_right_on_ragged_sizes(interpreter, name, shape, config):
     assert interpreter("fault", name, shape, config) is None
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ALL_KERNELS)
 def test_right_on_any_shape_with_any_config(interpreter, name):
     @settings(max_examples=20 if name in FUSED else 6, derandomize=True, database=None, deadline=None)
     @given(shapes(name), configs(name), st.integers(0, 99))
@@ -71,7 +71,7 @@ def test_right_on_any_shape_with_any_config(interpreter, name):
     check()
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ALL_KERNELS)
 def test_right_on_inputs_that_are_not_contiguous(interpreter, name):
     small = {key: min(size, 20) for key, size in builtin(name).check_shape.items()}
     assert interpreter("fault_when_strided", name, small) is None
@@ -135,7 +135,7 @@ def test_any_way_of_breaking_a_tie_is_right_and_nothing_else_is(indices, right):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ALL_KERNELS)
 def test_the_pytorch_and_mlx_forms_are_right(name, dtype):
     import torch
 
@@ -185,7 +185,7 @@ def test_each_default_compiles_and_fits(architecture):
     ]
     target = TARGETS[architecture]
     with ForkedWorker({"TRITON_INTERPRET": "0"}) as worker:
-        for name, shape in [*((name, {}) for name in KERNELS), *odd * (architecture == "sm_90")]:
+        for name, shape in [*((name, {}) for name in ALL_KERNELS), *odd * (architecture == "sm_90")]:
             attempt = worker.call(f"{FUNCTIONS}:compiled", name, architecture, shape)
             row = after_compiling({}, attempt, target, target.shared_bytes)
             assert (name, row.outcome, row.reason) == (name, "fits", None)
@@ -195,7 +195,7 @@ def test_each_default_compiles_and_fits(architecture):
                 assert (name, len(attempt.kernels), row.spill_bytes) == (name, 1, 0)
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", ALL_KERNELS)
 def test_every_parameter_reaches_the_compiler(name):
     kernel = builtin(name)
     # The smallest tiles and narrow heads take the least time to compile.
@@ -210,7 +210,7 @@ def test_every_parameter_reaches_the_compiler(name):
 
 
 def test_the_spaces_have_their_stated_sizes():
-    sizes = {name: math.prod(map(len, builtin_literal(name, "SPACE").values())) for name in KERNELS}
+    sizes = {name: math.prod(map(len, builtin_literal(name, "SPACE").values())) for name in ALL_KERNELS}
     stated = {"flash_attention": 240, "prefix_prefill": 12, "fused_moe": 1920}
     assert sizes.items() >= (stated | dict(zip(FUSED, (25, 108, 24, 216), strict=True))).items()
 

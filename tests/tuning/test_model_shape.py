@@ -59,3 +59,28 @@ def test_a_recipe_beside_the_config_is_part_of_the_models_version(tmp_path):
     before = resolve(source).version
     (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
     assert resolve(source).version != before
+
+
+def compressed(strategy, number="int", bits=8, **activations):
+    weights = {"num_bits": bits, "type": number, "strategy": strategy}
+    group = {"weights": weights, "input_activations": activations or None}
+    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": group}}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "expected"),
+    [
+        ({"quant_method": "fp8", "weight_block_size": [64, 128]}, ("fp8_w8a8", "block", 64)),
+        ({"quant_method": "fp8"}, ("fp8_w8a8", "tensor", 128)),
+        (compressed("channel", num_bits=8), ("int8_w8a8", "channel", 128)),
+        (compressed("channel"), ("int8_w8a16", "channel", 128)),
+        (compressed("group", bits=4), None),
+    ],
+)
+def test_a_quantised_kernel_takes_the_models_scheme(tmp_path, monkeypatch, recipe, expected):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    folder = write_config(tmp_path, "qwen3_moe", quantization_config=recipe)
+    shape, said = swept("quantised_moe", folder)
+    assert ("is quantised" in said) == (expected is None)
+    assert expected in (None, (shape["quantisation"], shape["scales"], shape["block_n"]))
+    assert "`quantised_moe`" in swept("fused_moe", folder)[1]

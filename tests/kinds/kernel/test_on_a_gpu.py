@@ -2,13 +2,13 @@
 
 import pytest
 
-from kprof.kernels.registry import KERNELS
+from kprof.kernels.registry import ALL_KERNELS
 from tests.kinds.kernel.jobs import compared, outcomes, reasons
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", ALL_KERNELS)
 def test_every_implementation_is_right_and_timed_on_a_gpu(kernel):
     from kprof.backends.torch import devices
 

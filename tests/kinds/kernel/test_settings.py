@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kprof.errors import ConfigError, KprofError
-from kprof.kernels.registry import KERNELS, builtin_literal, check_builtin_shape
+from kprof.kernels.registry import ALL_KERNELS, KERNELS, builtin_literal, check_builtin_shape
 from kprof.plan.config import load_config
 from tests.project import ROOT
 
@@ -21,7 +21,7 @@ def jobs(tmp_path):
 
 
 def test_all_kernels_and_shape_and_cache_as_axes(jobs):
-    assert [job.settings.kernel for job in jobs(SIDE_BY_SIDE | {"kernel": "all"})] == list(KERNELS)
+    assert [job.settings.kernel for job in jobs(SIDE_BY_SIDE | {"kernel": "all"})] == ALL_KERNELS
     found = jobs(SIDE_BY_SIDE | {"shape": {"batch": [1, 2]}, "cache": ["cold", "hot"]})
     assert [(job.settings.shape["batch"], job.settings.cache) for job in found] == [
         (batch, cache) for batch in (1, 2) for cache in ("cold", "hot")
