@@ -1,7 +1,7 @@
 # Sweeps of the built-in kernels. Each is timed if its target is this machine's GPU, and otherwise pruned and
 # checked. docs/sweeps.md describes every key.
 experiments:
-  # Deeper pipelines than the kernel's own space has. Each stage buffers another block of keys and values.
+  # Large tiles and deep pipelines. Each stage buffers another block of keys and values.
   - name: deep-attention
     kind: sweep
     kernel: flash_attention
@@ -17,6 +17,7 @@ experiments:
     kind: sweep
     kernel: prefix_prefill
     target: bi-v100
+    space: {num_stages: 1}
     shared_limit: [32768, 49152]
 
   # Every built-in kernel at one model's sizes, as one of two GPUs sees them.

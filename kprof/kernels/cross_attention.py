@@ -58,7 +58,7 @@ def launch(
         HEAD_SIZE=hidden_size // heads,
         BLOCK_D=padded(hidden_size // heads),
         CAUSAL=False,
-        ALL_VISIBLE=kv_tokens % config["BLOCK_N"] == 0,
+        WHOLE_BLOCKS=kv_tokens % config["BLOCK_N"] == 0,
         **config,
     )
     return out

@@ -12,7 +12,7 @@ SPACE: dict[str, list[Any]] = {
     "BLOCK_M": [16, 32, 64, 128, 256],
     "BLOCK_N": [16, 32, 64, 128],
     "num_warps": [2, 4, 8],
-    "num_stages": [1, 2],
+    "num_stages": [1, 2, 3, 4],
     "PRE_LOAD_V": [False, True],
 }
 SHAPE = {
@@ -57,7 +57,7 @@ def launch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, **co
         HEAD_SIZE=head_size,
         BLOCK_D=padded(head_size),
         CAUSAL=causal,
-        ALL_VISIBLE=False,
+        WHOLE_BLOCKS=tokens % config["BLOCK_N"] == 0,
         **config,
     )
     return out

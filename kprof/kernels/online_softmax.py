@@ -28,12 +28,80 @@ def plain_attention(
 
 
 @triton.jit
-def update_softmax(scores, row_max, total, weighted):
-    """Returns the block's weights, and the running sums rescaled to the new maximum."""
-    new_max = tl.maximum(row_max, tl.max(scores, 1))
-    weights = tl.exp2(scores - new_max[:, None])
+def load_keys(ptrs, present, HEAD_SIZE: tl.constexpr):
+    """A block of keys or values. `present` says which exist, and is None where all do."""
+    if present is not None:
+        block = tl.load(ptrs, present[:, None] & (tl.arange(0, ptrs.shape[1]) < HEAD_SIZE)[None, :], 0.0)
+    elif ptrs.shape[1] > HEAD_SIZE:
+        block = tl.load(ptrs, (tl.arange(0, ptrs.shape[1]) < HEAD_SIZE)[None, :], 0.0)
+    else:
+        block = tl.load(ptrs)
+    return block
+
+
+@triton.jit
+def attend(
+    q, k_ptrs, v_ptrs, present, visible, scale, sums, HEAD_SIZE: tl.constexpr, PRE_LOAD_V: tl.constexpr
+):
+    """Adds one block of keys to the running `sums`. `visible` is None where each query sees each key."""
+    row_max, total, weighted = sums
+    k = load_keys(k_ptrs, present, HEAD_SIZE)
+    if PRE_LOAD_V:
+        v = load_keys(v_ptrs, present, HEAD_SIZE)
+    scores = tl.dot(q, tl.trans(k))
+    if visible is not None:
+        scores = tl.where(visible, scores, float("-inf"))
+    # The scale is positive, so it can wait for the subtraction, with which it makes one instruction.
+    new_max = tl.maximum(row_max, tl.max(scores, 1) * scale)
+    weights = tl.exp2(scores * scale - new_max[:, None])
     decay = tl.exp2(row_max - new_max)
-    return weights, new_max, total * decay + tl.sum(weights, 1), weighted * decay[:, None]
+    if not PRE_LOAD_V:
+        v = load_keys(v_ptrs, present, HEAD_SIZE)
+    weighted = tl.dot(weights.to(v.dtype), v, weighted * decay[:, None])
+    return new_max, total * decay + tl.sum(weights, 1), weighted
+
+
+@triton.jit
+def no_keys_yet(BLOCK_M: tl.constexpr, BLOCK_D: tl.constexpr):
+    """The running sums: each query's largest score, its total weight, and its weighted values."""
+    row_max = tl.full([BLOCK_M], float("-inf"), tl.float32)
+    return row_max, tl.full([BLOCK_M], 0.0, tl.float32), tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
+
+
+@triton.jit
+def attend_in_order(
+    q,
+    k_ptr,
+    v_ptr,
+    first_row,
+    count,
+    scale,
+    sums,
+    STRIDE: tl.constexpr,
+    HEAD_SIZE: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    WHOLE_BLOCKS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    PRE_LOAD_V: tl.constexpr,
+):
+    """Adds `count` keys that lie STRIDE apart. Only blocks on the diagonal or at the end pay for a mask."""
+    offsets = tl.arange(0, BLOCK_N)[:, None] * STRIDE + tl.arange(0, q.shape[1])[None, :]
+    unmasked = (first_row if CAUSAL else count) // BLOCK_N * BLOCK_N
+    for _ in range(0, unmasked, BLOCK_N):
+        sums = attend(q, k_ptr + offsets, v_ptr + offsets, None, None, scale, sums, HEAD_SIZE, PRE_LOAD_V)
+        k_ptr += BLOCK_N * STRIDE
+        v_ptr += BLOCK_N * STRIDE
+    if CAUSAL or not WHOLE_BLOCKS:
+        rows = first_row + tl.arange(0, q.shape[0])
+        for start in range(unmasked, tl.minimum(first_row + q.shape[0], count) if CAUSAL else count, BLOCK_N):
+            keys = start + tl.arange(0, BLOCK_N)
+            visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < count
+            sums = attend(
+                q, k_ptr + offsets, v_ptr + offsets, keys < count, visible, scale, sums, HEAD_SIZE, PRE_LOAD_V
+            )
+            k_ptr += BLOCK_N * STRIDE
+            v_ptr += BLOCK_N * STRIDE
+    return sums
 
 
 @triton.jit
@@ -55,7 +123,7 @@ def attention(
     HEAD_SIZE: tl.constexpr,
     BLOCK_D: tl.constexpr,
     CAUSAL: tl.constexpr,
-    ALL_VISIBLE: tl.constexpr,
+    WHOLE_BLOCKS: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     PRE_LOAD_V: tl.constexpr,
@@ -70,36 +138,30 @@ def attention(
     q_start = head_start(head, tokens, HEADS_PER_ROW) * HEAD_SIZE
     kv_start = head_start(head // GROUP, kv_tokens, HEADS_PER_ROW) * HEAD_SIZE
     q_ptr, k_ptr, v_ptr, out_ptr = q_ptr + q_start, k_ptr + kv_start, v_ptr + kv_start, out_ptr + q_start
-    first_row = tl.program_id(0) % row_blocks * BLOCK_M
+    # The last rows see the most keys. They start first, so that the launch does not end on a long program.
+    first_row = (row_blocks - 1 - tl.program_id(0) % row_blocks) * BLOCK_M
     rows = first_row + tl.arange(0, BLOCK_M)
     dims = tl.arange(0, BLOCK_D)
-    in_head = dims < HEAD_SIZE
     # One head's tokens can span more than 2**31 elements, so only the offsets within a block are 32-bit.
     before = first_row.to(tl.int64) * STRIDE
     q_ptr, out_ptr = q_ptr + before, out_ptr + before
     q_offsets = tl.arange(0, BLOCK_M)[:, None] * STRIDE + dims[None, :]
-    offsets = tl.arange(0, BLOCK_N)[:, None] * STRIDE + dims[None, :]
-    q_mask = (rows < tokens)[:, None] & in_head[None, :]
+    q_mask = (rows < tokens)[:, None] & (dims < HEAD_SIZE)[None, :]
     q = tl.load(q_ptr + q_offsets, q_mask, 0.0)
-
-    row_max = tl.full([BLOCK_M], float("-inf"), tl.float32)
-    total = tl.full([BLOCK_M], 0.0, tl.float32)
-    weighted = tl.full([BLOCK_M, BLOCK_D], 0.0, tl.float32)
-    end = tl.minimum(first_row + BLOCK_M, kv_tokens) if CAUSAL else kv_tokens
-    for start in range(0, end, BLOCK_N):
-        keys = start + tl.arange(0, BLOCK_N)
-        mask = (keys < kv_tokens)[:, None] & in_head[None, :]
-        k = tl.load(k_ptr + offsets, mask, 0.0)
-        if PRE_LOAD_V:
-            v = tl.load(v_ptr + offsets, mask, 0.0)
-        scores = tl.dot(q, tl.trans(k)) * scale
-        if not ALL_VISIBLE:
-            visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < kv_tokens
-            scores = tl.where(visible, scores, float("-inf"))
-        weights, row_max, total, weighted = update_softmax(scores, row_max, total, weighted)
-        if not PRE_LOAD_V:
-            v = tl.load(v_ptr + offsets, mask, 0.0)
-        weighted = tl.dot(weights.to(v.dtype), v, weighted)
-        k_ptr += BLOCK_N * STRIDE
-        v_ptr += BLOCK_N * STRIDE
+    sums = no_keys_yet(BLOCK_M, BLOCK_D)
+    _, total, weighted = attend_in_order(
+        q,
+        k_ptr,
+        v_ptr,
+        first_row,
+        kv_tokens,
+        scale,
+        sums,
+        STRIDE,
+        HEAD_SIZE,
+        CAUSAL,
+        WHOLE_BLOCKS,
+        BLOCK_N,
+        PRE_LOAD_V,
+    )
     tl.store(out_ptr + q_offsets, (weighted / total[:, None]).to(out_ptr.dtype.element_ty), q_mask)

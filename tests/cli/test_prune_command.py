@@ -17,11 +17,11 @@ def kprof(*arguments):
 def test_json_is_a_list_of_sweeps_rows():
     pytest.importorskip("triton")
     options = ["--target", "rtx3090", "--shared-limit", "32k", "--shape", "head_size=128", "--json"]
-    done = kprof("prefix_prefill", *options, *SPACE)
+    done = kprof("prefix_prefill", *options, *SPACE, "--space", "BLOCK_N=64", "--space", "num_stages=1")
     small, large = json.loads(done.stdout)
     assert done.returncode == 0
     assert (small["target"], small["shared_limit"], small["outcome"]) == ("rtx3090", 32768, "fits")
-    assert json.loads(large["config"]) == {"BLOCK_M": 128, "num_warps": 8}
+    assert json.loads(large["config"]) == {"BLOCK_M": 128, "BLOCK_N": 64, "num_warps": 8, "num_stages": 1}
     assert large["reason"] == f"shared memory: requires {large['shared_bytes']} bytes, allowed 32768"
 
 

@@ -1,6 +1,7 @@
 """The built-in kernels, in Triton's interpreter and in its compiler."""
 
 import math
+import re
 from dataclasses import replace
 from importlib.util import find_spec
 from unittest.mock import MagicMock
@@ -195,6 +196,16 @@ def test_each_default_compiles_and_fits(architecture):
                 assert (name, len(attempt.kernels), row.spill_bytes) == (name, 1, 0)
 
 
+@pytest.mark.parametrize("name", ["flash_attention", "prefix_prefill"])
+def test_attention_is_pipelined_by_default_and_masks_only_its_last_blocks(name):
+    with ForkedWorker({"TRITON_INTERPRET": "0"}) as worker:
+        *whole, diagonal = worker.call("tests.kernels.ir:loops", name, "sm_90", {})
+    assert all(loop.count("async_copy_global_to_local") >= 2 for loop in (*whole, diagonal))
+    masks_scores = re.compile(r"arith\.select .*xi1.*xf32")
+    assert masks_scores.search(diagonal)
+    assert [bool(masks_scores.search(loop)) for loop in whole] == [False] * (1 + (name == "prefix_prefill"))
+
+
 @pytest.mark.parametrize("name", ALL_KERNELS)
 def test_every_parameter_reaches_the_compiler(name):
     kernel = builtin(name)
@@ -211,7 +222,7 @@ def test_every_parameter_reaches_the_compiler(name):
 
 def test_the_spaces_have_their_stated_sizes():
     sizes = {name: math.prod(map(len, builtin_literal(name, "SPACE").values())) for name in ALL_KERNELS}
-    stated = {"flash_attention": 240, "prefix_prefill": 12, "fused_moe": 1920}
+    stated = {"flash_attention": 480, "prefix_prefill": 144, "fused_moe": 1920}
     assert sizes.items() >= (stated | dict(zip(FUSED, (25, 108, 24, 216), strict=True))).items()
 
 

@@ -7,8 +7,14 @@ from tests.tuning.sweeps import by, swept
 pytestmark = pytest.mark.gpu
 
 SMALL_SWEEPS = {
-    "flash_attention": ({"tokens": 1000}, {"BLOCK_M": [64, 128], "BLOCK_N": 32, "num_warps": 4}),
-    "prefix_prefill": ({"batch": 3, "tokens": 500, "context": 333}, {"num_warps": 4}),
+    "flash_attention": (
+        {"tokens": 1000},
+        {"BLOCK_M": [64, 128], "BLOCK_N": 32, "num_warps": 4, "num_stages": 3},
+    ),
+    "prefix_prefill": (
+        {"batch": 3, "tokens": 500, "context": 333},
+        {"BLOCK_N": 64, "num_warps": 4, "num_stages": 3},
+    ),
     "fused_moe": (
         {"tokens": 37, "experts": 12, "top_k": 3, "hidden_size": 1000, "expert_size": 328},
         {
