@@ -1,8 +1,11 @@
-"""Makes a step's parts add up to the step, without rescaling any of them."""
+"""Makes a step's parts add up to the step, without rescaling any of them, and checks that they do."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 
+from kprof.measure.noise import more_samples_step
+from kprof.records.stats import paired_ratio
 from kprof.records.timing import OTHER, REMAINDER, Span, Timing
 from kprof.records.warning import ResultWarning
 
@@ -40,16 +43,58 @@ def coverage(spans: Sequence[Span], stages: bool = False) -> float:
     return sum(span.self_ms for span in counted) / sum(span.self_ms for span in spans)
 
 
-def coverage_warnings(spans: Sequence[Span], stages: bool = False) -> list[ResultWarning]:
-    share = coverage(spans, stages)
-    if abs(share - 1) <= TOLERANCE:
-        return []
-    return [
-        ResultWarning(
-            code="coverage",
-            message=f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the step's time",
-            next_step="The rest, under `other`, is work between the layers or noise: more samples tell which."
-            if share < 1
-            else "The excess is signpost overhead or noise: treat the shares as approximate.",
-        )
-    ]
+def adds_up(parts: Sequence[Span], step: Timing, stages: bool = False) -> bool:
+    """For the sampler's `check`: whether more samples are not needed for these parts' sake."""
+    return not _misfit(with_remainder(parts, step), stages)
+
+
+def coverage_warnings(spans: Sequence[Span], step: Timing, stages: bool = False) -> list[ResultWarning]:
+    """A breakdown's own check. One that fails it is shown in its table, and gives no finding."""
+    larger = "Time more work in a step, such as a larger batch"
+    if message := _misfit(spans, stages):
+        if any(warning.code == "busy" for warning in step.warnings):
+            next_step = "Measure again on an idle machine."
+        elif _may_be_noise(spans, step, stages):
+            next_step = more_samples_step(step)
+        elif coverage(spans, stages) < 1 - TOLERANCE:
+            next_step = f"{larger}: the rest, under `other`, is work outside the layers."
+        else:
+            next_step = f"{larger}: timing the parts adds to their time."
+        return [ResultWarning("coverage", f"{message}, so no finding rests on them", next_step)]
+    # The other methods do their own work between the parts, where it is not counted.
+    cost = step.instrumented_ratio() if step.method == "signposts" else None
+    if cost and cost.low and cost.low > 1 + TOLERANCE:
+        message = f"timing the parts slows the step by {cost.median - 1:.0%}, so no finding rests on them"
+        return [ResultWarning("coverage", message, f"{larger}: that cost is the same for each part.")]
+    return []
+
+
+def _misfit(spans: Sequence[Span], stages: bool) -> str | None:
+    step_ms = sum(span.self_ms for span in spans)
+    if step_ms <= 0:
+        return "the stages are of a step that is too short to time"
+    if abs((share := coverage(spans, stages)) - 1) > TOLERANCE:
+        return f"the {'stages' if stages else 'layers'} add up to {share:.0%} of the step's time"
+    if (share := coverage(spans, stages=True)) > 1 + TOLERANCE:
+        return f"the stages add up to {share:.0%} of the step's time"
+    kinds_ms: dict[str, float] = defaultdict(float)
+    for span in (span for span in spans if span.stage != REMAINDER):
+        kinds_ms[span.layer_kind] += span.self_ms
+    # A part that is a difference of two timings can be negative, and another then makes up for it.
+    if (share := sum(ms for ms in kinds_ms.values() if ms > 0) / step_ms) > 1 + TOLERANCE:
+        return f"some layers have a negative time, and the others add up to {share:.0%} of the step's"
+    return None
+
+
+def _may_be_noise(spans: Sequence[Span], step: Timing, stages: bool) -> bool:
+    """Whether, round by round, the parts' sum could be within the tolerance."""
+    counted = [s for s in spans if s.stage != REMAINDER and (stages or s.layer_kind != OTHER)]
+    if not counted or min(step.samples_ms) <= 0:
+        return False
+    if any(len(span.samples_ms) != len(step.samples_ms) for span in counted):
+        return (
+            coverage(spans, stages) > 1 - TOLERANCE
+        )  # From a profile, which adds nothing to a kernel's time.
+    sums = [sum(one_round) for one_round in zip(*(span.samples_ms for span in counted), strict=True)]
+    found = paired_ratio(sums, step.samples_ms)
+    return not (found.low and found.high) or (found.low <= 1 + TOLERANCE and found.high >= 1 - TOLERANCE)

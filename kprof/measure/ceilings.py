@@ -46,7 +46,9 @@ def measure_ceilings(
             yield
         except (RuntimeError, TypeError, MemoryError) as error:
             message = f"{backend} has no {what} ceiling on {device.info.id}: {error}"
-            next_step = "If memory was short, free some, delete results/machine and run again."
+            next_step = "Use a dtype or a backend that has one, if you need shares of a ceiling."
+            if isinstance(error, MemoryError) or "memory" in str(error).lower():
+                next_step = "Free some memory, delete results/machine and run again."
             warnings.append(ResultWarning(code="no_ceiling", message=message, next_step=next_step))
 
     def measure(methods: list[_Method]) -> None:

@@ -6,25 +6,28 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from kprof.measure.device import Device, EventDevice, Workload
-from kprof.measure.noise import CpuContention, noise_warnings
+from kprof.measure.noise import CpuContention, needs_more_samples, noise_warnings
 from kprof.plan.settings import Timed
 from kprof.records.stats import estimate
-from kprof.records.timing import Timing
+from kprof.records.timing import StoppedBy, Timing
 
 Clock = Callable[[], float]  # Seconds.
 Timer = Callable[[Workload], float]  # Runs the work to completion, and returns its milliseconds.
+Check = Callable[[Mapping[str, Timing]], bool]  # Whether what is worked out from these timings holds.
 
 DEFAULT_SECONDS = 10.0
 MIN_SAMPLES = 3  # Taken even if that overruns the time budget.
 SETTLED_SAMPLES = 20  # Before an interval counts: a few samples can agree by luck.
 MAX_SAMPLES = 1000
 WARMUP_SHARE = 0.25  # Of the time budget, and on top of it.
+OVERTIME_SHARE = 1.0  # Likewise, and spent only while a check fails.
+_RECHECK_GROWTH = 1.15  # Checking after every round would be slow, and would give luck more tries.
 _WARMUP_WINDOW = 3
 _WARMUP_GAIN = 0.03
 _WARMUP_SECONDS = 0.05  # Clocks ramp up over time, however short the work is.
@@ -45,17 +48,27 @@ class Case:
 
 @dataclass(frozen=True)
 class Budget:
-    """`samples` and `warmup` fix a count. A fixed count has no time limit unless `max_seconds` is given."""
+    """`samples` and `warmup` fix a count. A fixed count has no time limit unless `max_seconds` is given.
+
+    Without a fixed count, sampling goes on past the limit while a check fails, for `overtime` times as long.
+    """
 
     samples: int | None = None
     warmup: int | None = None
     max_seconds: float | None = None
     seed: int = 0
     margin: float = 0.01
+    overtime: float = 0
 
     @classmethod
     def of(cls, settings: Timed) -> Self:
-        return cls(settings.samples, settings.warmup, settings.max_seconds, settings.seed)
+        return cls(
+            settings.samples, settings.warmup, settings.max_seconds, settings.seed, overtime=OVERTIME_SHARE
+        )
+
+    @property
+    def limit_s(self) -> float:
+        return self.max_seconds or (math.inf if self.samples else DEFAULT_SECONDS)
 
 
 @contextlib.contextmanager
@@ -96,7 +109,11 @@ def cold_timer(device: EventDevice, flush: Workload | None = None) -> Timer:
 
 
 def sample(
-    cases: Sequence[Case], timer: Timer, budget: Budget, clock: Clock = time.perf_counter
+    cases: Sequence[Case],
+    timer: Timer,
+    budget: Budget,
+    clock: Clock = time.perf_counter,
+    check: Check = lambda timings: True,
 ) -> dict[str, Timing]:
     """Each round runs every case once, in a shuffled order, so that none always follows another."""
     order = random.Random(budget.seed)
@@ -111,28 +128,43 @@ def sample(
     warmup = _warm_up(one_round, budget, clock)
     samples: dict[str, list[float]] = {case.name: [] for case in cases}
     deciding = [samples[case.name] for case in cases if case.decides]
-    contention, start, stopped_by, done = CpuContention(), clock(), None, 0
-    calibration_us = []
-    while stopped_by is None:
+    calibration_us: list[float] = []
+
+    def timings(stopped_by: StoppedBy) -> dict[str, Timing]:
+        return {
+            case.name: Timing(
+                phase=case.name,
+                samples_ms=samples[case.name],
+                group=cases[0].name,
+                warmup=warmup,
+                stopped_by="count" if len(samples[case.name]) == case.rounds else stopped_by,
+                steps_per_sample=case.steps,
+                calibration_us=[statistics.median(calibration_us[: len(samples[case.name])])],
+            )
+            for case in cases
+        }
+
+    contention, start, done, next_check = CpuContention(), clock(), 0, 0.0
+    while True:
         calibration_us.append(_calibration_us())
         for name, ms in one_round(done).items():
             samples[name].append(ms)
-        done += 1
-        stopped_by = _reason_to_stop(done, deciding, budget, clock() - start)
-    busy = contention.warnings()
-    return {
-        case.name: Timing(
-            phase=case.name,
-            samples_ms=samples[case.name],
-            group=cases[0].name,
-            warmup=warmup,
-            stopped_by=stopped_by,
-            steps_per_sample=case.steps,
-            calibration_us=[statistics.median(calibration_us[: len(samples[case.name])])],
-            warnings=[*noise_warnings(samples[case.name]), *busy],
-        )
-        for case in cases
-    }
+        done, elapsed_s = done + 1, clock() - start
+        if not (stopped_by := _reason_to_stop(done, deciding, budget, elapsed_s)):
+            continue
+        if stopped_by == "count" or budget.samples or not budget.overtime:
+            break
+        if elapsed_s >= (1 + budget.overtime) * budget.limit_s:
+            stopped_by = "budget"
+            break
+        if done >= next_check:
+            if not any(map(needs_more_samples, deciding)) and check(timings(stopped_by)):
+                break
+            next_check = done * _RECHECK_GROWTH
+    found, busy = timings(stopped_by), contention.warnings()
+    for timing in found.values():
+        timing.warnings = [*noise_warnings(timing, calibration_us[: len(timing.samples_ms)]), *busy]
+    return found
 
 
 def _calibration_us() -> float:
@@ -172,14 +204,13 @@ def _stable(times: list[float]) -> bool:
 
 def _reason_to_stop(
     count: int, samples: list[list[float]], budget: Budget, elapsed_s: float
-) -> Literal["interval", "budget", "count"] | None:
+) -> StoppedBy | None:
     if count >= (budget.samples or MAX_SAMPLES):
         return "count"
     settled = budget.samples is None and count >= SETTLED_SAMPLES
     if settled and all(estimate(times).margin <= budget.margin for times in samples):
         return "interval"
-    limit_s = budget.max_seconds or (math.inf if budget.samples else DEFAULT_SECONDS)
-    return "budget" if count >= MIN_SAMPLES and elapsed_s >= limit_s else None
+    return "budget" if count >= MIN_SAMPLES and elapsed_s >= budget.limit_s else None
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ def merge(runs: Sequence[Measurement]) -> Measurement:
     warnings = _warnings([run.warnings for run in runs])
     if partial := [phase for phase in phases if phase not in timings]:
         message = f"{', '.join(partial)} could not be timed in every process, and is left out"
-        warnings.append(ResultWarning("unsteady", message, "The job's log says why."))
+        warnings.append(ResultWarning("unsteady", message, "Read the job's log for the cause."))
     spans = [
         span
         for phase in dict.fromkeys(span.phase for span in runs[0].spans)
@@ -50,7 +50,7 @@ def _timing(each: Sequence[Timing]) -> Timing:
     if max(medians) > SPREAD * min(medians) > 0:
         ratio = max(medians) / min(medians)
         message = f"the slowest of {len(each)} processes took {ratio:.2f} times the fastest"
-        next_step = "The interval allows for that. More `repeats`, or a quieter machine, narrow it."
+        next_step = "The interval allows for that. Raise `repeats`, or use a quieter machine, to narrow it."
         warnings.append(ResultWarning("spread", message, next_step))
     paired = all(len(timing.instrumented_ms) == len(timing.samples_ms) for timing in each)
     return each[0].model_copy(

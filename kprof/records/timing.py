@@ -13,6 +13,7 @@ Evidence = Literal["measured", "compiled", "modelled", "imported"]
 # How spans were timed: inside the step, all blocks of a kind as one chain, op by op, or from a profile of the
 # step, whose kernels go under their blocks or under their op classes.
 Method = Literal["signposts", "chains", "ops", "kernels", "op_classes"]
+StoppedBy = Literal["interval", "budget", "count"]
 
 OTHER = "other"
 REMAINDER = "(remainder)"
@@ -26,7 +27,7 @@ class Timing(Record):
     evidence: Evidence = "measured"
     group: str = ""
     warmup: int = 0
-    stopped_by: Literal["interval", "budget", "count"] = "count"
+    stopped_by: StoppedBy = "count"
     steps_per_sample: int = 1  # Samples are per step: a run of several steps is divided by this.
     warnings: Warnings = []
     tokens: int | None = None  # Per step, over the whole batch; likewise bytes and flops.

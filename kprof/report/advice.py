@@ -1,19 +1,61 @@
-"""Roofline advice: how near some work runs to its device's measured ceilings, and what to try next.
+"""What a finding may state, how near some work runs to its device's ceilings, and what to try next.
 
-It takes rates and names only, so a part can be a layer kind, a stage or a class of ops. The caller words the
-remedies, since they depend on the workload. Advice says what was measured, and never predicts a gain.
+It takes rates and names only, so a part can be a layer kind, a stage or a class of ops. The caller supplies
+the remedies, since they depend on the workload. Advice says what was measured, and never predicts a gain.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from kprof.records.rates import NEAR_CEILING, Rate
+from kprof.measure.breakdown import coverage_warnings
+from kprof.records.rates import NEAR_CEILING, Rate, grouped_rates
+from kprof.records.result import Result
 from kprof.records.run import JobView
-from kprof.records.timing import OTHER
+from kprof.records.timing import OTHER, REMAINDER, Timing
+from kprof.records.warning import ResultWarning
 from kprof.report.formatting import percent, scaled
 
 WORTH_TRYING = 0.1  # Of the step.
+BEATEN = "It runs faster than the matmul that set the ceiling, so its limit is not known."
 _FASTER_DTYPE = 1.5
+
+Idea = str | tuple[str, object]  # In words, or as a key of the config with its value.
+
+
+def timing_warnings(job: JobView, timing: Timing) -> list[ResultWarning]:
+    """Those stored, and that of a breakdown which was stored unchecked, or was merged from several."""
+    return [*timing.warnings, *_unstored_warnings(job.result, timing)]
+
+
+def breakdown_holds(result: Result, timing: Timing) -> bool:
+    warnings = [*timing.warnings, *_unstored_warnings(result, timing)]
+    return timing.evidence != "measured" or all(warning.code != "coverage" for warning in warnings)
+
+
+def _unstored_warnings(result: Result, timing: Timing) -> list[ResultWarning]:
+    spans = [span for span in result.spans if span.phase == timing.phase]
+    own = timing.evidence == "measured" and any(span.stage == REMAINDER for span in spans)
+    stored = any(warning.code == "coverage" for warning in timing.warnings)
+    return coverage_warnings(spans, timing, stages=True) if own and not stored else []
+
+
+def checked_parts(job: JobView, timing: Timing) -> dict[str, Rate]:
+    """By layer kind, slowest first and `other` last. Empty if the breakdown fails its check."""
+    if not breakdown_holds(job.result, timing):
+        return {}
+    rates = grouped_rates(job.result, timing.phase, lambda span: span.layer_kind, job.ceilings)
+    return dict(sorted(rates.items(), key=lambda item: (item[0] == OTHER, -item[1].ms)))
+
+
+def named_parts(rates: Mapping[str, Rate], names: Mapping[str, str] = {}) -> dict[str, Rate]:
+    """Slowest first, under the names that a sentence calls them by."""
+    names = {OTHER: "work between the layers", **names}
+    return {names.get(key, key): rate for key, rate in sorted(rates.items(), key=lambda item: -item[1].ms)}
+
+
+def share_of(part: Rate, whole: Rate) -> str:
+    """They are timed apart, so a part that is nearly all of the step can come out a little above it."""
+    return percent(part.ms / whole.ms) if part.ms <= whole.ms else "about 100%"
 
 
 def least_ms(rate: Rate) -> float:
@@ -26,17 +68,26 @@ def bandwidth_only(rate: Rate) -> Rate:
     return replace(rate, flops=0)
 
 
+def without_ceilings(rate: Rate) -> Rate:
+    return replace(rate, peak_bytes_per_s=None, peak_flops_per_s=None)
+
+
+def beats_matmul_ceiling(whole: Rate, parts: Mapping[str, Rate]) -> bool:
+    """Then it is no limit for this work: a library's convolution can outrun its matmul, for one."""
+    large = (rate for rate in (whole, *parts.values()) if rate.ms >= WORTH_TRYING * whole.ms)
+    return any((rate.matmul_share or 0) > 1 for rate in large)
+
+
 def at_ceiling(rate: Rate, dtype: str | None = None) -> str:
-    """A clause such as ", at 35% of memory bandwidth", about the ceiling that binds. Empty if unknown."""
+    """A clause such as ", at 35% of memory bandwidth", about the ceiling that binds.
+
+    Empty if that is unknown, or if the work beat it.
+    """
+    if least_ms(rate) > rate.ms:
+        return ""
     if rate.compute_bound and rate.matmul_share:
         return f", at {percent(rate.matmul_share)} of the {dtype} matmul ceiling"
     return f", at {percent(rate.bandwidth_share)} of memory bandwidth" if rate.bandwidth_share else ""
-
-
-def named_parts(rates: Mapping[str, Rate], names: Mapping[str, str] = {}) -> dict[str, Rate]:
-    """Slowest first, under the names that a sentence calls them by."""
-    names = {OTHER: "work between the layers", **names}
-    return {names.get(key, key): rate for key, rate in sorted(rates.items(), key=lambda item: -item[1].ms)}
 
 
 def roofline_advice(
@@ -51,30 +102,66 @@ def roofline_advice(
     """`near_bandwidth` and `below_ceiling` say what to try in each case. None if no ceiling applies."""
     if (whole.bandwidth_share or 0) > 1 and not counts_cached_bytes:
         return "The total is above the ceiling. If the machine was busy when probed, delete results/machine."
+    if beats_matmul_ceiling(whole, parts):
+        return sentences(BEATEN, below_ceiling)
+    if (whole.bandwidth_share or 0) > 1:
+        return sentences("Much of its data stays in the cache, so its limit is not known.", near_bandwidth)
     if least_ms(whole) >= NEAR_CEILING * whole.ms:
         remedy = "Only less work will gain much." if whole.compute_bound else near_bandwidth
-        return f"The total is close to the ceiling. {remedy}"
+        return sentences("The total is close to the ceiling.", remedy)
     headroom_ms = {name: part.ms - least_ms(part) for name, part in parts.items() if _has_ceiling(part)}
     name = max(headroom_ms, key=headroom_ms.__getitem__, default=None)
     if name and headroom_ms[name] >= WORTH_TRYING * whole.ms:
-        part = f"{percent(parts[name].ms / whole.ms)} of the step{at_ceiling(parts[name], dtype)}"
-        return f"The most headroom is in {name}: {part}. {below_ceiling}"
-    return f"The total is below the ceiling. {below_ceiling}" if _has_ceiling(whole) else None
+        part = f"{share_of(parts[name], whole)} of the step{at_ceiling(parts[name], dtype)}"
+        return sentences(f"The most headroom is in {name}: {part}.", below_ceiling)
+    return sentences("The total is below the ceiling.", below_ceiling) if _has_ceiling(whole) else None
 
 
-def dtype_advice(job: JobView, whole: Rate, min_matmul_share: float = 0) -> str | None:
-    """Where the work is compute-bound, and its backend was measured to multiply another type much faster."""
+def faster_dtype(job: JobView, whole: Rate, min_matmul_share: float = 0) -> tuple[str, list[Idea]]:
+    """Where the work is compute-bound, and its backend was measured to multiply another type much faster.
+
+    The sentence that says so, and the change to try.
+    """
     ran = job.ceilings.get(job.result.dtype or "")
     own = [c for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend]
     best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
     limited = whole.compute_bound and (whole.matmul_share or 0) > min_matmul_share
     if not (limited and ran and best and best.per_second > _FASTER_DTYPE * ran.per_second):
-        return None
-    cost = ", at twice the memory" if best.dtype == "float32" else ""
-    return (
-        f"This device multiplies {best.dtype} at {scaled(best.per_second, 'FLOP/s')} and {ran.dtype} at "
-        f"{scaled(ran.per_second, 'FLOP/s')}: try `dtype: {best.dtype}`{cost}."
+        return "", []
+    cost = ", though it takes twice the memory" if best.dtype == "float32" else ""
+    text = (
+        f"This device multiplies {best.dtype} at {scaled(best.per_second, 'FLOP/s')}{cost}, "
+        f"and {ran.dtype} at {scaled(ran.per_second, 'FLOP/s')}."
     )
+    return text, [("dtype", best.dtype)]
+
+
+def untested(job: JobView, ideas: Iterable[Idea], how: str = "`variants:`") -> str:
+    """The sentence for changes that may help, less those that the job or another of its experiment has.
+
+    Empty if none is left, or if the job has variants: their findings were measured, and stand in its place.
+    """
+    ran = [job.result, *(result for _, result in job.siblings)]
+
+    def is_new(idea: Idea) -> bool:
+        return isinstance(idea, str) or all(result.settings.get(idea[0]) != idea[1] for result in ran)
+
+    words = [_in_words(idea) for idea in dict.fromkeys(ideas) if is_new(idea)]
+    if not words or getattr(job.entry, "variants", None):
+        return ""
+    listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return f"Not measured: {listed} may help. Time {'them' if words[1:] else 'it'} with {how}."
+
+
+def sentences(*texts: str | None) -> str:
+    return " ".join(filter(None, texts))
+
+
+def _in_words(idea: Idea) -> str:
+    if isinstance(idea, str):
+        return idea
+    key, value = idea
+    return f"`{key}: {str(value).lower() if isinstance(value, bool) else value}`"
 
 
 def _has_ceiling(rate: Rate) -> bool:

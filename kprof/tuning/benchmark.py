@@ -23,7 +23,8 @@ class BenchmarkWorker:
     def __init__(self, spec: ProblemSpec, opener: str, info: DeviceInfo, threads: int) -> None:
         self._device = pkgutil.resolve_name(opener)(info, threads)
         problem = Problem(spec)
-        self._kernel, self._budget = problem.kernel, Budget.of(spec.settings)
+        # With overtime, each noisy config of a long sweep would take twice its time.
+        self._kernel, self._budget = problem.kernel, replace(Budget.of(spec.settings), overtime=0)
         make = partial(problem.arguments, self._device.torch_device, problem.shape)
         self._checker = OutputChecker(make, problem.kernel)
 

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from kprof.measure import noise
+from kprof.records.timing import Timing
 
 
 def jittered(count, centre):
@@ -11,22 +12,47 @@ def jittered(count, centre):
     return [centre * draw.uniform(0.99, 1.01) for _ in range(count)]
 
 
+def warnings_of(samples_ms, stopped_by="budget", calibration_us=()):
+    timing = Timing(phase="step", samples_ms=samples_ms, stopped_by=stopped_by)
+    return noise.noise_warnings(timing, calibration_us)
+
+
 def test_steady_samples_get_no_warning():
-    assert noise.noise_warnings(jittered(60, 10)) == []
+    assert warnings_of(jittered(60, 10)) == []
 
 
 @pytest.mark.parametrize(("later", "word", "advice"), [(12, "slower", "throttling"), (8, "faster", "warmup")])
 def test_drift_says_its_direction_and_the_next_step(later, word, advice):
-    [warning] = noise.noise_warnings(jittered(30, 10) + jittered(31, later))
+    [warning] = warnings_of(jittered(30, 10) + jittered(31, later))
     assert warning.code == "drift"
     assert word in warning.message
     assert advice in warning.next_step
 
 
 def test_the_same_samples_shuffled_are_noise_and_not_drift():
-    [warning] = noise.noise_warnings([10, 15] * 30)
+    [warning] = warnings_of([10, 15] * 30)
     assert warning.code == "noise"
     assert "max_seconds" in warning.next_step
+
+
+@pytest.mark.parametrize("samples_ms", [[10, 11], [10, 12] * 4])
+def test_only_the_limit_that_ended_the_sampling_is_named(samples_ms):
+    assert warnings_of(samples_ms, "budget")[0].next_step == "Raise `max_seconds`."
+    assert warnings_of(samples_ms, "count")[0].next_step == f"Set `samples` above {len(samples_ms)}."
+
+
+def test_more_samples_are_not_proposed_for_a_spread_that_they_cannot_narrow():
+    samples_ms = [10, 10, 10, 16] * 30
+    [warning] = warnings_of(samples_ms)
+    assert (warning.code, noise.needs_more_samples(samples_ms)) == ("noise", False)
+    assert "`" not in warning.next_step
+
+
+@pytest.mark.parametrize(("calibration_us", "named"), [([14] * 30 + [8] * 30, True), ([14, 8] * 30, False)])
+def test_a_processor_that_changed_speed_is_named_only_if_the_samples_followed_it(calibration_us, named):
+    [warning] = warnings_of(jittered(30, 16) + jittered(30, 10), calibration_us=calibration_us)
+    assert warning.code == "drift"
+    assert ("1.8 times slower" in warning.message, "warmup" in warning.next_step) == (named, not named)
 
 
 @pytest.mark.parametrize(("own_s", "stolen_s", "busy"), [(8, 0, False), (4, 0, True), (8, 2, True)])

@@ -19,10 +19,10 @@ def device(clock):
     return QueueDevice(clock)
 
 
-def take(clock, times_ms, **budget):
+def take(clock, times_ms, check=lambda timings: True, **budget):
     times = iter(times_ms)
     case = Case("step", lambda: clock.advance(next(times)))
-    return sample([case], wall_timer(QueueDevice(clock), clock), Budget(**budget), clock)["step"]
+    return sample([case], wall_timer(QueueDevice(clock), clock), Budget(**budget), clock, check)["step"]
 
 
 def test_warm_up_lasts_until_times_stop_falling(clock):
@@ -44,6 +44,30 @@ def test_noisy_work_stops_on_the_time_budget(clock):
     assert timing.stopped_by == "budget"
     assert 2000 <= sum(timing.samples_ms) < 2090
     assert [warning.code for warning in timing.warnings] == ["noise"]
+
+
+def test_overtime_is_spent_only_until_the_checks_pass(clock):
+    def seconds(times_ms, **options):
+        timing = take(clock, times_ms, max_seconds=1, warmup=0, overtime=1, **options)
+        return sum(timing.samples_ms) / 1e3, [warning.code for warning in timing.warnings]
+
+    assert seconds(itertools.cycle([100, 103])) == (pytest.approx(1.015), [])
+    assert seconds(itertools.repeat(260)) == (pytest.approx(6 * 0.26), [])
+    assert seconds(itertools.cycle([50, 80])) == (pytest.approx(2, abs=0.08), ["noise"])
+
+
+@pytest.mark.parametrize(("needed", "taken", "stopped_by"), [(30, 32, "interval"), (500, 200, "budget")])
+def test_a_failing_check_keeps_even_a_tight_interval_sampling(clock, needed, taken, stopped_by):
+    def check(timings):
+        return len(timings["step"].samples_ms) >= needed
+
+    timing = take(clock, itertools.repeat(10.01), check, max_seconds=1, warmup=0, overtime=1)
+    assert (len(timing.samples_ms), timing.stopped_by) == (taken, stopped_by)
+
+
+def test_a_fixed_count_gets_no_overtime(clock):
+    timing = take(clock, itertools.repeat(300), lambda _: False, samples=50, max_seconds=1, overtime=1)
+    assert len(timing.samples_ms) == 4
 
 
 def test_work_slower_than_the_budget_still_gets_three_samples(clock):

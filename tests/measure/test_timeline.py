@@ -69,7 +69,7 @@ def test_typical_times_add_up_where_medians_would_not():
 )
 def test_the_remainder_is_signed_and_nothing_is_rescaled(step_ms, rest_ms, warned):
     part = Span(phase="decode", stage="mlp", layer_kind="ffn", self_ms=10, bytes=70)
-    spans = with_remainder([part], Timing(phase="decode", samples_ms=[step_ms], bytes=100))
+    spans = with_remainder([part], step := Timing(phase="decode", samples_ms=[step_ms], bytes=100))
     assert [(s.layer_kind, s.self_ms, s.bytes) for s in spans] == [("ffn", 10, 70), ("other", rest_ms, 30)]
     assert coverage(spans) == pytest.approx(10 / step_ms)
-    assert bool(coverage_warnings(spans)) == warned
+    assert bool(coverage_warnings(spans, step)) == warned

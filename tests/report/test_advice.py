@@ -7,7 +7,7 @@ import pytest
 from kprof.records.machine import best_ceilings
 from kprof.records.rates import Rate
 from kprof.records.run import Entry, JobView
-from kprof.report.advice import at_ceiling, bandwidth_only, dtype_advice, roofline_advice
+from kprof.report.advice import at_ceiling, bandwidth_only, faster_dtype, roofline_advice, untested
 from tests.records.samples import ceiling, llm_result, probe
 
 
@@ -54,5 +54,22 @@ def test_the_part_with_most_headroom_is_named_rather_than_the_slowest():
 def test_a_faster_dtype_is_named_only_where_matmuls_are_the_limit(whole, faster, named):
     ceilings = best_ceilings([probe(), probe(ceilings=[ceiling(faster * 1e12, "bfloat16")])], "cpu")
     entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
-    found = dtype_advice(JobView(entry, llm_result(), ceilings, Path()), whole, min_matmul_share=0.35)
-    assert ("try `dtype: bfloat16`." in (found or "")) == named
+    _, ideas = faster_dtype(JobView(entry, llm_result(), ceilings, Path()), whole, min_matmul_share=0.35)
+    assert ideas == [("dtype", "bfloat16")] * named
+
+
+def test_a_matmul_ceiling_that_a_large_part_beats_is_no_limit():
+    conv = work(8, 1, 9)
+    assert at_ceiling(conv, "float32") == ""
+    assert advice(work(10, 1, 9), {"conv": conv}).endswith("so its limit is not known. Tune.")
+
+
+def test_a_guess_says_so_and_leaves_out_what_the_experiment_has_run():
+    entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok")
+    result, sibling = llm_result(), llm_result()
+    result.settings["mode"], sibling.settings["backend"] = "graph", "mlx"
+    job = JobView(entry, result, {}, Path(), [(entry, sibling)])
+    assert untested(job, [("mode", "graph"), ("backend", "mlx")]) == ""
+    assert untested(job, [("mode", "graph"), ("mode", "compiled"), ("repack", True), "less work"]) == (
+        "Not measured: `mode: compiled`, `repack: true` or less work may help. Time them with `variants:`."
+    )

@@ -110,7 +110,8 @@ def left_out_warnings(names: Iterable[str]) -> list[ResultWarning]:
     if not (names := sorted(names)):
         return []
     message = f"kprof does not run feed-forward matrices such as {names[0]} ({len(names):,} in all)"
-    return [ResultWarning(code="left_out", message=message, next_step="The totals leave out their time.")]
+    next_step = "The totals leave out their time. Time the whole step with `kind: llm` to include it."
+    return [ResultWarning("left_out", message, next_step)]
 
 
 def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:

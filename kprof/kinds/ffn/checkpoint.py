@@ -180,5 +180,5 @@ def _fallback_warnings(blocks: Sequence[FfnBlock], types: Mapping[str, str]) -> 
             code="fallback_type",
             message=f"{' and '.join(parts)} {'are' if len(parts) > 1 else 'is'} {used}, not {wanted}, "
             f"which needs rows of a multiple of {QUANT_SIZES[wanted][0]} and these have {length:,}",
-            next_step="llama.cpp falls back in the same way. `weight_types` chooses another type.",
+            next_step="llama.cpp falls back in the same way. Set `weight_types` to time another type.",
         )

@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 
 from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts, FfnStage
-from kprof.kinds.ffn.rates import GateRate, gate_rates, model_timing, stage_rates, total_rate
+from kprof.kinds.ffn.rates import GateRate, gate_rates, graph_timing, model_timing, stage_rates, total_rate
 from kprof.records.rates import Rate
 from kprof.records.run import JobView
-from kprof.report.advice import at_ceiling, bandwidth_only, roofline_advice
+from kprof.report.advice import (
+    Idea,
+    at_ceiling,
+    bandwidth_only,
+    breakdown_holds,
+    roofline_advice,
+    sentences,
+    untested,
+)
 from kprof.report.formatting import duration, interval, number, percent, plural
 from kprof.report.parts import Finding
 
@@ -39,10 +47,10 @@ def _gate(job: JobView[FfnFacts], facts: FfnFacts, ggml: GateRate, others: list[
             f"The speed-ups over ggml's {facts.gate.part} are unreliable: it took "
             f"{duration(ggml.summary.median)} in this comparison, and {duration(usual_ms)} as a stage.",
             job.anchor("gate"),
-            "Measure again on an idle machine, or with `threads: 1`.",
+            f"Measure again on an idle machine{', or with `threads: 1`' * (job.result.threads > 1)}.",
         )
     text = "; ".join(map(_against_ggml, others))
-    return Finding(f"With the {facts.gate.part} in float32, {text}.", job.anchor("gate"))
+    return Finding(f"With the {facts.gate.part} in float32, round by round, {text}.", job.anchor("gate"))
 
 
 def _total(job: JobView[FfnFacts], facts: FfnFacts) -> Finding:
@@ -52,6 +60,8 @@ def _total(job: JobView[FfnFacts], facts: FfnFacts) -> Finding:
     if whole.evidence == "modelled":
         text += f" (modelled from {len(facts.layers)} of {facts.model_layers} layers)"
     text += f", which allows {number(rate.tokens_per_s_at(rate.ms, facts.tokens))} tokens/s{at_ceiling(rate)}"
+    if not breakdown_holds(job.result, graph_timing(job.result)):
+        return Finding(f"{text}.", job.anchor("totals"), _advice(job, facts, rate))
     largest = max(rates, key=lambda found: found.total_ms)
     text += (
         f". Its largest stage is {stage_name(largest.first, facts)} ({largest.first.type}), with "
@@ -69,13 +79,15 @@ def _advice(job: JobView[FfnFacts], facts: FfnFacts, total: Rate) -> str | None:
     if facts.in_cache:
         fix = " Add to `layers`." if len(facts.layers) < facts.model_layers else ""
         return f"The timed weights may stay in the cache, so a real step may be slower.{fix}"
+    types, threads = {stage.type for stage in facts.stages}, ""
+    ideas: list[Idea] = []
     if result.threads < result.host.threads:
-        below = f"It ran on {result.threads} of the machine's {result.host.threads} threads: raise `threads`."
-    elif not result.settings["repack"]:
-        below = "llama.cpp repacks some types into a faster layout: `repack: true` times that."
-    else:
-        below = "Compare a type that takes less arithmetic, such as Q4_0."
-    near = "Only smaller types, or more tokens a step, will gain much."
+        threads = f"It ran on {result.threads} of the machine's {result.host.threads} threads."
+        ideas.append(("threads", result.host.threads))
+    ideas.append(("repack", True))
+    if "Q4_0" not in types:
+        ideas.append("a type that takes less arithmetic (Q4_0)")
+    below, near = sentences(threads, untested(job, ideas)), untested(job, ["smaller types", "more `tokens`"])
     return roofline_advice(total, {}, None, near_bandwidth=near, below_ceiling=below)
 
 
@@ -89,6 +101,6 @@ def _against_ggml(found: GateRate) -> str:
         return f"{text}, which is no clear difference"
     return (
         f"{text}, which {'saves' if speedup.median > 1 else 'costs'} "
-        f"{duration(abs(found.saved_per_layer_ms))} a layer and "
+        f"{duration(abs(found.saved_per_layer_ms))} a layer by the medians, and "
         f"a modelled {duration(abs(found.saved_per_token_ms))} a token"
     )

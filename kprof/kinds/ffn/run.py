@@ -3,7 +3,7 @@
 import platform
 import resource
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from threadpoolctl import threadpool_limits
@@ -18,7 +18,7 @@ from kprof.kinds.ffn.gate import compare_gates, let_threads_sleep
 from kprof.kinds.ffn.graphs import FfnGraph
 from kprof.kinds.ffn.settings import FfnSettings
 from kprof.kinds.ffn.weights import quantised_model
-from kprof.measure.breakdown import coverage_warnings, typical_ms, with_remainder
+from kprof.measure.breakdown import adds_up, coverage_warnings, typical_ms, with_remainder
 from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.models.download import model_files
 from kprof.plan.task import Task
@@ -88,14 +88,33 @@ def time_graph(graph: FfnGraph, device: GgmlDevice, budget: Budget) -> tuple[Tim
         Case(GRAPH, graph.run, on_other_experts),
         Case("stages", lambda: passes.append(graph.run_in_stages()), on_other_experts),
     ]
+    stages = [kernel.stage for kernel in graph.kernels]
+
+    def parts(timing: Timing) -> list[Span]:
+        return _stage_spans(stages, passes[-len(timing.samples_ms) :])
+
+    def check(timings: Mapping[str, Timing]) -> bool:
+        return adds_up(parts(timings[GRAPH]), timings[GRAPH])
+
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-    timings = sample(cases, wall_timer(device), budget)
+    timings = sample(cases, wall_timer(device), budget, check=check)
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_majflt - faults
-    timing, stages = timings[GRAPH], [kernel.stage for kernel in graph.kernels]
+    timing = timings[GRAPH]
     timing.method, timing.instrumented_ms = "signposts", timings["stages"].samples_ms
     _set_costs(timing, stages)
-    samples = [list(times) for times in zip(*passes[-len(timing.samples_ms) :], strict=True)]
-    parts = [
+    spans = with_remainder(parts(timing), timing)
+    timing.warnings += coverage_warnings(spans, timing)
+    if faults > max(len(passes), 64):  # A few are the program's own code.
+        message = f"the process waited for the disk {faults:,} times, so these times include disk reads"
+        timing.warnings.append(
+            ResultWarning(code="paging", message=message, next_step="Free memory, or set `layers`.")
+        )
+    return timing, spans
+
+
+def _stage_spans(stages: Sequence[FfnStage], passes: Sequence[Sequence[float]]) -> list[Span]:
+    samples = [list(times) for times in zip(*passes, strict=True)]
+    return [
         Span(
             phase=GRAPH,
             stage=stage.path,
@@ -109,14 +128,6 @@ def time_graph(graph: FfnGraph, device: GgmlDevice, budget: Budget) -> tuple[Tim
         )
         for stage, ms, times in zip(stages, typical_ms(samples), samples, strict=True)
     ]
-    spans = with_remainder(parts, timing)
-    timing.warnings += coverage_warnings(spans)
-    if faults > max(len(passes), 64):  # A few are the program's own code.
-        message = f"the process waited for the disk {faults:,} times, so these times include disk reads"
-        timing.warnings.append(
-            ResultWarning(code="paging", message=message, next_step="Free memory, or set `layers`.")
-        )
-    return timing, spans
 
 
 def _set_costs(timing: Timing, stages: Sequence[FfnStage]) -> None:
@@ -191,7 +202,7 @@ def _cache_warnings(cycled_bytes: int, cache_bytes: int | None, picked: bool) ->
             message=f"the {round(cycled_bytes / 1e6, 2):g} MB of timed weights {fit} in the {cache}",
             next_step="A real step reads them from memory, so the totals may be too low. Add to `layers`."
             if picked
-            else "They can be read faster than the ceiling, and than in a step that has other weights too.",
+            else "They can be read faster than in a real step. Time that with `kind: llm` on llama.cpp.",
         )
     ]
 
@@ -207,5 +218,5 @@ def _build_warnings(build: GgmlBuild, stages: Sequence[FfnStage], repack: bool) 
         yield ResultWarning(
             code="not_repacked",
             message="this ggml has no other layout for these types and shapes on this processor",
-            next_step="The weights were read as mapped, as they are without `repack`.",
+            next_step="Remove `repack`: the weights were read as mapped, as they are without it.",
         )

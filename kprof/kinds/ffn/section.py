@@ -135,8 +135,9 @@ def _gate_table(job: JobView[FfnFacts], facts: FfnFacts) -> Table:
         rows.append(row | bandwidth_cells(found.rate) | dict(zip(_GAIN_COLUMNS, gains, strict=True)))
     note = (
         f"Per layer, over layers {as_ranges(gate.layers)}, interleaved, with the cache emptied before each "
-        "sample. Dequantising is not timed. Speed-up and savings are against ggml, so a negative saving is a "
-        f"loss. The saving per token is modelled: that of {gate.model_layers} layers, over the tokens."
+        "sample. Dequantising is not timed. Speed-ups over ggml are taken round by round, so they can differ "
+        "from the ratio of the medians. A saving is a difference of medians, and a negative one is a loss. "
+        f"The saving per token is modelled: that of {gate.model_layers} layers, over the tokens."
     )
     for run in gate.runs:
         if run.reason:

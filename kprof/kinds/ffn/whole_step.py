@@ -10,6 +10,7 @@ from kprof.models.sizes import ModelSizes
 from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.timing import Timing
+from kprof.report.advice import breakdown_holds
 from kprof.report.formatting import UNKNOWN, count, duration, percent, plural
 from kprof.report.parts import Finding, Section, Table
 
@@ -31,7 +32,7 @@ class _LlmStep:
         """Without the routers and the rest of a MoE block, which the ggml job does not run."""
         spans = (s for s in self.result.spans if s.phase == self.timing.phase and s.part != "moe")
         times = [span.self_ms for span in spans if span.layer_kind in _FFN_KINDS]
-        return sum(times) if times else None
+        return sum(times) if times and breakdown_holds(self.result, self.timing) else None
 
     @property
     def types(self) -> str:
@@ -65,7 +66,8 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     ]
     note = (
         "Other backends, weight types and processes: ggml's time is no part of these steps. "
-        "It is compared only with steps of as many tokens. FFN times leave out the routers."
+        "It is compared only with steps of as many tokens. FFN times leave out the routers, and are empty "
+        "where a breakdown fails its check."
     )
     if facts.files:
         note += " A GGUF file is matched to a model by its layers and feed-forward sizes."
@@ -78,7 +80,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     text = (
         f"For {plural(facts.tokens, 'token')}, the {best.timing.phase} step of {best.job} takes "
         f"{duration(best.ms)} with {_backend(best.result)} ({best.types})"
-        + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms else "")
+        + (f", {duration(best.ffn_ms)} of it in the FFN" if best.ffn_ms and best.ffn_ms <= best.ms else "")
         + f". The FFN alone takes a {whole.evidence} {duration(ms)} with {own[1]} ({own[2]})."
     )
     if facts.files:

@@ -30,7 +30,8 @@ def experiment_section(job: JobView[KernelFacts]) -> Section:
         for name in ranked
     ]
     partial = any(len(found) < len(entries) for found in gains.values())
-    note = "A job in which an implementation was not timed is left out of its figures." * partial
+    note = "Each job's speed-up is taken round by round."
+    note += " A job in which an implementation was not timed is left out of its figures." * partial
     title = f"Speed-up over {BASELINE}, in all jobs of {job.entry.experiment}"
     columns = ("Implementation", "Timed in", "Geometric mean", "Best", "Worst")
     table = Table(title, columns, rows, note, job.anchor("overall"), folded=len(entries) == 1)
@@ -39,7 +40,7 @@ def experiment_section(job: JobView[KernelFacts]) -> Section:
     best, worst = _extremes(gains[ranked[0]])
     text = (
         f"Over {jobs} jobs of {job.entry.experiment}, `{ranked[0]}` has a geometric mean speed-up of "
-        f"{times(means[ranked[0]])}: at best {best}, and at worst {worst}."
+        f"{times(means[ranked[0]])}: at best {best}, and at worst {worst}. Each is taken round by round."
     )
     return Section([Finding(text, table.anchor)], blocks=[table])
 

@@ -48,11 +48,13 @@ def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
     resolved = min(best.samples_ms) > 0
     tied = [other.phase for other in ordered[1:] if not (resolved and clearly_slower(other.over(best)))]
     text = f"On {where}, `{best.phase}` is the {'fastest' if ordered[1:] else 'only one timed'}"
-    if tied:
+    if tied and len(best.samples_ms) == 1:
+        text = f"On {where}, one sample cannot tell `{best.phase}` from `{'` or `'.join(tied)}`"
+    elif tied:
         text = f"On {where}, `{best.phase}` ties with `{'` and `'.join(tied)}`"
     text += f". It takes {duration(rate.ms)}{at_ceiling(rate, job.result.dtype)}"
     if BASELINE not in (best.phase, *tied) and (gain := speedups(ordered).get(best.phase)):
-        text += f": {_with_interval(gain)} the speed of unfused PyTorch"
+        text += f": {_with_interval(gain)} the speed of unfused PyTorch, round by round"
     return Finding(f"{text}.", job.anchor("timed"))
 
 
@@ -60,17 +62,20 @@ def _triton_against_the_rest(job: JobView[KernelFacts], ordered: list[Timing]) -
     triton = next((timing for timing in ordered if timing.phase == TRITON), None)
     other = next((timing for timing in ordered if timing.phase != TRITON), None)
     if triton and other and min(triton.samples_ms) > 0:
-        text = f"Triton has {_with_interval(other.over(triton))} the speed of `{other.phase}`"
+        text = f"Round by round, Triton has {_with_interval(other.over(triton))} the speed of `{other.phase}`"
         text += ", the fastest of the others."
         untuned = min(other.samples_ms) > 0 and clearly_slower(triton.over(other)) and not job.facts.tuned
-        next_step = "It runs its default config: sweep it, and name the sweep under `tuned_by`."
+        next_step = "Not measured: another config may help. Sweep it, and name the sweep under `tuned_by`."
+        if job.result.settings.get("tuned"):
+            next_step = "It runs its default config, since the sweep gave it no winner: see the warning."
         yield Finding(text, job.anchor("timed"), next_step if untuned else None)
 
 
 def _interpreter_only(job: JobView[KernelFacts], facts: KernelFacts) -> Finding:
     text = "Triton passed its check in the interpreter, and needs a GPU to be timed."
     if not (facts.target and facts.compiled):
-        return Finding(text, job.anchor("untimed"), "Name a `target`, such as h100, to compile it for one.")
+        next_step = None if facts.target else "Name a `target`, such as h100, to compile it for one."
+        return Finding(text, job.anchor("untimed"), next_step)
     if facts.target.stand_in:
         text += f" It compiles for {facts.target.architecture}, which stands in for {facts.target.name}."
         return Finding(text, job.anchor("compiled"))

@@ -55,7 +55,7 @@ def _tiles(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Tile]:
         best, rate = ordered[0], step_rate(job.result, ordered[0], job.ceilings)
         yield Tile("Fastest", best.phase, duration(rate.ms))
         if best.phase != BASELINE and (gain := speedups(job.result.timings).get(best.phase)):
-            yield Tile("Speed-up", times(gain.median), f"over {BASELINE}")
+            yield Tile("Speed-up", times(gain.median), f"over {BASELINE}, round by round")
         yield from rate_tiles(rate)
     if facts.target and facts.compiled and (occupancy := facts.compiled.occupancy) is not None:
         yield Tile("Triton's occupancy", percent(occupancy), f"compiled for {facts.target.name}")
@@ -83,6 +83,7 @@ def _times_table(job: JobView[KernelFacts], facts: KernelFacts, colours: dict[st
         if facts.cache == "cold"
         else "follows an untimed run, so data in the cache can take a rate past the ceiling. "
     )
+    note += "Speed-ups are taken round by round, so they can differ from the ratio of the medians. "
     note += "All rates use the same bytes and FLOPs, even where an implementation moves more."
     if facts.clock == "events" and job.result.dtype == "float32" and facts.compiled:
         note += " In float32, Triton's tl.dot uses TF32 by default. PyTorch and the ceiling do not."

@@ -68,9 +68,14 @@ def _no_winner(sweeps: Sequence[Result]) -> ResultWarning:
     none = "the sweep under `tuned_by` has no measured winner"
     ran = [result.facts for result in sweeps if isinstance(result.facts, SweepFacts)]
     if not ran:
-        return _not_tuned(f"{none}, because it was skipped ({sweeps[0].reason})", "See that experiment.")
+        return _not_tuned(
+            f"{none}, because it was skipped ({sweeps[0].reason})", "Remove that cause, or `tuned_by`."
+        )
     if any(facts.target.present for facts in ran):
-        return _not_tuned(f"{none}, because none of its configs ran and was right", "See that experiment.")
+        return _not_tuned(
+            f"{none}, because none of its configs ran and was right",
+            "Fix the kernel, or widen the sweep's space.",
+        )
     targets = ", ".join(dict.fromkeys(facts.target.name for facts in ran))
     return _not_tuned(f"{none}, because its target ({targets}) is not here", "Run both on that GPU.")
 

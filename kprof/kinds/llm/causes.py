@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from kprof.kinds.llm.deployment import token_text
 from kprof.kinds.llm.facts import LlmFacts, Paging
+from kprof.kinds.llm.findings import fewer_launches, to_try
 from kprof.plan.backends import LLAMA_CPP
 from kprof.records.run import JobView
+from kprof.report.advice import sentences
 from kprof.report.formatting import UNKNOWN, count, duration, percent, size
 from kprof.report.parts import Finding
 
@@ -101,12 +103,14 @@ def _promotion(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | Non
         return (
             f"The checkpoint is stored as {promotion.stored}, and was silently promoted to float32 "
             "in loading, which doubles its bytes.",
-            f"Its config.json names that type. Set `dtype: {promotion.stored}`.",
+            sentences("Its config.json names that type.", to_try(job, [("dtype", promotion.stored)])),
         )
     return (
         f"Activations are silently promoted to float32 at {promotion.stage}: {percent(promotion.share)} of "
         f"decode's FLOPs run in float32 on {promotion.stored} weights.",
-        f"Mixing float16 with bfloat16 or float32 does that. `dtype: {promotion.stored}` casts all weights.",
+        sentences(
+            "Mixing float16 with bfloat16 or float32 does that.", to_try(job, [("dtype", promotion.stored)])
+        ),
     )
 
 
@@ -115,13 +119,12 @@ def _host_bound(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | No
     if not host or share is None or share < _HOST_BOUND[host.method]:
         return None
     what = "no kernel runs" if host.method == "idle" else "one thread builds and submits the work"
-    next_step = "Faster kernels will gain little. A larger `batch` spreads that cost"
-    if job.result.backend == "torch" and not facts.deployment:
-        next_step += ", and `mode: compiled`, or on a GPU `graph`, avoids much of it"
     return (
         f"Decode is bound by the host: {what} for {percent(min(share, 1))} of a step "
         f"({duration(host.host_ms)}).",
-        f"{next_step}.",
+        sentences(
+            "Faster kernels will gain little.", to_try(job, [*fewer_launches(job), "a larger `batch`"])
+        ),
     )
 
 
@@ -129,7 +132,7 @@ def _new_depth(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | Non
     depth = facts.new_depth
     if not depth or depth.new_ms < _DEAR_DEPTH * depth.seen_ms:
         return None
-    next_step = "A static cache, as in `mode: graph` or `compiled`, keeps one length."
+    next_step = sentences("A static cache keeps one length.", to_try(job, fewer_launches(job)))
     if "cudnn" in facts.implementation.get("SDPA backend in decode", ""):
         next_step = f"cuDNN's attention builds a plan for each new key length. {next_step}"
     return (

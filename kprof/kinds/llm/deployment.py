@@ -11,13 +11,13 @@ def deployment_warnings(found: Deployment) -> Iterator[ResultWarning]:
         yield ResultWarning(
             code="recompiled",
             message=f"torch.compile compiled again while decode was sampled (recompiles: {found.recompiles})",
-            next_step="Some samples may hold compile time. `env: {TORCH_LOGS: recompiles}` logs the cause.",
+            next_step="Samples may hold compile time. Set `env: {TORCH_LOGS: recompiles}` to log why.",
         )
     if not found.same_tokens:
         yield ResultWarning(
             code="token_differs",
             message=f"the next token is not that of the eager step: {logits_text(found)}",
-            next_step="Rounding can flip a near tie. If `dtype: float32` differs too, do not ship this mode.",
+            next_step="Rounding can flip a near tie. Put `mode` under `variants:` to compare many tokens.",
         )
 
 
@@ -26,7 +26,7 @@ def quantisation_warnings(found: NextToken) -> Iterator[ResultWarning]:
         yield ResultWarning(
             code="token_differs",
             message=f"the next token is not that of the unquantised eager step: {logits_text(found)}",
-            next_step="The times hold. One token is no measure of quality: evaluate it before you ship it.",
+            next_step="One token is no measure of quality. Put `quantize` under `variants:` for more.",
         )
 
 

@@ -1,7 +1,7 @@
 """The findings of a language-model job: decode, prefill, and a layer that is slower than its peers."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
 from kprof.plan.backends import LLAMA_CPP
@@ -10,11 +10,24 @@ from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate, estimate
 from kprof.records.timing import Timing
-from kprof.report.advice import at_ceiling, bandwidth_only, dtype_advice, named_parts, roofline_advice
+from kprof.report.advice import (
+    Idea,
+    at_ceiling,
+    bandwidth_only,
+    beats_matmul_ceiling,
+    breakdown_holds,
+    checked_parts,
+    faster_dtype,
+    named_parts,
+    roofline_advice,
+    sentences,
+    share_of,
+    untested,
+    without_ceilings,
+)
 from kprof.report.formatting import duration, interval, number, percent, plural, size
 from kprof.report.grouping import grouped
 from kprof.report.parts import Finding
-from kprof.report.timed import by_kind
 
 _PART_NAMES = {
     "embedding": "the embedding",
@@ -32,13 +45,16 @@ _PART_NAMES = {
     "reduce": "reductions",
 }
 _SLOW_LAYER = 1.5
+_FLOATS = {"float32", "float16", "bfloat16", "F32", "F16", "BF16"}
+_LARGER_BATCH = "a larger `batch`"
 
 
 def findings(job: JobView[LlmFacts], charted: bool) -> Iterator[Finding]:
     timings = {timing.phase: timing for timing in job.result.timings}
-    yield _decode(job, timings["decode"])
+    yield lead(job)
     yield _prefill(job, timings["prefill"])
-    yield from _slow_layer(job, timings["decode"], job.anchor("layers" if charted else "decode"))
+    if breakdown_holds(job.result, timings["decode"]):
+        yield from _slow_layer(job, timings["decode"], job.anchor("layers" if charted else "decode"))
     if is_random(job) and job.facts.routing:
         yield Finding("The weights are random, so routing is not real.", job.anchor("routing"))
 
@@ -61,57 +77,101 @@ def lead_phase(result: Result[LlmFacts], phase: str) -> str:
     return pipelined if any(timing.phase == pipelined for timing in result.timings) else phase
 
 
-def _decode(job: JobView[LlmFacts], timing: Timing) -> Finding:
-    whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
-    packed = whole.flops is None or any("bit" in name for name in job.facts.weight_types)
-    if packed or job.result.settings.get("quantize"):
-        whole, parts = bandwidth_only(whole), {name: bandwidth_only(part) for name, part in parts.items()}
+def lead(job: JobView[LlmFacts]) -> Finding:
+    """Of decode: where its time goes, how near the limit it is, and what to try."""
+    timing = next(timing for timing in job.result.timings if timing.phase == "decode")
+    whole, parts = _rates(job, timing)
     text = "Decode"
-    if (lead := lead_phase(job.result, timing.phase)) != timing.phase:
-        text += f" makes {_speed(job, lead)} pipelined, as mlx-lm generates. One step by itself"
+    if (pipelined := lead_phase(job.result, timing.phase)) != timing.phase:
+        text += f" makes {_speed(job, pipelined)} pipelined, as mlx-lm generates. One step by itself"
     if parts:
         name, part = next(iter(parts.items()))
-        text += f" spends {percent(part.ms / whole.ms)} in {name}{at_ceiling(bandwidth_only(part))}"
-        if whole.bandwidth_share and not part.bandwidth_share:
+        text += f" spends {share_of(part, whole)} in {name}{at_ceiling(bandwidth_only(part))}"
+        if at_ceiling(bandwidth_only(whole)) and not part.bandwidth_share:
             text += f", and as a whole reaches {percent(whole.bandwidth_share)} of memory bandwidth"
         text += ". It"
     text += f" makes {_speed(job, timing.phase)}"
-    if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):
+    if at_ceiling(bandwidth_only(whole)):
+        allowed = whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens)
         text += f"; the bandwidth ceiling allows {number(allowed)} tokens/s"
-        if whole.compute_bound:
+        if whole.compute_bound and not beats_matmul_ceiling(whole, parts):
             lower = whole.tokens_per_s_at(whole.matmul_ms, timing.tokens)
             text += f", and the {job.result.dtype} matmul ceiling {number(lower)}"
-    return Finding(f"{text}.", job.anchor("decode" if parts else "timings"), _advice(job, whole, parts))
+        text += ", by the bytes that could be counted" * _warned(job, "uncounted")
+    return Finding(
+        f"{text}.", job.anchor("decode" if parts else "timings"), _advice(job, whole, parts) or None
+    )
 
 
-def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str | None:
+def to_try(job: JobView[LlmFacts], ideas: Iterable[Idea]) -> str:
+    return untested(job, ideas, "`variants:`, or let `kprof profile --try` choose")
+
+
+def fewer_launches(job: JobView[LlmFacts]) -> list[Idea]:
+    """The modes that leave the host less to do than this job's."""
+    mode, device = job.result.settings.get("mode", "eager"), job.result.device
+    if job.result.backend != "torch" or mode == "compiled" or (job.facts.deployment and mode != "graph"):
+        return []
+    on_cuda = bool(device and device.id.startswith("cuda"))
+    return [("mode", "graph"), ("mode", "compiled")] if on_cuda else [("mode", "compiled")]
+
+
+def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str:
     if next(iter(parts), None) == _PART_NAMES[HOST_WAIT] and not job.facts.deployment:
-        return "`mode: graph` or `compiled` launches a step's kernels at once."
+        ideas = to_try(job, [("mode", "graph"), ("mode", "compiled")])
+        return sentences("An eager step launches its kernels one by one.", ideas)
+    below = to_try(job, _faster_kernels(job))
     cache_bytes = job.result.device.cache_bytes if job.result.device else None
     if whole.bytes and cache_bytes and whole.bytes < 2 * cache_bytes:
-        return (
-            f"A step reads {size(whole.bytes)} and the cache holds {size(cache_bytes)}, "
-            "so memory bandwidth is not this model's limit."
-        )
-    near = "Only fewer bytes, or a larger batch, will gain much."
-    below = f"Compare another `backend` or `{'quantize' if job.result.backend == 'mlx' else 'dtype'}`."
-    if job.result.backend == "torch" and not job.facts.deployment:
-        below = "Compare `mode: compiled`, or another `backend` or `dtype`."
-    if job.result.backend == LLAMA_CPP:
-        below = "Compare another GGUF type, `threads` or `flash_attention`."
-    return roofline_advice(whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below)
+        sizes = f"A step reads {size(whole.bytes)} and the cache holds {size(cache_bytes)}"
+        return sentences(f"{sizes}, so memory bandwidth may not be this model's limit.", below)
+    near = to_try(job, [*_fewer_bytes(job), _LARGER_BATCH])
+    return roofline_advice(whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below) or below
+
+
+def _faster_kernels(job: JobView[LlmFacts]) -> list[Idea]:
+    result = job.result
+    on_cpu = not result.device or result.device.id == "cpu"
+    ideas = fewer_launches(job)
+    if result.settings.get("attention") == "eager":
+        ideas.append(("attention", "sdpa"))
+    if on_cpu and result.backend != "mlx" and result.threads < result.host.threads:
+        ideas.append(("threads", result.host.threads))
+    if result.backend == LLAMA_CPP:
+        ideas.append("a GGUF file of another type")
+        ideas += ["more `gpu_layers`"] * _warned(job, "partly_offloaded")
+        ideas += [("flash_attention", True)] * (result.settings.get("flash_attention") is False)
+    elif on_cpu:
+        ideas += [("backend", "torch")] * (result.backend == "mlx")
+        ideas.append(f"a GGUF file of it on {LLAMA_CPP}")
+    return ideas if on_cpu else [*ideas, _LARGER_BATCH]
+
+
+def _fewer_bytes(job: JobView[LlmFacts]) -> list[Idea]:
+    result = job.result
+    if result.backend == LLAMA_CPP:
+        return ["a GGUF file with fewer bits"]
+    if result.backend == "torch" and not (result.device and result.device.id.startswith("cuda")):
+        return [f"a quantised GGUF file of it on {LLAMA_CPP}"]  # torchao's kernels are for CUDA.
+    if result.settings.get("quantize") == 8:
+        return [("quantize", 4)]
+    return [] if _is_quantised(job) else [("quantize", 8)]
 
 
 def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
-    whole, parts = step_rate(job.result, timing, job.ceilings), _parts(job, timing)
+    whole, parts = _rates(job, timing)
     text = f"Prefill of {plural(timing.tokens or 0, 'token')}"
     if job.facts.deployment:
         text += ", which is eager in every `mode`,"
     text += f" makes {_speed(job, timing.phase)}"
-    text += at_ceiling(whole, job.result.dtype)
+    if not beats_matmul_ceiling(whole, parts):
+        text += at_ceiling(whole, job.result.dtype)
     if name := next(iter(parts), None):
-        text += f"; {percent(parts[name].ms / whole.ms)} goes to {name}"
-    advice = None if job.result.backend == LLAMA_CPP else dtype_advice(job, whole, NEAR_CEILING / 2)
+        text += f"; {share_of(parts[name], whole)} goes to {name}"
+    advice = None
+    if job.result.backend != LLAMA_CPP and not _is_quantised(job):
+        rates, ideas = faster_dtype(job, whole, NEAR_CEILING / 2)
+        advice = sentences(rates, to_try(job, ideas)) or None
     return Finding(f"{text}.", job.anchor("prefill" if parts else "timings"), advice)
 
 
@@ -130,8 +190,24 @@ def _slow_layer(job: JobView[LlmFacts], timing: Timing, anchor: str) -> Iterator
             yield Finding(f"{text}, against {duration(usual)} in other layers.", anchor)
 
 
-def _parts(job: JobView[LlmFacts], timing: Timing) -> dict[str, Rate]:
-    return named_parts(by_kind(job, timing.phase), _PART_NAMES)
+def _rates(job: JobView[LlmFacts], timing: Timing) -> tuple[Rate, dict[str, Rate]]:
+    """Of the step and its parts, with only the ceilings that apply to them."""
+    whole = step_rate(job.result, timing, job.ceilings)
+    parts = named_parts(checked_parts(job, timing), _PART_NAMES)
+    packed = whole.flops is None or any("bit" in name for name in job.facts.weight_types)
+    if timing.phase == "decode" and (packed or job.result.settings.get("quantize")):
+        whole, parts = bandwidth_only(whole), {name: bandwidth_only(part) for name, part in parts.items()}
+    if _warned(job, "partly_offloaded"):  # The ceilings are the GPU's.
+        return without_ceilings(whole), {name: without_ceilings(part) for name, part in parts.items()}
+    return whole, parts
+
+
+def _warned(job: JobView[LlmFacts], code: str) -> bool:
+    return any(warning.code == code for warning in job.result.warnings)
+
+
+def _is_quantised(job: JobView[LlmFacts]) -> bool:
+    return bool(job.result.settings.get("quantize") or job.facts.weight_types.keys() - _FLOATS)
 
 
 def _speed(job: JobView[LlmFacts], phase: str) -> str:

@@ -48,9 +48,10 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> LoadedModel:
         reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
         if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
             raise Skip(reason)
-        model.warnings.append(
-            ResultWarning(code="context", message=reason, next_step="Only the time is valid.")
+        next_step = (
+            f"Only the time is valid. Set `context` below {architecture.max_context} for a real output."
         )
+        model.warnings.append(ResultWarning("context", reason, next_step))
     if settings.random_weights:
         routed = any(block.kind == "experts" for block in find_blocks(model.tree))
         model.warnings[:0] = random_warnings(quantisation, routed)

@@ -198,5 +198,9 @@ def _quantise(module: Any, config: dict[str, Any], bits: int) -> list[ResultWarn
         return []
     message = f"{left} of {len(widths)} matrices stay unquantised: their rows do not divide by {group_size}"
     return [
-        ResultWarning(code="unquantised", message=message, next_step="See the weight types for what ran.")
+        ResultWarning(
+            code="unquantised",
+            message=message,
+            next_step="Read the weight types in the Model table before you compare this with another file.",
+        )
     ]

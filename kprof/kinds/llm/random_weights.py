@@ -53,14 +53,14 @@ def random_warnings(quantisation: Quantisation | None, routed: bool) -> Iterator
         code="random_weights",
         message="the weights and tokens are random, so "
         + ("routing is not real" if routed else "no output is real"),
-        next_step="The bytes of one token are right. A batch or a prompt may reach other experts, and more "
-        "or fewer of them, than with the checkpoint."
+        next_step="The bytes of one token are right, but a batch or a prompt may reach other experts. "
+        "Remove `weights` to time the checkpoint's routing."
         if routed
-        else "Times and bytes are still valid: this model has no routing.",
+        else "Times and bytes hold, as it has no routing. Remove `weights` if you need its output.",
     )
     if quantisation and quantisation.method != "mlx":
         yield ResultWarning(
             code="unquantised",
             message=f"the checkpoint is packed by {quantisation.method}, and the random weights are not",
-            next_step="See the weight types for what ran. On MLX, `quantize` packs them.",
+            next_step="Remove `weights` to time the packed checkpoint.",
         )

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +19,7 @@ from kprof.kinds.llm.new_depth import time_new_depths
 from kprof.kinds.llm.paging import PagingCounter
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.weight_types import commonest
-from kprof.measure.breakdown import coverage_warnings, with_remainder
+from kprof.measure.breakdown import adds_up, coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.models.download import model_folder
@@ -166,8 +166,14 @@ def _time_phase(
         except NoBreakdown as error:
             warnings.append(error.warning)
     cases = [*timed, *(breakdown.cases if breakdown else [])]
+
+    def check(timings: Mapping[str, Timing]) -> bool:
+        if not breakdown or not breakdown.cases:
+            return True
+        return adds_up([span for span, _ in breakdown.parts(timings)], timings[step.name])
+
     counter = PagingCounter()
-    timings = sample(cases, wall_timer(loaded.device), Budget.of(settings))
+    timings = sample(cases, wall_timer(loaded.device), Budget.of(settings), check=check)
     paging = counter.read()
     timing = timings[step.name]
     timing.bytes = sum(costs.bytes.values())
@@ -198,7 +204,7 @@ def _add_breakdown(phase: _SampledPhase, model: LanguageModel, found: Measuremen
         spans = [span.model_copy(update={"bytes": None, "flops": None}) for span in spans]
     found.spans += spans
     found.timeline += breakdown.timeline(len(timing.samples_ms))
-    timing.warnings += coverage_warnings(spans)
+    timing.warnings += coverage_warnings(spans, timing)
 
 
 def _idle_time(model: LanguageModel, decode: Case, found: Measurement) -> HostTime | None:

@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -16,7 +17,7 @@ from kprof.kinds.llm.host_time import idle_time
 from kprof.kinds.llm.language_model import NoBreakdown
 from kprof.kinds.llm.module_tree import Block
 from kprof.kinds.llm.torch_ops import HostOp, outermost, watching_ops
-from kprof.measure.breakdown import typical_ms
+from kprof.measure.breakdown import TOLERANCE, typical_ms
 from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import CallSite
@@ -33,6 +34,7 @@ from kprof.traces.trace import Trace
 
 Parts = list[tuple[Span, Sequence[CallSite]]]
 _PROFILED_STEPS = 7
+_SECOND_PROFILE = 4  # Times as many steps, if the kernels of the first took longer than the step.
 
 
 class SignpostBreakdown:
@@ -70,23 +72,29 @@ class KernelBreakdown:
         self.cases: list[Case] = []
 
     def parts(self, timings: Mapping[str, Timing]) -> Parts:
+        timing = timings[self._step.name]
         try:
-            return self._split(profile_on_gpu(self._profiled_runs), timings[self._step.name])
+            for steps in (_PROFILED_STEPS, _SECOND_PROFILE * _PROFILED_STEPS):
+                found = self._split(profile_on_gpu(partial(self._profiled_runs, steps)), timing)
+                if sum(span.self_ms for span, _ in found) <= (1 + TOLERANCE) * timing.summary().median:
+                    break
         except (KprofError, RuntimeError) as error:
             next_step = "Stop any other profiler, and check that the driver allows profiling."
             raise NoBreakdown(f"torch's profiler gave no kernels ({error})", next_step) from None
+        return found
 
     def timeline(self, samples: int) -> list[Slice]:
         return self._slices
 
-    def _profiled_runs(self) -> None:
+    def _profiled_runs(self, steps: int) -> None:
+        self._whole_ms.clear()
         labelled = self._uncaptured or self._step
-        for _ in range(1 if self._uncaptured else _PROFILED_STEPS):
+        for _ in range(1 if self._uncaptured else steps):
             with labelled.around(), eager_section(self._blocks, self._labeller):
                 self._whole_ms.append(self._timer(labelled.run))
         if self._uncaptured:
             self._whole_ms.clear()
-            for _ in range(_PROFILED_STEPS):
+            for _ in range(steps):
                 with self._step.around(), torch.profiler.record_function(TRACE_SECTION):
                     self._whole_ms.append(self._timer(self._step.run))
 

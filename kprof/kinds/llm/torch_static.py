@@ -99,7 +99,8 @@ class StaticModel(TorchModel):
             return KernelBreakdown(step, () if self._compiles else blocks, self._device, self._uncaptured)
         if self._device.info.id == "metal":
             raise NoBreakdown(
-                "torch's profiler does not see compiled kernels on MPS", "`mode: eager` has one."
+                "torch's profiler does not see compiled kernels on MPS",
+                "Add a job with `mode: eager`, which has one.",
             )
         return CompiledBreakdown(step)
 
@@ -147,7 +148,7 @@ class StaticModel(TorchModel):
             reason = f"decode cannot be captured as a CUDA graph: {_first_line(error)}"
             if not self._compiles:
                 raise Skip(f"{reason}. Try `mode: compiled`") from None
-            next_step = "Its compiled kernels were launched one by one, and timed so."
+            next_step = "Its kernels were launched one by one. Remove that cause to time a graph."
             self.warnings.append(ResultWarning("not_captured", reason, next_step))
             return step
         self._uncaptured = step

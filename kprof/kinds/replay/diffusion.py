@@ -51,7 +51,8 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     found.warnings += warnings
     if schedule is None:
         message = "the model has no scheduler_config.json, so the default noise schedule was used"
-        found.warnings.append(ResultWarning("no_schedule", message, "Times are not affected."))
+        next_step = "Times are not affected. Add that file to the model's folder if you need its real output."
+        found.warnings.append(ResultWarning("no_schedule", message, next_step))
     return found
 
 

@@ -47,6 +47,7 @@ class ReplayFacts(Record, Facts):
     agreement: Agreement | None = None
     evaluations: int | None = None  # Of a diffusion model.
     forward: ForwardPass | None = None
+    compiled: bool | None = None  # Whether the user's code runs `torch.compile` itself.
 
     columns: ClassVar[Columns] = {"jobs": "capture_ms op_count dispatch_share finite replay_identical"}
 

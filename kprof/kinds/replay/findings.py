@@ -4,44 +4,62 @@ import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.replay.facts import ROUNDING, ForwardPass, ReplayFacts, replay_ratio
-from kprof.records.rates import Rate, step_rate
+from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
-from kprof.report.advice import WORTH_TRYING, at_ceiling, dtype_advice, named_parts, roofline_advice
+from kprof.report.advice import (
+    WORTH_TRYING,
+    Idea,
+    at_ceiling,
+    beats_matmul_ceiling,
+    checked_parts,
+    faster_dtype,
+    named_parts,
+    roofline_advice,
+    sentences,
+    share_of,
+    untested,
+)
 from kprof.report.formatting import duration, percent
 from kprof.report.parts import Finding
-from kprof.report.timed import by_kind
 from kprof.traces.summary import REPLAY
 
+# The replays that can be shipped as they were timed.
 _NEXT_STEPS = {
     "CUDA graph": "Serve it as a CUDA graph.",
     "mx.compile": "Serve it with `mx.compile`.",
-    "op graph": "Spend less time in Python: try `torch.compile`, or a larger batch.",
 }
+_LARGER_BATCH = "a larger batch"
 
 
-def main_timing(job: JobView[ReplayFacts]) -> Timing:
+def main_timing(job: JobView[ReplayFacts], facts: ReplayFacts) -> Timing:
     """Eager, unless so much of it is dispatch that only the replay's breakdown shows the work."""
     timings, ratio = job.result.timings, replay_ratio(job.result.timings)
-    return timings[-1] if ratio and _worth_replaying(ratio) and by_kind(job, REPLAY) else timings[0]
+    shows_the_work = ratio and _worth_replaying(ratio, facts) and checked_parts(job, timings[-1])
+    return timings[-1] if shows_the_work else timings[0]
 
 
 def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]:
     """In the order in which their next steps matter."""
-    capture, found = job.anchor("capture"), facts.agreement
+    capture = job.anchor("capture")
     yield _lead(job, facts)
     if facts.forward:
         yield Finding(f"The step is {forward_pass(facts.forward)}.", job.anchor("model"))
     if facts.failure:
         next_step = "A capture cannot branch on a tensor's value, or copy one to the host: look for that."
+        if _may_be_compiled(job, facts) and "dynamo" in facts.failure.lower():
+            next_step = (
+                "A compiled module cannot be captured again. Its eager time is that of the compiled code."
+            )
         yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", capture, next_step)
-    if found and (found.max_relative_difference is None or found.max_relative_difference > ROUNDING):
+    if _is_wrong(facts):
         next_step = "A capture freezes Python state: keep what changes in arguments or buffers."
         yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
     if ratio := replay_ratio(job.result.timings):
-        gain = _NEXT_STEPS.get(facts.method) if _worth_replaying(ratio) else None
-        yield Finding(_overhead(ratio, facts), job.anchor("timings"), gain)
+        gain = _NEXT_STEPS.get(facts.method) or untested(job, [*_compiling(job, facts), _LARGER_BATCH])
+        next_step = gain if _worth_replaying(ratio, facts) else None
+        yield Finding(_overhead(ratio, facts), job.anchor("timings"), next_step or None)
     if facts.unlabelled:
         yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", capture)
 
@@ -69,8 +87,32 @@ def saving(ratio: Estimate) -> str:
     return f"{percent(1 - ratio.high)} to {percent(1 - ratio.low)}" if ratio.low and ratio.high else ""
 
 
-def _worth_replaying(ratio: Estimate) -> bool:
-    return ratio.high is not None and ratio.high < 1 and 1 - ratio.median >= WORTH_TRYING
+def _worth_replaying(ratio: Estimate, facts: ReplayFacts) -> bool:
+    faster = ratio.high is not None and ratio.high < 1 and 1 - ratio.median >= WORTH_TRYING
+    return faster and not _is_wrong(facts) and all(facts.finite.values())
+
+
+def _is_wrong(facts: ReplayFacts) -> bool:
+    found = facts.agreement
+    if not found or found.identical:
+        return False
+    return found.max_relative_difference is None or found.max_relative_difference > ROUNDING
+
+
+def _may_be_compiled(job: JobView[ReplayFacts], facts: ReplayFacts) -> bool:
+    """Where a result does not say, the signs are that it could not be captured or broken down."""
+    if facts.compiled is not None:
+        return facts.compiled
+    return bool(facts.failure) or any(warning.code == "no_breakdown" for warning in job.result.warnings)
+
+
+def _compiling(job: JobView[ReplayFacts], facts: ReplayFacts) -> list[Idea]:
+    """On MLX the replay is the compiled function, so there it is no guess."""
+    if job.result.backend != "torch" or _may_be_compiled(job, facts):
+        return []
+    return [
+        "`torch.compile`" if job.result.settings.get("source") else "`torch.compile` in a module's `source`"
+    ]
 
 
 def _other_ops(facts: ReplayFacts) -> bool:
@@ -81,41 +123,51 @@ def _other_ops(facts: ReplayFacts) -> bool:
 
 
 def _lead(job: JobView[ReplayFacts], facts: ReplayFacts) -> Finding:
-    timing = main_timing(job)
-    whole, parts = step_rate(job.result, timing, job.ceilings), named_parts(by_kind(job, timing.phase))
-    text = f"{timing.phase.capitalize()} takes {duration(whole.ms)}{at_ceiling(whole, job.result.dtype)}"
+    timing = main_timing(job, facts)
+    whole, parts = step_rate(job.result, timing, job.ceilings), named_parts(checked_parts(job, timing))
+
+    def against_ceiling(rate: Rate) -> str:
+        return "" if beats_matmul_ceiling(whole, parts) else at_ceiling(rate, job.result.dtype)
+
+    text = f"{timing.phase.capitalize()} takes {duration(whole.ms)}{against_ceiling(whole)}"
     if parts:
         name, part = next(iter(parts.items()))
-        text += f"; {percent(part.ms / whole.ms)} goes to {name}{at_ceiling(part, job.result.dtype)}"
+        text += f"; {share_of(part, whole)} goes to {name}{against_ceiling(part)}"
     for other in (other for other in job.result.timings if other is not timing):
         text += f". {other.phase.capitalize()} takes {duration(statistics.median(other.samples_ms))}"
     if facts.agreement:
         text += f", and {'its' if timing.phase != REPLAY else 'the replayed'} output {agreement(facts)}"
     if not all(facts.finite.values()):
         text += ". The output is not finite"
-    return Finding(f"{text}.", job.anchor(timing.phase if parts else "timings"), _advice(job, whole, parts))
+    anchor = job.anchor(timing.phase if parts else "timings")
+    return Finding(f"{text}.", anchor, _advice(job, facts, whole, parts))
 
 
-def _advice(job: JobView[ReplayFacts], whole: Rate, parts: dict[str, Rate]) -> str:
-    near = "Fusing ops moves fewer bytes: try `torch.compile`."
-    below = "Try `torch.compile`, or a larger batch."
-    advice = roofline_advice(
-        whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below, counts_cached_bytes=True
+def _advice(job: JobView[ReplayFacts], facts: ReplayFacts, whole: Rate, parts: dict[str, Rate]) -> str:
+    limit = roofline_advice(
+        whole, parts, job.result.dtype, near_bandwidth="", below_ceiling="", counts_cached_bytes=True
     )
-    advice = advice or "Its limit is not known: compare another `dtype`, or a larger batch."
-    return " ".join(filter(None, [advice, dtype_advice(job, whole)]))
+    rates, ideas = faster_dtype(job, whole)
+    at_limit = (whole.matmul_share or 0) >= NEAR_CEILING and not beats_matmul_ceiling(whole, parts)
+    if not at_limit:
+        ideas += [*_compiling(job, facts), _LARGER_BATCH]
+    return sentences(limit or "Its limit is not known.", rates, untested(job, ideas))
 
 
 def _overhead(ratio: Estimate, facts: ReplayFacts) -> str:
     if ratio.low is None or ratio.high is None:
         return "There are too few rounds to tell how much of eager is dispatch overhead."
+    saves = f"Round by round, the replay saves {saving(ratio)}"
+    if _is_wrong(facts):
+        return f"{saves}, but gives another output: that is no measure of dispatch."
     if ratio.high < 1:
-        text = f"{percent(1 - ratio.median)} of eager ({saving(ratio)}) is dispatch overhead"
+        text = f"Round by round, {percent(1 - ratio.median)} of eager ({saving(ratio)}) is dispatch overhead"
         if facts.method == "mx.compile":
             return f"{text}, or is fused away."
         return f"{text}, or comes from running other ops." if _other_ops(facts) else f"{text}."
     if _other_ops(facts):
-        return f"The replay saves {saving(ratio)}, but runs other ops: that is no measure of dispatch."
+        return f"{saves}, but runs other ops: that is no measure of dispatch."
     if ratio.low > 1:
-        return f"The replay is {percent(ratio.median - 1)} slower, so it shows no dispatch overhead."
-    return f"The dispatch overhead ({saving(ratio)}) is within the noise."
+        slower = percent(ratio.median - 1)
+        return f"Round by round, the replay is {slower} slower, so it shows no dispatch overhead."
+    return f"Round by round, the dispatch overhead ({saving(ratio)}) is within the noise."

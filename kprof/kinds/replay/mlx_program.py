@@ -145,7 +145,10 @@ class MlxProgram:
                 if eager.counts.bytes is None
                 else "the total FLOPs are not known, because they cannot be counted for a fused or custom op"
             )
-        eager.warnings.append(ResultWarning("no_flops", message, "Times are not affected."))
+        next_step = (
+            "Times hold. Compare them with a variant's, since there may be no ceiling to judge them by."
+        )
+        eager.warnings.append(ResultWarning("no_flops", message, next_step))
 
     def capture(self, signposts: bool) -> _MlxPhase:
         """MLX compiles in the first call, so the capture time includes one run."""

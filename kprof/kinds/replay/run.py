@@ -1,16 +1,19 @@
 """Times a program eagerly and as a replay, interleaved, and checks that the two agree."""
 
 import traceback
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from kprof.errors import KprofError
 from kprof.kinds.replay.facts import ReplayFacts
 from kprof.kinds.replay.program import Program, ProgramPhase, ReplayPhase, all_finite, compare_outputs
 from kprof.kinds.replay.settings import ReplaySettings
-from kprof.measure.breakdown import coverage_warnings, with_remainder
+from kprof.measure.breakdown import adds_up, coverage_warnings, with_remainder
 from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, sample, wall_timer
 from kprof.records.result import Measurement
+from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.traces.summary import EAGER, REPLAY
 
@@ -39,17 +42,23 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         cases = [
             replace(c, rounds=counts[phase.step.name]) for phase in phases for c in (phase.step, *phase.cases)
         ]
-        timings = sample(cases, wall_timer(device), budget)
+        timings = sample(cases, wall_timer(device), budget, check=partial(_all_add_up, phases))
         for phase in phases:
             timing, breakdown = timings[phase.step.name], phase.breakdown(timings)
             spans = with_remainder(breakdown.spans, timing) if breakdown.spans else []
-            timing.warnings += coverage_warnings(spans, stages=True) if spans else []
+            timing.warnings += coverage_warnings(spans, timing, stages=True) if spans else []
+            if phase is replay and settings.replays:  # There, that key sets the count.
+                timing.warnings = [
+                    replace(warning, next_step=warning.next_step.replace("`samples`", "`replays`"))
+                    for warning in timing.warnings
+                ]
             found.timings.append(timing)
             found.spans += spans
             found.ops += breakdown.ops
             found.timeline += breakdown.timeline
 
     found.dtype, facts.finite = program.dtype, {name: all_finite(arrays) for name, arrays in outputs.items()}
+    facts.compiled = getattr(program, "compiled", None)
     if settings.eager:
         facts.eager_op_count = phases[0].op_count
     if replay:
@@ -66,3 +75,8 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."
         found.warnings.append(ResultWarning("not_finite", "the output is not finite", next_step))
     return found
+
+
+def _all_add_up(phases: Sequence[ProgramPhase], timings: Mapping[str, Timing]) -> bool:
+    sampled = ((phase.breakdown(timings).spans, timings[phase.step.name]) for phase in phases if phase.cases)
+    return all(adds_up(parts, step, stages=True) for parts, step in sampled if parts)

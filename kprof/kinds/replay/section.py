@@ -23,7 +23,7 @@ _ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")
 def section(job: JobView[ReplayFacts]) -> Section:
     facts = job.facts
     medians = {timing.phase: statistics.median(timing.samples_ms) for timing in job.result.timings}
-    main = main_timing(job)
+    main = main_timing(job, facts)
     timings = sorted(job.result.timings, key=lambda timing: timing is not main)
     split = [timing for timing in timings if by_kind(job, timing.phase)]
     blocks: list[Part] = [*standard_charts(job, [timing.phase for timing in timings])]
@@ -49,7 +49,7 @@ def _tiles(job: JobView[ReplayFacts], facts: ReplayFacts, medians: dict[str, flo
         each = f"{duration(ms / facts.evaluations)} a step" if facts.evaluations else ""
         yield Tile(phase.capitalize(), duration(ms), each)
     if ratio := replay_ratio(job.result.timings):
-        yield Tile("Saved by replay", percent(1 - ratio.median), saving(ratio))
+        yield Tile("Saved by replay", percent(1 - ratio.median), f"{saving(ratio)} round by round".strip())
     if facts.capture_ms is not None:
         yield Tile("Capture, once", duration(facts.capture_ms), facts.method)
         yield Tile("Replayed ops", count(facts.op_count))

@@ -131,7 +131,8 @@ def add_counts(timing: Timing, ops: Sequence[DispatchedOp]) -> Timing:
         message = (
             f"the total FLOPs are not known, because they cannot be counted for {', '.join(unknown[:3])}"
         )
-        timing.warnings.append(ResultWarning("no_flops", message, "Times and bytes are not affected."))
+        next_step = "Times and bytes hold. Time such an op as `kind: kernel`, where you can state its FLOPs."
+        timing.warnings.append(ResultWarning("no_flops", message, next_step))
     return timing
 
 

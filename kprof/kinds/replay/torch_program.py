@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch._dynamo.utils import counters
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
@@ -74,6 +75,11 @@ class TorchProgram:
                 work[op.dtype] += (op.flops or 0) + op.bytes
         floats = [str(t.dtype).removeprefix("torch.") for t in self._inputs if t.is_floating_point()]
         return next(iter([*dict(work.most_common(1)), *floats]), None)
+
+    @property
+    def compiled(self) -> bool:
+        """A job has its process to itself, so whatever was compiled in it is the model's."""
+        return bool(counters["stats"]["unique_graphs"])
 
     def running(self) -> AbstractContextManager[object]:
         return torch.no_grad()

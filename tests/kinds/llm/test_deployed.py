@@ -200,7 +200,7 @@ def test_decode_keeps_its_advice_where_flops_are_not_known():
     for counted in (*result.timings, *result.spans):
         counted.flops = None
     result.timings[1].samples_ms = [100.0] * 7
-    assert "Compare `mode: compiled`" in section_of(result).findings[0].next_step
+    assert "Not measured: `mode: compiled`" in section_of(result).findings[0].next_step
 
 
 @pytest.mark.parametrize("deployment", [None, Deployment(compile_ms=1)])

@@ -1,7 +1,9 @@
 """`kind: module`, on torch and MLX."""
 
+import itertools
 import json
 import statistics
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 
 from kprof.backends import find_devices
 from kprof.errors import KprofError, Skip
-from kprof.kinds.replay import module
+from kprof.kinds.replay import module, run
 from kprof.kinds.replay.facts import replay_ratio
 from kprof.kinds.replay.program import compare_outputs
 from kprof.kinds.replay.settings import ModuleSettings
@@ -31,6 +33,25 @@ def profile(source, device="cpu", **settings):
 
 def labels(found, phase):
     return [(span.stage, span.layer_kind) for span in found.spans if span.phase == phase]
+
+
+def test_a_module_that_is_compiled_already_is_known_to_be(tmp_path):
+    build = "torch.compile(torch.nn.Linear(4, 4), backend='eager'), torch.ones(2, 4)"
+    (tmp_path / "mine.py").write_text(f"import torch\n\ndef build():\n    return {build}\n")
+    assert profile(f"{tmp_path}/mine.py:build").facts.compiled
+
+
+def test_a_breakdown_that_does_not_add_up_is_sampled_for_twice_the_budget(monkeypatch):
+    clock, real = itertools.count(), run.sample
+    monkeypatch.setattr(run, "sample", partial(real, clock=lambda: next(clock) / 10))
+    monkeypatch.setattr("kprof.measure.sampler.needs_more_samples", lambda _: False)
+
+    def rounds(tolerance):
+        monkeypatch.setattr("kprof.measure.breakdown.TOLERANCE", tolerance)
+        eager = profile("plain", replays=None, max_seconds=0.75).timings[0]
+        return len(eager.samples_ms), any(warning.code == "coverage" for warning in eager.warnings)
+
+    assert (rounds(1000), rounds(0)) == ((8, False), (pytest.approx(15, abs=1), True))
 
 
 def test_replayed_ops_get_the_labels_of_the_eager_ones():

@@ -85,7 +85,7 @@ def run_warnings(
         yield ResultWarning("not_offloaded", message, next_step)
     if device.gpu and not offloaded:
         message = f"{layers} of {(sizes.layers or 0) + 1} layers ran on {device.info.id}, the rest on the CPU"
-        next_step = "Shares of a ceiling are of the GPU's, so they are too low for the CPU's layers."
+        next_step = "The ceilings are the GPU's, so they do not apply. Remove `gpu_layers` if the model fits."
         yield ResultWarning("partly_offloaded", message, next_step)
     if not finite:
         message = "the model's output is not finite, so its routing is not that of real text"
@@ -94,7 +94,8 @@ def run_warnings(
         message = (
             f"{len(uncounted)} tensors of the cache are used in a way that the bytes and FLOPs leave out"
         )
-        yield ResultWarning("uncounted", message, "At a long context, the share of the ceiling is too low.")
+        next_step = "Read the share of the ceiling as a lower bound. Lower `context` to narrow the gap."
+        yield ResultWarning("uncounted", message, next_step)
 
 
 def callback_warning(timing: Timing, stops: int) -> ResultWarning:
@@ -104,6 +105,6 @@ def callback_warning(timing: Timing, stops: int) -> ResultWarning:
         "callback_cost",
         f"the breakdown waits for the GPU at {stops:,} nodes, which changes the step by "
         f"{timed_ms / plain_ms - 1:+.0%}: {(timed_ms - plain_ms) / stops * 1e3:,.1f} µs for each",
-        "Rates are of the step without it. Each part includes its own wait, so small parts such as the "
-        "norms look too large.",
+        "Rates are of the step without it, but small parts such as the norms look too large. "
+        "Set `breakdown: []` if you need only the rates.",
     )

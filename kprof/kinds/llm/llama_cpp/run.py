@@ -1,7 +1,7 @@
 """Times prefill and decode of a GGUF model on llama.cpp, and says where the time goes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +21,13 @@ from kprof.kinds.llm.llama_cpp.timeline import NodeTimeline
 from kprof.kinds.llm.paging import PagingCounter
 from kprof.kinds.llm.prompt import encoded_rows
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.measure.breakdown import coverage_warnings, with_remainder
+from kprof.measure.breakdown import adds_up, coverage_warnings, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
 from kprof.models.download import model_files
 from kprof.models.gguf_file import GgufHeader, read_model
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
+from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 
 # The other things that GGUF files hold, by `general.type`.
@@ -64,7 +65,8 @@ def _measure_loaded(model: LlamaModel, header: GgufHeader) -> Measurement:
         reason = f"token {settings.context + 1} is past the model's {sizes.max_context} positions"
         if "position_embd.weight" in names:
             raise Skip(reason)
-        found.warnings.append(ResultWarning("context", reason, "Only the time is valid."))
+        next_step = f"Only the time is valid. Set `context` below {sizes.max_context} for a real output."
+        found.warnings.append(ResultWarning("context", reason, next_step))
     rows, warnings = encoded_rows(model.encode, settings, model.vocab_size)
 
     # A callback cannot be taken off a context, and on a GPU even an idle one makes llama.cpp wait. So the
@@ -115,7 +117,12 @@ def _time_phase(
     """Samples the step beside its breakdown, and adds both to `found`."""
     settings, counter = model.settings, PagingCounter()
     cases = [step, timeline.case] if timeline else [step]
-    timings = sample(cases, wall_timer(model.device), Budget.of(settings))
+
+    def check(timings: Mapping[str, Timing]) -> bool:
+        plain = timings[step.name]
+        return not timeline or adds_up(list(timeline.spans(len(plain.samples_ms)).values()), plain)
+
+    timings = sample(cases, wall_timer(model.device), Budget.of(settings), check=check)
     paging, timing = counter.read(), timings[step.name]
     timing.tokens = settings.batch * (settings.context if step.name == "prefill" else 1)
     timing.bytes, timing.flops = costs.bytes.total(), costs.flops.total()
@@ -128,7 +135,7 @@ def _time_phase(
         spans = with_remainder(list(parts.values()), timing)
         found.spans += spans
         found.timeline += timeline.slices(len(timing.samples_ms))
-        timing.warnings += coverage_warnings(spans)
+        timing.warnings += coverage_warnings(spans, timing)
         if model.device.gpu:
             timing.warnings.append(callback_warning(timing, len(timeline.segments)))
     return paging
