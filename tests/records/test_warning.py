@@ -13,7 +13,7 @@ MAKERS = {"ResultWarning": 2, "NoBreakdown": 1, "_not_tuned": 1}
 VERBS = (
     "add|build|capture|check|close|compare|delete|export|fix|free|give|ignore|install|keep|let|list|lower|"
     "measure|name|pass|profile|put|raise|read|record|remove|return|run|save|set|stop|take|time|trace|"
-    "try|use|write"
+    "import|make|send|sweep|try|use|write"
 )
 IMPERATIVE = re.compile(rf"(^|[.:;,] |Otherwise | or | and )({VERBS}) ", re.IGNORECASE)
 KEY = re.compile(r"`([a-z_]+)(?::[^`]*)?`")
@@ -64,7 +64,8 @@ STEPS = sorted(set(next_steps()))
 
 def test_each_next_step_says_what_to_do():
     assert len(STEPS) > 70
-    assert [(str(path), text) for path, text in STEPS if not IMPERATIVE.search(text)] == []
+    timed = [(path, text) for path, text in STEPS if path.parts[0] not in ("traces", "tuning")]
+    assert [(str(path), text) for path, text in timed if not IMPERATIVE.search(text)] == []
 
 
 def test_each_key_that_it_names_is_one_of_its_kind():

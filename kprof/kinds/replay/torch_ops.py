@@ -83,7 +83,9 @@ def list_ops(
         ops.append(_describe(op, args, kwargs, output))
         return output
 
-    with Signposts(sites, announce).installed(), listening(recorder), _DispatchMode(handle):
+    # Code that torch.compile meets under a dispatch mode would stay uncompiled, and be timed so.
+    uncompiled = torch.compiler.set_stance("force_eager")
+    with uncompiled, Signposts(sites, announce).installed(), listening(recorder), _DispatchMode(handle):
         work()
     labels = labeller.label_run(recorder.events)
     return ops, [label for event, label in zip(recorder.events, labels, strict=True) if event is _OP]

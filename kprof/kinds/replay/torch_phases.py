@@ -32,6 +32,9 @@ class EagerPhase:
         self._timeline = None if sites is None else Timeline(step, sites, device)
         self.cases = [self._timeline.case] if self._timeline else []
 
+    def drop_signposts(self) -> None:
+        self.sites, self._timeline, self.cases = None, None, []
+
     def breakdown(self, timings: Mapping[str, Timing]) -> Measurement:
         timing = add_counts(timings[self.step.name], self.ops)
         with self.step.around():

@@ -65,6 +65,8 @@ class TorchProgram:
         self._eager: EagerPhase | None = None
         self._on_cuda = device.torch_device.type == "cuda"
         self.method = "CUDA graph" if self._on_cuda else "op graph"
+        self.compiled: bool | None = None  # Whether the function enters `torch.compile`, once it has run.
+        torch.compiler.reset()  # What was compiled earlier would run unseen.
 
     @property
     def dtype(self) -> str | None:
@@ -76,11 +78,6 @@ class TorchProgram:
         floats = [str(t.dtype).removeprefix("torch.") for t in self._inputs if t.is_floating_point()]
         return next(iter([*dict(work.most_common(1)), *floats]), None)
 
-    @property
-    def compiled(self) -> bool:
-        """A job has its process to itself, so whatever was compiled in it is the model's."""
-        return bool(counters["stats"]["unique_graphs"])
-
     def running(self) -> AbstractContextManager[object]:
         return torch.no_grad()
 
@@ -89,14 +86,20 @@ class TorchProgram:
         return self._eager
 
     def capture(self, signposts: bool) -> CudaGraph | OpGraph:
+        signposts = not self.compiled and signposts
         if self._on_cuda:
             return CudaGraph(self._step, self._eager, signposts)
         return OpGraph(self._step, self._call, self._inputs, self._eager, signposts, self._device)
 
     def outputs(self, step: Case) -> Arrays:
         seed(0)
+        graphs = counters["stats"]["unique_graphs"]
         with step.around():
             tensors: Any = step.run()
+        if self._eager and step is self._eager.step and self.compiled is None:
+            self.compiled = counters["stats"]["unique_graphs"] > graphs
+            if self.compiled:  # Signposts would break its graph, and time other code.
+                self._eager.drop_signposts()
         on_host = [tensor.detach().cpu() for tensor in tensors]
         return [(t.double() if t.is_floating_point() else t).resolve_conj().numpy().copy() for t in on_host]
 

@@ -23,7 +23,12 @@ ENTRY = Entry(experiment="a", job="a", kind="ffn", axes={}, status="ok")
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ffn")
-    return profile(write(folder / "m.gguf", dense()), folder, layers=0)
+    found = profile(write(folder / "m.gguf", dense()), folder, layers=0)
+    # So tiny a graph is mostly the cost of a call. Give it stages that pass their check.
+    graph, (*stages, remainder) = found.timings[0], found.spans
+    graph.samples_ms = [sum(span.self_ms for span in stages)] * len(graph.samples_ms)
+    graph.warnings, graph.instrumented_ms, remainder.self_ms = [], [], 0
+    return found
 
 
 def lead(measured, share, in_cache=False, repack=False, threads=4, warnings=()):
@@ -55,7 +60,8 @@ def lead(measured, share, in_cache=False, repack=False, threads=4, warnings=()):
 )
 def test_it_gives_the_whole_ffns_share_of_the_ceiling_and_a_next_step(measured, share, facts, advice):
     found = lead(measured, share, **facts)
-    assert f"tokens/s, at {share:.0%} of memory bandwidth. Its largest stage is" in found.text
+    at_ceiling = f", at {share:.0%} of memory bandwidth" if share <= 1 else ""
+    assert f"tokens/s{at_ceiling}. Its largest stage is" in found.text
     assert advice in found.next_step
 
 

@@ -35,10 +35,24 @@ def labels(found, phase):
     return [(span.stage, span.layer_kind) for span in found.spans if span.phase == phase]
 
 
-def test_a_module_that_is_compiled_already_is_known_to_be(tmp_path):
-    build = "torch.compile(torch.nn.Linear(4, 4), backend='eager'), torch.ones(2, 4)"
-    (tmp_path / "mine.py").write_text(f"import torch\n\ndef build():\n    return {build}\n")
-    assert profile(f"{tmp_path}/mine.py:build").facts.compiled
+COMPILED = """
+import time
+import torch
+
+def slowly(graph, inputs):
+    return lambda *tensors: time.sleep(0.05) or graph(*tensors)
+
+def build():
+    return torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 4)), backend=slowly), torch.ones(2, 4)
+"""
+
+
+def test_a_module_that_is_compiled_already_is_known_to_be_and_is_timed_so(tmp_path):
+    (tmp_path / "mine.py").write_text(COMPILED)
+    found = profile(f"{tmp_path}/mine.py:build")
+    assert (found.facts.compiled, [warning.code for warning in found.warnings]) == (True, ["no_breakdown"])
+    assert min(found.timings[0].samples_ms) >= 50
+    assert profile("plain").facts.compiled is False
 
 
 def test_a_breakdown_that_does_not_add_up_is_sampled_for_twice_the_budget(monkeypatch):
