@@ -24,6 +24,7 @@ BENCHMARKS = (
     ("screening", ("sm_80",), None),
     ("gpu_kernels", (), None),
     ("search", (), "RECORDED_SWEEPS"),
+    ("priors", (), "RELATED_SWEEPS"),
     ("moe_configs_in_use", (), "MOE_CONFIGS"),
     ("model_costs", (), "MODEL_CONFIGS"),
     ("traces", ("speed",), "TENSTORRENT_CSV"),

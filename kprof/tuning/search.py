@@ -9,30 +9,30 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped, unused-ignore]
 
-from kprof.tuning.search_model import Covariance, Posterior, logistic
-from kprof.tuning.search_space import Floats, Indices, Space, identity
+from kprof.tuning.search_prior import Prior, borne_out, expected_speeds
+from kprof.tuning.search_proposer import Proposer
+from kprof.tuning.search_space import Floats, Space, identity
 
 Config = TypeVar("Config", bound=Mapping[str, Any])
 
-_RANDOM_TRIALS = 16
-_POOL = 10_000  # The most untried configs that are scored for a proposal.
-_MOST_FITTED = 300  # The most outcomes that a model is fitted to.
-_CENTRES = 10
-# Proposals take turns: (only among neighbours of the best?, by how much the model's uncertainty is scaled).
-# Rugged spaces need both ends: a spike beside a good config, and a better region that looked poor.
-_MOVES = ((True, 1.0), (False, 1.0), (False, 3.4))
+_FAVOURITES = 4  # Of a prior. They take turns with random configs, and then the prior is judged.
 
 
 def search(
-    configs: Iterable[Config], measure: Callable[[Config], float | None], budget: int = 200, seed: int = 0
+    configs: Iterable[Config],
+    measure: Callable[[Config], float | None],
+    budget: int = 200,
+    seed: int = 0,
+    prior: Prior | None = None,
 ) -> Config | None:
     """The fastest config among at most `budget` that were tried, or None if none of them worked.
 
     `measure(config)` returns milliseconds, or None if the config failed; a time that is not positive and
     finite counts as a failure. No config is measured twice. The same seed and times give the same trials.
+    `prior` holds (config, milliseconds) of a related problem. It counts for as long as the trials agree.
     """
     _check_whole("budget", budget)
-    searcher = Searcher(configs, seed)
+    searcher = Searcher(configs, seed, prior)
     exhaustive = budget >= searcher.remaining
     for config in searcher.untried if exhaustive else (searcher.ask()[0] for _ in range(budget)):
         # A copy, since launch code often pops `num_warps` and the like.
@@ -46,8 +46,7 @@ class Searcher(Generic[Config]):
     Outcomes may come late, in any order, and for configs that were never proposed, such as stored ones.
     """
 
-    def __init__(self, configs: Iterable[Config], seed: int = 0) -> None:
-        _check_whole("seed", seed)
+    def __init__(self, configs: Iterable[Config], seed: int = 0, prior: Prior | None = None) -> None:
         self._configs: list[Config] = []
         self._index: dict[Hashable, int] = {}
         for config in configs:
@@ -56,18 +55,24 @@ class Searcher(Generic[Config]):
             if self._index.setdefault(identity(config), len(self._configs)) == len(self._configs):
                 self._configs.append(config)
         self._space = Space(self._configs)
-        self._random = np.random.default_rng(seed)
-        self._free = np.ones(len(self._configs), dtype=bool)
-        self._taken: list[int] = []
-        self._ms = np.full(len(self._configs), np.nan)  # NaN until told, infinite for a failure.
-        self._covariances = Covariance(len(self._space.features)), Covariance(len(self._space.features))
-        self._refit_at = 0
         self._threads = ThreadpoolController()
+        with self._threads.limit(limits=1, user_api="blas"):
+            self._expected = None if prior is None else expected_speeds(self._configs, prior)
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        """Forgets every trial. It is much quicker than a new Searcher over a large space or prior."""
+        _check_whole("seed", seed)
+        self._proposer = Proposer(self._space, seed)
+        self._free = np.ones(len(self._configs), dtype=bool)
+        self._ms = np.full(len(self._configs), np.nan)  # NaN until told, infinite for a failure.
+        self._favourites: list[int] = []
+        self._aside: list[int] = []  # The favourites that the proposer does not know of.
 
     @property
     def remaining(self) -> int:
         """How many distinct configs have been neither proposed nor told."""
-        return len(self._configs) - len(self._taken)
+        return int(np.count_nonzero(self._free))
 
     @property
     def untried(self) -> list[Config]:
@@ -84,7 +89,8 @@ class Searcher(Generic[Config]):
         _check_whole("count", count)
         # The matrices are small, and threads that spin for a core are very slow beside a pool of compilers.
         with self._threads.limit(limits=1, user_api="blas"):
-            return [self._configs[self._take(self._propose())] for _ in range(min(count, self.remaining))]
+            chosen = [self._record(self._propose(), math.nan) for _ in range(min(count, self.remaining))]
+        return [self._configs[index] for index in chosen]
 
     def tell(self, config: Config, ms: float | None) -> None:
         """Records a config's time, or None if it failed or was rejected. Telling it again replaces that."""
@@ -93,97 +99,38 @@ class Searcher(Generic[Config]):
             raise ValueError(f"{config!r} is not among the configs searched. Was it changed in place?")
         if ms is not None and (isinstance(ms, bool) or not hasattr(ms, "__float__")):
             raise TypeError(f"The time of {config!r} must be milliseconds, or None if it failed, not {ms!r}.")
-        self._ms[self._take(index)] = float(ms) if ms is not None and float(ms) > 0 else math.inf
+        self._record(index, float(ms) if ms is not None and float(ms) > 0 else math.inf)
 
-    def _take(self, index: int) -> int:
-        if self._free[index]:
-            self._free[index] = False
-            self._taken.append(index)
+    def _record(self, index: int, ms: float) -> int:
+        self._free[index], self._ms[index] = False, ms
+        if index not in self._aside:
+            self._proposer.record(index, ms)
         return index
 
     def _propose(self) -> int:
-        turn = len(self._taken)
-        if turn < _RANDOM_TRIALS:
-            return int(self._random.choice(np.flatnonzero(self._free)))
-        if turn >= self._refit_at:
-            self._refit()
-        self._add(np.flatnonzero(~self._free[self._pool] & ~self._modelled))
-        allowed = self._free[self._pool]
-        local, exploration = _MOVES[turn % len(_MOVES)]
-        if local:
-            for centre in self._fastest():
-                neighbours = allowed & (self._space.changes_from(centre)[self._pool] == 1)
-                if neighbours.any():
-                    allowed = neighbours
-                    break
-        return int(self._pool[np.argmax(np.where(allowed, self._acquisition(exploration), -1))])
+        """The proposer sees no favourite until the trials agree with the prior: a bad one costs those."""
+        proposer, turn = self._proposer, len(self._configs) - self.remaining
+        if self._expected is not None and proposer.expected is None and not proposer.fitted:
+            if len(self._favourites) < _FAVOURITES and 2 * len(self._favourites) <= turn:
+                return self._favourite(self._expected)
+            if turn >= 2 * _FAVOURITES and borne_out(self._expected, self._ms):
+                proposer.expected = self._expected
+                while self._aside:
+                    proposer.record(index := self._aside.pop(), self._ms[index])
+        while (index := proposer.propose()) in self._aside:
+            self._aside.remove(index)
+            proposer.record(index, self._ms[index])
+        return index
 
-    def _acquisition(self, exploration: float) -> Floats:
-        """For each config of the pool, the expected gain on the best speed, weighted by its chance to run."""
-        speeds, works = self._outcomes(self._pool)
-        mean, spread = self._speed.predict(speeds)
-        # Logistic errors, whose tails are heavier than normal ones; this scale matches the two at the centre.
-        scale = spread * (exploration / 1.7)
-        gain: Floats = scale * np.logaddexp(0, (mean - 1) / scale)
-        if (works == 0).any() and (works == 1).any():
-            # A resource limit bounds a product of sizes: a plane in their ranks. The process learns the rest.
-            plane = logistic(self._ordered, works)
-            gain *= np.clip(plane + self._works.predict(works - plane)[0], 0.01, 1) ** 2
-        return gain
-
-    def _outcomes(self, indices: Indices) -> tuple[Floats, Floats]:
-        """The root of speed as a share of the best, and 1 or 0 for whether it ran. NaN where unknown.
-
-        Speed squeezes slow configs together, so that the model explains the fast ones. The root keeps
-        enough of their differences to show the way while nothing fast is known.
-        """
-        ms = self._ms[indices]
-        timed = np.isfinite(ms)
-        speeds = np.full(len(ms), np.nan)
-        speeds[timed] = np.sqrt(ms[timed].min(initial=math.inf) / ms[timed])
-        return speeds, np.where(np.isnan(ms), np.nan, timed)
-
-    def _fastest(self) -> Indices:
-        timed = np.flatnonzero(np.isfinite(self._ms))
-        return timed[np.argsort(self._ms[timed], kind="stable")[:_CENTRES]]
-
-    def _refit(self) -> None:
-        """Fits both models afresh, over a fresh pool. Until the next time, they only take in outcomes."""
-        kept = self._training_set()
-        period = min(max(len(self._taken) // 5, 8), 50)
-        self._refit_at = len(self._taken) + period
-        for covariance, values in zip(self._covariances, self._outcomes(kept), strict=True):
-            known = ~np.isnan(values)
-            covariance.fit(self._space.features[:, kept[known]], values[known])
-        self._pool = np.append(kept, self._candidates())
-        features = np.ascontiguousarray(self._space.features[:, self._pool])
-        self._speed, self._works = (
-            Posterior(each, features, len(kept) + period) for each in self._covariances
-        )
-        self._ordered = features[self._space.ordered]
-        self._modelled = np.zeros(len(self._pool), dtype=bool)
-
-    def _add(self, places: Indices) -> None:
-        self._modelled[places] = True
-        for place in places.tolist():
-            self._speed.add(place)
-            self._works.add(place)
-
-    def _training_set(self) -> Indices:
-        """Every config taken; in a long search, the fastest of them and a sample of the rest."""
-        ranked = np.array(self._taken)[np.argsort(self._ms[self._taken], kind="stable")]
-        fastest, rest = np.split(ranked, [_MOST_FITTED // 2])
-        return np.append(fastest, self._random.permutation(rest))[:_MOST_FITTED]
-
-    def _candidates(self) -> Indices:
-        """Every untried config; in a large space, those nearest to the fastest and a sample of the rest."""
-        free = self._random.permutation(np.flatnonzero(self._free))
-        fastest = self._fastest()
-        if len(free) <= _POOL or not len(fastest):
-            return free[:_POOL]
-        changes = np.min([self._space.changes_from(centre) for centre in fastest], axis=0)[free]
-        nearest = np.argsort(changes, kind="stable")[: _POOL // 2]
-        return free[np.union1d(nearest, np.arange(_POOL // 2))]
+    def _favourite(self, expected: Floats) -> int:
+        """The prior's best that differs from earlier ones in half the parameters: its very best are alike."""
+        apart = self._free.copy()
+        for earlier in self._favourites:
+            apart &= self._space.changes_from(earlier) >= len(self._space.levels) // 2
+        index = int(np.argmax(np.where(apart if apart.any() else self._free, expected, -1)))
+        self._favourites.append(index)
+        self._aside.append(index)
+        return index
 
 
 def _check_whole(name: str, value: object) -> None:

@@ -1,8 +1,10 @@
 """A Gaussian process over a fixed pool of configs, cheap enough to update after every trial."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from kprof.tuning.search_space import Floats
+from kprof.tuning.search_space import Floats, Indices
 
 _PRIOR_WEIGHT = 2.0  # Of all features together.
 _PRIOR_NOISE = 0.02  # As a share of the variance.
@@ -71,24 +73,52 @@ class Posterior:
         self._variance -= factor**2
         self._added.append(place)
 
+    def slope(self, values: Floats, trend: Floats) -> float:
+        """By how much the values rise with a trend, once the likeness of neighbours is allowed for."""
+        known, matrix = self._known(values)
+        places = np.array(self._added)[known]
+        design = np.stack([np.ones(len(places)), trend[places]], axis=1)
+        weighted = np.linalg.solve(matrix, design).T
+        return float(np.linalg.lstsq(weighted @ design, weighted @ values[places], rcond=None)[0][1])
+
+    def _known(self, values: Floats) -> tuple[Indices, Floats]:
+        """Which of the added configs have a value, and their covariance."""
+        added = np.array(self._added)
+        known = np.flatnonzero(~np.isnan(values[added]))
+        return known, self._correlations[np.ix_(known, added[known])] + self._noise * np.eye(len(known))
+
     def predict(self, values: Floats) -> tuple[Floats, Floats]:
         """Mean and standard deviation over the pool, from the pool's values at the added configs.
 
         A NaN value counts as whatever the others predict for it. With no values, the mean is 1.
         """
-        added = np.array(self._added)
-        known = np.flatnonzero(~np.isnan(values[added]))
+        added, (known, matrix) = np.array(self._added), self._known(values)
         spread = np.sqrt(np.maximum(self._variance, 0) + self._noise)
         if not len(known):
             return np.ones_like(spread), spread
         seen = values[added[known]]
-        matrix = self._correlations[np.ix_(known, added[known])] + self._noise * np.eye(len(known))
         for_seen, for_ones = np.linalg.solve(matrix, np.stack([seen, np.ones_like(seen)], axis=1)).T
         level = float(for_seen.sum() / for_ones.sum())
         alpha = np.zeros(len(added), dtype=np.float32)
         alpha[known] = for_seen - level * for_ones
         variance = max(float(alpha[known] @ (seen - level)) / len(known), 1e-6)
         return level + alpha @ self._correlations[: len(added)], spread * variance**0.5
+
+
+def interpolate(known: Floats, values: Floats, wanted: Floats) -> Floats:
+    """The mean of a process that is fitted to the `known` columns of features, at the `wanted` ones."""
+    covariance = Covariance(len(known))
+    covariance.fit(known, values)
+
+    def correlations(features: Floats) -> Iterator[Floats]:
+        return (_matern(covariance.weights @ _gaps(features, column[:, None]))[0] for column in known.T)
+
+    matrix = np.array([*correlations(known)]) + covariance.noise * np.eye(len(values))
+    for_values, for_ones = np.linalg.solve(matrix, np.stack([values, np.ones_like(values)], axis=1)).T
+    mean = np.full(wanted.shape[1], level := for_values.sum() / for_ones.sum())
+    for alpha, row in zip(for_values - level * for_ones, correlations(wanted), strict=True):
+        mean += alpha * row
+    return mean
 
 
 def logistic(features: Floats, labels: Floats) -> Floats:
