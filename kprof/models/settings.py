@@ -1,9 +1,10 @@
-"""The settings that name a model: a hub id or a local folder."""
+"""The settings that name a model: a hub id, a local folder or a GGUF file."""
 
 import re
 from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_validator
 
 from kprof.plan.settings import from_config_folder
 from kprof.plan.sources import Source
@@ -38,3 +39,25 @@ class ModelChoice(BaseModel):
         return Source(
             self.model, hub, True, self.revision, self.trust_remote_code, config_only, format_hint=format_hint
         )
+
+
+class GgufChoice(ModelChoice):
+    """For a kind that also reads GGUF files."""
+
+    file: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gguf_is_a_path(cls, values: Any) -> Any:
+        """`models/mine.gguf` has the form of a hub id, and must not be looked for there if it is missing."""
+        model = values.get("model") if isinstance(values, dict) and not values.get("file") else None
+        if isinstance(model, str) and model.lower().endswith(".gguf") and model[0] not in "~/":
+            return {**values, "model": f"./{model}"}
+        return values
+
+    @field_validator("file")
+    @classmethod
+    def _among_several(cls, file: str | None, info: ValidationInfo) -> str | None:
+        if file and Path(model := info.data.get("model", "")).is_file():
+            raise ValueError(f"picks a GGUF file of a hub repository or a folder, and {model} is a file")
+        return file

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, ValidationInfo, field_validator
 
 from kprof.errors import nearest
-from kprof.models.settings import ModelChoice
+from kprof.models.settings import GgufChoice
 from kprof.plan.backends import BACKENDS, missing_library
 from kprof.plan.settings import Count, ExistingPath, Listed, Natural, TaskSpec, Timed
 from kprof.plan.sources import Source
@@ -25,10 +25,9 @@ _Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) e
 _WEIGHT_KEYS = {"model", "revision", "layers", "weight_types", "libggml"}
 
 
-class FfnSettings(ModelChoice, Timed):
+class FfnSettings(GgufChoice, Timed):
     axes = ("tokens", "repack", "threads")
 
-    file: Annotated[str, Field(min_length=1)] | None = None
     tokens: Count = 1
     layers: Annotated[list[Natural], Listed] | None = None
     weight_types: dict[str, Annotated[WeightType, _Upper]] | None = None
@@ -46,21 +45,6 @@ class FfnSettings(ModelChoice, Timed):
         one = {"anyOf": [{"enum": list(get_args(WeightType))}, {"type": "string", "pattern": "[a-z]"}]}
         each = {"type": ["object", "null"], "properties": dict.fromkeys(DEFAULT_TYPES, one)}
         return {"weight_types": {"anyOf": [one, each | {"additionalProperties": False}]}}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gguf_is_a_path(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """`models/mine.gguf` has the form of a hub id, and must not be looked for there if it is missing."""
-        model = values.get("model")
-        path = isinstance(model, str) and model.lower().endswith(".gguf") and not values.get("file")
-        return {**values, "model": f"./{model}"} if path and str(model)[0] not in "~/" else values
-
-    @field_validator("file")
-    @classmethod
-    def _among_several(cls, file: str | None, info: ValidationInfo) -> str | None:
-        if file and Path(model := info.data.get("model", "")).is_file():
-            raise ValueError(f"picks a GGUF file of a hub repository or a folder, and {model} is a file")
-        return file
 
     @field_validator("layers")
     @classmethod

@@ -74,11 +74,7 @@ class Costs:
 
     def routing(self) -> Routing | None:
         total = sum(count for block, count in self.bytes.items() if block.kind == "experts")
-        if not self.experts_read:
-            return None
-        return Routing(
-            bytes_per_expert=total // self.experts_read, experts_read=self.experts_read, expert_bytes=total
-        )
+        return Routing.of(self.experts_read, total)
 
 
 class CostCounter:

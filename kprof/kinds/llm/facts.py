@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from kprof.models.sizes import ModelSizes
 from kprof.records.facts import Columns, Facts, Row
@@ -23,6 +23,14 @@ class Routing(Record):
     bytes_per_expert: int  # In one layer; the mean, where layers differ.
     experts_read: int  # An expert that several tokens of a forward pass chose is read once.
     expert_bytes: int
+
+    @classmethod
+    def of(cls, experts_read: int, expert_bytes: int) -> Self | None:
+        """None for a step that read no expert."""
+        if not experts_read:
+            return None
+        each = expert_bytes // experts_read
+        return cls(bytes_per_expert=each, experts_read=experts_read, expert_bytes=expert_bytes)
 
 
 class Paging(Record):

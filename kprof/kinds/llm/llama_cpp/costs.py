@@ -30,11 +30,7 @@ class GraphCosts:
 
     def routing(self) -> Routing | None:
         total = sum(count for stage, count in self.bytes.items() if stage.kind == "experts")
-        if not self.experts_read:
-            return None
-        return Routing(
-            bytes_per_expert=total // self.experts_read, experts_read=self.experts_read, expert_bytes=total
-        )
+        return Routing.of(self.experts_read, total)
 
 
 def count_costs(nodes: Sequence[Node], stages: Sequence[Stage]) -> GraphCosts:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
 from kprof.kinds.backend import check_backend
-from kprof.models.settings import ModelChoice
+from kprof.models.settings import GgufChoice
 from kprof.plan.backends import BACKENDS, LLAMA_CPP
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.llama_build import LIBRARY, find_library, library_files, library_in, no_build_reason
@@ -39,11 +39,10 @@ CacheType = Annotated[
 ]
 
 
-class LlamaChoice(ModelChoice):
+class LlamaChoice(GgufChoice):
     """Each key that is left out has llama.cpp's own default."""
 
     backend: LlmBackend = "torch"
-    file: Annotated[str, Field(min_length=1)] | None = None
     libllama: ExistingPath | None = None
     gpu_layers: Natural | None = None
     flash_attention: Annotated[bool | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
@@ -56,9 +55,7 @@ class LlamaChoice(ModelChoice):
         if not isinstance(values, dict) or not isinstance(model := values.get("model"), str):
             return values
         values = dict(values)
-        if model.lower().endswith(".gguf") and not values.get("file") and model[0] not in "~/":
-            values["model"] = f"./{model}"  # `models/mine.gguf` has the form of a hub id too.
-        elif not values.get("file") and (tagged := re.fullmatch(r"(\w[\w.-]*/[\w.-]+):([\w.-]+)", model)):
+        if not values.get("file") and (tagged := re.fullmatch(r"(\w[\w.-]*/[\w.-]+):([\w.-]+)", model)):
             values["model"], values["file"] = tagged.groups()  # As llama.cpp's own -hf takes it.
         if values.get("backend") == LLAMA_CPP:
             if values.get("libllama") is None and (found := find_library()):
@@ -66,13 +63,6 @@ class LlamaChoice(ModelChoice):
             if values.get("gpu_layers") == 0:
                 values["device"] = "cpu"
         return values
-
-    @field_validator("file")
-    @classmethod
-    def _among_several(cls, file: str | None, info: ValidationInfo) -> str | None:
-        if file and Path(model := info.data.get("model", "")).is_file():
-            raise ValueError(f"picks a GGUF file of a hub repository or a folder, and {model} is a file")
-        return file
 
     @field_validator("libllama")
     @classmethod
