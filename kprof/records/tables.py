@@ -15,7 +15,8 @@ from kprof.redaction import printable
 
 # The columns that kinds add go in place of `{}`.
 _SHARED = {
-    "jobs": "kind status reason result finished_at host device_name dtype_run {} compile_ms recompiles",
+    "jobs": "kind status reason result finished_at host device_name dtype_run {} compile_ms recompiles "
+    "peak_method",
     "timings": "backend phase median_ms ci_low_ms ci_high_ms samples evidence "
     "mean_ms std_ms p10_ms p90_ms p99_ms tokens_per_s bytes flops gb_per_s bandwidth_share "
     "ceiling_tokens_per_s {} warnings processes",

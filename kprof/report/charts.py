@@ -2,21 +2,23 @@
 
 import math
 import statistics
+import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from markupsafe import Markup
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.transforms import Affine2D
 
 from kprof.records.stats import Estimate
-from kprof.report.canvas import BACKGROUND, FOREGROUND, GRID, HEIGHT_IN, new_figure, to_svg
+from kprof.report.canvas import BACKGROUND, FOREGROUND, GRID, HEIGHT_IN, SHADE, TEXT, new_figure, to_svg
 from kprof.report.colours import ACCENT, SERIES
+from kprof.report.crowding import spread
 from kprof.report.formatting import shortened
 
 MARKER_SIGNS = "●▲■"  # The first of `_MARKERS`, as text for a caption.
@@ -24,8 +26,13 @@ LABEL_CHARACTERS = 24
 _MARKERS = "o^sDv<>p"
 _LOG_BEYOND = 12  # The ratio of the largest value to the smallest.
 _MOST_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
-_CHARACTER_WIDTH = 0.019  # Of all panels together.
-_MOST_DOTS, _MOST_STRIP_DOTS, _MOST_LABELLED_CELLS, _MOST_LOG_TICKS = 300, 80, 100, 9
+_CUT = "An arrowhead marks an interval that goes on beyond it."
+_LINE_CHARACTERS = 50  # Across a whole chart.
+_LEAST_BAR_CHARACTERS = 7  # The length of the longest bar, below which panels go one under another.
+_MARKER_PT = 7
+_ROOFLINE_PT = 210.0, 135.0  # The least that its labels leave of a chart.
+_FAINTEST, _STRONGEST = 0.08, 0.52  # Opacities on which text can be read, on the light page and the dark one.
+_MOST_DOTS, _MOST_STRIP_DOTS, _MOST_LABELLED_ROWS, _MOST_LOG_TICKS = 300, 80, 16, 7
 
 
 @dataclass(frozen=True)
@@ -49,40 +56,61 @@ def bars(
     gap = 0.7 if max(rows.values(), default=1) > 1 else 0
     *starts, total = accumulate((size + gap for size in rows.values()), initial=0.0)
     tops = dict(zip(rows, starts, strict=True))
-    figure = new_figure(max(_rows_height_in(total), 0 if compact else HEIGHT_IN))
-    grid = figure.subplots(1, len(panels), sharey=True, sharex=bool(unit), squeeze=False)[0]
-    left = min([0, *(bar.value for panel in panels.values() for bar in panel)])
-    right = (limit or 0) * 1.15
+    every = [bar for panel in panels.values() for bar in panel]
+    line = _LINE_CHARACTERS - min(_longest(rows), LABEL_CHARACTERS)
+    needed = max(_longest(panels) + 3, _longest(bar.text for bar in every) + _LEAST_BAR_CHARACTERS)
+    across = len(panels) if needed * len(panels) <= line else 1
+    down = len(panels) // across
+    least_in = 0 if compact else HEIGHT_IN
+    figure = new_figure(max(_rows_height_in(down * total + 1.5 * (down - 1)), least_in))
+    grid = figure.subplots(down, across, sharey=True, sharex=bool(unit), squeeze=False).flatten()
+    left = min([0, *(bar.value for bar in every)])
+    right, cut = (limit or 0) * 1.15, False
     for axes, (title, panel) in zip(grid, panels.items(), strict=True):
         right, next_row = right if unit else 0, dict(tops)
         longest = max((max(bar.value, bar.marker or 0) for bar in panel), default=0)
         for bar in panel:
-            end = _draw_bar(axes, bar, next_row[bar.label], _MOST_WHISKER * longest)
+            row, end = next_row[bar.label], max(bar.value, bar.marker or 0, 0)
             next_row[bar.label] += 1
-            room = max(0.3, 0.96 - _CHARACTER_WIDTH * len(panels) * len(bar.text))
+            axes.barh(row, bar.value, color=bar.colour, height=0.7)
+            if bar.low is not None:
+                shown = left, _MOST_WHISKER * longest
+                high = bar.value if bar.high is None else bar.high
+                cut |= _draw_interval(axes, "x", row, (bar.low, high), shown, FOREGROUND)
+                end = max(end, min(high, shown[1]))
+            if bar.marker:
+                axes.plot(bar.marker, row, "D", color=bar.colour, markersize=5, markeredgecolor=BACKGROUND)
+            axes.annotate(bar.text, (end, row), (5, 0), textcoords="offset points", va="center")
+            room = max(0.3, 1 - across * (len(bar.text) + 2) / line)
             right = max(right, left + (end - left) / room)
         _scale(axes, "x", left, right or 1, "" if unit == "%" else unit, limit=limit)
-        axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
+        axes.set_title(textwrap.fill(title, line - 3), loc="left", fontsize=9, fontweight="bold")
         axes.tick_params(left=False, bottom=bool(unit), labelbottom=bool(unit))
         axes.spines["bottom"].set_visible(bool(unit))
+        axes.locator_params("x", nbins=max(2, line // across // 8))
         if unit == "%":
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            axes.locator_params("x", nbins=4)
     _label_rows(grid[0], {label: tops[label] + (size - 1) / 2 for label, size in rows.items()}, total - gap)
-    return to_svg(figure)
+    return to_svg(figure, _CUT * cut)
 
 
-def _draw_bar(axes: Axes, bar: Bar, row: float, whisker_limit: float) -> float:
-    """Returns where its text starts."""
-    axes.barh(row, bar.value, color=bar.colour, height=0.7)
-    end = min(bar.high or bar.value, whisker_limit)
-    if bar.low is not None:
-        axes.hlines(row, bar.low, end, color=FOREGROUND, linewidth=1.1)
-    if bar.marker:
-        axes.plot(bar.marker, row, "D", color=bar.colour, markersize=5, markeredgecolor=BACKGROUND)
-    end = max(end, bar.marker or 0)
-    axes.annotate(bar.text, (end, row), (4, 0), textcoords="offset points", va="center")
-    return end
+def _draw_interval(
+    axes: Axes,
+    along: Literal["x", "y"],
+    at: float,
+    interval: tuple[float, float],
+    shown: tuple[float, float],
+    colour: str,
+) -> bool:
+    """Returns whether it reaches beyond what is shown, where it ends in an arrowhead."""
+    ends = max(interval[0], shown[0]), min(interval[1], shown[1])
+    (axes.hlines if along == "x" else axes.vlines)(at, *ends, color=colour, linewidth=1.1)
+    # Carets, whose tip is on the point: left and right, or down and up.
+    for end, true_end, caret in zip(ends, interval, (4, 5) if along == "x" else (7, 6), strict=True):
+        if end != true_end:
+            place = (end, at) if along == "x" else (at, end)
+            axes.plot(*place, marker=caret, color=colour, markersize=6, clip_on=False)
+    return ends != interval
 
 
 def stacked_bars(series: Sequence[tuple[str, Mapping[int, float]]], x_label: str, y_label: str) -> Markup:
@@ -107,37 +135,53 @@ def stacked_bars(series: Sequence[tuple[str, Mapping[int, float]]], x_label: str
 def lines(series: Sequence[Mapping[int, Estimate]], x_label: str, y_label: str, log: bool = False) -> Markup:
     """In the colours of `SERIES`, over powers of two. Values far apart get a log scale even without `log`."""
     axes = (figure := new_figure()).add_subplot()
+    estimates = [y for points in series for y in points.values()]
+    medians = [y.median for y in estimates] or [1]
+    # The axis makes room for intervals, as far as that leaves the medians apart.
+    least, most = min(medians) / _MOST_WHISKER, max(medians) * _MOST_WHISKER
+    low, high = _limits(medians, log)
+    low = min([low, *(y.low / 1.05 for y in estimates if y.low and y.low >= least)])
+    high = max([high, *(y.high * 1.05 for y in estimates if y.high and y.high <= most)])
+    cut = False
     for points, colour, marker in zip(series, SERIES, _MARKERS, strict=False):
         xs = sorted(points)
-        ys = [points[x] for x in xs]
-        axes.plot(xs, [y.median for y in ys], color=colour, marker=marker, markersize=4.5, linewidth=1.4)
-        lows, highs = [y.low or y.median for y in ys], [y.high or y.median for y in ys]
-        axes.vlines(xs, lows, highs, color=colour, linewidth=1, alpha=0.7)
-    medians = [y.median for points in series for y in points.values()] or [1]
-    low, high = _limits(medians, log)
+        axes.plot(xs, [points[x].median for x in xs], color=colour, marker=marker, ms=4.5, linewidth=1.4)
+        for x, y in points.items():
+            if y.low is not None and y.high is not None:
+                cut |= _draw_interval(axes, "y", x, (y.low, y.high), (low, high), colour)
     _scale(axes, "y", low, high, f"{y_label}, log scale" if low else y_label)
     axes.set_xscale("log", base=2)
     ticks = _log_spaced(sorted({x for points in series for x in points}))
     axes.set_xticks(ticks, [f"{x // 1024}k" if x % 1024 == 0 else f"{x:,}" for x in ticks])
     axes.xaxis.set(minor_locator=NullLocator(), label_text=x_label)
     axes.grid(axis="y")
-    return to_svg(figure)
+    return to_svg(figure, _CUT * cut)
 
 
 def roofline(groups: Sequence[Sequence[tuple[float, float, str]]], gb_per_s: float, gflops: float) -> Markup:
     """A point is its FLOPs per byte, its GFLOP/s and its colour. Each group has its own marker."""
     axes = (figure := new_figure()).add_subplot()
     ridge = gflops / gb_per_s
-    for marker, points in zip(_MARKERS, groups, strict=False):
-        for x, y, colour in points:
-            axes.plot(x, y, marker, color=colour, ms=7, markeredgecolor=BACKGROUND, markeredgewidth=0.6)
-    xs, ys, _ = zip(*(point for points in groups for point in points), strict=True)
+    marked = [(*point, marker) for marker, points in zip(_MARKERS, groups, strict=False) for point in points]
+    xs, ys, _, _ = zip(*marked, strict=True)
     left, right = min(ridge, *xs) / 4, max(ridge, *xs) * 4
     axes.plot([left, ridge, right], [left * gb_per_s, gflops, gflops], color=FOREGROUND, zorder=1)
     _scale(axes, "x", left, right, "FLOPs per byte")
     _scale(axes, "y", min(left * gb_per_s, *ys) / 2, max(gflops, *ys) * 2, "GFLOP/s")
     axes.grid()
-    return to_svg(figure)
+    to_points = axes.transScale + axes.transLimits + Affine2D().scale(*_ROOFLINE_PT)
+    true_places = [(x, y) for x, y in to_points.transform(list(zip(xs, ys, strict=True)))]
+    places = spread(true_places, _MARKER_PT + 1, _ROOFLINE_PT)
+    for (x, y, colour, marker), true_place, place in zip(marked, true_places, places, strict=True):
+        drawn_x, drawn_y = to_points.inverted().transform(place or true_place)
+        if place and place != true_place:
+            axes.plot([x, drawn_x], [y, drawn_y], color=colour, linewidth=0.8, zorder=2)
+            axes.plot(x, y, "o", color=colour, ms=2.5, mec=BACKGROUND, mew=0.4, zorder=4)
+        axes.plot(drawn_x, drawn_y, marker, color=colour, ms=_MARKER_PT, mec=BACKGROUND, mew=0.6, zorder=3)
+    remark = "A marker that would cover another is moved, and a line leads to its true place."
+    if crowded := places.count(None):
+        remark += f" There is no room to move {crowded:,} of the {len(places):,}."
+    return to_svg(figure, remark * (places != true_places))
 
 
 def samples(rows: Sequence[tuple[str, Sequence[float], Estimate]], unit: str) -> Markup:
@@ -150,9 +194,9 @@ def samples(rows: Sequence[tuple[str, Sequence[float], Estimate]], unit: str) ->
         axes.axhline(centre.median, color=FOREGROUND, linewidth=0.8)
         if centre.low and centre.high:
             axes.axhspan(centre.low, centre.high, color=ACCENT, alpha=0.15, linewidth=0)
-        axes.set_title(title, loc="left", fontsize=8.5, pad=2)
+        axes.set_title(textwrap.fill(title, _LINE_CHARACTERS - 12), loc="left", fontsize=9, pad=2)
         axes.set(ylabel=unit, ymargin=0.12)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(3))
         low, high, bins = min(values), max(values), min(20, 4 + len(values) // 5)
         spread = (low, high) if low < high else (low * 0.99, low * 1.01)
@@ -183,20 +227,52 @@ def heatmap(
     across: tuple[str, Sequence[object]],
     down: tuple[str, Sequence[object]],
 ) -> Markup:
-    """Each column and row to a shade, from 0 (dark) to 1 or None (grey), and a text. Axes: name, values."""
-    axes = (figure := new_figure()).add_subplot()
+    """Each column and row to a shade, from 0 (strongest) to 1 or None (blank), and a text.
+
+    An axis is its name and its values.
+    """
+    needed = max(_longest(text for _, text in cells.values()), _longest(map(str, across[1]))) + 1
+    line = _LINE_CHARACTERS - 7
+    if needed * len(across[1]) > line and len(across[1]) > len(down[1]):
+        return heatmap({(y, x): cell for (x, y), cell in cells.items()}, down, across)
+    labelled = needed * len(across[1]) <= line and len(down[1]) <= _MOST_LABELLED_ROWS
+    height_in = max(HEIGHT_IN, 0.3 + _rows_height_in(min(len(down[1]), _MOST_LABELLED_ROWS)))
+    axes, key = (figure := new_figure(height_in)).subplots(2, height_ratios=(8 * height_in, 1))
     for (x, y), (shade, text) in cells.items():
-        colour = GRID if shade is None else colormaps["Blues"](0.85 - 0.7 * min(shade, 1))
-        axes.bar(x, 0.94, 0.96, y - 0.47, color=colour, linewidth=0)
-        if len(down[1]) * len(across[1]) <= _MOST_LABELLED_CELLS:
-            contrast = FOREGROUND if shade is None else "#ffffff" if shade < 0.35 else "#111111"
-            axes.text(x, y, text, ha="center", va="center", color=contrast)
+        axes.bar(x, 0.94, 0.96, y - 0.47, **_shaded(shade))
+        if labelled:
+            axes.text(x, y, text, ha="center", va="center", color=FOREGROUND if shade is None else TEXT)
     _categories(axes, "x", *across)
     _categories(axes, "y", *down)
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
+    _draw_key(key, sorted((shade, text) for shade, text in cells.values() if shade is not None))
     return to_svg(figure)
+
+
+def _shaded(shade: float | None) -> dict[str, Any]:
+    """One colour over the page's own, so that the strongest cell stands out most on a dark page too."""
+    if shade is None:
+        return {"fill": False, "edgecolor": GRID, "linewidth": 0.6}
+    return {"color": SHADE, "alpha": _STRONGEST - (_STRONGEST - _FAINTEST) * min(shade, 1), "linewidth": 0}
+
+
+def _draw_key(axes: Axes, cells: Sequence[tuple[float, str]]) -> None:
+    """The shades from the strongest cell to the faintest, between those two cells' texts."""
+    axes.axis("off")
+    if cells and cells[0][0] < cells[-1][0]:
+        (first, first_text), (last, last_text) = cells[0], cells[-1]
+        for step in range(5):
+            axes.bar(step, 1, 1, **_shaded(first + (min(last, 1) - first) * step / 4))
+        axes.text(-0.8, 0.45, first_text, ha="right", va="center")
+        axes.text(4.8, 0.45, last_text, va="center")
+        axes.set(xlim=(-6, 10), ylim=(0, 1))
+
+
+def _longest(texts: Iterable[str]) -> int:
+    """The characters of the longest line."""
+    return max((len(line) for text in texts for line in text.split("\n")), default=0)
 
 
 def _limits(values: Sequence[float], log: bool = False) -> tuple[float, float]:
@@ -211,17 +287,20 @@ def _scale(
     axis = axes.xaxis if name == "x" else axes.yaxis
     axes.update({f"{name}scale": "log" if low > 0 else "linear", f"{name}lim": (low, high)})
     if low > 0:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 400 * low else (1,)))
+        subs = (1, 2, 5) if high < (400 if name == "y" else 30) * low else (1,)
+        axis.set_major_locator(LogLocator(subs=subs, numticks=5 if name == "x" and len(subs) == 1 else 9))
     else:
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6 if name == "y" else 4, steps=[1, 2, 5, 10]))
     axis.set(major_formatter="{x:,.10g}", minor_locator=NullLocator(), label_text=label)
     if limit:
         axes.axvline(limit, color=FOREGROUND, linestyle="--", linewidth=1)
 
 
 def _categories(axes: Axes, name: Literal["x", "y"], label: str, values: Sequence[object]) -> None:
-    places = range(0, len(values) if label else 0, math.ceil(len(values) / 12))
-    (axes.xaxis if name == "x" else axes.yaxis).set_ticks(places, [str(values[at])[:14] for at in places])
+    texts = [shortened(str(value), 14) for value in values]
+    most = _MOST_LABELLED_ROWS if name == "y" else (_LINE_CHARACTERS - 7) // (_longest(texts) + 1)
+    places = range(0, len(values) if label else 0, math.ceil(len(values) / most))
+    (axes.xaxis if name == "x" else axes.yaxis).set_ticks(places, [texts[at] for at in places])
     axes.update({f"{name}label": label, f"{name}lim": (-0.5, len(values) - 0.5)})
 
 
@@ -233,7 +312,7 @@ def _label_rows(axes: Axes, centres: Mapping[str, float], rows: float) -> None:
 
 
 def _rows_height_in(rows: float) -> float:
-    return 0.8 + 0.22 * rows
+    return 0.75 + 0.2 * rows
 
 
 def _log_spaced(values: Sequence[int]) -> list[int]:

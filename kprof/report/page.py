@@ -2,10 +2,12 @@
 
 import base64
 import hashlib
+import re
 import shlex
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -20,12 +22,16 @@ from kprof.records.run import COMPARISON, INDEX, PAGE, SUMMARY, Entry, JobView, 
 from kprof.records.tables import table_columns
 from kprof.records.warning import ResultWarning
 from kprof.report import compare
+from kprof.report.evidence import citations, finding_id
 from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
 from kprof.report.parts import Chart, Part, Section, Swatch, Table
+from kprof.report.tables import STACK_WIDTHS, is_long, job_columns, stack_class
 
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24
+_MOST_EMBEDDED_BYTES = 200_000
+_SCRIPTS = ("tables.js", "navigation.js")
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -35,6 +41,7 @@ class JobBlock:
 
     entry: Entry
     anchor: str
+    columns: dict[str, str]  # What each row that is saved from its tables starts with.
     section: Section | None = None
     summary: JobSummary | None = None
     rows: list[list[Part]] = field(default_factory=list)
@@ -50,9 +57,12 @@ def render(folder: Path) -> None:
     views = run.views(folder, run.results(folder))
     jobs = [_job_block(entry, views.get(entry.job), folder) for entry in run.entries]
     baseline = compare.section(Comparison.read(path)) if (path := folder / COMPARISON).exists() else None
-    page = _environment().get_template("report.html")
-    script = (_TEMPLATES / "tables.js").read_text(encoding="utf-8")
-    html = page.render(
+    findings = {job.entry.job: job.section.findings for job in jobs if job.section}
+    environment = _environment()
+    environment.globals["citations"] = citations(findings | {"": baseline.findings if baseline else ()})
+    environment.globals["embedded"] = partial(_embedded, folder)
+    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    html = environment.get_template("report.html").render(
         script=Markup(script),
         # The page's policy lets no other script run, whatever text a result holds.
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -65,6 +75,7 @@ def render(folder: Path) -> None:
         written=moment(run.finished_at),
         rerun=shlex.join(["kprof", "run", run.config]),
         baseline=baseline,
+        stack_widths=STACK_WIDTHS,
         tables=[*table_columns(), *(["comparison"] if baseline else [])],
     )
     ledger = Ledger(folder)
@@ -75,7 +86,7 @@ def render(folder: Path) -> None:
 
 
 def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
-    shown = JobBlock(entry, slug(entry.job))
+    shown = JobBlock(entry, slug(entry.job), job_columns(view) if view else {})
     if entry.log:
         log = (folder / entry.log).read_text(encoding="utf-8").strip()
         shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
@@ -109,7 +120,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"prose": _prose, "slug": slug}
+    environment.filters |= {"prose": _prose, "breakable": _breakable, "slug": slug}
+    environment.filters |= {"finding_id": finding_id, "stack_class": stack_class}
+    environment.tests["long"] = is_long
     for name, kind in (("chart", Chart), ("table", Table), ("swatch", Swatch)):
         environment.tests[name] = lambda value, kind=kind: isinstance(value, kind)
     return environment
@@ -121,6 +134,19 @@ def _prose(text: str) -> Markup:
     if len(pieces) % 2 == 0:
         pieces = [text]
     return Markup("").join(Markup("<code>{}</code>").format(p) if i % 2 else p for i, p in enumerate(pieces))
+
+
+def _breakable(name: str, after: str) -> Markup:
+    """Lets a long name break after these characters, with nothing added to its text."""
+    return Markup("<wbr>").join(re.split(f"(?<=[{re.escape(after)}])", name))
+
+
+def _embedded(folder: Path, name: str) -> str | None:
+    """A small file of `reports/` as an address, which still works when the page is sent alone."""
+    path = folder / name
+    if not path.is_file() or path.stat().st_size > _MOST_EMBEDDED_BYTES:
+        return None
+    return f"data:application/octet-stream;base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
 def _summary(run: Run, jobs: list[JobBlock], baseline: Section | None) -> Iterator[str]:

@@ -16,6 +16,7 @@ class Finding:
     text: str
     anchor: str
     next_step: str | None = None
+    in_view: bool = False  # Never folded under "more".
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Table:
     anchor: str = ""
     text_columns: int = 1  # The leading ones. The others hold figures, and are set flush right.
     folded: bool = False
+    # For one that covers several jobs: what holds for all its rows, which is saved in place of the job.
+    about: Mapping[str, str] | None = None
 
     @classmethod
     def of(cls, title: str, rows: Sequence[Mapping[str, str | Swatch]], *args: Any, **options: Any) -> Self:
@@ -66,7 +69,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class CodeBlock:
-    """Text to paste, after any warnings about it and links to the files that it needs."""
+    """Text to paste, after any warnings about it and the files that it needs, which the page holds."""
 
     title: str
     code: str

@@ -53,6 +53,8 @@ def timings_table(job: JobView, folded: bool = False) -> Table:
         spread = {"Mean": s.mean, "Std": s.std, "p10": s.p10, "p90": s.p90, "p99": s.p99}
         row = {"Phase": timing.phase, "Evidence": timing.evidence, "Median": number(s.median)}
         row |= {"95% interval": interval(s), **{name: number(value) for name, value in spread.items()}}
+        if timing.tokens:
+            row["Tokens/s"] = number(Rate.tokens_per_s_at(s.median, timing.tokens))
         stopped = _STOPPED[timing.stopped_by] if timing.evidence == "measured" else UNKNOWN
         rows.append(row | {"Samples": count(s.samples), "Stopped by": stopped})
     return Table.of("Timings, in ms", rows, note, job.anchor("timings"), text_columns=2, folded=folded)
@@ -65,7 +67,8 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False, by_op: b
     rows: list[Cells] = [{"Layer kind": swatch(kind), **rate_cells(rate, whole.ms)} for kind, rate in kinds]
     rows.append({"Layer kind": "whole step", **rate_cells(whole, whole.ms)})
     spans = [span for span in job.result.spans if span.phase == timing.phase]
-    note = f"The layers add up to {percent(coverage(spans))} of the uninstrumented step"
+    note = _tokens_note(whole, timing)
+    note += f"The layers add up to {percent(coverage(spans))} of the uninstrumented step"
     if by_op:
         note += f", and all stages to {percent(coverage(spans, stages=True))}"
     note += "; other is the remainder, and can be negative. "
@@ -80,6 +83,16 @@ def breakdown_table(job: JobView, timing: Timing, folded: bool = False, by_op: b
         counted = "each op's inputs and outputs, even if cached" if by_op else "the tensors"
         note += f"Bytes and FLOPs are counted from {counted}, not read from hardware counters."
     return Table.of(f"Breakdown of {timing.phase}", rows, note, job.anchor(timing.phase), folded=folded)
+
+
+def _tokens_note(whole: Rate, timing: Timing) -> str:
+    """Findings speak of tokens/s, and the rows of a breakdown do not."""
+    if not timing.tokens:
+        return ""
+    text = f"The whole step is {number(whole.tokens_per_s_at(whole.ms, timing.tokens))} tokens/s"
+    if allowed := whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens):
+        text += f", and would be {number(allowed)} at the bandwidth ceiling"
+    return f"{text}. "
 
 
 def standard_charts(job: JobView, phases: list[str]) -> Iterator[Chart]:

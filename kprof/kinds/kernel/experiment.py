@@ -34,7 +34,7 @@ def experiment_section(job: JobView[KernelFacts]) -> Section:
     note += " A job in which an implementation was not timed is left out of its figures." * partial
     title = f"Speed-up over {BASELINE}, in all jobs of {job.entry.experiment}"
     columns = ("Implementation", "Timed in", "Geometric mean", "Best", "Worst")
-    table = Table(title, columns, rows, note, job.anchor("overall"), folded=len(entries) == 1)
+    table = Table(title, columns, rows, note, job.anchor("overall"), folded=len(entries) == 1, about={})
     if (jobs := len(gains[ranked[0]])) == 1:
         return Section(blocks=[table])
     best, worst = _extremes(gains[ranked[0]])

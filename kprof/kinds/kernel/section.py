@@ -98,7 +98,7 @@ def _untimed_table(job: JobView[KernelFacts], facts: KernelFacts) -> Table:
         [
             each.name,
             # With `repeats`, one that was measured here may not have been in every process.
-            each.outcome.replace("_", "\N{NO-BREAK SPACE}").replace("measured", "unsteady"),
+            each.outcome.replace("_", " ").replace("measured", "unsteady"),
             (each.reason or UNKNOWN).replace("`", ""),
         ]
         for each in facts.implementations

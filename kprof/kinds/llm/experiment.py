@@ -145,16 +145,20 @@ def _decode_range(workload: str, results: Mapping[str, Result[LlmFacts]], anchor
 
 def _jobs_table(job: JobView[LlmFacts]) -> Iterator[Table]:
     axes, rows = varying([entry.axes for entry, _ in job.siblings]), []
+    # Peaks that count different things cannot be compared, so each way of counting has its own column.
+    methods = list(dict.fromkeys(result.facts.peak_method for _, result in job.siblings))
     for entry, result in job.siblings:
         row = [UNKNOWN if entry.axes.get(axis) is None else str(entry.axes[axis]) for axis in axes]
         for rate in (_lead_rate(result, phase) for phase in _PHASES):
             row += [number(rate.median), interval(rate)] if rate else [UNKNOWN, UNKNOWN]
-        rows.append([*row, size(result.facts.peak_bytes)])
-    columns = (*map(str.capitalize, axes), "Decode", "95% interval", "Prefill", "95% interval", "Peak memory")
+        peak = {result.facts.peak_method: size(result.facts.peak_bytes)}
+        rows.append([*row, *(peak.get(method, "") for method in methods)])
+    columns = [*map(str.capitalize, axes), "Decode", "95% interval", "Prefill", "95% interval"]
+    columns += [f"Peak memory: {method}" for method in methods]
     title, note = "All jobs of this experiment, in tokens/s", "What follows is about the first of them."
     note += _pipelined_note(job) + _eager_note(job.siblings)
     if len(rows) > 1:
-        yield Table(title, columns, rows, note, job.anchor("all"), text_columns=len(axes))
+        yield Table(title, columns, rows, note, job.anchor("all"), text_columns=len(axes), about={})
 
 
 def _llm_jobs(job: JobView[LlmFacts]) -> list[_Finished]:

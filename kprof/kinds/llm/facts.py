@@ -109,7 +109,7 @@ class LlmFacts(Record, Facts):
 
     def job_cells(self, job: JobView) -> Row:
         compiled = self.deployment.model_dump(include={"compile_ms", "recompiles"}) if self.deployment else {}
-        return self.model_dump(include={"load_ms", "peak_bytes", "weight_bytes"}) | compiled
+        return self.model_dump(include={"load_ms", "peak_bytes", "peak_method", "weight_bytes"}) | compiled
 
     def timing_cells(self, job: JobView["LlmFacts"], timing: Timing) -> Row:
         moe = moe_rates(job.result, timing, job.ceilings)

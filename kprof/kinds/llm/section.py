@@ -56,7 +56,9 @@ def _tiles(job: JobView[LlmFacts], facts: LlmFacts, timings: dict[str, Timing]) 
         speed = f"{number(rate.tokens_per_s_at(rate.ms, tokens))} tokens/s"
         yield Tile(names[phase], speed, f"{duration(rate.ms)} a step")
     yield from rate_tiles(step_rate(job.result, timings["decode"], job.ceilings), ["Bandwidth in decode"])
-    yield Tile("Peak memory", size(facts.peak_bytes), f"weights {size(facts.weight_bytes)}")
+    yield Tile(
+        "Peak memory", size(facts.peak_bytes), f"{facts.peak_method}; weights {size(facts.weight_bytes)}"
+    )
     note = "with quantising" if job.result.settings["quantize"] else ""
     yield Tile("Load time", duration(facts.load_ms), "making random weights" if is_random(job) else note)
     if (made := facts.deployment) and made.compile_ms:

@@ -44,7 +44,8 @@ def shapes_section(job: JobView[SweepFacts]) -> Section:
         text += f"{loss}{names[single.losses.index(worst)]}." if worst else "it is never slower."
     note = f"{text} It was chosen from the {single.candidates:,} timed at every shape." if single else text
     columns = ("Shape", "Fastest config", "Time", "Over default", "Single config loses")
-    table = Table("Over all shapes", columns, rows, note, job.anchor("shapes"), text_columns=2)
+    about = {"kernel": job.facts.kernel, "target": job.facts.target.name}
+    table = Table("Over all shapes", columns, rows, note, job.anchor("shapes"), text_columns=2, about=about)
     return Section([Finding(text, table.anchor)], blocks=[table])
 
 

@@ -95,10 +95,10 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
         fitting = sum(row.outcome not in ("rejected", "failed") for row in rows)
         return 1 - fitting / len(rows) if fitting else None, f"{fitting} of {len(rows)}"
 
-    title, note = "Configs that fit", "Of those with these values. Darker is more."
+    title, note = "Configs that fit", "Of those with these values. A stronger colour is more."
     if fastest:
         title = "Best time"
-        note = "The best config with these values, against the fastest of all. Darker is faster."
+        note = "The best config with these values, against the fastest of all. A stronger colour is faster."
     varied: list[tuple[str, list[Any]]] = [item for item in facts.space.items() if len(item[1]) > 1]
     # An odd one out is paired with the first, or with nothing.
     varied += [varied[0] if len(varied) > 1 else ("", [None])] if len(varied) % 2 else []
@@ -120,13 +120,13 @@ def _resources(facts: SweepFacts, row: ConfigRow) -> dict[str, str]:
     occupancy = percent(row.occupancy) + (f" ({row.occupancy_limit})" if row.occupancy_limit else "")
     cells = {"Shared bytes": count(row.shared_bytes), "Of limit": percent(share)}
     cells |= {"Registers": count(row.registers), "Spilled bytes": count(row.spill_bytes)}
-    return cells | {"Occupancy (limit)": occupancy.replace(" ", "\N{NO-BREAK SPACE}", 2)}
+    return cells | {"Occupancy (limit)": occupancy}
 
 
-def _varied(facts: SweepFacts, rows: Sequence[ConfigRow]) -> dict[str, str]:
-    """The parameters worth a column, each with a heading that may break after an underscore."""
+def _varied(facts: SweepFacts, rows: Sequence[ConfigRow]) -> list[str]:
+    """The parameters worth a column."""
     names = [key for key, values in facts.space.items() if any([r.config.get(key)] != values for r in rows)]
-    return {name: name.replace("_", "_\N{ZERO WIDTH SPACE}") for name in names or facts.space}
+    return names or list(facts.space)
 
 
 def _top_table(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]) -> Table:
@@ -143,7 +143,7 @@ def _top_table(job: JobView[SweepFacts], facts: SweepFacts, top: list[ConfigRow]
         resources = _resources(facts, row).values()
         rows.append([rank, *config, duration(row.final_ms), times(row.speedup), *resources])
     note = "Timed again, interleaved, each after a cache flush. Configs that tie share a rank."
-    columns = ("Rank", *varied.values(), "Time", "Over default", *_resources(facts, top[0]))
+    columns = ("Rank", *varied, "Time", "Over default", *_resources(facts, top[0]))
     return Table("Fastest configs", columns, rows, note, job.anchor("top"))
 
 
@@ -173,7 +173,7 @@ def _configs_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
     for row in ordered:
         cells = [row.outcome, *(str(row.config[name]) for name in varied), *[number(row.median_ms)] * timed]
         rows.append([*cells, *_resources(facts, row).values(), _remark(row)])
-    columns = ("Outcome", *varied.values(), *["Median, ms"] * timed, *_resources(facts, ordered[0]), "Reason")
+    columns = ("Outcome", *varied, *["Median, ms"] * timed, *_resources(facts, ordered[0]), "Reason")
     note = "Registers, spills and occupancy need a full compile. " if facts.screening != "none" else ""
     if facts.target.stand_in:
         note = f"The figures are modelled: they are {facts.target.architecture}'s. Occupancy is not known. "
@@ -184,12 +184,11 @@ def _configs_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
 
 
 def _remark(row: ConfigRow) -> str:
-    """On one line, where it is short: a column that wraps at every word makes each row tall."""
     text = row.reason or ""
     if row.same_as:
         other = {name: value for name, value in row.same_as.items() if row.config.get(name) != value}
         text = f"same binary as with {config_label(other)}"
-    return text.replace(" ", "\N{NO-BREAK SPACE}", 6)
+    return text
 
 
 def _about_table(facts: SweepFacts) -> Table:

@@ -16,7 +16,7 @@ from kprof.records.timing import Timing
 from kprof.report.page import render
 from kprof.tuning.configs import ConfigRow, config_label
 from tests.records.samples import HOST, MOMENT
-from tests.report.pages import open_page
+from tests.report.pages import open_page, part
 
 H200 = DeviceInfo(id="cuda:0", name="NVIDIA H200 NVL", architecture="sm_90")
 SPACE = {
@@ -130,7 +130,7 @@ def test_the_winner_stands_beside_the_findings(tmp_path):
 
 def test_the_config_list_can_be_pasted(browser, timed):
     triton = pytest.importorskip("triton")
-    text = open_page(browser, timed).locator("details:has-text('The fastest, for') pre").first.inner_text()
+    text = part(open_page(browser, timed), "The fastest, for").locator("pre").inner_text()
     exec(text, names := {"triton": triton})
     assert len(names["configs"]) == 5
     assert names["configs"][0].all_kwargs().items() >= CONFIGS[-4].items()
@@ -170,7 +170,7 @@ def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp
         "At tokens=64, the default config is as fast as the config in this file.",
         "At tokens=128, 'vLLM' is faster than the config in this file.",
     ]
-    assert page.locator("details:has-text('Tuned MoE file') .warnings li").all_text_contents() == warnings
+    assert part(page, "Tuned MoE file").locator(".warnings li").all_text_contents() == warnings
     assert json.loads(next(reports.rglob("*.provenance.json")).read_text())["warnings"] == warnings
 
 
