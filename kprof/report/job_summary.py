@@ -6,10 +6,10 @@ from math import inf
 from kprof.records.rates import step_rate
 from kprof.records.run import JobView
 from kprof.records.timing import Timing
+from kprof.report.advice import checked_parts
 from kprof.report.colours import swatch
 from kprof.report.formatting import duration, percent, plural
 from kprof.report.parts import Swatch
-from kprof.report.timed import by_kind
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ def job_summary(job: JobView, phase: str | None) -> JobSummary:
     if not timing:
         return JobSummary("not timed")
     whole = step_rate(job.result, timing, job.ceilings)
-    kinds = by_kind(job, timing.phase)
+    kinds = checked_parts(job, timing)
     shares = (("bandwidth", whole.bandwidth_share), ("matmul peak", whole.matmul_share))
     parts = [(swatch(k, f"{k} {percent(r.ms / whole.ms)}"), r.ms) for k, r in kinds.items() if r.ms > 0]
-    limits = [(f"{percent(share)} of {name}", share) for name, share in shares if share]
+    limits = [(f"{percent(share)} of {name}", share) for name, share in shares if share and share <= 1]
     time = f"{timing.phase} {duration(whole.ms)}"
     return JobSummary(timing.evidence, time, _uncertainty(timing), parts, limits)
 

@@ -22,6 +22,7 @@ from kprof.records.run import COMPARISON, INDEX, PAGE, SUMMARY, Entry, JobView, 
 from kprof.records.tables import table_columns
 from kprof.records.warning import ResultWarning
 from kprof.report import compare
+from kprof.report.advice import timing_warnings
 from kprof.report.evidence import citations, finding_id
 from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
@@ -104,7 +105,7 @@ def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
     shown.rows = [list(row) for _, row in groupby(blocks, lambda block: isinstance(block, Chart))]
     phases: dict[str, tuple[list[str], ResultWarning]] = {}
     for timing in result.timings:
-        for warning in timing.warnings:
+        for warning in timing_warnings(view, timing):
             phases.setdefault(warning.message, ([], warning))[0].append(timing.phase)
     about = [*(("", n) for n in result.warnings), *((", ".join(names), n) for names, n in phases.values())]
     steps = [warning.next_step for _, warning in about]

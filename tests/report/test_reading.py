@@ -23,7 +23,8 @@ UNCOVERED = """element => {
 }"""
 CUT_OFF = """selector => [...document.querySelectorAll(selector)].filter(element =>
     element.getBoundingClientRect().right > innerWidth || element.scrollWidth > element.clientWidth + 1
-        || element.scrollHeight > element.clientHeight + 1).map(element => element.textContent.slice(0, 80))"""
+        || element.scrollHeight > element.clientHeight + 1)
+    .map(element => element.textContent.slice(0, 80))"""
 HIDDEN = """() => [...document.querySelectorAll("table, svg, pre, p")]
     .filter(element => !element.checkVisibility()).length"""
 
