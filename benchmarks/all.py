@@ -13,6 +13,7 @@ import torch
 # The script, its arguments, and the variable that gives its last argument.
 BENCHMARKS = (
     ("rerun", (), None),
+    ("warned_jobs", (), None),
     ("many_jobs", (), None),
     ("breakdown", (), None),
     ("profilers", (), None),

@@ -1,5 +1,5 @@
 # The default tour. It is sized for two CPU cores: on a GPU, raise the contexts to those that you serve.
-# Every key is described in docs/configuration.md.
+# examples/slow_tour.yaml has the jobs that take longer there. Every key is described in docs/configuration.md.
 experiments:
   # A mixture of experts: 24 layers, 32 experts, top 8. The download is 2.7 GB.
   - name: granite
@@ -8,18 +8,7 @@ experiments:
     revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
     backend: torch
     context: 16 # The prompt's length in prefill, and the cache's depth in decode.
-
-  - name: granite-4bit
-    kind: llm
-    model: ibm-granite/granite-3.1-1b-a400m-instruct
-    revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
-    backend: mlx
-    quantize: 4
-    # MLX's CPU backend takes most of a second for each token of this model, in prefill too.
-    context: 4
-    breakdown: decode
-    samples: 7
-    warmup: 1
+    max_seconds: 7 # For each phase, and as long again while its samples fail a check.
 
   # Granite's experts as Q4_K and Q6_K, on ggml's own kernels. It needs the `gguf` extra.
   - name: ffn
@@ -27,7 +16,7 @@ experiments:
     model: ibm-granite/granite-3.1-1b-a400m-instruct
     revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
     layers: [0, 6, 12, 18] # Without this, all of them.
-    tokens: [1, 6]
+    tokens: 1
     max_seconds: 3
 
   # A small dense model: 270 MB. A list makes one job for each value.
@@ -37,7 +26,7 @@ experiments:
     revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
     backend: [torch, mlx]
     context: 8
-    max_seconds: 8 # For each phase.
+    max_seconds: 7
 
   # Which configs of a Triton kernel fit each GPU. Neither has to be present; one that is, is timed.
   - name: attention
@@ -47,28 +36,27 @@ experiments:
     space: {BLOCK_M: [64, 128], BLOCK_N: [64, 128], num_warps: 8, num_stages: [2, 4], PRE_LOAD_V: false}
     shortlist: 2 # Without the GPU: how many to compile in full and check in Triton's interpreter.
 
-  # Each built-in kernel in unfused PyTorch, PyTorch's best form, MLX and Triton, side by side.
+  # Two built-in kernels in unfused PyTorch, PyTorch's best form and Triton, side by side.
   - name: kernels
     kind: kernel
-    kernel: all
+    kernel: [flash_attention, fused_moe]
     target: h100 # Without a GPU: what Triton is compiled for.
-    exclude: torch_compile # Remove this line to compare it too. On two cores it compiles for minutes.
-    samples: 9
-    warmup: 1
+    exclude: [torch_compile, mlx] # On two cores one compiles for minutes, and the other fills the budget.
+    max_seconds: 2
 
   # A diffusion model, run eagerly and then as a captured graph. The download is 140 MB.
   - name: ddpm
     kind: diffusion
     model: google/ddpm-cifar10-32
     revision: 267b167dc01f0e4e61923ea244e8b988f84deb80
-    steps: 11
-    replays: 6
+    steps: 3
+    max_seconds: 12
     warmup: 0 # Listing and checking the ops has already run both phases twice.
 
   # A module of your own: any torch or MLX callable.
   - name: my-block
     kind: module
-    source: examples/my_block.py:build
+    source: examples/my_block.py:build_wide
     max_seconds: 2
 
   # A small trace written for kprof: no device ran it. Name your own CSV or PyTorch trace instead.

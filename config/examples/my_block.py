@@ -37,3 +37,8 @@ class Block(nn.Module):
 
 def build(attention_size=96, mlp_size=256):
     return Block(attention_size, mlp_size), mx.random.normal((TOKENS, WIDTH))
+
+
+def build_wide():
+    """Long enough that the fixed cost of an evaluation is no large share of it."""
+    return build(attention_size=1024, mlp_size=4096)

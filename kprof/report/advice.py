@@ -16,7 +16,6 @@ from kprof.records.warning import ResultWarning
 from kprof.report.formatting import percent, scaled
 
 WORTH_TRYING = 0.1  # Of the step.
-BEATEN = "It runs faster than the matmul that set the ceiling, so its limit is not known."
 _FASTER_DTYPE = 1.5
 
 Idea = str | tuple[str, object]  # In words, or as a key of the config with its value.
@@ -103,7 +102,8 @@ def roofline_advice(
     if (whole.bandwidth_share or 0) > 1 and not counts_cached_bytes:
         return "The total is above the ceiling. If the machine was busy when probed, delete results/machine."
     if beats_matmul_ceiling(whole, parts):
-        return sentences(BEATEN, below_ceiling)
+        beaten = "Some of it runs faster than the matmul that set the ceiling, so its limit is not known."
+        return sentences(beaten, below_ceiling)
     if (whole.bandwidth_share or 0) > 1:
         return sentences("Much of its data stays in the cache, so its limit is not known.", near_bandwidth)
     if least_ms(whole) >= NEAR_CEILING * whole.ms:

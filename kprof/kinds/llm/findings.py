@@ -142,8 +142,8 @@ def _faster_kernels(job: JobView[LlmFacts]) -> list[Idea]:
         ideas += ["more `gpu_layers`"] * _warned(job, "partly_offloaded")
         ideas += [("flash_attention", True)] * (result.settings.get("flash_attention") is False)
     elif on_cpu:
-        ideas += [("backend", "torch")] * (result.backend == "mlx")
-        ideas.append(f"a GGUF file of it on {LLAMA_CPP}")
+        ideas += [("backend", "torch")] * (result.backend == "mlx" and not _is_quantised(job))
+        ideas.append(f"its GGUF on {LLAMA_CPP}")
     return ideas if on_cpu else [*ideas, _LARGER_BATCH]
 
 
@@ -152,7 +152,7 @@ def _fewer_bytes(job: JobView[LlmFacts]) -> list[Idea]:
     if result.backend == LLAMA_CPP:
         return ["a GGUF file with fewer bits"]
     if result.backend == "torch" and not (result.device and result.device.id.startswith("cuda")):
-        return [f"a quantised GGUF file of it on {LLAMA_CPP}"]  # torchao's kernels are for CUDA.
+        return [f"a quantised GGUF on {LLAMA_CPP}"]  # torchao's kernels are for CUDA.
     if result.settings.get("quantize") == 8:
         return [("quantize", 4)]
     return [] if _is_quantised(job) else [("quantize", 8)]

@@ -59,7 +59,7 @@ def test_near_the_ceiling_a_faster_dtype_is_named_and_a_replay_is_not():
 def test_a_ceiling_that_the_convolutions_beat_is_not_quoted():
     text, advice = said(5, 4.9)[0]
     assert text.startswith("Eager takes 5.00 ms; 60% goes to conv. ")
-    assert advice.startswith("It runs faster than the matmul that set the ceiling")
+    assert advice.startswith("Some of it runs faster than the matmul that set the ceiling")
 
 
 def test_without_flops_only_the_counted_layers_are_checked_against_a_ceiling():
