@@ -33,6 +33,10 @@ def compare(
             "and with 2 if nothing matches or the hardware differs.",
         ),
     ] = False,
+    fail_on_inconclusive: Annotated[
+        bool,
+        typer.Option("--fail-on-inconclusive", help="As --fail-on-regression, and `inconclusive` fails too."),
+    ] = False,
     threshold: Annotated[
         float, typer.Option(metavar="R", help="The smallest change that counts: 0.05 is 5%.")
     ] = 0.05,
@@ -46,6 +50,7 @@ def compare(
     if markdown and as_json:
         raise KprofError("give either --markdown or --json")
     comparison = compare_folders(old, new, threshold)
+    fail_on_regression |= fail_on_inconclusive
     if threshold >= 1:
         print(f"kprof: a threshold of {threshold:g} is {threshold:.0%}; 0.05 is 5%", file=sys.stderr)
     if as_json:
@@ -58,8 +63,9 @@ def compare(
         print(f"kprof: {one_line(reason)}", file=sys.stderr)
     elif fail_on_regression and (undecided := comparison.undecided()):
         share = f"{len(undecided)} of {len(comparison.rows)}"
-        print(f"kprof: {share} verdicts are inconclusive, which does not fail the check", file=sys.stderr)
-    raise typer.Exit(comparison.exit_status() if fail_on_regression else 0)
+        effect = "fails" if fail_on_inconclusive else "does not fail"
+        print(f"kprof: {share} verdicts are inconclusive, which {effect} the check", file=sys.stderr)
+    raise typer.Exit(comparison.exit_status(fail_on_inconclusive) if fail_on_regression else 0)
 
 
 def _tables(section: "Section") -> Iterator[tuple["Table", int, list[list[str]]]]:

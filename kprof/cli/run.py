@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from kprof.cli.variants import FailOnInconclusive, FailOnRegression, check
 from kprof.errors import ConfigError
 
 CONFIG_NAMES = ("kprof.yaml", "config.yaml", "config/config.yaml")
@@ -32,6 +33,8 @@ def run(
     remeasure: Annotated[
         bool, typer.Option("--remeasure", help="Take fresh samples, without downloading or pruning again.")
     ] = False,
+    fail_on_regression: FailOnRegression = False,
+    fail_on_inconclusive: FailOnInconclusive = False,
     verbose: Verbose = False,
 ) -> None:
     """Run what is stale, and write results/ and reports/ here."""
@@ -39,7 +42,12 @@ def run(
     config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
     if remeasure:
         options[:0] = ["--forcerun", "profile", "execute"]
-    raise typer.Exit(run_workflow(config, options, verbose))
+    status = run_workflow(config, options, verbose)
+    if (fail_on_regression or fail_on_inconclusive) and status in (0, 1):
+        from kprof.plan.folders import REPORTS
+
+        status = check(REPORTS, fail_on_inconclusive, run_failed=bool(status))
+    raise typer.Exit(status)
 
 
 def run_workflow(

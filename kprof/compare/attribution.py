@@ -4,12 +4,13 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from kprof.compare.comparison import StageChange
-from kprof.records.timing import Span
+from kprof.records.timing import OTHER, REMAINDER, Span
+from kprof.records.verdict import StageChange
 
 Key = tuple[str, str]  # Stage and layer kind.
 MAX_STAGES = 5
 _MIN_SHARE = 0.10
+_COMMON_SHARE = 0.5  # Of either step, that must be in stages which both have.
 # `layers.3`, and the counted runs of one stage: `eval3`. Further down, `norm1` and `norm2` are two stages.
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|^([^.\d]+)\d+(?=\.|$)")
 
@@ -44,6 +45,19 @@ def attribute(old: Sequence[Span], new: Sequence[Span], old_ms: float, ratio: fl
     first, *others = sorted(changes, key=lambda one: -one.share)
     large = sorted((one for one in others if abs(one.share) >= _MIN_SHARE), key=lambda one: -abs(one.share))
     return [first, *large[: MAX_STAGES - 1]]
+
+
+def attribute_across_backends(
+    old: Sequence[Span], new: Sequence[Span], old_ms: float, ratio: float
+) -> list[StageChange]:
+    """Two backends or modes may name their stages differently. Then it goes by layer kind, or not at all."""
+    by_kind = [[span.model_copy(update={"stage": span.layer_kind}) for span in side] for side in (old, new)]
+    for sides, unnamed in (((old, new), REMAINDER), (by_kind, OTHER)):
+        before, after = map(_shares, sides)
+        common = [key for key in before if key in after and key[0] != unnamed]
+        if max(sum(shares[key] for key in common) for shares in (before, after)) >= _COMMON_SHARE:
+            return attribute(sides[0], sides[1], old_ms, ratio)
+    return []
 
 
 def _shares(spans: Sequence[Span]) -> dict[Key, float]:

@@ -5,24 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from kprof.records.store import Record, Stored
-
-Verdict = Literal["faster", "slower", "same", "inconclusive", "missing", "skipped", "failed", "wrong"]
-BROKEN = ("wrong", "failed", "skipped", "missing")
+from kprof.records.verdict import BROKEN, StageChange, Verdict
 
 COMPARISON_COLUMNS = (
     "phase verdict ratio ci_low ci_high old_ms new_ms old_processes new_processes yardstick_ratio "
     "unadjusted_ratio unadjusted_verdict stage evidence warnings reason"
 )
-
-
-class StageChange(Record):
-    """Stages that differ only in a layer's number are one, with `*` for it, unless one layer stands out."""
-
-    stage: str
-    layer_kind: str
-    old_ms: float
-    new_ms: float  # Its share of the new step, of the old step's time times the row's ratio.
-    share: float  # Of the step's change. Negative if it went the other way.
 
 
 class Change(Record):
@@ -78,7 +66,7 @@ class Comparison(Stored):
         return [row for row in self.rows if row.verdict in ("slower", *BROKEN)]
 
     def undecided(self) -> list[Change]:
-        """They do not fail a check, and may hide a regression."""
+        """They may hide a regression."""
         return [row for row in self.rows if row.verdict == "inconclusive"]
 
     def why_incomparable(self) -> str | None:
@@ -88,9 +76,11 @@ class Comparison(Stored):
         hardware = [f"{d.name} was {d.old} and is {d.new}" for d in self.differences if d.group == "hardware"]
         return f"the hardware differs: {'; '.join(hardware)}" if hardware else None
 
-    def exit_status(self) -> int:
+    def exit_status(self, fail_on_inconclusive: bool = False) -> int:
         """That of `--fail-on-regression`."""
-        return 2 if self.why_incomparable() else 1 if self.regressions() else 0
+        if self.why_incomparable():
+            return 2
+        return 1 if self.regressions() or (fail_on_inconclusive and self.undecided()) else 0
 
     def table(self) -> list[dict[str, object]]:
         """Each row has its experiment, its job and the job's axes, then `COMPARISON_COLUMNS`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kprof.compare.attribution import attribute
-from kprof.compare.comparison import Change, Comparison, Difference, JobNote, Verdict
+from kprof.compare.comparison import Change, Comparison, Difference, JobNote
 from kprof.compare.pairing import ComparedJob, differences, pair, read_jobs
 from kprof.compare.ratio import ratio
 from kprof.errors import KprofError
@@ -15,6 +15,7 @@ from kprof.records.facts import first_few
 from kprof.records.result import Result
 from kprof.records.run import Entry
 from kprof.records.timing import Timing
+from kprof.records.verdict import Verdict
 
 _Timed = tuple[Result, Timing]
 ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.

@@ -16,8 +16,17 @@ from kprof.records.run import COMPARISON, COMPARISON_TABLE, INDEX, Entry, Run, s
 from kprof.records.store import Corrupt, write_atomically
 from kprof.records.tables import table_text, table_texts
 from kprof.records.timeline import trace_events
+from kprof.records.variants import VariantOutcome, VariantSummary
 
 _NO_REASON = "it left no result: it was interrupted, or never started"
+
+
+@dataclass(frozen=True)
+class ExpectedVariant:
+    name: str
+    label: str
+    changes: dict[str, Any]
+    path: Path
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Expected:
     kind: str
     axes: dict[str, Any]
     path: Path
+    variants: list[ExpectedVariant] = field(default_factory=list)
 
 
 def aggregate(
@@ -114,6 +124,33 @@ class _Gathered:
                 moment = result.finished_at[:16].replace("T", " ")
                 entry.reason = f"these figures are from {moment} UTC, since measuring again failed: {reason}"
                 self._take_log(entry, log)
+        entry.variants = [self._variant(entry, variant) for variant in job.variants]
+
+    def _variant(self, base: Entry, variant: ExpectedVariant) -> VariantOutcome:
+        """An earlier result does not stand in for a measurement that failed: it might pass a check."""
+        outcome = VariantOutcome(name=variant.name, changes=variant.changes, status="failed")
+        if base.status == "failed":
+            return outcome.model_copy(update={"reason": "its base failed"})
+        log, files = log_text(variant.path), job_files(variant.label)
+        try:
+            result = None if failure(log) else Result.read(variant.path)
+        except FileNotFoundError:
+            result = None
+        except KprofError as error:
+            outcome.reason = set_aside(variant.path, error) if isinstance(error, Corrupt) else str(error)
+            self.unreadable.append(outcome.reason)
+            return outcome
+        if not result:
+            self.write(files.log, log)
+            return outcome.model_copy(update={"reason": failure(log) or _NO_REASON, "log": files.log})
+        self.write(files.result, variant.path.read_text(encoding="utf-8"))
+        if result.variant:
+            outcome = outcome.model_copy(
+                update={k: getattr(result.variant, k) for k in VariantSummary.model_fields}
+            )
+        outcome.status, outcome.reason, outcome.result = result.status, result.reason, files.result
+        outcome.warnings = [*outcome.warnings, *result.warnings]
+        return outcome
 
     def add_probe(self, machine: str | None, backend: str, path: Path) -> None:
         """A backend's probes, each with the ceilings of one device or thread count, become one."""
@@ -161,6 +198,7 @@ class _Gathered:
                 axes={**theirs.axes, "machine": name},
                 status="failed",
                 reason=theirs.reason,
+                variants=[each.model_copy(update={"result": None, "log": None}) for each in theirs.variants],
             )
             self.run.entries.append(entry)
             try:

@@ -24,6 +24,7 @@ from kprof.plan.jobs import Job
 from kprof.plan.layout import ProbeRequest, job_tasks, manifest_path, probe_path, probe_request
 from kprof.plan.llama_build import adopt_library, find_library
 from kprof.plan.machines import DEFAULT, Site, site_of
+from kprof.plan.python_path import code_digest
 from kprof.plan.settings import Settings
 from kprof.plan.sources import Source
 from kprof.plan.task import Task
@@ -111,17 +112,18 @@ class Graph:
     def stamp(self, rule: str) -> str:
         """Known before any checkpoint has run, so it covers what decides each fingerprint."""
         config = self.config
-        specs = {spec: job for job in config.jobs for spec in job.settings.task_specs()}
-        libraries = {name for spec in specs for name in spec.libraries}
+        specs = {(spec, not job.variant): job for job in config.jobs for spec in job.settings.task_specs()}
+        libraries = {name for spec, _ in specs for name in spec.libraries}
         others = [*config.copied().values(), *filter(None, [config.baseline])]
         tables = [name for kind in KINDS.values() for name in (kind.module("facts"), *kind.facts().writers)]
         parts: list[object] = [
             [str(config.path), config.text],
             [(job.settings.model_dump(mode="json"), job.settings.skip_reason()) for job in config.jobs],
             [job.settings.env for job in config.jobs],
+            [code_digest(e) for job in config.jobs for e in job.python_path(not self.site(job).scheduled)],
             sorted(self.sources),
             list(map(str, self.probes)),
-            sorted(source_digest(job.modules(spec), spec.data) for spec, job in specs.items()),
+            sorted(source_digest(job.modules(spec), spec.data) for (spec, _), job in specs.items()),
             [versions(libraries), self._editables_elsewhere()],
             [Source(str(folder / INDEX)).key for folder in others],
             source_digest(["kprof.pipeline.work", *tables]),
@@ -179,7 +181,8 @@ class Graph:
             tasks = self._tasks(job)
         except _NotYet as missing:
             return missing.path
-        outputs = [*(map(self.furthest, job.after) if tasks[0].upstream else ()), *(t.output for t in tasks)]
+        before = [*job.sides()[:-1], *job.after] if tasks[-1].upstream else []
+        outputs = [*map(self.furthest, before), *(task.output for task in tasks)]
         return outputs[-1] if outputs[-1].exists() else next(path for path in outputs if not path.exists())
 
     def _editables_elsewhere(self) -> dict[str, str]:

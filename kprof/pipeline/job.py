@@ -1,6 +1,10 @@
 """Runs one task of a job, and stores its measurement with its provenance."""
 
+import os
+import resource
+import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from kprof.errors import KprofError, Skip
@@ -10,6 +14,7 @@ from kprof.plan.environment import installed
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.host import driver_names, gpu_identity, node_hardware, this_host
 from kprof.plan.opened import watching_opens
+from kprof.plan.python_path import code_files, path_entries
 from kprof.plan.settings import Settings
 from kprof.plan.task import Task
 from kprof.plan.variables import speed_variables, without_secrets
@@ -59,14 +64,29 @@ def run(task: Task[Settings], command: str, output: Path) -> None:
         versions=task.versions,
         driver=", ".join(_drivers()) or None if task.device and task.device.id != "cpu" else None,
         variables=variables | without_secrets(task.settings.env),
+        peak_rss_bytes=peak_rss_bytes(),
         duration_s=time.perf_counter() - start,
         finished_at=now(),
     ).write(output)
 
 
+def peak_rss_bytes() -> int:
+    """Of this process, or of the largest that it has waited for."""
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _watched_files(task: Task[Settings]) -> Iterator[Path]:
+    inherited = os.environ if task.variant and not task.scheduled else {}
+    for side in (task.variant.base, task.variant.own) if task.variant else (task,):
+        for source in (source for source in side.settings.sources() if not source.hub):
+            yield from source.local_files().values()
+        for entry in path_entries({**inherited, **side.settings.env}):
+            yield from code_files(entry)
+
+
 def _watched(task: Task[Settings]) -> Measurement:
-    sources = (source for source in task.settings.sources() if not source.hub)
-    with watching_opens(path for source in sources for path in source.local_files().values()) as unwatched:
+    with watching_opens(_watched_files(task)) as unwatched:
         measurement = measure(task)
     if unwatched:
         message = f"it reads {first_few(unwatched)}, and a change there would not make it stale"

@@ -46,7 +46,7 @@ def probe(request: ProbeRequest, output: Path, site: Site, threads: int) -> None
         found.inventory, found.variables = take_inventory(), variables
     if [info.id for info in found.devices] == ["cpu"] and request.device != "cpu" and gpu_in_sight():
         found.unused_gpu = unused_gpu(backend)
-    _measure(found, request, min(threads, site.machine.threads(found.host.threads)))
+    _measure(found, request, threads)
     if output.exists():
         _carry_over(Probe.read(output), found)
     found.finished_at = now()

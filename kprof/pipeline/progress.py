@@ -10,6 +10,7 @@ from pathlib import Path
 from kprof.pipeline.status_line import Status, rough_time
 from kprof.plan.jobs import Job
 from kprof.plan.settings import Timed
+from kprof.plan.variants import DEFAULT_SECONDS
 
 _START_S = 10  # A process, its framework and a small model.
 _UNTIMED_S = 2
@@ -32,6 +33,8 @@ def expected_s(job: Job) -> float:
     settings = job.settings
     if not isinstance(settings, Timed) or settings.skip_reason():
         return _UNTIMED_S
+    if job.variant:
+        return job.variant.check.variant_seconds or DEFAULT_SECONDS
     return settings.repeats * (_START_S + _PHASES * (settings.max_seconds or _SAMPLED_SECONDS))
 
 

@@ -13,7 +13,8 @@ _REPEATED = "profile"
 
 
 def measure(task: Task[Settings]) -> Measurement:
-    repeats = task.settings.repeats if isinstance(task.settings, Timed) else 1
+    # A variant starts its own processes.
+    repeats = task.settings.repeats if isinstance(task.settings, Timed) and not task.variant else 1
     if repeats > 1 and task.output.parent.name == _REPEATED:
         return merge([_in_a_fresh_process(task, number, repeats) for number in range(1, repeats + 1)])
     found: Measurement = pkgutil.resolve_name(task.runner)(task)

@@ -38,6 +38,10 @@ def resources(graph: Graph) -> dict[str, Callable[[Any, int], object]]:
 
 def estimate(task: Task[Settings], workers: int) -> Need:
     weights_mb = sum(sum(manifest.files.values()) for manifest in task.manifests) / 1e6
+    if task.variant:
+        sides = [estimate(side, workers) for side in (task.variant.base, task.variant.own)]
+        minutes = sum(side.minutes for side in sides) + (task.variant.check.variant_seconds or 0) / 60
+        return Need(sum(side.memory_mb for side in sides), minutes, any(side.guessed for side in sides))
     if stated := task.settings.resource_estimate(workers, task.timed):
         return Need(_BASE_MB + stated[0], stated[1])
     timed = task.settings if isinstance(task.settings, Timed) else Timed()

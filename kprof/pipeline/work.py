@@ -15,7 +15,7 @@ from snakemake.exceptions import WorkflowError
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
 from kprof.pipeline import probe_cache
-from kprof.pipeline.aggregate import Expected, aggregate, set_aside
+from kprof.pipeline.aggregate import Expected, ExpectedVariant, aggregate, set_aside
 from kprof.pipeline.failures import DEVICE_FAULT, FAILURE_MARK, NODE_CHANGED, failure, log_text
 from kprof.pipeline.folder import withdraw_report
 from kprof.pipeline.graph import Graph, read_probe
@@ -28,11 +28,11 @@ from kprof.plan.host import this_host
 from kprof.plan.jobs import JOB_RUNNER, Job
 from kprof.plan.layout import PROBE_RUNNER, manifest_path
 from kprof.plan.machines import Site
+from kprof.plan.python_path import edited_entries
 from kprof.plan.settings import Settings
-from kprof.plan.task import Task
-from kprof.plan.variables import THREAD_VARIABLES
-from kprof.records.machine import best_ceilings
+from kprof.plan.task import Task, thread_variables
 from kprof.records.result import Result
+from kprof.records.run import ceilings_for
 from kprof.records.store import Corrupt, write_atomically
 from kprof.redaction import printable, redact
 
@@ -56,7 +56,13 @@ class Work:
         with _logged(output.with_suffix(".log"), f"probing {request.backend}", site, request.backend) as call:
             self._refuse_off_cluster(site)
             call(
-                PROBE_RUNNER, request, output, site, threads, env=_threads(threads), timeout_s=PROBE_TIMEOUT_S
+                PROBE_RUNNER,
+                request,
+                output,
+                site,
+                threads,
+                env=thread_variables(threads),
+                timeout_s=PROBE_TIMEOUT_S,
             )
         if not site.key:
             probe_cache.keep(output)
@@ -71,7 +77,9 @@ class Work:
             task = replace(task, threads=min(task.threads, this_host().threads, site.helper_threads))
         if task.timed and REMEASURE.exists():
             task = replace(task, remeasure_ns=REMEASURE.stat().st_mtime_ns)
-        pending, env = task.output.with_suffix(".pending"), _threads(task.threads) | settings.env
+        pending, timeout_s = task.output.with_suffix(".pending"), settings.job_timeout_s()
+        if timeout_s and task.variant and not settings.timeout_seconds:
+            timeout_s += task.variant.check.variant_seconds or 0
         with _logged(task.log, job.label, site, settings.backend_name()) as call:
             self._refuse_off_cluster(site)
             if task.previous:
@@ -82,8 +90,8 @@ class Work:
                     task,
                     self._graph.command,
                     pending,
-                    env=env,
-                    timeout_s=settings.job_timeout_s(),
+                    env=task.environment(),
+                    timeout_s=timeout_s,
                 )
             except TimedOut as error:
                 raise KprofError(f"{error}. If it needs longer, raise `timeout_seconds`") from None
@@ -118,13 +126,19 @@ class Work:
 
     def _aggregate(self) -> list[str]:
         graph, config = self._graph, self._graph.config
-        jobs = [
-            Expected(job.experiment, job.label, job.kind, job.settings.axis_values(), graph.furthest(job))
-            for job in config.jobs
-        ]
+        jobs: dict[str, Expected] = {}
+        for job in config.jobs:
+            path = graph.furthest(job)
+            if variant := job.variant:
+                expected = ExpectedVariant(variant.name, job.label, variant.changes, path)
+                jobs[variant.base.label].variants.append(expected)
+            else:
+                jobs[job.label] = Expected(
+                    job.experiment, job.label, job.kind, job.settings.axis_values(), path
+                )
         return aggregate(
             REPORTS,
-            jobs,
+            list(jobs.values()),
             graph.probes_by_machine(),
             str(config.path),
             config.text,
@@ -135,8 +149,12 @@ class Work:
 
     def _edited(self, job: Job, task: Task[Settings]) -> list[str]:
         """The job read its files later than they were hashed, so it may not be what its name says."""
-        edited = [name for source in job.settings.sources() for name in source.changed_files()]
-        edited += edited_source(name for spec in job.settings.task_specs() for name in job.modules(spec))
+        edited = edited_entries(job.python_path(on_this_host=not task.scheduled))
+        for side in job.sides():
+            edited += [name for source in side.settings.sources() for name in source.changed_files()]
+            edited += edited_source(
+                name for spec in side.settings.task_specs() for name in side.modules(spec)
+            )
         node = self._graph.node(job)
         with installed_as(node.inventory if node else None):
             now = versions(task.versions.keys() - {"python"}, fresh=True)
@@ -153,10 +171,8 @@ class Work:
                 result, probe = Result.read(tasks[-1].output), read_probe(path)
             except (KprofError, OSError):
                 continue  # Aggregation says what is wrong.
-            probes = map(read_probe, filter(Path.exists, machines[job.settings.machine_name()]))
-            threads = min(result.threads, result.host.threads)
-            ceilings = best_ceilings(probes, result.device.id, threads) if result.device else {}
-            if probe.beaten or not probe_cache.beats(result, probe, ceilings):
+            probes = [read_probe(each) for each in machines[job.settings.machine_name()] if each.exists()]
+            if probe.beaten or not probe_cache.beats(result, probe, ceilings_for(result, probes)):
                 continue
             probe.model_copy(update={"beaten": True}).write(path)
             if not graph.site(job).scheduled:
@@ -207,10 +223,6 @@ def announce_unused_gpus(graph: Graph) -> None:
 @cache
 def _say_once(line: str) -> None:
     print(line, file=sys.stderr)
-
-
-def _threads(count: int) -> dict[str, str]:
-    return dict.fromkeys(THREAD_VARIABLES, str(count))
 
 
 def _check_readable(result: Path) -> None:

@@ -1,6 +1,8 @@
 """Checks a config file whole, and lists its jobs."""
 
+import importlib.util
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,16 @@ from pydantic_core import ErrorDetails
 from kprof.errors import ConfigError, nearest
 from kprof.kinds import KINDS
 from kprof.plan.document import Document
-from kprof.plan.jobs import Job, axis_lists, combinations, job_count, label
+from kprof.plan.jobs import Job, Variant, axis_lists, combinations, job_count, label
 from kprof.plan.machines import DEFAULT, Machine, ReportsFolder
+from kprof.plan.python_path import path_entries
+from kprof.plan.settings import Settings, Timed
+from kprof.plan.variables import without_secrets
+from kprof.plan.variants import SHARED_KEYS, STEPS_MODULE, VARIANT_KEYS, VARIANTS, VariantCheck, changed
 from kprof.redaction import learn_secrets, may_be_secret, one_line, redact_config
 
 MAX_JOBS = 2000
+_Error = Callable[..., ConfigError]  # Takes a message, and the keys below an experiment.
 _KEYS = ("experiments", "machines", "baseline")
 
 
@@ -58,7 +65,7 @@ def load_config(path: Path) -> Config:
     return Config(path, text, [_linked(job, jobs, document) for job in jobs], machines, baseline)
 
 
-def _validated(kind: Any, value: object, document: Document, *keys: str) -> Any:
+def _validated(kind: Any, value: object, document: Document, *keys: str | int) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value, context={"folder": document.path.parent})
     except ValidationError as invalid:
@@ -97,6 +104,8 @@ def _check_machine(name: str | None, machines: dict[str, Machine], document: Doc
 
 
 def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
+    if job.variant:
+        job = replace(job, variant=replace(job.variant, base=_linked(job.variant.base, jobs, document)))
     key = job.settings.after_key
     if not key or not (name := one_line(getattr(job.settings, key) or "")):
         return job
@@ -111,9 +120,8 @@ def _linked(job: Job, jobs: list[Job], document: Document) -> Job:
 
 
 def _builds_on(job: Job, other: Job) -> bool:
-    return job.settings.machine_name() == other.settings.machine_name() and job.settings.builds_on(
-        other.settings
-    )
+    same_machine = job.settings.machine_name() == other.settings.machine_name()
+    return same_machine and not other.variant and job.settings.builds_on(other.settings)
 
 
 def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list[Job]:
@@ -129,6 +137,10 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
         raise error(f"'{kind}' is not a kind. {nearest(kind, KINDS)}", "kind")
     candidates = [KINDS[name].settings() for name in ([kind] if kind else KINDS)]
     valid = ["name", "kind", *sorted({key for settings in candidates for key in settings.model_fields})]
+    if not kind or takes_variants(kind):
+        valid += VARIANT_KEYS
+    elif key := next((key for key in VARIANT_KEYS if key in values), None):
+        raise error(_why_no_variants(kind), key)
     for key in (key for key in values if key not in valid):
         raise error(f"unknown key. {nearest(key, valid)}", key)
     if kind is None:
@@ -141,25 +153,90 @@ def _experiment_jobs(document: Document, index: int, earlier: list[Job]) -> list
     del values["kind"]
 
     model = KINDS[kind].settings()
+    variants = _variants(values.pop(VARIANTS, None), model, error)
+    stated = {key: values.pop(key) for key in VariantCheck.model_fields if key in values}
+    check = _validated(VariantCheck, stated, document, "experiments", index) if stated or variants else None
+
+    def validated(one: dict[str, Any], *keys: str) -> Settings:
+        try:
+            return model.model_validate(one, context={"folder": document.path.parent})
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            raise error(_explain(first, () if keys else model.all_axes()), *keys, *first["loc"]) from None
+
+    def with_variants(job: Job, one: dict[str, Any]) -> Iterator[Job]:
+        yield job
+        for variant, changes in variants.items():
+            settings = validated(changed(one, changes), VARIANTS, variant)
+            _check_python_path(job.settings, settings, error, variant)
+            shown = changes | ({"env": without_secrets(changes["env"])} if changes.get("env") else {})
+            assert check
+            yield Job(
+                name, f"{job.label} with {variant}", kind, settings, (), Variant(variant, shown, job, check)
+            )
+
     jobs: dict[str, Job] = {}
     taken = {job.label for job in earlier}
     for expanded in model.expand(values):
         lists = axis_lists(expanded, model.all_axes())
         for path in (path for path, choices in lists.items() if not choices):
             raise error("an empty list leaves no job to run", *path)
-        if (count := len(earlier) + len(jobs) + job_count(lists)) > MAX_JOBS:
+        if (count := len(earlier) + len(jobs) + job_count(lists) * (1 + len(variants))) > MAX_JOBS:
             raise error(f"brings the config to {count:,} jobs, and the limit is {MAX_JOBS:,}")
         for one in combinations(expanded, lists):
-            try:
-                settings = model.model_validate(one, context={"folder": document.path.parent})
-            except ValidationError as invalid:
-                first = invalid.errors()[0]
-                raise error(_explain(first, model.all_axes()), *first["loc"]) from None
-            job = Job(name, label(name, settings, lists), kind, settings)
-            if job.label in jobs or job.label in taken:
-                raise error(f"lists the job {job.label} twice")
-            jobs[job.label] = job
+            settings = validated(one)
+            for job in with_variants(Job(name, label(name, settings, lists), kind, settings), one):
+                if job.label in jobs or job.label in taken:
+                    raise error(f"lists the job {job.label} twice")
+                jobs[job.label] = job
     return list(jobs.values())
+
+
+def takes_variants(kind: str) -> bool:
+    return importlib.util.find_spec(KINDS[kind].module(STEPS_MODULE)) is not None
+
+
+def _why_no_variants(kind: str) -> str:
+    timed = issubclass(KINDS[kind].settings(), Timed)
+    why = "has no one step that a variant could take turns with" if timed else "times nothing itself"
+    others = ", ".join(filter(takes_variants, KINDS))
+    return f"`kind: {kind}` {why}. Write the change as a second experiment, or use one of: {others}"
+
+
+def _variants(written: object, model: type[Settings], error: _Error) -> dict[str, dict[str, Any]]:
+    """Each one's changes, by its name."""
+    if not isinstance(written := {} if written is None else written, dict):
+        raise error("expected a mapping from names to changes, such as {int8: {quantize: 8}}", VARIANTS)
+    valid, found = sorted(model.model_fields.keys() - set(SHARED_KEYS)), {}
+    for key, changes in written.items():
+        name = str(key)
+        if (
+            isinstance(key, bool)
+            or not isinstance(key, str | int)
+            or not name
+            or name != one_line(name).strip()
+        ):
+            raise error("a variant's name is one line of text: put it in quotes", VARIANTS, name)
+        if not isinstance(changes := {} if changes is None else changes, dict):
+            raise error(f"expected the keys that it changes, as in {{mine: {{{name}: ...}}}}", VARIANTS, name)
+        for setting in (str(setting) for setting in changes if setting not in valid):
+            shared = setting in ("name", "kind", *SHARED_KEYS, *VARIANT_KEYS)
+            unknown = f"unknown key. {nearest(setting, valid)}"
+            message = (
+                "is the same for a variant and its base: set it on the experiment" if shared else unknown
+            )
+            raise error(message, VARIANTS, name, setting)
+        found[name] = changes
+    return found
+
+
+def _check_python_path(base: Settings, own: Settings, error: _Error, variant: str) -> None:
+    """Python passes over an entry that is not there, and the same code would be compared with itself."""
+    for entry in sorted({*path_entries(base.env)} ^ {*path_entries(own.env)}):
+        if not Path(entry).exists():
+            where = (VARIANTS, variant) if entry in path_entries(own.env) else ()
+            message = f"there is no folder {entry} (relative paths start at the config's folder)"
+            raise error(message, *where, "env", "PYTHONPATH")
 
 
 def _explain(error: ErrorDetails, axes: tuple[str, ...] = ()) -> str:

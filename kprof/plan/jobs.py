@@ -2,15 +2,26 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from kprof.kinds import KINDS
+from kprof.plan.python_path import path_entries
 from kprof.plan.settings import Settings, TaskSpec
+from kprof.plan.variants import STEPS_MODULE, VARIANT_RUNNER, VariantCheck
 from kprof.redaction import one_line
 
 JOB_RUNNER = "kprof.pipeline.job:run"
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    changes: dict[str, Any]  # As written, without their secrets.
+    base: "Job"
+    check: VariantCheck
 
 
 @dataclass(frozen=True)
@@ -20,11 +31,23 @@ class Job:
     kind: str
     settings: Settings
     after: tuple["Job", ...] = ()  # Those whose results it reads.
+    variant: Variant | None = None  # If it only compares these settings with another job's.
 
     def modules(self, spec: TaskSpec) -> list[str]:
         """Those of kprof from which all the code behind one of its tasks is imported."""
         kind = KINDS[self.kind]
-        return [JOB_RUNNER, kind.module("settings"), kind.module("facts"), spec.runner, *spec.modules]
+        own = [JOB_RUNNER, kind.module("settings"), kind.module("facts"), spec.runner, *spec.modules]
+        compares = self.variant and spec == self.settings.task_specs()[-1]
+        return [*own, VARIANT_RUNNER, kind.module(STEPS_MODULE)] if compares else own
+
+    def sides(self) -> list["Job"]:
+        """The jobs whose code it runs."""
+        return [self.variant.base, self] if self.variant else [self]
+
+    def python_path(self, on_this_host: bool = True) -> list[str]:
+        """The entries whose code it depends on. A check must not pass on old code, so a variant has all."""
+        inherited = os.environ if self.variant and on_this_host else {}
+        return [entry for side in self.sides() for entry in path_entries({**inherited, **side.settings.env})]
 
 
 def axis_lists(values: dict[str, Any], axes: tuple[str, ...]) -> dict[tuple[str, ...], list[Any]]:

@@ -3,10 +3,11 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from kprof.kinds import KINDS
 from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import digest, source_digest, versions
@@ -15,10 +16,12 @@ from kprof.plan.host import cpu_identity, driver_names, gpu_identity, gpu_in_sig
 from kprof.plan.jobs import Job
 from kprof.plan.llama_build import library_files
 from kprof.plan.machines import Site, machine_identity
+from kprof.plan.python_path import code_digest
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.sources import Source
-from kprof.plan.task import TIMING_RULES, Task
+from kprof.plan.task import TIMING_RULES, Task, VariantTask
 from kprof.plan.variables import speed_variables
+from kprof.plan.variants import STEPS_MODULE, VARIANT_RUNNER
 from kprof.records.machine import DeviceInfo, Probe
 from kprof.records.manifest import Manifest
 
@@ -83,7 +86,32 @@ def job_tasks(
     job: Job, probe: Callable[[Job], Probe], manifest: Callable[[Source], Manifest], site: Site | None = None
 ) -> list[Task[Settings]]:
     """In order. `probe` and `manifest` supply what is only known once earlier rules have run."""
-    settings, site = job.settings, site or Site()
+    tasks = _own_tasks(job, probe, manifest, site or Site())
+    if not job.variant:
+        return tasks
+    own, base = tasks[-1], job_tasks(job.variant.base, probe, manifest, site)[-1]
+    skip = f"its base is skipped: {base.skip}" if base.skip else own.skip
+    fingerprint = digest(own.fingerprint, base.fingerprint, job.variant.check.model_dump())
+    output = RESULTS / ("skip" if skip else own.rule) / f"{fingerprint}.json"
+    if skip:
+        return [replace(own, fingerprint=fingerprint, output=output, skip=skip, previous=None, upstream=())]
+    both = replace(
+        own,
+        runner=VARIANT_RUNNER,
+        fingerprint=fingerprint,
+        output=output,
+        versions=base.versions | own.versions,
+        manifests=(*base.manifests, *own.manifests),
+        upstream=(base.output, *own.upstream),
+        variant=VariantTask(base, own, KINDS[job.kind].module(STEPS_MODULE), job.variant.check),
+    )
+    return [*tasks[:-1], both]
+
+
+def _own_tasks(
+    job: Job, probe: Callable[[Job], Probe], manifest: Callable[[Source], Manifest], site: Site
+) -> list[Task[Settings]]:
+    settings = job.settings
     backend = settings.backend_name()
     # All that is known of another site comes from its probe: nothing of this host describes it.
     node = probe(job) if backend and site.key else None
@@ -104,6 +132,8 @@ def job_tasks(
         () if skip else tuple(job_tasks(other, probe, manifest, site)[-1].output for other in job.after)
     )
 
+    code = [code_digest(entry) for entry in job.python_path(on_this_host=not site.scheduled)]
+
     tasks: list[Task[Settings]] = []
     for spec, libraries in specs[-1:] if skip else specs:
         gpu = [device.model_dump(), gpus] if device and device.id != "cpu" else None
@@ -111,6 +141,7 @@ def job_tasks(
             job.kind,
             settings.model_dump(mode="json", exclude=unused | spec.ignores),
             settings.env,  # The dump masks some of its values.
+            None if "env" in spec.ignores else code,
             [found.version for found in manifests],
             source_digest(job.modules(spec), spec.data),
             libraries,
@@ -136,7 +167,7 @@ def job_tasks(
             skip=skip,
             upstream=upstream,
             hardware=(*node.hardware, *driver_names(node.drivers)) if node and timed else (),
-            site=digest(host, gpus, variables, settings.env),
+            site=digest(host, gpus, variables, settings.env, *code),
             scheduled=site.scheduled,
             shared_node=timed and not site.machine.exclusive,
         )

@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from kprof.kinds import KINDS
+from kprof.plan.config import takes_variants
 from kprof.plan.machines import Machine
 from kprof.plan.settings import Settings
+from kprof.plan.variants import SHARED_KEYS, VARIANTS, VariantCheck
 
 Schema = dict[str, Any]
 
@@ -55,6 +57,15 @@ def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
     if "dtype" in keys:
         keys["dtype"] = {"anyOf": [keys["dtype"], {"type": "string"}]}  # FP16 and the like.
     keys |= settings.key_schemas()
+    if takes_variants(name):
+        changes = {
+            key: {"anyOf": [keys[key], {"type": ["null", "object"]}]}
+            for key in keys
+            if key not in SHARED_KEYS
+        }
+        variant = {"type": ["object", "null"], "additionalProperties": False, "properties": changes}
+        keys[VARIANTS] = {"type": ["object", "null"], "additionalProperties": variant}
+        keys |= _as_typed(VariantCheck.model_json_schema())["properties"]
     for axis in settings.all_axes():
         keys[axis] = {"anyOf": [keys[axis], {"type": "array", "minItems": 1, "items": keys[axis]}]}
     return schema | {"properties": {"name": {}, "kind": {"const": name}, **keys}}

@@ -1,10 +1,14 @@
 """Everything that a runner is given for one task: a job's share of one rule."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from kprof.plan.python_path import CONFIGURED_PATH, path_entries
 from kprof.plan.settings import Settings
+from kprof.plan.variables import THREAD_VARIABLES
+from kprof.plan.variants import VariantCheck
 from kprof.records.machine import DeviceInfo
 from kprof.records.manifest import Manifest
 
@@ -32,6 +36,14 @@ class Task(Generic[S_co]):
     remeasure_ns: int = 0  # When fresh samples were asked for. Older ones do not count.
     site: str | None = None  # A digest of its machine and environment. Nodes that are alike share it.
     scheduled: bool = False  # Whether its tasks may each get a node of their own.
+    variant: "VariantTask | None" = None  # If it compares a variant with its base.
+
+    def environment(self) -> dict[str, str]:
+        """The variables of its process. A variant's task starts both sides, and neither may inherit any."""
+        if self.variant:
+            return {}
+        configured = os.pathsep.join(str(Path(entry).absolute()) for entry in path_entries(self.settings.env))
+        return thread_variables(self.threads) | self.settings.env | {CONFIGURED_PATH: configured}
 
     @property
     def rule(self) -> str:
@@ -45,3 +57,15 @@ class Task(Generic[S_co]):
     @property
     def log(self) -> Path:
         return self.output.with_suffix(".log")
+
+
+@dataclass(frozen=True)
+class VariantTask:
+    base: Task[Settings]
+    own: Task[Settings]  # The one that would time the variant as a job. Only its inputs are used.
+    steps_module: str
+    check: VariantCheck
+
+
+def thread_variables(count: int) -> dict[str, str]:
+    return dict.fromkeys(THREAD_VARIABLES, str(count))

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from kprof.errors import KprofError, nearest
 from kprof.plan.environment import canonical, installed
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.opened import note_opens
+from kprof.plan.python_path import CONFIGURED_PATH, path_entries
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ class UserObject:
             module_name = (
                 f"_user_{module_name}"  # A `kprof.py` or a `random.py` must not replace its namesake.
             )
-        sys.path[:0] = dict.fromkeys([str(self.file.parent.resolve()), str(root.resolve())])
+        # Another checkout that the config puts on the path comes before the one that holds this file.
+        first = path_entries(os.environ, CONFIGURED_PATH)
+        sys.path[:0] = dict.fromkeys([*first, str(self.file.parent.resolve()), str(root.resolve())])
         # Bytecode is reused if the size and the second match, which a quick edit can leave as they were.
         sys.dont_write_bytecode = True
         spec = importlib.util.spec_from_file_location(module_name, self.file.resolve())

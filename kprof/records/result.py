@@ -20,6 +20,7 @@ from kprof.records.ops import Op
 from kprof.records.store import Record, Stored, Warnings
 from kprof.records.timeline import Slice
 from kprof.records.timing import Span, Timing
+from kprof.records.variants import VariantMeasurement
 
 F_co = TypeVar("F_co", bound=Facts, default=Facts, covariant=True)
 
@@ -35,6 +36,7 @@ class Measurement(Record, Generic[F_co]):
     warnings: Warnings = []
     ops: list[Op] = []
     timeline: list[Slice] = []
+    variant: VariantMeasurement | None = None  # Of a variant against its base, which has nothing else.
     facts: F_co = Field(cast(F_co, Facts()), exclude=True)
 
     def faults(self) -> list[Fault]:
@@ -58,6 +60,7 @@ class Result(Stored, Measurement[F_co], Generic[F_co]):
     versions: dict[str, str]
     driver: str | None = None  # Of a GPU.
     variables: dict[str, str] | None = None  # Of the environment: those that can change a time, and `env`.
+    peak_rss_bytes: int | None = None  # Of the largest of its processes.
     duration_s: float
     finished_at: str
 

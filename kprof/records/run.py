@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal
 from kprof.records.machine import Ceiling, Probe, best_ceilings
 from kprof.records.result import F_co, Result
 from kprof.records.store import Record, Stored
+from kprof.records.variants import VariantOutcome
 
 INDEX = "run.json"
 COMPARISON = "comparison.json"
@@ -31,6 +32,7 @@ class Entry(Record):
     result: str | None = None  # Relative to `reports/`, as are the next two.
     log: str | None = None
     timeline: str | None = None
+    variants: list[VariantOutcome] = []
 
     @property
     def machine(self) -> str | None:
@@ -54,14 +56,7 @@ class Run(Stored):
         return {name: [probe for probe in self.probes if probe.machine == name] for name in names}
 
     def ceilings(self, result: Result, machine: str | None = None) -> dict[str, Ceiling]:
-        """Those of the device that the result was measured on, and on a CPU of its thread count."""
-        if not result.device:
-            return {}
-        probes = self.machines().get(machine, [])
-        # In a mixed partition, another backend's probe may have landed on another kind of node.
-        own = next((probe.hardware for probe in probes if probe.backend == result.backend), None)
-        alike = (probe for probe in probes if own in (None, probe.hardware))
-        return best_ceilings(alike, result.device.id, min(result.threads, result.host.threads))
+        return ceilings_for(result, self.machines().get(machine, []))
 
     def results(self, folder: Path) -> dict[str, Result]:
         """Each job's result, by its label. A failed job has none."""
@@ -75,6 +70,16 @@ class Run(Stored):
             entry.job: JobView(entry, result, self.ceilings(result, entry.machine), folder, finished)
             for entry, result in stored
         }
+
+
+def ceilings_for(result: Result, probes: Sequence[Probe]) -> dict[str, Ceiling]:
+    """From one machine's probes: those of the result's device, and on a CPU of its thread count."""
+    if not result.device:
+        return {}
+    # In a mixed partition, another backend's probe may have landed on another kind of node.
+    own = next((probe.hardware for probe in probes if probe.backend == result.backend), None)
+    alike = (probe for probe in probes if own in (None, probe.hardware))
+    return best_ceilings(alike, result.device.id, min(result.threads, result.host.threads))
 
 
 def slug(label: str) -> str:

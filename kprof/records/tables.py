@@ -11,6 +11,7 @@ from kprof.records.facts import Row
 from kprof.records.ops import OP_COLUMNS
 from kprof.records.rates import step_rate
 from kprof.records.run import Entry, JobView, Run
+from kprof.records.variants import VARIANT_COLUMNS, variant_rows
 from kprof.redaction import printable
 
 # The columns that kinds add go in place of `{}`.
@@ -22,6 +23,7 @@ _SHARED = {
     "ceiling_tokens_per_s {} warnings processes",
     "breakdown": "backend phase stage layer_kind self_ms bytes flops evidence layer part",
     "ops": OP_COLUMNS,
+    "variants": VARIANT_COLUMNS,
 }
 # A spreadsheet would run such text. With quotes before it, it is escaped too, so that escaping can be undone.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -52,6 +54,8 @@ def table_texts(run: Run, jobs: Mapping[str, JobView]) -> Iterator[tuple[str, st
 
 
 def _rows(table: str, entry: Entry, job: JobView | None) -> Iterable[Row]:
+    if table == "variants":
+        return variant_rows(entry.variants)
     if not job:
         return [entry.model_dump()] if table == "jobs" else []
     result = job.result

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kprof.compare.comparison import BROKEN, COMPARISON_COLUMNS, Change, Comparison
+from kprof.compare.comparison import COMPARISON_COLUMNS, Change, Comparison
 from kprof.compare.ratio import ASSUMED_SPREAD, SLOPE_PROCESSES, SPREAD_PROCESSES
+from kprof.records.verdict import WORST_FIRST
 from kprof.report.formatting import UNKNOWN, duration, percent, ratio_range, shortened
 from kprof.report.parts import Finding, Section, Table
 
 __all__ = ["ANCHOR", "COMPARISON_COLUMNS", "section"]
 
 ANCHOR = "baseline"  # The id that the page gives this section.
-_ORDER = (*BROKEN, "slower", "faster", "inconclusive", "same")
 _MOST_FINDINGS = 8
 _MOST_JOBS = 3
 _MOST_CHARACTERS = 200
@@ -20,7 +20,7 @@ _VISIBLE = 0.01  # The smallest adjustment that is mentioned.
 
 
 def section(comparison: Comparison) -> Section:
-    rows = sorted(comparison.rows, key=lambda row: (_ORDER.index(row.verdict), -(row.ratio or 0)))
+    rows = sorted(comparison.rows, key=lambda row: (WORST_FIRST.index(row.verdict), -(row.ratio or 0)))
     tables = (
         _verdicts(comparison, rows),
         _stages(rows),

@@ -28,6 +28,7 @@ from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
 from kprof.report.parts import Chart, Part, Section, Swatch, Table
 from kprof.report.tables import STACK_WIDTHS, is_long, job_columns, stack_class
+from kprof.report.variants import ranked, sentence, with_variants
 
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24
@@ -95,7 +96,7 @@ def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
         return shown
     result = view.result
     try:
-        section = KINDS[entry.kind].section(view)
+        section = with_variants(KINDS[entry.kind].section(view), view)
         shown.summary = job_summary(view, section.phase)
     except Exception:  # One section's bug must not cost the others' results their page.
         shown.log, shown.broken = traceback.format_exc(), True
@@ -161,5 +162,7 @@ def _summary(run: Run, jobs: list[JobBlock], baseline: Section | None) -> Iterat
             yield f"{job.entry.job}: {job.section.findings[0].text}{warned}{note}"
         elif job.entry.reason:
             yield f"{job.entry.job}: {job.entry.status}: {job.entry.reason}"
+        if job.entry.status == "ok":
+            yield from (f"  {sentence(outcome)}" for outcome in ranked(job.entry.variants))
     if ordered[_SUMMARY_JOBS:]:
         yield f"The report has {len(ordered) - _SUMMARY_JOBS} more jobs."

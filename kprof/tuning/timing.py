@@ -8,7 +8,7 @@ from typing import Any
 
 from kprof.measure.device import Workload
 from kprof.measure.queued import queued_timer
-from kprof.measure.sampler import Budget, Case, sample, wall_timer
+from kprof.measure.sampler import Budget, Case, Timer, sample, wall_timer
 from kprof.records.timing import Timing
 from kprof.tuning.configs import KernelConfig
 from kprof.tuning.correctness import OutputChecker
@@ -45,6 +45,16 @@ def time_runs(
     cold: bool = True,
     before_sample: Callable[[str], None] = lambda name: None,
 ) -> list[Timing]:
+    return list(sample(*cases_and_timer(device, runs, by_events, cold, before_sample), budget).values())
+
+
+def cases_and_timer(
+    device: Any,
+    runs: Mapping[str, CheckedRun],
+    by_events: bool,
+    cold: bool = True,
+    before_sample: Callable[[str], None] = lambda name: None,
+) -> tuple[list[Case], Timer]:
     """By the device's events or the host's clock, after a cache flush or an untimed run."""
 
     @contextlib.contextmanager
@@ -64,4 +74,4 @@ def time_runs(
     timer = wall_timer(device)
     if by_events:
         timer = queued_timer(device, cases, device.flush_cache if cold else device.stall)
-    return list(sample(cases, timer, budget).values())
+    return cases, timer

@@ -57,6 +57,8 @@ def test_a_slowdown_that_the_calibration_loop_excuses_is_named(tmp_path):
     assert (done.exit_code, "1 of 1 verdicts are inconclusive" in done.stderr) == (0, True)
     assert "job decode took 1.30 times as long as measured, but is not called slower" in done.stdout
     assert "calibration loop 1.30, without it 1.30 and slower" in done.stdout
+    strict = kprof_compare(old, new, "--fail-on-inconclusive")
+    assert (strict.exit_code, "inconclusive, which fails the check" in strict.stderr) == (1, True)
 
 
 def test_an_adjusted_ratio_stands_beside_the_measured_one(tmp_path):

@@ -1,5 +1,6 @@
 """`kind: ffn`: times the stages of a model's feed-forward blocks on ggml, over memory-mapped weights."""
 
+import contextlib
 import platform
 import resource
 import statistics
@@ -32,25 +33,37 @@ _CACHES_TO_BE_COLD = 2
 _FAST_FEATURES = {"x86_64": "AVX2", "aarch64": "DOTPROD", "arm64": "DOTPROD"}
 
 
-def profile(task: Task[FfnSettings]) -> Measurement:
+@contextlib.contextmanager
+def checked_graph(task: Task[FfnSettings]) -> Iterator[tuple[FeedForward, FfnGraph, GgmlDevice]]:
     assert task.device
     settings, library = task.settings, libggml.load(task.settings.libggml)
     files = model_files(task.manifests[0]) if settings.gguf else []
     model = read_gguf(settings.model, files) if files else quantised_model(task)
-    blocks, budget = model.picked(settings.layers), Budget.of(settings)
-    activation, activation_source = _activation(model, settings)
-    cycled_bytes = sum(matrix.size_bytes for block in blocks for matrix in block.matrices.values())
+    blocks, (activation, _) = model.picked(settings.layers), _activation(model, settings)
     with libggml.GgmlRuntime(library, task.threads) as runtime, threadpool_limits(task.threads, "blas"):
         device = GgmlDevice(task.device, runtime)
-        _skip_if_too_large(blocks, cycled_bytes, settings.tokens, device.free_bytes())
+        _skip_if_too_large(blocks, _weight_bytes(blocks), settings.tokens, device.free_bytes())
         print(f"Checking {len(blocks)} blocks on ggml {library.build.version}")
         graph = FfnGraph(runtime, blocks, settings.tokens, activation, settings.repack, settings.seed)
         check(graph, settings.seed)
+        yield model, graph, device
+
+
+def _weight_bytes(blocks: Sequence[FfnBlock]) -> int:
+    return sum(matrix.size_bytes for block in blocks for matrix in block.matrices.values())
+
+
+def profile(task: Task[FfnSettings]) -> Measurement:
+    assert task.device
+    settings, budget = task.settings, Budget.of(task.settings)
+    with checked_graph(task) as (model, graph, device):
         print("Timing the stages")
         let_threads_sleep(task.threads)
         timing, spans = time_graph(graph, device, budget)
         print("Timing the gate in float32")
         gate, gate_timings = compare_gates(graph, model, device, budget, task.threads)
+    library, blocks = graph.runtime.library, model.picked(settings.layers)
+    cycled_bytes, (activation, activation_source) = _weight_bytes(blocks), _activation(model, settings)
     stages, picked = [kernel.stage for kernel in graph.kernels], len(blocks) < len(model.blocks)
     # With no dtype, so that no float matmul ceiling is applied to integer kernels.
     found = Measurement(timings=[timing], spans=spans, warnings=list(model.warnings))
@@ -64,7 +77,7 @@ def profile(task: Task[FfnSettings]) -> Measurement:
     found.warnings += [*in_cache, *_build_warnings(library.build, stages, settings.repack)]
     found.facts = FfnFacts(
         architecture=model.architecture,
-        files=[path.name for path in files],
+        files=[path.name for path in model_files(task.manifests[0])] if settings.gguf else [],
         tokens=settings.tokens,
         model_layers=len(model.layers),
         activation=activation,

@@ -35,6 +35,9 @@ class Float64Checker(OutputChecker):
         if not exact and kernel.tolerance is None and {t.dtype for t in self._expected} == {torch.bfloat16}:
             self._tolerance = _BOTH_IN_BFLOAT16
 
+    def expected(self) -> Sequence[torch.Tensor]:
+        return self._expected
+
     def check(self, run: Callable[[], object]) -> tuple[str | None, Callable[[], None]]:
         return super().check(lambda: self._comparable(run(), *self.arguments))
 

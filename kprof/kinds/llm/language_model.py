@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, runtime_checkable
 
+from numpy.typing import NDArray
+
 from kprof.kinds.llm.facts import Deployment, NextToken
 from kprof.kinds.llm.module_tree import Block
 from kprof.measure.sampler import Case
@@ -84,6 +86,12 @@ class LanguageModel(Protocol):
         """Of the model as it was loaded."""
 
     def finite(self, logits: Any) -> bool: ...
+
+    def on_host(self, logits: Any) -> NDArray[Any]:
+        """A copy, in float32."""
+
+    def logits(self, tokens: list[int]) -> tuple[NDArray[Any], int]:
+        """At each position of one sequence, and how many went through a compiled or captured decode step."""
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
         """Raises MemoryError if there is too little memory for one, and NoBreakdown for another reason."""

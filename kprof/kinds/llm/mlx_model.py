@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx.utils import tree_map
 from mlx_lm.generate import wired_limit
 from mlx_lm.models.cache import make_prompt_cache
+from numpy.typing import NDArray
 
 from kprof.backends.mlx import MlxDevice
 from kprof.backends.mlx_chains import Chains, arrays_in
@@ -132,6 +134,12 @@ class MlxModel:
 
     def finite(self, logits: Any) -> bool:
         return bool(mx.isfinite(logits.max()).item()) and not mx.isnan(logits).any().item()
+
+    def on_host(self, logits: Any) -> NDArray[Any]:
+        return np.array(logits.astype(mx.float32))
+
+    def logits(self, tokens: list[int]) -> tuple[NDArray[Any], int]:
+        return self.on_host(self._module(mx.array([tokens]), cache=make_prompt_cache(self._module))[0]), 0
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Chains:
         free_bytes = min([self._device.free_bytes(), *(cgroup_free_bytes() or ())])

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import transformers
+from numpy.typing import NDArray
 
 from kprof.backends.torch import TorchDevice
 from kprof.errors import KprofError
@@ -158,6 +159,13 @@ class TorchModel:
 
     def finite(self, logits: torch.Tensor) -> bool:
         return not logits.isnan().any().item() and bool(logits.amax().isfinite())
+
+    def on_host(self, logits: torch.Tensor) -> NDArray[Any]:
+        return logits.to("cpu", torch.float32, copy=True).numpy()
+
+    def logits(self, tokens: list[int]) -> tuple[NDArray[Any], int]:
+        sequence = torch.tensor([tokens], device=self._device.torch_device)
+        return self.on_host(self._module(input_ids=sequence).logits[0]), 0
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Breakdown:
         return (KernelBreakdown if self._on_cuda else SignpostBreakdown)(step, blocks, self._device)

@@ -12,8 +12,10 @@ from typing import Any
 
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.utils import counters
+from transformers.cache_utils import StaticLayer
 
 from kprof.backends.cuda_capture import capture
 from kprof.backends.torch import TorchDevice
@@ -87,6 +89,24 @@ class StaticModel(TorchModel):
     def restore_cache(self) -> None:
         self._saved.restore()
         self._cache = self._saved.cache
+
+    def logits(self, tokens: list[int]) -> tuple[NDArray[Any], int]:
+        """As far as the cache holds them, the positions go through the step that is timed, one by one.
+
+        Not where a layer keeps its place in Python, as a sliding window does: a graph has that baked in.
+        """
+        logits, _ = super().logits(tokens)
+        cache = self._saved.cache if self._deployment else None
+        if cache is None or self._needs_mask or any(type(layer) is not StaticLayer for layer in cache.layers):
+            return logits, 0
+        self.restore_cache()
+        cache.reset()
+        own, decoded = self._next.clone(), tokens[: self._positions]
+        for position, token in enumerate(decoded):
+            self._next.fill_(token)
+            logits[position] = self.on_host(self.decode()[1][0])
+        self._next.copy_(own)
+        return logits, len(decoded)
 
     def deployment(self) -> Deployment | None:
         recompiles = counters["frames"]["total"] - self._frames if self._compiles else None

@@ -11,7 +11,7 @@ import torch
 from kprof.backends import torch as torch_backend
 from kprof.errors import KprofError
 from kprof.kinds.replay.inputs import with_saved
-from kprof.kinds.replay.run import measure
+from kprof.kinds.replay.run import LoadedProgram
 from kprof.kinds.replay.settings import DiffusionSettings
 from kprof.kinds.replay.torch_program import TorchProgram, from_saved
 from kprof.measure.labels import signpost
@@ -35,6 +35,10 @@ _SCHEDULE = (
 
 
 def profile(task: Task[DiffusionSettings]) -> Measurement:
+    return load(task).measure(task.settings)
+
+
+def load(task: Task[DiffusionSettings]) -> LoadedProgram:
     settings, files = task.settings, task.manifests[0].files
     assert task.device
     device = torch_backend.open_device(task.device, task.threads)
@@ -46,9 +50,7 @@ def profile(task: Task[DiffusionSettings]) -> Measurement:
     sampler = SamplingLoop(denoiser, schedule or {}, settings.steps)
     inputs, warnings = _inputs(denoiser, settings)
     program = TorchProgram(sampler, (), inputs, {"denoiser": denoiser}, device, denoiser.dtype)
-    found = measure(program, settings, device)
-    found.facts.evaluations = len(sampler.timesteps)
-    found.warnings += warnings
+    found = LoadedProgram(program, device, warnings, {"evaluations": len(sampler.timesteps)})
     if schedule is None:
         message = "the model has no scheduler_config.json, so the default noise schedule was used"
         next_step = "Times are not affected. Add that file to the model's folder if you need its real output."

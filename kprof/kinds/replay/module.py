@@ -7,7 +7,7 @@ from typing import Any
 from kprof.backends import open_device
 from kprof.errors import KprofError, Skip
 from kprof.kinds.replay.inputs import Args, Kwargs
-from kprof.kinds.replay.run import measure
+from kprof.kinds.replay.run import LoadedProgram
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.plan.backends import BACKENDS
 from kprof.plan.task import Task
@@ -15,13 +15,17 @@ from kprof.records.result import Measurement
 
 
 def profile(task: Task[ModuleSettings]) -> Measurement:
+    return load(task).measure(task.settings)
+
+
+def load(task: Task[ModuleSettings]) -> LoadedProgram:
     settings = task.settings
     assert task.device
     device = open_device(settings.backend, task.device, task.threads)
     backend = importlib.import_module(str(settings.program_module))
     backend.seed(settings.seed)
     function, args, kwargs = _build(settings)
-    return measure(backend.program(function, args, kwargs, settings, device), settings, device)
+    return LoadedProgram(backend.program(function, args, kwargs, settings, device), device)
 
 
 def _build(settings: ModuleSettings) -> tuple[Any, Args, Kwargs]:

@@ -12,7 +12,7 @@ from kprof.errors import KprofError
 from kprof.kinds.replay.facts import ForwardPass
 from kprof.kinds.replay.inputs import with_saved
 from kprof.kinds.replay.pretrained_inputs import ModelInputs
-from kprof.kinds.replay.run import measure
+from kprof.kinds.replay.run import LoadedProgram
 from kprof.kinds.replay.settings import SIZES, ModuleSettings
 from kprof.kinds.replay.torch_program import TorchProgram, from_saved
 from kprof.models.download import model_folder
@@ -23,6 +23,10 @@ _USE_SOURCE = "Write a function that returns the model and its arguments, and na
 
 
 def profile(task: Task[ModuleSettings]) -> Measurement:
+    return load(task).measure(task.settings)
+
+
+def load(task: Task[ModuleSettings]) -> LoadedProgram:
     settings, folder = task.settings, model_folder(task.manifests[0])
     assert task.device
     device = torch_backend.open_device(task.device, task.threads)
@@ -53,16 +57,15 @@ def profile(task: Task[ModuleSettings]) -> Measurement:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         fix = "Install the library that it needs" if isinstance(error, ImportError) else _USE_SOURCE
         raise KprofError(f"kprof cannot run model {settings.model} by name ({cause}). {fix}") from None
-    found = measure(TorchProgram(model, (), inputs, {"model": model}, device), settings, device)
-    found.warnings += made.warnings
-    found.facts.forward = ForwardPass(
+    forward = ForwardPass(
         model_class=type(model).__name__,
         encoder_decoder=made.encoder_decoder,
         parameters=sum(weight.numel() for weight in model.parameters()),
         shapes={name: list(tensor.shape) for name, tensor in inputs.items()},
         made_from=[*made.origins, *(["the file under `input`"] if settings.input else [])],
     )
-    return found
+    program = TorchProgram(model, (), inputs, {"model": model}, device)
+    return LoadedProgram(program, device, made.warnings, {"forward": forward})
 
 
 def _check_sizes(made: dict[str, Any], saved: dict[str, Any], settings: ModuleSettings) -> None:

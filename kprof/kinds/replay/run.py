@@ -2,8 +2,9 @@
 
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from kprof.errors import KprofError
 from kprof.kinds.replay.facts import ReplayFacts
@@ -16,6 +17,27 @@ from kprof.records.result import Measurement
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.traces.summary import EAGER, REPLAY
+
+
+@dataclass(frozen=True)
+class LoadedProgram:
+    """What a runner's `load` gives."""
+
+    program: Program
+    device: Device
+    warnings: list[ResultWarning] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)  # Those that are known before it runs.
+
+    def measure(self, settings: ReplaySettings) -> Measurement:
+        found = measure(self.program, settings, self.device)
+        found.warnings += self.warnings
+        found.facts = found.facts.model_copy(update=self.facts)
+        return found
+
+
+def capture_failure(error: Exception) -> str:
+    traceback.print_exception(error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
 def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement[ReplayFacts]:
@@ -31,8 +53,7 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
             outputs[REPLAY] = program.outputs(captured.step)
             phases.append(replay := captured)
         except Exception as error:  # Each backend refuses in its own way, and so may the user's code.
-            traceback.print_exc()
-            facts.failure = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            facts.failure = capture_failure(error)
             if not phases:
                 raise KprofError(f"it cannot be captured, and `eager` is off: {facts.failure}") from None
 

@@ -105,6 +105,16 @@ class LlamaContext:
         found = self._library.llama_get_logits_ith(self._handle, -1)
         return np.ctypeslib.as_array(found, (self._model.vocab_size,)).copy()
 
+    def decoded_logits(self, tokens: Sequence[int]) -> np.ndarray:
+        """At each position of one sequence, decoded token by token. The cache must then be filled again."""
+        self._clear()
+        rows = []
+        for position, token in enumerate(tokens):
+            one = np.array([[token]], np.int32)
+            self._step(one, position)()
+            rows.append(self.logits())
+        return np.stack(rows)
+
     def _step(self, tokens: np.ndarray, first: int) -> "partial[None]":
         return partial(self._run, tokens.ctypes.data, *tokens.shape, first)
 

@@ -1,7 +1,8 @@
 """Times prefill and decode of a GGUF model on llama.cpp, and says where the time goes."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,14 @@ def profile(task: Task[LlmSettings]) -> Measurement:
 
 
 def measure(paths: Sequence[Path], settings: LlmSettings, device: LlamaDevice) -> Measurement:
+    with opened(paths, settings, device) as (model, header):
+        return _measure_loaded(model, header)
+
+
+@contextlib.contextmanager
+def opened(
+    paths: Sequence[Path], settings: LlmSettings, device: LlamaDevice
+) -> Iterator[tuple[LlamaModel, GgufHeader]]:
     header = read_model(paths)
     for tensor in (tensor for tensor in header.tensors if tensor.type_error):
         raise KprofError(f"{tensor.name} in {paths[0].name} {tensor.type_error}")
@@ -54,7 +63,7 @@ def measure(paths: Sequence[Path], settings: LlmSettings, device: LlamaDevice) -
     print(f"Loading {settings.model} on {device.info.name} ({device.info.id}) with {device.library.path}")
     device.reset_peak()
     with LlamaModel(paths, settings, device) as model:
-        return _measure_loaded(model, header)
+        yield model, header
 
 
 def _measure_loaded(model: LlamaModel, header: GgufHeader) -> Measurement:

@@ -1,0 +1,72 @@
+"""The ratio of a variant to its base, with an interval that holds at whichever pair of processes it stops.
+
+Two processes of the same code differ, so each pair counts once, however many rounds it took. The interval is
+looked at after each pair and never within one, and those looks share the error rate between them.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from kprof.compare.ratio import Ratio
+from kprof.records.stats import student_t
+
+ERROR_RATE = 0.05  # That any look at any phase of a variant misses.
+# The standard deviation of the log ratio of two processes of the same code, until several pairs show it.
+ASSUMED_SPREAD = {"rounds": 0.015, "processes": 0.05}
+_ASSUMED_DOF = 2  # What that guess weighs. It is so little that a spread several times as large is allowed.
+# The first look's share of the error rate, which lets one pair show a large change. Each later one takes
+# this share of what is left.
+_FIRST_SHARE, _LATER_SHARE = 0.2, 0.2
+
+
+@dataclass(frozen=True)
+class PairRatio:
+    """The log of the variant's time over the base's in one pair of processes, and its standard error."""
+
+    change: float
+    error: float
+
+    @classmethod
+    def of_rounds(cls, base_ms: Sequence[float], variant_ms: Sequence[float]) -> Self:
+        """Round by round, so that what slows both cancels."""
+        return cls(*_trimmed([math.log(b / a) for a, b in zip(base_ms, variant_ms, strict=True)]))
+
+    @classmethod
+    def of_processes(cls, base_ms: Sequence[float], variant_ms: Sequence[float]) -> Self:
+        base, variant = (_trimmed([math.log(ms) for ms in side]) for side in (base_ms, variant_ms))
+        return cls(variant[0] - base[0], math.hypot(base[1], variant[1]))
+
+
+def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: int = 1) -> Ratio:
+    """Student's interval over the pairs, widened by the noise within them. `phases` share the error rate."""
+    count, changes = len(pairs), [pair.change for pair in pairs]
+    tail = ERROR_RATE * _share_of_look(count) / phases / 2
+    seen, assumed = statistics.variance(changes) if count > 1 else 0, assumed_spread**2
+    # The guess weighs less, the more the pairs exceed it.
+    weight = _ASSUMED_DOF * math.sqrt(assumed / max(seen, assumed))
+    dof = weight + count - 1
+    between = max(seen, (weight * assumed + (count - 1) * seen) / dof)
+    within = statistics.fmean(pair.error**2 for pair in pairs)
+    variance = student_t(tail, dof) ** 2 * between + student_t(tail, math.inf) ** 2 * within
+    change, half_width = statistics.fmean(changes), math.sqrt(variance / count)
+    return Ratio(math.exp(change), math.exp(change - half_width), math.exp(change + half_width))
+
+
+def _share_of_look(number: int) -> float:
+    """They add up to 1."""
+    if number == 1:
+        return _FIRST_SHARE
+    return (1 - _FIRST_SHARE) * _LATER_SHARE * (1 - _LATER_SHARE) ** (number - 2)
+
+
+def _trimmed(values: Sequence[float]) -> tuple[float, float]:
+    """The mean of the middle half, which a burst of other work leaves alone, and Yuen's standard error."""
+    ordered, cut = sorted(values), len(values) // 4
+    middle = ordered[cut : len(ordered) - cut]
+    winsorised = [middle[0]] * cut + middle + [middle[-1]] * cut
+    centre = statistics.fmean(winsorised)
+    squares = sum((value - centre) ** 2 for value in winsorised)
+    return statistics.fmean(middle), math.sqrt(squares / (len(middle) * (len(middle) - 1)))

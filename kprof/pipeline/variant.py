@@ -1,0 +1,189 @@
+"""Compares a variant with its base, in one pair of processes after another, until each phase is decided."""
+
+import random
+import re
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Literal, cast
+
+from kprof.compare.agreement import agreement
+from kprof.compare.attribution import attribute_across_backends
+from kprof.compare.ratio import Ratio
+from kprof.compare.sequential import ASSUMED_SPREAD, PairRatio, sequential_ratio
+from kprof.errors import KprofError, Skip
+from kprof.measure.breakdown import TOLERANCE, coverage
+from kprof.measure.steps import ArrayOutputs, Outputs
+from kprof.pipeline.pair import BASE, SIDES, VARIANT, Pair, SideSamples, free_memory_bytes
+from kprof.plan.settings import Settings, Timed
+from kprof.plan.task import Task, VariantTask
+from kprof.plan.variants import DEFAULT_PAIRS, DEFAULT_SECONDS
+from kprof.records.result import Measurement, Result
+from kprof.records.timing import Span
+from kprof.records.variants import OutputAgreement, PairSamples, VariantMeasurement, VariantPhase
+from kprof.records.warning import ResultWarning
+
+_OUT_OF_MEMORY = re.compile(
+    r"memory ran out|out of memory|MemoryError|allocate memory|bad_alloc|memory (limit|free)|GB is free"
+    r"|could not (load|make a cache)",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class _Phase:
+    name: str
+    ratios: list[PairRatio] = field(default_factory=list)
+    samples: list[PairSamples] = field(default_factory=list)
+    spans: tuple[list[Span], list[Span]] = field(default_factory=lambda: ([], []))
+
+
+def compare(task: Task[Settings]) -> Measurement:
+    assert task.variant
+    base = Result.read(task.variant.base.output)
+    if base.status == "skipped":
+        raise Skip(f"its base is skipped: {base.reason}")
+    phases = [timing.phase for timing in base.timings if timing.evidence == "measured"]
+    together = _needed_bytes(task.variant, base) <= free_memory_bytes()
+    return Measurement(variant=compare_sides(task.variant, phases, together))
+
+
+def compare_sides(task: VariantTask, phases: list[str], together: bool = True) -> VariantMeasurement:
+    started = time.monotonic()
+    if together:
+        try:
+            return _Comparison(task, "rounds", started).run(phases)
+        except KprofError as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
+                raise
+            print(f"With both in memory: {error}")
+    print("Whole processes take turns")
+    return _Comparison(task, "processes", started).run(phases)
+
+
+def _needed_bytes(task: VariantTask, base: Result) -> float:
+    """A guess: the variant needs what the base did, or more if its files are larger."""
+    ours, theirs = (sum(sum(m.files.values()) for m in side.manifests) for side in (task.own, task.base))
+    return 2 * (base.peak_rss_bytes or 0) + max(0, ours - theirs)
+
+
+class _Comparison:
+    def __init__(self, task: VariantTask, alternation: Literal["rounds", "processes"], started: float):
+        self._tasks = cast(tuple[Task[Timed], Task[Timed]], (task.base, task.own))
+        self._module, self._check, self._started = task.steps_module, task.check, started
+        self._found = VariantMeasurement(alternation=alternation, threshold=task.check.variant_threshold)
+        self._assumed_spread = ASSUMED_SPREAD[alternation]
+        self._phases: dict[str, _Phase] = {}
+        self._lost: dict[str, VariantPhase] = {}
+        self._tests = 0  # The phases that share the error rate.
+        self._doubted: Outputs | None = None  # The base's, until a second process has given the same.
+
+    def run(self, phases: list[str]) -> VariantMeasurement:
+        settings, seconds = self._tasks[BASE].settings, self._check.variant_seconds
+        order, pairs = random.Random(settings.seed), 0
+        deadline_s = self._started + seconds if seconds else float("inf")
+        while True:
+            pair_started, pairs = time.monotonic(), pairs + 1
+            pair = Pair(
+                self._tasks, self._module, phases, pairs == 1 or bool(self._doubted), deadline_s, order
+            )
+            in_rounds = self._found.alternation == "rounds"
+            self._add(pair.in_rounds(self._changed) if in_rounds else pair.one_by_one())
+            rows = [self._row(phase) for phase in self._phases.values()]
+            print(f"Pair {pairs}:", ", ".join(f"{r.phase} {r.ratio:.3f} ({r.verdict})" for r in rows))
+            undecided = [row.phase for row in rows if row.verdict == "inconclusive"]
+            if pairs < settings.repeats or self._doubted:
+                continue
+            next_end_s = 2 * time.monotonic() - pair_started - self._started
+            spent = next_end_s > (seconds or DEFAULT_SECONDS) and bool(seconds or pairs >= DEFAULT_PAIRS)
+            if spent or not undecided:
+                break
+            phases = undecided
+        self._found.phases = [*rows, *self._lost.values()]
+        self._found.samples = [samples for phase in self._phases.values() for samples in phase.samples]
+        self._found.warnings += self._warnings(bool(undecided))
+        return self._found
+
+    def _add(self, sides: list[SideSamples]) -> None:
+        base, variant = sides
+        if not base.opened.phases:
+            raise Skip("its base has no timed phase to compare")
+        self._tests = self._tests or len(base.opened.phases)
+        estimate = PairRatio.of_rounds if self._found.alternation == "rounds" else PairRatio.of_processes
+        # One that the first pair had, and a later one lacks, must not keep the verdict that it had then.
+        for name in dict.fromkeys([*base.opened.phases, *base.opened.untimed.keys() & self._phases]):
+            if name not in base.times_ms or name not in variant.times_ms:
+                absent = base.opened.untimed.get(name, ("missing", "the variant does not time it"))
+                verdict, reason = variant.opened.untimed.get(name, absent)
+                self._lost[name] = VariantPhase(phase=name, verdict=verdict, reason=reason)
+                self._phases.pop(name, None)
+            elif name not in self._lost:
+                phase, times = self._phases.setdefault(name, _Phase(name)), [s.times_ms[name] for s in sides]
+                phase.ratios.append(estimate(*times))
+                phase.samples.append(PairSamples(phase=name, base_ms=times[BASE], variant_ms=times[VARIANT]))
+                for n in SIDES:
+                    phase.spans[n].extend(sides[n].spans.get(name, []))
+        self._found.warnings += [w for w in variant.opened.warnings if w not in self._found.warnings]
+        if base.outputs and variant.outputs:
+            self._check_outputs(base.outputs, variant.outputs)
+        if wrong := [row.phase for row in self._lost.values() if row.verdict == "wrong"]:
+            reason = f"{', '.join(wrong)} gave a wrong answer"
+            self._found.agreement, self._doubted = OutputAgreement(agrees=False, reason=reason), None
+
+    def _check_outputs(self, base: Outputs, variant: Outputs) -> None:
+        """A user's code can differ from itself, so a difference is believed only if the base repeats."""
+        tolerance = self._check.variant_tolerance
+        if not self._doubted:
+            self._found.agreement = found = agreement(base, variant, tolerance)
+            self._doubted = base if found.agrees is False and isinstance(base, ArrayOutputs) else None
+            return
+        if agreement(self._doubted, base, tolerance).agrees is False:
+            reason = "the base's own outputs differ from one process to the next: seed its weights and inputs"
+            self._found.agreement = OutputAgreement(agrees=None, reason=reason)
+        self._doubted = None
+
+    def _ratio(self, ratios: list[PairRatio]) -> Ratio:
+        return sequential_ratio(ratios, self._assumed_spread, self._tests or 1)
+
+    def _beyond_threshold(self, ratio: Ratio) -> bool:
+        return max(ratio.value, 1 / ratio.value) > 1 + self._check.variant_threshold
+
+    def _changed(self, name: str, latest: PairRatio) -> bool:
+        earlier = self._phases[name].ratios if name in self._phases else []
+        return self._beyond_threshold(self._ratio([*earlier, latest]))
+
+    def _row(self, phase: _Phase) -> VariantPhase:
+        ratio = self._ratio(phase.ratios)
+        base_ms = statistics.median(ms for samples in phase.samples for ms in samples.base_ms)
+        stages, reason = [], None
+        if self._beyond_threshold(ratio) and (
+            stages := attribute_across_backends(*phase.spans, base_ms, ratio.value)
+        ):
+            share = max(
+                (coverage(spans, stages=True) for spans in phase.spans), key=lambda share: abs(share - 1)
+            )
+            if abs(share - 1) > TOLERANCE:
+                reason = f"the stages add up to {share:.0%} of one side's step, so they are approximate"
+        return VariantPhase(
+            phase=phase.name,
+            verdict=ratio.verdict(self._check.variant_threshold),
+            ratio=ratio.value,
+            ci_low=ratio.low,
+            ci_high=ratio.high,
+            base_ms=base_ms,
+            variant_ms=statistics.median(ms for samples in phase.samples for ms in samples.variant_ms),
+            pairs=len(phase.ratios),
+            stages=stages,
+            reason=reason,
+        )
+
+    def _warnings(self, undecided: bool) -> list[ResultWarning]:
+        warnings = []
+        if self._found.alternation == "processes":
+            message = "base and variant do not fit in memory together, so whole processes took turns"
+            next_step = "The interval is wider for it. Free memory, or compare them on a smaller model."
+            warnings.append(ResultWarning("whole_processes", message, next_step))
+        if undecided:
+            message = f"the time was up after {time.monotonic() - self._started:.0f} s, with no clear verdict"
+            warnings.append(ResultWarning("undecided", message, "Raise `variant_seconds`."))
+        return warnings

@@ -1,0 +1,57 @@
+"""A variant against its base, in real processes whose times are set by the test."""
+
+from pathlib import Path
+
+import psutil
+import pytest
+
+from kprof.errors import KprofError
+from kprof.pipeline.variant import compare_sides
+from kprof.plan.settings import Timed
+from kprof.plan.task import Task, VariantTask
+from kprof.plan.variants import VariantCheck
+from tests.project import ROOT
+
+
+@pytest.fixture
+def compared(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+    def compare(base, own):
+        # With more threads than cores, one side is loaded after the other.
+        sides = [Timed(samples=3, warmup=0, env={"PIDS": str(tmp_path), **env}) for env in (base, own)]
+        tasks = [Task("toy", settings, "", "", Path(), {}, 999) for settings in sides]
+        try:
+            return compare_sides(VariantTask(*tasks, "tests.pipeline.toy_steps", VariantCheck()), ["step"])
+        finally:
+            assert not [path for path in tmp_path.iterdir() if psutil.pid_exists(int(path.name))]
+
+    return compare
+
+
+def test_the_idle_side_is_stopped_and_sampling_ends_with_the_verdict(compared):
+    found = compared({"MS": 2}, {"MS": 3})
+    (row,) = found.phases
+    assert (row.verdict, row.ratio, row.pairs, row.base_ms) == ("slower", pytest.approx(1.5), 1, 2)
+    assert (found.alternation, found.agreement.agrees, found.warnings) == ("rounds", True, [])
+    assert [(samples.base_ms, samples.variant_ms) for samples in found.samples] == [([2] * 3, [3] * 3)]
+
+
+def test_where_memory_runs_out_whole_processes_take_turns(compared, tmp_path):
+    found = compared({"MS": 9}, {"MS": 3, "LARGE": str(tmp_path)})
+    assert (found.alternation, [warning.code for warning in found.warnings]) == (
+        "processes",
+        ["whole_processes"],
+    )
+    assert (found.phases[0].verdict, found.agreement.agrees) == ("faster", True)
+
+
+def test_a_base_that_differs_from_itself_does_not_make_the_variant_wrong(compared):
+    found = compared({"MS": 2, "UNSEEDED": 1}, {"MS": 3, "UNSEEDED": 1}).agreement
+    assert (found.agrees, "the base's own outputs differ" in found.reason) == (None, True)
+
+
+def test_a_checkout_that_nothing_was_imported_from_fails(compared, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    with pytest.raises(KprofError, match=f"it imported nothing from {other} on its PYTHONPATH"):
+        compared({"MS": 2, "PYTHONPATH": str(ROOT)}, {"MS": 2, "PYTHONPATH": f"{other}:{ROOT}"})

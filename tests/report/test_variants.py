@@ -1,0 +1,30 @@
+import yaml
+
+from kprof.records.variants import variant_rows
+from kprof.report.variants import config_lines, next_step, ranked, sentence
+from tests.records.variants import outcome, outcomes
+
+
+def test_a_wrong_variant_is_never_recommended_however_fast_it_is():
+    first, *others = ranked(outcomes(), "decode")
+    assert (first.name, next_step(first)) == ("compiled", "Set `mode: compiled` to use it.")
+    assert not any(each.recommended("decode") or "to use it" in (next_step(each) or "") for each in others)
+    assert sentence(others[-1]).startswith("Variant int4 disagrees with the base. The top token is the same")
+
+
+def test_a_sentence_has_the_gain_its_stage_and_the_agreement():
+    assert sentence(outcomes()[0]) == (
+        "Variant compiled: decode is 1.30 times as fast (1.27 to 1.32), with layers.*.mlp going from 6.00 ms "
+        "to 3.70 ms. The top token is the same at 256 of 256 positions, with a KL divergence of 0.001."
+    )
+
+
+def test_the_lines_to_apply_are_yaml_for_the_same_values():
+    changes = {"mode": "compiled", "source": "a #b.py:f", "prompt": "no", "dtype": None, "env": {"A": "1"}}
+    assert yaml.safe_load("\n".join(config_lines(outcome("v", changes, "same", 1)))) == changes
+
+
+def test_a_variant_that_did_not_finish_has_a_row_with_its_reason_and_no_figure():
+    rows = {row["variant"]: row for row in variant_rows(outcomes())}
+    assert rows["broken"] == {"variant": "broken", "verdict": "failed", "reason": "it has no weights"}
+    assert (rows["int4"]["verdict"], rows["int4"]["agrees"]) == ("faster", False)
