@@ -12,7 +12,7 @@ from typing import Any, Literal
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import Affine2D
 
 from kprof.records.stats import Estimate
@@ -27,12 +27,12 @@ _MARKERS = "o^sDv<>p"
 _LOG_BEYOND = 12  # The ratio of the largest value to the smallest.
 _MOST_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
 _CUT = "An arrowhead marks an interval that goes on beyond it."
-_LINE_CHARACTERS = 50  # Across a whole chart.
+_LINE_CHARACTERS, _PLOT_CHARACTERS = 50, 40  # Across a whole chart, and beside an axis of figures.
 _LEAST_BAR_CHARACTERS = 7  # The length of the longest bar, below which panels go one under another.
 _MARKER_PT = 7
 _ROOFLINE_PT = 210.0, 135.0  # The least that its labels leave of a chart.
 _FAINTEST, _STRONGEST = 0.08, 0.52  # Opacities on which text can be read, on the light page and the dark one.
-_MOST_DOTS, _MOST_STRIP_DOTS, _MOST_LABELLED_ROWS, _MOST_LOG_TICKS = 300, 80, 16, 7
+_MOST_DOTS, _MOST_STRIP_DOTS, _MOST_LABELLED_ROWS = 300, 80, 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def bars(
     *starts, total = accumulate((size + gap for size in rows.values()), initial=0.0)
     tops = dict(zip(rows, starts, strict=True))
     every = [bar for panel in panels.values() for bar in panel]
-    line = _LINE_CHARACTERS - min(_longest(rows), LABEL_CHARACTERS)
+    line = _beside(rows)
     needed = max(_longest(panels) + 3, _longest(bar.text for bar in every) + _LEAST_BAR_CHARACTERS)
     across = len(panels) if needed * len(panels) <= line else 1
     down = len(panels) // across
@@ -87,9 +87,9 @@ def bars(
         axes.set_title(textwrap.fill(title, line - 3), loc="left", fontsize=9, fontweight="bold")
         axes.tick_params(left=False, bottom=bool(unit), labelbottom=bool(unit))
         axes.spines["bottom"].set_visible(bool(unit))
-        axes.locator_params("x", nbins=max(2, line // across // 8))
         if unit == "%":
-            axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.xaxis.set_major_formatter(lambda share, _: f"{share * 100:g}%")
+        _thin_x_ticks(axes, line // across - 3)
     _label_rows(grid[0], {label: tops[label] + (size - 1) / 2 for label, size in rows.items()}, total - gap)
     return to_svg(figure, _CUT * cut)
 
@@ -151,9 +151,10 @@ def lines(series: Sequence[Mapping[int, Estimate]], x_label: str, y_label: str, 
                 cut |= _draw_interval(axes, "y", x, (y.low, y.high), (low, high), colour)
     _scale(axes, "y", low, high, f"{y_label}, log scale" if low else y_label)
     axes.set_xscale("log", base=2)
-    ticks = _log_spaced(sorted({x for points in series for x in points}))
-    axes.set_xticks(ticks, [f"{x // 1024}k" if x % 1024 == 0 else f"{x:,}" for x in ticks])
+    axes.set_xticks(sorted({x for points in series for x in points}))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x / 1024:.0f}k" if x % 1024 == 0 else f"{x:,.0f}")
     axes.xaxis.set(minor_locator=NullLocator(), label_text=x_label)
+    _thin_x_ticks(axes, _PLOT_CHARACTERS)
     axes.grid(axis="y")
     return to_svg(figure, _CUT * cut)
 
@@ -168,6 +169,7 @@ def roofline(groups: Sequence[Sequence[tuple[float, float, str]]], gb_per_s: flo
     axes.plot([left, ridge, right], [left * gb_per_s, gflops, gflops], color=FOREGROUND, zorder=1)
     _scale(axes, "x", left, right, "FLOPs per byte")
     _scale(axes, "y", min(left * gb_per_s, *ys) / 2, max(gflops, *ys) * 2, "GFLOP/s")
+    _thin_x_ticks(axes, _PLOT_CHARACTERS)
     axes.grid()
     to_points = axes.transScale + axes.transLimits + Affine2D().scale(*_ROOFLINE_PT)
     true_places = [(x, y) for x, y in to_points.transform(list(zip(xs, ys, strict=True)))]
@@ -194,7 +196,7 @@ def samples(rows: Sequence[tuple[str, Sequence[float], Estimate]], unit: str) ->
         axes.axhline(centre.median, color=FOREGROUND, linewidth=0.8)
         if centre.low and centre.high:
             axes.axhspan(centre.low, centre.high, color=ACCENT, alpha=0.15, linewidth=0)
-        axes.set_title(textwrap.fill(title, _LINE_CHARACTERS - 12), loc="left", fontsize=9, pad=2)
+        axes.set_title(textwrap.fill(title, _PLOT_CHARACTERS - 6), loc="left", fontsize=9, pad=2)
         axes.set(ylabel=unit, ymargin=0.12)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(3))
@@ -217,7 +219,9 @@ def strips(rows: Sequence[tuple[str, Sequence[float], str]], unit: str, limit: f
         axes.vlines(statistics.median(values), row - 0.36, row + 0.36, color=FOREGROUND, linewidth=1.2)
         drawn += dots
     _scale(axes, "x", *_limits(drawn), unit, limit=limit)
-    _label_rows(axes, {label: row for row, (label, _, _) in enumerate(rows)}, len(rows))
+    centres = {label: row for row, (label, _, _) in enumerate(rows)}
+    _label_rows(axes, centres, len(rows))
+    _thin_x_ticks(axes, _beside(centres) - 3)
     axes.grid(axis="x")
     return to_svg(figure)
 
@@ -232,10 +236,10 @@ def heatmap(
     An axis is its name and its values.
     """
     needed = max(_longest(text for _, text in cells.values()), _longest(map(str, across[1]))) + 1
-    line = _LINE_CHARACTERS - 7
-    if needed * len(across[1]) > line and len(across[1]) > len(down[1]):
+    fits = needed * len(across[1]) <= _beside(shortened(str(value), 14) for value in down[1]) - 4
+    if not fits and len(across[1]) > len(down[1]):
         return heatmap({(y, x): cell for (x, y), cell in cells.items()}, down, across)
-    labelled = needed * len(across[1]) <= line and len(down[1]) <= _MOST_LABELLED_ROWS
+    labelled = fits and len(down[1]) <= _MOST_LABELLED_ROWS
     height_in = max(HEIGHT_IN, 0.3 + _rows_height_in(min(len(down[1]), _MOST_LABELLED_ROWS)))
     axes, key = (figure := new_figure(height_in)).subplots(2, height_ratios=(8 * height_in, 1))
     for (x, y), (shade, text) in cells.items():
@@ -287,10 +291,9 @@ def _scale(
     axis = axes.xaxis if name == "x" else axes.yaxis
     axes.update({f"{name}scale": "log" if low > 0 else "linear", f"{name}lim": (low, high)})
     if low > 0:
-        subs = (1, 2, 5) if high < (400 if name == "y" else 30) * low else (1,)
-        axis.set_major_locator(LogLocator(subs=subs, numticks=5 if name == "x" and len(subs) == 1 else 9))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 400 * low else (1,), numticks=9))
     else:
-        axis.set_major_locator(MaxNLocator(6 if name == "y" else 4, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axis.set(major_formatter="{x:,.10g}", minor_locator=NullLocator(), label_text=label)
     if limit:
         axes.axvline(limit, color=FOREGROUND, linestyle="--", linewidth=1)
@@ -298,7 +301,7 @@ def _scale(
 
 def _categories(axes: Axes, name: Literal["x", "y"], label: str, values: Sequence[object]) -> None:
     texts = [shortened(str(value), 14) for value in values]
-    most = _MOST_LABELLED_ROWS if name == "y" else (_LINE_CHARACTERS - 7) // (_longest(texts) + 1)
+    most = _MOST_LABELLED_ROWS if name == "y" else (_PLOT_CHARACTERS - 6) // (_longest(texts) + 1)
     places = range(0, len(values) if label else 0, math.ceil(len(values) / most))
     (axes.xaxis if name == "x" else axes.yaxis).set_ticks(places, [texts[at] for at in places])
     axes.update({f"{name}label": label, f"{name}lim": (-0.5, len(values) - 0.5)})
@@ -315,10 +318,19 @@ def _rows_height_in(rows: float) -> float:
     return 0.75 + 0.2 * rows
 
 
-def _log_spaced(values: Sequence[int]) -> list[int]:
-    """Those of the sorted values whose labels have room on a log axis."""
-    kept = list(values[:1])
-    for value in values[1:]:
-        if math.log(value / kept[-1]) * _MOST_LOG_TICKS >= math.log(values[-1] / values[0]) - 1e-9:
-            kept.append(value)
-    return kept
+def _beside(labels: Iterable[str]) -> int:
+    """The characters that are left across a chart whose rows have these labels."""
+    return _LINE_CHARACTERS - min(_longest(labels), LABEL_CHARACTERS)
+
+
+def _thin_x_ticks(axes: Axes, characters: int) -> None:
+    """Keeps those whose labels have room on an axis of this length."""
+    left, right = axes.get_xlim()
+    ticks = [tick for tick in axes.get_xticks() if left <= tick <= right]
+    gap = (_longest(axes.xaxis.get_major_formatter().format_ticks(ticks)) + 1) / characters
+    scale = math.log if axes.get_xscale() == "log" else float
+    kept = ticks[:1]
+    for tick in ticks[1:]:
+        if scale(tick) - scale(kept[-1]) >= gap * (scale(right) - scale(left)):
+            kept.append(tick)
+    axes.set_xticks(kept)

@@ -37,7 +37,24 @@ def section(job):
         "heat": charts.heatmap(SHADES, ("M", [1, 2, 3, 4]), ("N", [1])),
         "wide heat": charts.heatmap({(x, 0): (0, "12 of 24") for x in range(9)}, ("M", range(9)), ("N", [1])),
         "long labels": charts.bars(LONG),
+        "long heat": charts.heatmap(
+            {(x, y): (x / 9, "1.25") for x in range(7) for y in range(20)},
+            ("M", [2**n for n in range(7, 14)]),
+            ("N", [f"a long name {n}" for n in range(20)]),
+        ),
+        "many layers": charts.stacked_bars([("red", dict.fromkeys(range(126), 12345))], "layer", "ms"),
     }
+    # Opening a page checks that no text overlaps another.
+    for scale in (3e-4, 3e4):
+        values = [scale, 3 * scale, 300 * scale]
+        drawn |= {
+            f"bars {scale}": charts.bars({"": [charts.Bar("a long label " * 2, scale, "1")]}, "GB/s"),
+            f"strips {scale}": charts.strips([("a long label " * 2, values, "red")], "ms", None),
+            f"roof {scale}": charts.roofline([[(value, value, "red") for value in values]], 100, 1000),
+            f"lines {scale}": charts.lines(
+                [{3**n: Estimate(scale, None, None) for n in range(12)}], "x", "y"
+            ),
+        }
     return Section(blocks=[Chart(title, svg) for title, svg in drawn.items()])
 
 
@@ -91,3 +108,11 @@ def test_the_best_cell_stands_out_most_and_the_key_agrees(page, scheme):
 
 def test_a_heatmap_that_is_too_wide_for_its_texts_is_turned(page):
     assert figure(page, "wide heat").locator("text", has_text="12 of 24").count() == 9
+
+
+def test_no_text_leaves_its_chart(page):
+    script = """() => [...document.querySelectorAll("svg text")].filter(text => {
+        const [own, chart] = [text, text.ownerSVGElement].map(element => element.getBoundingClientRect());
+        return own.left < chart.left - 1 || own.right > chart.right + 1;
+    }).map(text => text.textContent)"""
+    assert page.evaluate(script) == []
