@@ -31,7 +31,7 @@ def load(reports: Folder | Iterable[Folder] = "reports", *more: Folder) -> dict[
     """
     listed = not isinstance(reports, str | os.PathLike)
     given = [reports] if isinstance(reports, str | os.PathLike) else reports
-    names = list(dict.fromkeys(map(os.fspath, [*given, *more])))
+    names = list(dict.fromkeys(os.fspath(folder) for folder in (*given, *more)))
     if not names:
         raise KprofError("kprof.load was given an empty list: name at least one `reports` folder")
     folders = {name: _reports_folder(Path(name).expanduser()) for name in names}

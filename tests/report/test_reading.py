@@ -13,6 +13,7 @@ from tests.compare.runs import timed as timed_result
 from tests.kinds.sweep.test_section import moe_result
 from tests.records.samples import llm_result
 from tests.records.test_formats import ALL_KINDS
+from tests.records.variants import outcomes
 from tests.report.pages import open_folded, open_page, part, saved_csv
 
 REASON = "shared memory: needs 122,880 bytes, and a block on this GPU may have no more than 101,376"
@@ -50,6 +51,9 @@ def reports(tmp_path_factory):
     jobs.append(Expected("broken", "broken", "llm", {}, folder / "broken.json"))
     baseline = write_run(folder / "before", ("slowed", {}, step(2)))
     assert aggregate(folder / "reports", jobs, {}, "config.yaml", "", "kprof run", baseline=baseline) == []
+    run = Run.read(folder / "reports/run.json")
+    run.entries[0].variants = outcomes()
+    run.write(folder / "reports/run.json")
     render(folder / "reports")
     return folder / "reports"
 
@@ -179,6 +183,25 @@ def test_a_baselines_verdicts_stand_with_the_stage_that_changed(unfolded):
     name, (header, *rows) = saved_csv(unfolded, "Stages that account")
     assert name == "baseline-stages-that-account-for-the-change.csv"
     assert {(row[0], row[header.index("Stage")]) for row in rows} == {("slowed", "layers.*.mlp")}
+
+
+def test_every_variant_is_in_view_and_only_a_right_and_faster_one_is_recommended(browser, alone):
+    page = open_folded(browser, alone, 360)
+    said = {
+        text.split()[1].rstrip(":"): text
+        for text in page.locator(".finding p:visible", has_text="Variant ").all_inner_texts()
+    }
+    assert said.keys() == {outcome.name for outcome in outcomes()}
+    assert [name for name, text in said.items() if "to use it" in text] == ["compiled"]
+    page.locator(".finding p", has_text="Variant int4").get_by_text("Evidence").click()
+    assert "at 95 of 256 positions" in page.locator(":target .cited").inner_text()
+    page.get_by_label("Filter Variants").fill("faster")
+    header, *rows = saved_csv(page, "Variants")[1]
+    columns = [header.index(name) for name in ("Variant", "Agrees", "Ratio")]
+    assert [[row[at] for at in columns] for row in rows] == [
+        ["compiled", "yes", "0.77"],
+        ["int4", "no", "0.60"],
+    ]
 
 
 def test_peak_memories_that_count_different_things_are_kept_apart(browser, tmp_path):

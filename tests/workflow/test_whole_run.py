@@ -114,8 +114,14 @@ def test_a_rerun_does_nothing_and_imports_no_framework(run):
     imported = set(re.findall(r"^import time:.*\| +(\w+)", output, re.MULTILINE))
     assert "Nothing to be done" in output
     assert {"kprof", "snakemake"} <= imported
-    heavy = {"torch", "mlx", "triton", "transformers", "huggingface_hub", "matplotlib", "scipy", "pandas"}
+    heavy = {"torch", "mlx", "triton", "transformers", "huggingface_hub", "matplotlib", "scipy"}
     assert imported & heavy == set()
+
+
+def test_a_rerun_needs_no_pandas(run):
+    """Snakemake's Slurm plugin imports it as Snakemake starts, so it is taken away after that."""
+    script = "import sys, snakemake.cli as cli; cli.get_argument_parser(); sys.modules['pandas'] = None"
+    assert "Nothing to be done" in run.run(python=["-c", f"{script}; cli.main(sys.argv[3:])"], env=run.env)
 
 
 def test_planning_loads_no_numeric_library():
