@@ -7,7 +7,7 @@ the remedies, since they depend on the workload. Advice says what was measured, 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from kprof.measure.breakdown import coverage_warnings
+from kprof.measure.breakdown import TOLERANCE, coverage, coverage_warnings
 from kprof.records.rates import NEAR_CEILING, Rate, grouped_rates
 from kprof.records.result import Result
 from kprof.records.run import JobView
@@ -22,7 +22,7 @@ Idea = str | tuple[str, object]  # In words, or as a key of the config with its 
 
 
 def timing_warnings(job: JobView, timing: Timing) -> list[ResultWarning]:
-    """Those stored, and that of a breakdown which was stored unchecked, or was merged from several."""
+    """Those stored, and that of a check which the kprof that measured it did not make."""
     return [*timing.warnings, *_unstored_warnings(job.result, timing)]
 
 
@@ -35,7 +35,11 @@ def _unstored_warnings(result: Result, timing: Timing) -> list[ResultWarning]:
     spans = [span for span in result.spans if span.phase == timing.phase]
     own = timing.evidence == "measured" and any(span.stage == REMAINDER for span in spans)
     stored = any(warning.code == "coverage" for warning in timing.warnings)
-    return coverage_warnings(spans, timing, stages=True) if own and not stored else []
+    if stored or not own or sum(span.self_ms for span in spans) <= 0:
+        return []
+    # Every kprof stores a warning for parts that fall short, by its kind's own count of them.
+    falls_short = coverage(spans, stages=True) < 1 - TOLERANCE
+    return [] if falls_short else coverage_warnings(spans, timing, stages=True)
 
 
 def checked_parts(job: JobView, timing: Timing) -> dict[str, Rate]:
@@ -139,7 +143,7 @@ def faster_dtype(job: JobView, whole: Rate, min_matmul_share: float = 0) -> tupl
 def untested(job: JobView, ideas: Iterable[Idea], how: str = "`variants:`") -> str:
     """The sentence for changes that may help, less those that the job or another of its experiment has.
 
-    Empty if none is left, or if the job has variants: their findings were measured, and stand in its place.
+    Empty if none is left, or if a variant of the job was measured: its finding stands in the guess's place.
     """
     ran = [job.result, *(result for _, result in job.siblings)]
 
@@ -147,7 +151,7 @@ def untested(job: JobView, ideas: Iterable[Idea], how: str = "`variants:`") -> s
         return isinstance(idea, str) or all(result.settings.get(idea[0]) != idea[1] for result in ran)
 
     words = [_in_words(idea) for idea in dict.fromkeys(ideas) if is_new(idea)]
-    if not words or getattr(job.entry, "variants", None):
+    if not words or any(variant.status == "ok" for variant in getattr(job.entry, "variants", ())):
         return ""
     listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
     return f"Not measured: {listed} may help. Time {'them' if words[1:] else 'it'} with {how}."

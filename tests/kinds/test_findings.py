@@ -13,6 +13,7 @@ from kprof.kinds.kernel import findings as kernel
 from kprof.kinds.llm import findings as llm
 from kprof.kinds.llm.causes import causes
 from kprof.kinds.replay import findings as replay
+from kprof.measure.breakdown import coverage_warnings
 from kprof.records.run import JobView, Run
 from kprof.records.timing import REMAINDER
 from kprof.report.advice import timing_warnings
@@ -39,7 +40,7 @@ NAMES_A_PART = re.compile(r"spends|goes to|largest stage|headroom is in|in other
 
 
 def redrawn(kind, draw, covered):
-    """The parts of each phase come to `covered` of its step. Nothing stored says whether that is too far."""
+    """The parts of each phase come to `covered` of its step. Only a shortfall has a stored warning."""
     job = JOBS[kind]
     result = job.result.model_copy(deep=True)
     result.settings |= {key: draw.choice(values) for key, values in SETTINGS[kind].items()}
@@ -52,6 +53,7 @@ def redrawn(kind, draw, covered):
         for span, weight in zip(spans, weights, strict=True):
             span.self_ms = step_ms * (covered * weight / sum(weights) if weight else 1 - covered)
             span.samples_ms = [span.self_ms] * len(span.samples_ms)
+        timing.warnings = coverage_warnings(spans, timing) if spans and covered < 0.9 else []
     ceilings = {
         name: ceiling.model_copy(update={"per_second": ceiling.per_second * 10 ** draw.uniform(-3, 1)})
         for name, ceiling in job.ceilings.items()

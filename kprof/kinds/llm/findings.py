@@ -87,10 +87,10 @@ def lead(job: JobView[LlmFacts]) -> Finding:
     if parts:
         name, part = next(iter(parts.items()))
         text += f" spends {share_of(part, whole)} in {name}{at_ceiling(bandwidth_only(part))}"
-        if at_ceiling(bandwidth_only(whole)) and not part.bandwidth_share:
+        if at_ceiling(bandwidth_only(whole)) and not at_ceiling(bandwidth_only(part)):
             text += f", and as a whole reaches {percent(whole.bandwidth_share)} of memory bandwidth"
         text += ". It"
-    text += f" makes {_speed(job, timing.phase)}"
+    text += f" makes {_speed(job, timing.phase)}" + ("" if parts else at_ceiling(bandwidth_only(whole)))
     if at_ceiling(bandwidth_only(whole)):
         allowed = whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens)
         text += f"; the bandwidth ceiling allows {number(allowed)} tokens/s"

@@ -58,8 +58,8 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
         yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
     if ratio := replay_ratio(job.result.timings):
         gain = _NEXT_STEPS.get(facts.method) or untested(job, [*_compiling(job, facts), _LARGER_BATCH])
-        next_step = gain if _worth_replaying(ratio, facts) else None
-        yield Finding(_overhead(ratio, facts), job.anchor("timings"), next_step or None)
+        worth_it = gain and _worth_replaying(ratio, facts)
+        yield Finding(_overhead(ratio, facts), job.anchor("timings"), gain if worth_it else None)
     if facts.unlabelled:
         yield Finding(f"The replayed ops have no labels: {facts.unlabelled}.", capture)
 
