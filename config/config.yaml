@@ -63,3 +63,11 @@ experiments:
   - name: synthetic-trace
     kind: trace
     file: synthetic_trace.csv
+
+  # What Granite should take on GPUs that are not here. It reads the model's config.json alone.
+  - name: granite-on-gpus
+    kind: estimate
+    model: ibm-granite/granite-3.1-1b-a400m-instruct
+    revision: 0da7a48b0276d500ce5922fd2b33944091fc6c09
+    target: [l4, rtx4090, h100, mi300x]
+    batch: [1, 32]

@@ -3,7 +3,9 @@
 import difflib
 import re
 from dataclasses import dataclass
+from typing import Self
 
+from kprof.hardware.sheets import SHEETS
 from kprof.records.machine import DeviceInfo
 from kprof.records.store import Record
 
@@ -45,6 +47,12 @@ class Gpu:
     driver_name: str  # What `torch.cuda.get_device_name` gives.
     matches: str | None = None  # Finds it in a driver's name, in lower case. Otherwise its key does.
 
+    @classmethod
+    def of(cls, name: str, driver_name: str, matches: str | None = None) -> Self:
+        sheet = SHEETS[name]
+        gib = round(sheet.memory_bytes / 2**30)
+        return cls(sheet.architecture, sheet.sms, sheet.bytes_per_s / 1e9, gib, driver_name, matches)
+
 
 # From `arch_traits` in NVIDIA's CCCL, and from ROCm's table of GPUs and LLVM's AMDGPU backend.
 ARCHITECTURES = {
@@ -65,29 +73,29 @@ ARCHITECTURES = {
     "gfx1100": Architecture(65536, 131072, 0, 512, 64, 32),
     "gfx1201": Architecture(65536, 131072, 0, 512, 64, 32),
 }
-# The A100s and the H100 are the SXM models, and an MI250 is one die.
+# Those that a kernel can name as its target. Their figures are in `SHEETS`.
 GPUS = {
-    "t4": Gpu("sm_75", 40, 320, 16, "Tesla T4"),
-    "a10g": Gpu("sm_86", 80, 600, 24, "NVIDIA A10G"),
-    "a100": Gpu("sm_80", 108, 2039, 80, "NVIDIA A100-SXM4-80GB", "a100(?!.*40gb)"),
-    "a100-40gb": Gpu("sm_80", 108, 1555, 40, "NVIDIA A100-SXM4-40GB", "a100.*40gb"),
-    "h100": Gpu("sm_90", 132, 3350, 80, "NVIDIA H100 80GB HBM3"),
-    "h200": Gpu("sm_90", 132, 4800, 141, "NVIDIA H200"),
-    "b200": Gpu("sm_100", 148, 8000, 180, "NVIDIA B200"),
-    "b300": Gpu("sm_103", 148, 8000, 268, "NVIDIA B300 SXM6 AC"),
-    "l4": Gpu("sm_89", 58, 300, 24, "NVIDIA L4"),
-    "l40s": Gpu("sm_89", 142, 864, 48, "NVIDIA L40S"),
-    "rtx3090": Gpu("sm_86", 82, 936, 24, "NVIDIA GeForce RTX 3090", "rtx ?3090"),
-    "rtx4090": Gpu("sm_89", 128, 1008, 24, "NVIDIA GeForce RTX 4090", "rtx ?4090"),
-    "rtx5090": Gpu("sm_120", 170, 1792, 32, "NVIDIA GeForce RTX 5090", "rtx ?5090"),
-    "rtx-pro-6000": Gpu(
-        "sm_120", 188, 1792, 96, "NVIDIA RTX PRO 6000 Blackwell Workstation Edition", "rtx pro 6000"
+    "t4": Gpu.of("t4", "Tesla T4"),
+    "a10g": Gpu.of("a10g", "NVIDIA A10G"),
+    "a100": Gpu.of("a100", "NVIDIA A100-SXM4-80GB", "a100(?!.*40gb)"),
+    "a100-40gb": Gpu.of("a100-40gb", "NVIDIA A100-SXM4-40GB", "a100.*40gb"),
+    "h100": Gpu.of("h100", "NVIDIA H100 80GB HBM3"),
+    "h200": Gpu.of("h200", "NVIDIA H200"),
+    "b200": Gpu.of("b200", "NVIDIA B200"),
+    "b300": Gpu.of("b300", "NVIDIA B300 SXM6 AC"),
+    "l4": Gpu.of("l4", "NVIDIA L4"),
+    "l40s": Gpu.of("l40s", "NVIDIA L40S"),
+    "rtx3090": Gpu.of("rtx3090", "NVIDIA GeForce RTX 3090", "rtx ?3090"),
+    "rtx4090": Gpu.of("rtx4090", "NVIDIA GeForce RTX 4090", "rtx ?4090"),
+    "rtx5090": Gpu.of("rtx5090", "NVIDIA GeForce RTX 5090", "rtx ?5090"),
+    "rtx-pro-6000": Gpu.of(
+        "rtx-pro-6000", "NVIDIA RTX PRO 6000 Blackwell Workstation Edition", "rtx pro 6000"
     ),
-    "dgx-spark": Gpu("sm_121", 48, 273, 128, "NVIDIA GB10", "gb10"),
-    "mi250": Gpu("gfx90a", 104, 1638, 64, "AMD Instinct MI250X/MI250"),
-    "mi300x": Gpu("gfx942", 304, 5300, 192, "AMD Instinct MI300X"),
-    "mi325x": Gpu("gfx942", 304, 6000, 256, "AMD Instinct MI325X"),
-    "mi355x": Gpu("gfx950", 256, 8000, 288, "AMD Instinct MI355X"),
+    "dgx-spark": Gpu.of("dgx-spark", "NVIDIA GB10", "gb10"),
+    "mi250": Gpu.of("mi250", "AMD Instinct MI250X/MI250"),
+    "mi300x": Gpu.of("mi300x", "AMD Instinct MI300X"),
+    "mi325x": Gpu.of("mi325x", "AMD Instinct MI325X"),
+    "mi355x": Gpu.of("mi355x", "AMD Instinct MI355X"),
 }
 # Without AMD's list of PCI ids, ROCm gives every Instinct one of these names.
 _UNNAMED = ("", "AMD Radeon Graphics")

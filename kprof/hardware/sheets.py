@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from kprof.errors import nearest
+
 # GiB is what the driver lists, with ECC on where that is the default. `link` is the GB/s from one GPU to its
 # peers, one way: NVLink or Infinity Fabric, and else PCIe. The types give TFLOP/s. Those are dense, so half
 # of a figure "with sparsity", and accumulate in float32. `-` means that the GPU cannot multiply in that type.
@@ -106,6 +108,12 @@ class Sheet:
     def amd(self) -> bool:
         return self.architecture.startswith("gfx")
 
+    @property
+    def clock_hz(self) -> float:
+        """The boost clock at which the float32 rate is stated. A lane does two FLOPs in a cycle."""
+        lanes = 64 if self.architecture in ("sm_75", "sm_80") else 128
+        return self.flops_per_s["float32"] / (2 * lanes * self.sms)
+
 
 def _sheet(row: dict[str, str]) -> Sheet:
     name, architecture, sms, gib, bandwidth, link = map(
@@ -135,7 +143,7 @@ def sheet_of(name: str, memory_bytes: int | None = None, sms: int | None = None)
 
     A slice of a GPU (MIG, a partition) has its name and fewer SMs, so give all that is known.
     """
-    words = _MAKERS.sub("", " ".join(re.findall("[a-z0-9]+", name.lower())))
+    words = _words(name)
     if words in _UNNAMED:
         named = [sheet for sheet in SHEETS.values() if sheet.amd and memory_bytes and sms]
     else:
@@ -147,3 +155,21 @@ def sheet_of(name: str, memory_bytes: int | None = None, sms: int | None = None)
         and (not memory_bytes or 0.9 < memory_bytes / sheet.memory_bytes < 1.1)
     ]
     return fitting[0] if len(fitting) == 1 else None
+
+
+def sheet_name(written: str) -> str:
+    """The key in `SHEETS`, however it is spelt: `RTX 4090`, `h100-sxm`, `NVIDIA H100 PCIe`."""
+    names = {_letters(text): sheet.name for sheet in SHEETS.values() for text in (sheet.title, sheet.name)}
+    names |= {"a10080gb": "a100", "a100sxm": "a100"}
+    found = names.get(_letters(written)) or ((sheet := sheet_of(written)) and sheet.name)
+    if not found:
+        raise ValueError(f"'{written}' is not a GPU whose rates kprof knows. {nearest(written, SHEETS)}")
+    return found
+
+
+def _words(name: str) -> str:
+    return _MAKERS.sub("", " ".join(re.findall("[a-z0-9]+", name.lower())))
+
+
+def _letters(name: str) -> str:
+    return _words(name).replace(" ", "")

@@ -49,4 +49,5 @@ KINDS = {
     "kernel": Kind("kernel", "KernelSettings", "KernelFacts"),
     "sweep": Kind("sweep", "SweepSettings", "SweepFacts"),
     "trace": Kind("trace", "TraceSettings", "TraceFacts"),
+    "estimate": Kind("estimate", "EstimateSettings", "EstimateFacts"),
 }

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,22 +9,13 @@ import torch
 import transformers
 from transformers.initialization import no_init_weights
 
+from kprof.models.costs import ModelCosts
 from kprof.models.family import auto_classes, load_error, read_config
-from kprof.models.layers import Layout
+from kprof.models.matrices import count_norms, read_matrices
 from kprof.models.modules import FLOAT_TYPES
 from kprof.models.quantisation import read_quantisation
+from kprof.models.sizes import read_sizes
 from kprof.models.torch_layers import module_tree, read_layout
-
-
-@dataclass(frozen=True)
-class ModelCosts:
-    model_type: str
-    dtype: str | None  # That the config states. Without one, sizes are those of bfloat16.
-    parameters: int  # With any encoder of images or sound.
-    language_parameters: int
-    weight_bytes: int | None  # Of the language model, packed as its checkpoint is.
-    weight_bytes_reason: str | None  # Why there are none.
-    layout: Layout
 
 
 def read_costs(folder: Path, model: str) -> ModelCosts:
@@ -38,12 +28,26 @@ def read_costs(folder: Path, model: str) -> ModelCosts:
     module = empty_model(config, auto_classes(config, model)[-1], dtype or "bfloat16", "meta", model)
     parameters, layout = module.num_parameters(), read_layout(module)
     drop_modules(module, list(towers(module)))
-    tree, reason = module_tree(module), None
-    weight_bytes: int | None = sum(weight.size_bytes for weight in tree.all_weights())
-    if (quantisation := read_quantisation(folder)) and not (weight_bytes := quantisation.weight_bytes(tree)):
+    tree, quantisation = module_tree(module), read_quantisation(folder)
+    packed = quantisation.packed_bytes(tree) if quantisation else {}
+    weight_bytes, reason = None, None
+    if packed is not None:
+        weight_bytes = sum(packed.get(weight.identity, weight.size_bytes) for weight in tree.all_weights())
+    elif quantisation:
         reason = f"kprof does not know how this recipe of {quantisation.method} packs its weights"
     return ModelCosts(
-        config.model_type, dtype, parameters, module.num_parameters(), weight_bytes, reason, layout
+        config.model_type,
+        dtype,
+        parameters,
+        module.num_parameters(),
+        weight_bytes,
+        reason,
+        layout,
+        read_matrices(tree, layout, packed or {}),
+        count_norms(tree, layout),
+        packed_type=quantisation.weight_type() if quantisation else None,
+        fp8_cache=bool(quantisation and quantisation.fp8_cache()),
+        max_context=read_sizes(config.to_dict()).max_context,
     )
 
 

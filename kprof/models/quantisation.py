@@ -10,6 +10,7 @@ from typing import Any
 
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, match
 from kprof.models.checkpoint import read_json
+from kprof.models.costs import WeightType
 from kprof.models.modules import ModuleNode, Weight
 
 _LEFT_OUT = ("modules_to_not_convert", "exclude_modules", "ignore", "ignored_layers", "llm_int8_skip_modules")
@@ -38,21 +39,49 @@ class Quantisation:
 
     def weight_bytes(self, tree: ModuleNode) -> int | None:
         """Of an unquantised model's weights once they are packed so. None for an unknown recipe."""
+        if (packed := self.packed_bytes(tree)) is None:
+            return None
+        return sum(packed.get(weight.identity, weight.size_bytes) for weight in tree.all_weights())
+
+    def packed_bytes(self, tree: ModuleNode) -> dict[int, int] | None:
+        """Of each weight that it packs, by the weight's identity."""
         if not (packing := self._packing()):
             return None
-        sizes: dict[int, int] = {}
+        sizes: dict[int, int | None] = {}
 
         def add(node: ModuleNode, kinds: set[str | None]) -> None:
             if re.search("Linear|Conv1D", type(node.module).__name__):  # GPT-2's name for one.
                 kinds = kinds | {"linear"}
             for weight in node.weights:
                 packed = weight.multiplies and self._packs(node.path, kinds)
-                sizes.setdefault(weight.identity, packing.size_bytes(weight) if packed else weight.size_bytes)
+                sizes.setdefault(weight.identity, packing.size_bytes(weight) if packed else None)
             for child in node.children:
                 add(child, kinds | {match(child.module, child.name, table) for table in (BLOCKS, MOE_PARTS)})
 
         add(tree, set())
-        return sum(sizes.values())
+        return {identity: size for identity, size in sizes.items() if size is not None}
+
+    def weight_type(self) -> WeightType | None:
+        if not (packing := self._packing()):
+            return None
+        match self.method:
+            case "fp8" | "fbgemm_fp8":
+                return WeightType("fp8", "fp8")
+            case "nvfp4":
+                return WeightType("fp4", "fp4")
+            case "mxfp4":
+                return WeightType("mxfp4")
+            case "compressed-tensors":
+                [group] = self.recipe["config_groups"].values()
+                name = f"{'fp' if group['weights'].get('type') == 'float' else 'int'}{packing.bits}"
+                rounded = (group.get("input_activations") or {}).get("num_bits") == packing.bits
+                return WeightType(name, name if rounded else None)
+        return WeightType(f"int{packing.bits}")
+
+    def fp8_cache(self) -> bool:
+        scheme = self.recipe.get("kv_cache_scheme")
+        eight_bits = isinstance(scheme, dict) and scheme.get("num_bits") == 8
+        return eight_bits or self.recipe.get("kv_cache_quant_algo") == "FP8"
 
     def _packs(self, path: str, kinds: set[str | None]) -> bool:
         if self.method == "mlx":

@@ -21,7 +21,18 @@ RUN_FILES = RESULTS / ".run"  # What one run needs, and no later one.
 REMEASURE = RUN_FILES / "remeasure"  # Its time tells a task on any node which samples are too old.
 _LEAST_FREE_BYTES = 64 * 1024
 JOURNALS = "sweeps"
-_FOLDERS = ("sources", "machine", "profile", "quantise", "prune", "execute", "import_trace", "skip", JOURNALS)
+_FOLDERS = (
+    "sources",
+    "machine",
+    "profile",
+    "quantise",
+    "prune",
+    "execute",
+    "import_trace",
+    "estimate_steps",
+    "skip",
+    JOURNALS,
+)
 _STORED_NAME = re.compile(
     rf"(({'|'.join(map(re.escape, BACKENDS))})-)?[0-9a-f]{{16}}\.(json|jsonl|log|done|pending|damaged|gguf)"
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from kprof.hardware.sheets import SHEETS, sheet_of
+from kprof.hardware.sheets import SHEETS, sheet_name, sheet_of
 
 GIB = 2**30
 
@@ -48,3 +48,11 @@ def test_a_device_finds_its_sheet(device, expected):
 )
 def test_a_device_that_may_have_other_rates_finds_none(device):
     assert sheet_of(*device) is None
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [("RTX 4090", "rtx4090"), ("h100-sxm", "h100"), ("NVIDIA H100 PCIe", "h100-pcie"), ("Tesla T4", "t4")],
+)
+def test_a_target_may_be_spelt_in_many_ways(written, name):
+    assert sheet_name(written) == name

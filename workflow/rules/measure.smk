@@ -76,7 +76,7 @@ rule execute:
         work.run_task(wildcards.key)
 
 
-# These two time nothing, so they may share the machine, and are not worth a place in a cluster's queue.
+# These three time nothing, so they may share the machine, and are not worth a place in a cluster's queue.
 rule import_trace:
     input:
         ancient(graph.task_inputs),
@@ -89,6 +89,22 @@ rule import_trace:
         job=graph.task_label,
     message:
         "Importing {params.job}"
+    run:
+        work.run_task(wildcards.key)
+
+
+rule estimate_steps:
+    input:
+        ancient(graph.task_inputs),
+    output:
+        touch("results/estimate_steps/{key}.done"),
+    log:
+        "results/estimate_steps/{key}.log",
+    localrule: True
+    params:
+        job=graph.task_label,
+    message:
+        "Estimating {params.job}"
     run:
         work.run_task(wildcards.key)
 

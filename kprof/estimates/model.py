@@ -1,0 +1,121 @@
+"""The time of a step, or of any calls: by op class, with what bounds each, and with a range."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from kprof.estimates import ops
+from kprof.estimates.constants import Constants
+from kprof.estimates.deployment import Deployment
+from kprof.estimates.fitted import FITTED
+from kprof.estimates.step import Call, Phase, passes, step_calls
+from kprof.hardware.sheets import Sheet
+
+GAPS, HOST, CORRECTION = "gaps", "host", "correction"  # The parts of a step that are no op class.
+# What the constants were fitted on.
+_SERVED_ARCHITECTURES = ("sm_90", "sm_100", "sm_103", "gfx942", "gfx950")
+_TIMED_ARCHITECTURES = ("sm_80", "sm_89", "sm_120")
+_MOST_BATCH, _MOST_CONTEXT, _LEAST_MS = 128, 16384, 3
+
+
+@dataclass(frozen=True)
+class Part:
+    ms: float
+    bound: str  # memory, compute, link or latency: whichever accounts for most of its time.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    parts: dict[str, Part]
+    roofline_ms: float  # What the data sheet's rates would allow.
+    spread: float  # Half of the range's width, as a logarithm.
+    without_data: tuple[str, ...] = ()  # Why its range is wider.
+
+    @property
+    def ms(self) -> float:
+        return sum(part.ms for part in self.parts.values())
+
+    @property
+    def low_ms(self) -> float:
+        return min(self.ms, max(self.roofline_ms, self.ms / math.exp(self.spread)))
+
+    @property
+    def high_ms(self) -> float:
+        return self.ms * math.exp(self.spread)
+
+    def corrected(self, ratio: float, constants: Constants = FITTED) -> "Estimate":
+        """By a measured point of its curve, which took `ratio` times its own estimate."""
+        parts = {**self.parts, CORRECTION: Part(self.ms * (ratio - 1), "measured point")}
+        spread = _widened(constants.spreads["corrected"], len(self.without_data), constants)
+        return replace(self, parts=parts, spread=min(self.spread, spread))
+
+
+def kernel_parts(calls: Iterable[Call], sheet: Sheet, constants: Constants = FITTED) -> dict[str, Part]:
+    """By op class, without the gaps between kernels."""
+    factor = constants.engine.amd_factor if sheet.amd else 1
+    causes: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for op_class, work, times in (call for call in calls if call.times):
+        given, fitted = ops.limits(work, sheet), constants.kernels[work.kernel]
+        latency_us, streaming_us = ops.terms_us(given, fitted)
+        loading_us = given.bytes_us / fitted.bandwidth
+        loads = loading_us >= max(given.flops_us / fitted.compute, streaming_us / 2)
+        bound = "link" if work.link_bytes_per_s else "memory" if loads else "compute"
+        causes[op_class]["latency"] += factor * times * latency_us / 1e3
+        causes[op_class][bound] += factor * times * streaming_us / 1e3
+    return {name: Part(sum(ms.values()), max(ms, key=ms.__getitem__)) for name, ms in causes.items()}
+
+
+def estimate_step(
+    on: Deployment, phase: Phase, context: int, batch: int, constants: Constants = FITTED
+) -> Estimate:
+    """A prefill is of `batch` prompts of `context` tokens. A decode step is at that depth."""
+    engine, sheet = constants.engine, on.sheet
+    calls = step_calls(on, phase, context, batch, engine.evenness)
+    factor = engine.amd_factor if sheet.amd else 1
+    gaps_us = sum(call.times * ops.limits(call.work, sheet).cycle for call in calls) * engine.gap_us
+    host_us = max(batch, passes(phase, context, batch)) * engine.sequence_us
+    parts = kernel_parts(calls, sheet, constants)
+    parts |= {name: Part(factor * us / 1e3, "latency") for name, us in ((GAPS, gaps_us), (HOST, host_us))}
+    reasons = (*gpu_without_data(sheet), *_step_without_data(on, calls, phase, context, batch))
+    if sum(part.ms for part in parts.values()) < _LEAST_MS:
+        reasons += (f"steps under {_LEAST_MS} ms",)
+    spread = _widened(constants.spreads[error_group(on)], len(reasons), constants)
+    return Estimate(parts, roofline_ms(calls, sheet), spread, reasons)
+
+
+def roofline_ms(calls: Iterable[Call], sheet: Sheet) -> float:
+    return sum(call.times * ops.roofline_us(call.work, sheet) for call in calls) / 1e3
+
+
+def error_group(on: Deployment) -> str:
+    return f"{'moe' if on.costs.layout.expert_shapes() else 'dense'} on {'AMD' if on.sheet.amd else 'NVIDIA'}"
+
+
+def gpu_without_data(sheet: Sheet) -> Iterator[str]:
+    if sheet.architecture not in _SERVED_ARCHITECTURES:
+        yield f"whole steps on {sheet.architecture}"
+        if sheet.architecture not in _TIMED_ARCHITECTURES:
+            yield f"kernels on {sheet.architecture}"
+
+
+def _step_without_data(
+    on: Deployment, calls: list[Call], phase: Phase, context: int, batch: int
+) -> list[str]:
+    layout, kernels = on.costs.layout, Counter(call.work.kernel for call in calls)
+    cases = {
+        "whole prefills": phase == "prefill",
+        f"batches above {_MOST_BATCH}": phase == "decode" and batch > _MOST_BATCH,
+        f"contexts above {_MOST_CONTEXT:,}": context > _MOST_CONTEXT,
+        "recurrent layers": any(layer.state_bytes for layer in layout.layers),
+        "sparse attention": any(attention.indexer for attention in layout.attention()),
+        "matmuls that unpack their weights": kernels["unpacking gemm"],
+        f"{on.weight_type} matmuls": on.weight_type in ("int8", "float32"),
+        "whole steps over PCIe or a network": kernels["slow all-reduce"],
+    }
+    return [name for name, applies in cases.items() if applies]
+
+
+def _widened(spread: float, reasons: int, constants: Constants) -> float:
+    """Each thing without data is taken to add an independent error, as large as an unseen GPU's matmuls'."""
+    return math.sqrt(spread**2 + reasons * constants.spreads["gemm"] ** 2)

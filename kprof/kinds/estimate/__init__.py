@@ -1,0 +1,1 @@
+"""`kind: estimate`: whether a model fits GPUs that are not here, and how fast it should be on them."""

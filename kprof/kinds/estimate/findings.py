@@ -1,0 +1,47 @@
+"""What an estimate shows, in sentences: what fits, and how fast it should be."""
+
+from collections.abc import Iterator
+
+from kprof.estimates.model import CORRECTION
+from kprof.kinds.estimate.facts import Estimated, EstimateFacts, Step
+from kprof.records.run import JobView
+from kprof.report.formatting import duration, number, percent, size
+from kprof.report.parts import Finding
+
+_MOST_NAMED = 3
+
+
+def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
+    """For the first context and batch that were asked for."""
+    steps = [(each, next(s for s in each.steps if s.phase == "decode")) for each in job.facts.estimated]
+    fitting = sorted((pair for pair in steps if pair[1].fits), key=lambda pair: pair[1].ms)
+    point = f"context {steps[0][1].context:,} and batch {steps[0][1].batch:,}"
+    if fitting:
+        (each, step), others = fitting[0], fitting[1 : 1 + _MOST_NAMED]
+        part = max(step.parts_ms.keys() - {CORRECTION}, key=step.parts_ms.__getitem__)
+        share = percent(step.parts_ms[part] / step.ms)
+        text = (
+            f"Modelled: at {point}, a good engine decodes in {duration(step.ms)} ({time_range(step)}) on "
+            f"{each.label}; {part} takes {share}, bound by {step.bounds[part]}."
+        )
+        if others:
+            text += f" Next: {'; '.join(f'{duration(s.ms)} on {e.label}' for e, s in others)}."
+        yield Finding(text, job.anchor("steps"))
+    if unfit := [pair for pair in steps if not pair[1].fits]:
+        named = "; ".join(f"{each.label} ({shortfall(each, step)})" for each, step in unfit[:_MOST_NAMED])
+        more = f"; and {len(unfit) - _MOST_NAMED} more" if len(unfit) > _MOST_NAMED else ""
+        yield Finding(
+            f"At {point}, it does not fit {named}{more}.",
+            job.anchor("memory"),
+            "Raise `tensor_parallel`, or set smaller `weights`.",
+        )
+
+
+def time_range(step: Step) -> str:
+    """In the unit of its estimate."""
+    scale = 1e-3 if duration(step.ms).endswith(" s") else 1 if duration(step.ms).endswith("ms") else 1e3
+    return f"{number(step.low_ms * scale)} to {number(step.high_ms * scale)}"
+
+
+def shortfall(each: Estimated, step: Step) -> str:
+    return f"it needs {size(step.gpu_bytes)} of a GPU's usable {size(each.usable_bytes)}"
