@@ -151,7 +151,7 @@ def untested(job: JobView, ideas: Iterable[Idea], how: str = "`variants:`") -> s
         return isinstance(idea, str) or all(result.settings.get(idea[0]) != idea[1] for result in ran)
 
     words = [_in_words(idea) for idea in dict.fromkeys(ideas) if is_new(idea)]
-    if not words or any(variant.status == "ok" for variant in getattr(job.entry, "variants", ())):
+    if not words or any(variant.status == "ok" for variant in job.entry.variants):
         return ""
     listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
     return f"Not measured: {listed} may help. Time {'them' if words[1:] else 'it'} with {how}."

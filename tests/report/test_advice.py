@@ -7,6 +7,7 @@ import pytest
 from kprof.records.machine import best_ceilings
 from kprof.records.rates import Rate
 from kprof.records.run import Entry, JobView
+from kprof.records.variants import VariantOutcome
 from kprof.report.advice import at_ceiling, bandwidth_only, faster_dtype, roofline_advice, untested
 from tests.records.samples import ceiling, llm_result, probe
 
@@ -73,3 +74,10 @@ def test_a_guess_says_so_and_leaves_out_what_the_experiment_has_run():
     assert untested(job, [("mode", "graph"), ("mode", "compiled"), ("repack", True), "less work"]) == (
         "Not measured: `mode: compiled`, `repack: true` or less work may help. Time them with `variants:`."
     )
+
+
+@pytest.mark.parametrize(("status", "guessed"), [("ok", False), ("failed", True)])
+def test_a_measured_variant_takes_the_place_of_a_guess(status, guessed):
+    variants = [VariantOutcome(name="int8", changes={"quantize": 8}, status=status)]
+    entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok", variants=variants)
+    assert bool(untested(JobView(entry, llm_result(), {}, Path()), [("mode", "compiled")])) == guessed
