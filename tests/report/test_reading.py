@@ -1,6 +1,7 @@
 """A page of every kind and outcome, as it is read: folded, on a phone, on paper and sent alone."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -189,7 +190,7 @@ def test_every_variant_is_in_view_and_only_a_right_and_faster_one_is_recommended
     page = open_folded(browser, alone, 360)
     said = {
         text.split()[1].rstrip(":"): text
-        for text in page.locator(".finding p:visible", has_text="Variant ").all_inner_texts()
+        for text in page.locator(".finding p:visible", has_text=re.compile("^Variant ")).all_inner_texts()
     }
     assert said.keys() == {outcome.name for outcome in outcomes()}
     assert [name for name, text in said.items() if "to use it" in text] == ["compiled"]
