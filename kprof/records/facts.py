@@ -65,6 +65,10 @@ class Facts:
         """Those to compare with another run's, under the names by which they pair up."""
         return timings
 
+    def unfit(self) -> list[str]:
+        """Why the work is not known to run on the GPU that it was checked for."""
+        return []
+
     def why_untimed(self) -> str | None:
         """Why a phase that a baseline has may be missing here."""
         return None

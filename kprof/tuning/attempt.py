@@ -5,6 +5,7 @@ from typing import Literal
 
 from kprof.errors import KprofError
 from kprof.records.store import Record
+from kprof.tuning.configs import Autotuned
 
 WorkerStep = Literal["screen", "compile", "interpret", "time", "propose"]
 
@@ -44,6 +45,7 @@ class Attempt(Record):
     reason: str | None = None
     timeout_s: float | None = None  # The limit that it ran into.
     kernels: list[Resources] = []
+    autotuned: list[Autotuned] = []
     asked: str | None = None  # A digest of what was asked of Triton; for `propose`, of the space searched.
     identity: str | None = None  # Equal for configs that put the same work on the GPU.
     samples_ms: list[float] = []

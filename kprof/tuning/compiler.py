@@ -7,25 +7,28 @@ from collections.abc import Callable
 from kprof.hardware.gpus import Target
 from kprof.plan.fingerprint import digest
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import Autotuned, KernelConfig
+from kprof.tuning.configs import KernelConfig
 from kprof.tuning.fake_gpu import fake_gpu
+from kprof.tuning.fake_tensors import GpuTensors
+from kprof.tuning.outcomes import after_compiling
 from kprof.tuning.pinning import HAS_TRITON
 from kprof.tuning.problem import Problem, ProblemSpec, SpaceInfo, summary
-from kprof.tuning.unwritten import UnknownValue
 
 if HAS_TRITON:  # A launch without it is described here too, on any platform.
-    from kprof.tuning.dry_run import CompileUnit, DryRun
+    from kprof.tuning.dry_run import CompileUnit, DryRun, UnknownValue
     from kprof.tuning.screen import can_stop_early, compile_fully, screen
 
 
 class Compiler:
     def __init__(self, spec: ProblemSpec, target: Target) -> None:
         if HAS_TRITON:
-            fake_gpu(target, "meta")
-        self._problem = Problem(spec)
+            fake_gpu(target)
+        self._target = target
+        with GpuTensors().everywhere() if HAS_TRITON else contextlib.nullcontext():  # A file may make some.
+            self._problem = Problem(spec)
         self._seen: dict[tuple[str, object], Resources] = {}
         if HAS_TRITON:
-            self._dry_run = DryRun(self._problem)
+            self._dry_run = DryRun(self._problem, self._fits)
         gc.freeze()  # Triton's front end makes much garbage, and each collection would walk all of torch.
 
     def describe(self) -> SpaceInfo:
@@ -40,20 +43,15 @@ class Compiler:
             self._dry_run.run(config)
         return HAS_TRITON and bool(self._dry_run.launches)
 
-    def autotuned(self, config: KernelConfig) -> list[Autotuned]:
-        """One for each autotuner that the launch goes through, unless they are alike."""
-        found: list[Autotuned] = []
-        for first in self._dry_run.run(config).first_configs.values():
-            values = {k: repr(v) for k, v in first.all_kwargs().items() if (k, v) != ("num_ctas", 1)}
-            if (seen := Autotuned(values=values, pre_hook=bool(first.pre_hook))) not in found:
-                found.append(seen)
-        return found
-
     def screen(self, config: KernelConfig) -> Attempt:
         return self._attempt(config, screen)
 
     def compile(self, config: KernelConfig) -> Attempt:
         return self._attempt(config, compile_fully)
+
+    def _fits(self, unit: "CompileUnit") -> bool:
+        attempt = Attempt(kernels=[(screen if can_stop_early() else compile_fully)(unit)])
+        return after_compiling({}, attempt, self._target, self._target.shared_bytes).outcome == "fits"
 
     def _attempt(self, config: KernelConfig, read: Callable[["CompileUnit"], Resources]) -> Attempt:
         try:
@@ -70,11 +68,12 @@ class Compiler:
                 reason = f"{unit.source.name} does not compile: {summary(error)}"
                 return Attempt(status="failed", reason=reason)
         kernels = [self._seen[launch.unit.key, read] for launch in launches]
-        asked = digest([(launch.unit.key, launch.call) for launch in launches])
+        asked = digest([(launch.unit.key, repr(launch.call)) for launch in launches])
         found = Attempt(kernels=kernels, asked=asked, reason=pinned.fixed_grid_problem())
+        found.autotuned = pinned.autotuned()
         if kernels and all(kernel.binary for kernel in kernels):
             # What a parameter does outside Triton cannot be seen, so any that is not handed over counts.
             kept = {k: v for k, v in config.items() if not any(k in launch.named for launch in launches)}
             binaries = [kernel.model_dump(exclude={"options"}) for kernel in kernels]
-            found.identity = digest(binaries, [launch.call for launch in launches], kept)
+            found.identity = digest(binaries, [repr(launch.call) for launch in launches], kept)
         return found

@@ -11,6 +11,7 @@ from kprof.records.timing import Evidence
 KernelConfig = dict[str, Any]
 Outcome = Literal["rejected", "fits", "verified", "measured", "wrong", "failed"]
 REFERENCE = "reference"  # The phase of the kernel's reference among the finalists' timings.
+LAUNCH_OPTIONS = ("num_warps", "num_stages")  # They change how a kernel runs, and not what it computes.
 TIE = 1.005  # A smaller ratio of two times comes and goes with where the tensors lie in memory.
 
 
@@ -24,10 +25,12 @@ def config_label(config: Mapping[str, Any]) -> str:
 
 
 class Autotuned(Record):
-    """The first config of a kernel's own `@triton.autotune`, which supplies whatever is not swept."""
+    """The config of a kernel's own `@triton.autotune` that supplies whatever is not swept."""
 
     values: dict[str, str]  # As Python source.
     pre_hook: bool = False
+    kernel: str | None = None
+    pre_hook_name: str | None = None
 
 
 class ConfigRow(Record):
@@ -39,6 +42,7 @@ class ConfigRow(Record):
     evidence: Evidence | None = None
     screened: bool = True  # False if the launch does not run without a GPU.
     options: dict[str, int] = {}  # `num_warps` and `num_stages` as compiled, whether or not they were swept.
+    autotuned: list[Autotuned] = []  # One for each autotuner that the launch goes through.
     shared_bytes: int | None = None
     registers: int | None = None
     spill_bytes: int | None = None  # Per thread, as are registers.
@@ -57,9 +61,17 @@ class ConfigRow(Record):
         return ConfigRow(
             **self.model_dump(include={"config", "shared_bytes", "registers", "spill_bytes"}),
             outcome="rejected",
-            reason=f"shared memory: requires {self.shared_bytes} bytes, allowed {limit}",
+            reason=f"shared memory: requires {self.shared_bytes} bytes, allowed {limit}{self._unswept()}",
             evidence="compiled" if self.evidence == "measured" else self.evidence,
         )
+
+    def _unswept(self) -> str:
+        """The constants that the config leaves to autotuners, which its own label does not show."""
+        left = (
+            (each.kernel, {k: v for k, v in each.values.items() if k not in (*self.config, *LAUNCH_OPTIONS)})
+            for each in self.autotuned
+        )
+        return "".join(f"; {kernel} takes {config_label(values)}" for kernel, values in left if values)
 
 
 def clearly_slower(ratio: Estimate) -> bool:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -20,6 +21,10 @@ class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
         return op(*args, **kwargs)
+
+    def run_body(self, op: Any, key: str, args: Any, kwargs: Any) -> Any:
+        with self:
+            return op._op_dk(getattr(torch.DispatchKey, key), *args, **kwargs)
 
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
         """The dispatch keys under which to look for a body, in order."""
@@ -44,13 +49,23 @@ class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if not subclasses and op.namespace not in ("aten", "prims", "higher_order"):
             for key in self.bodies(tensor_leaves((args, kwargs))):
                 if f"{op.name().replace('::', '/')}/{key}" in torch.library._impls:
-                    with self:
-                        return op._op_dk(getattr(torch.DispatchKey, key), *args, **kwargs)
+                    return self.run_body(op, key, args, kwargs)
         return self.run(op, args, kwargs)
 
 
 class GpuBodyMode(CustomOpMode):  # type: ignore[no-untyped-call]
     """Runs the body that a GPU would, wherever the tensors are, in place of a fake or a CPU fallback."""
+
+    def __init__(self, tensors: TorchFunctionMode) -> None:
+        super().__init__()
+        self._tensors = tensors
+
+    def run_body(self, op: Any, key: str, args: Any, kwargs: Any) -> Any:
+        """torch leaves `tensors` to handle an op. Back inside it, `_op_dk` would call the op again."""
+        device = torch.DispatchKey.CPU if key == "CPU" else torch.DispatchKey.CUDA
+        body = torch.library.get_kernel(op, device)
+        with self, torch._C._EnableTorchFunction(), self._tensors:  # type: ignore[attr-defined]
+            return body.call_boxed(torch.DispatchKeySet(device), *args, **kwargs)
 
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
         # Some libraries register their GPU code under whichever device they find.

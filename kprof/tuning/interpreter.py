@@ -18,22 +18,26 @@ from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import KernelConfig
 from kprof.tuning.correctness import OutputChecker, to_float32
 from kprof.tuning.custom_ops import GpuBodyMode
-from kprof.tuning.fake_gpu import fake_gpu, tensors_on_a_gpu
+from kprof.tuning.fake_gpu import fake_gpu
+from kprof.tuning.fake_tensors import GpuTensors
 from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem, ProblemSpec, summary
+
+_ON_THE_GPU = GpuTensors(all_on_gpu=True)
 
 
 class Interpreter:
     """Its process must start with TRITON_INTERPRET=1, which Triton reads as each kernel is defined."""
 
     def __init__(self, spec: ProblemSpec, target: Target, checker: str) -> None:
-        fake_gpu(target, "cpu")
+        fake_gpu(target)
         # The interpreter computes on the bits of a bfloat16 as if they were an integer, and says nothing.
         builder = interpreter.InterpreterBuilder
         for name in ("create_dot", "binary_op"):
             setattr(builder, name, _refusing_bfloat16(getattr(builder, name)))
         interpreter._implicit_cvt = _floats_as_tensors(interpreter._implicit_cvt)
-        self._problem, self._widened = Problem(spec), False
+        with _ON_THE_GPU.everywhere():
+            self._problem, self._widened = Problem(spec), False
         self._checker_class: type[OutputChecker] = pkgutil.resolve_name(checker)
         self._checker: OutputChecker | None = None
         self._skip_reason = "the kernel has no `check_shape`"
@@ -94,7 +98,8 @@ class Interpreter:
 
     def _new_checker(self, widen: bool) -> OutputChecker:
         def make() -> tuple[Any, ...]:
-            made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
+            with _ON_THE_GPU.everywhere():
+                made = self._problem.arguments(torch.device("cpu"), self._problem.check_shape or {})
             self._widened |= widen and to_float32(made, [torch.bfloat16])
             return made
 
@@ -102,7 +107,7 @@ class Interpreter:
 
 
 def _as_on_a_gpu(launch: PinnedLaunch) -> object:
-    with tensors_on_a_gpu(), GpuBodyMode():
+    with _ON_THE_GPU.everywhere(), GpuBodyMode(_ON_THE_GPU):
         return launch()
 
 

@@ -3,7 +3,7 @@
 from kprof.hardware.gpus import ARCHITECTURES, Target
 from kprof.records.stats import estimate
 from kprof.tuning.attempt import Attempt, Resources
-from kprof.tuning.configs import ConfigRow, KernelConfig
+from kprof.tuning.configs import ConfigRow, KernelConfig, config_label
 from kprof.tuning.occupancy import occupancy, register_warps
 
 NO_TRITON = "not pruned: the launch has no Triton in it"
@@ -23,6 +23,7 @@ def after_compiling(config: KernelConfig, attempt: Attempt, target: Target, limi
         return unpruned(config)
     largest = max(kernels, key=lambda kernel: kernel.shared_bytes)
     row.shared_bytes, row.options = largest.shared_bytes, largest.options
+    row.autotuned = attempt.autotuned
     if all(kernel.registers is not None and kernel.spill_bytes is not None for kernel in kernels):
         row.registers = max(kernel.registers or 0 for kernel in kernels)
         row.spill_bytes = max(kernel.spill_bytes or 0 for kernel in kernels)
@@ -54,6 +55,19 @@ def after_running(row: ConfigRow, attempt: Attempt) -> ConfigRow:
             " as float32" if attempt.widened else ""
         )
     return row.model_copy(update=changes)
+
+
+def disagreement(config: KernelConfig, early: Attempt, full: Attempt) -> str | None:
+    ours, theirs = (
+        [(kernel.shared_bytes, kernel.tensor_columns, kernel.warps) for kernel in attempt.kernels]
+        for attempt in (early, full)
+    )
+    if full.status != "ok" or ours == theirs:
+        return None
+    return (
+        f"for {config_label(config)}, stopping early gave {ours or early.reason} and a full compile {theirs} "
+        "(shared bytes, tensor memory columns, warps)"
+    )
 
 
 def _refusal(kernel: Resources, target: Target) -> str | None:

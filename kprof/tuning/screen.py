@@ -8,12 +8,28 @@ from unittest import mock
 
 import triton
 
+from kprof.plan.fingerprint import digest
 from kprof.tuning.attempt import Resources
 from kprof.tuning.binary import binary_digest
+from kprof.tuning.configs import LAUNCH_OPTIONS
 from kprof.tuning.dry_run import CompileUnit
 
 # The releases on which stopping early has been compared with compiling in full.
 KNOWN_TRITONS = ("3.6", "3.7", "3.8", "3.9")
+
+# Making Triton IR is over half of a screening, and configs that differ only in warps and stages share it.
+_ttir: dict[str, str] = {}
+
+
+class _WatchedOptions:
+    """Notes which options the front end reads: a kernel may ask how many warps it has."""
+
+    def __init__(self, options: Any) -> None:
+        self._options, self.read = options, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        self.read.add(name)
+        return getattr(self._options, name)
 
 
 class _LaidOut(Exception):
@@ -35,18 +51,27 @@ def screen(unit: CompileUnit) -> Resources:
     context = libtriton.ir.context()
     libtriton.ir.load_dialects(context)
     backend.load_dialects(context)
-    module = unit.source.make_ir(
-        unit.target, options, backend.get_codegen_implementation(options), backend.get_module_map(), context
-    )
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, unit.source.language)
+    metadata = {"target": unit.target, **vars(options)}
+    shared = digest(unit.source.hash(), repr({**metadata, **dict.fromkeys(LAUNCH_OPTIONS)}))
+    if shared in _ttir:
+        module = _parsed(_ttir[shared], context)
+    else:
+        watched = _WatchedOptions(options)
+        functions, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+        module = unit.source.make_ir(unit.target, watched, functions, modules, context)
+        if "ttir" in stages:  # Gluon has no such stage.
+            module = stages["ttir"](module, metadata)
+            if not watched.read.intersection(LAUNCH_OPTIONS):
+                _ttir[shared] = module.str_nodebug()
+    stages.pop("ttir", None)
 
     def stop(queued: Any, *_: object) -> None:
         queued.run(module, "screen")
         raise _LaidOut
 
     vendor = libtriton.nvidia if unit.target.backend == "cuda" else libtriton.amd
-    metadata = {"target": unit.target, **vars(options)}
     try:
         with mock.patch.object(vendor.passes.ttgpuir, "add_to_llvmir", stop):
             for stage in stages.values():
@@ -60,6 +85,17 @@ def screen(unit: CompileUnit) -> Resources:
             options=_options(unit),
         )
     return compile_fully(unit)
+
+
+def _parsed(text: str, context: Any) -> Any:
+    from triton._C import libtriton
+
+    with tempfile.NamedTemporaryFile("w", suffix=".ttir") as file:
+        file.write(text)
+        file.flush()
+        module = libtriton.ir.parse_mlir_module(file.name, context)
+    module.context = context
+    return module
 
 
 def compile_fully(unit: CompileUnit) -> Resources:
@@ -86,7 +122,7 @@ def compile_fully(unit: CompileUnit) -> Resources:
 
 
 def _options(unit: CompileUnit) -> dict[str, int]:
-    return {name: unit.options[name] for name in ("num_warps", "num_stages")}
+    return {name: unit.options[name] for name in LAUNCH_OPTIONS}
 
 
 def _cubin_usage(cubin: bytes, kernel: str) -> str:

@@ -31,10 +31,32 @@ def test_a_config_that_was_not_screened_is_not_counted_as_fitting():
     assert "0 of 2 configs fit, 0 rejected, 0 failed, 2 unknown" in done.stdout
 
 
+def test_one_targets_failure_hides_no_other_and_can_fail_the_command():
+    pytest.importorskip("triton")
+    targets = ["--target", "a100", "--target", "l40s"]
+    done = kprof("tests/tuning/kernels/literal.py:float8", *targets, "--json", "--fail-if-unfit")
+    outcomes = [(row["target"], row["outcome"]) for row in json.loads(done.stdout)]
+    assert (done.returncode, outcomes) == (1, [("a100", "failed"), ("l40s", "fits")])
+    assert "kprof: a100: " in done.stderr
+
+
+def test_a_script_gets_its_arguments_on_an_architecture_given_its_limit(tmp_path):
+    pytest.importorskip("triton")
+    code = "import sys\nfrom tests.tuning.kernels.probes import note\nprint('noise', note(sys.argv[1]))"
+    (script := tmp_path / "script.py").write_text(code)
+    target = ["--target", "gfx1101", "--shared-limit", "64k"]
+    done = kprof("--script", script, *target, "--fail-if-unfit", "--", "--json")
+    assert done.returncode == 0, done.stderr
+    row = "noted tests/tuning/kernels/probes.py:9 0 65536 fits WHAT=--json num_warps=4 num_stages=2"
+    assert done.stdout.splitlines()[1].split() == row.split()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["fused_mo", "--target", "h100"], "KERNEL: 'fused_mo' is not a kernel. Did you mean 'fused_moe'?"),
+        (["--script", "none.py", "--target", "h100"], "--script: there is no file none.py"),
+        (["fused_moe", "--target", "sm_110"], "--target: kprof does not know the limits of sm_110"),
         (["fused_moe", "--target", "h10"], "--target: 'h10' is not a target"),
         (["fused_moe", "--target", "h100", "--shape", "tokens"], "--shape: expected KEY=VALUE"),
         (

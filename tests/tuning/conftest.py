@@ -13,6 +13,7 @@ def _workers(request):
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         if not request.node.get_closest_marker("gpu"):
             patch.setattr("kprof.tuning.pool.Worker", ForkedWorker)
+            patch.setattr("kprof.kinds.sweep.script.Worker", ForkedWorker)
         yield
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
+from kprof.kinds.sweep.script import prune_script
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.tuning.context import SweepContext
 
@@ -25,6 +26,11 @@ def pruned(kernel, **values):
 def swept(kernel, **values):
     context = sweep_context(kernel, **values)
     return execute(context, prune(context))
+
+
+def screened_script(script, target="l40s", **values):
+    chosen = {"script": str(script), "target": target, **values}
+    return prune_script(SweepContext(SweepSettings.model_validate(chosen, context={"folder": KERNELS}), 2))
 
 
 def by(name, rows):

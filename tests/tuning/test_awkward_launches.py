@@ -5,7 +5,7 @@ import pytest
 from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.execute import execute
 from kprof.kinds.sweep.prune import prune
-from kprof.tuning.unwritten import may_write
+from kprof.tuning.fake_values import may_write
 from tests.kinds.sweep.test_execute import ON_H100
 from tests.tuning.sweeps import by, sweep_context, swept
 

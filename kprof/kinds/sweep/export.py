@@ -5,46 +5,19 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kprof.kernels.registry import COMPILE_OPTIONS, builtin_literal
+from kprof.kernels.registry import builtin_literal
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import not_slower
 from kprof.records.result import Result
 from kprof.records.run import JobView
-from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig
 from kprof.tuning.settings import TRITONS
 
 # `triton.Config` takes these by name. AMD's options go in its dict, with the kernel's constants.
-_BY_NAME = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+
 # What the servers add to a file's name. A bare `float8` does not say which of their schemes it is.
 _DTYPE_SUFFIXES = {"float16": "", "bfloat16": ""} | {
     name: f",dtype={name}" for name in ("float32", "fp8_w8a8", "int8_w8a8", "int8_w8a16")
 }
-
-
-def triton_configs(rows: Sequence[ConfigRow], autotuned: Sequence[Autotuned] = ()) -> str:
-    """One list, or one for each of the launch's own autotuners, whose first configs supply the rest.
-
-    Warps and stages are always stated: `triton.Config` has defaults of its own, which were not tried.
-    """
-    if len(autotuned) <= 1:
-        first = autotuned[0] if autotuned else Autotuned(values={})
-        return _listed("configs", first, [{**row.options, **row.config} for row in rows])
-    lists = ["# One list for each autotuned kernel, in the order of their launches."]
-    for number, first in enumerate(autotuned, 1):
-        own = {*first.values, *COMPILE_OPTIONS}
-        swept = [{name: value for name, value in row.config.items() if name in own} for row in rows]
-        lists.append(_listed(f"configs_{number}", first, swept))
-    return "\n".join(lists)
-
-
-def _listed(variable: str, first: Autotuned, configs: Sequence[KernelConfig]) -> str:
-    lines = ["    # Give each the `pre_hook` of the kernel's first config.\n"] * first.pre_hook
-    for config in configs:
-        whole = first.values | {name: repr(value) for name, value in config.items()}
-        constants = ", ".join(f"{name!r}: {value}" for name, value in whole.items() if name not in _BY_NAME)
-        options = "".join(f", {name}={whole[name]}" for name in _BY_NAME if name in whole)
-        lines.append(f"    triton.Config({{{constants}}}{options}),\n")
-    return f"{variable} = [\n{''.join(dict.fromkeys(lines))}]"
 
 
 def is_tuned_moe(facts: SweepFacts) -> bool:

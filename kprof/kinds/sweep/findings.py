@@ -14,6 +14,7 @@ from kprof.tuning.configs import REFERENCE, ConfigRow, Outcome, config_label
 
 def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     counts = Counter(row.outcome for row in facts.rows)
+    yield from _faulty(job, facts, "wrong", "gave a wrong answer")  # First, as the terminal shows the first.
     if finalists := facts.finalists():
         yield _winner(job, facts, finalists)
         yield from _against_reference(job, finalists[0])
@@ -22,10 +23,13 @@ def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     if not facts.target.present and counts["rejected"] < len(facts.rows):
         yield _not_timed(job, facts, counts)
     yield from _limits(job, facts)
-    for outcome, what in (("wrong", "gave a wrong answer"), ("failed", "failed")):
-        if bad := [row for row in facts.rows if row.outcome == outcome]:
-            text = f"{plural(len(bad), 'config')} {what}. `{config_label(bad[0].config)}`: {bad[0].reason}."
-            yield Finding(text, job.anchor("configs"))
+    yield from _faulty(job, facts, "failed", "failed")
+
+
+def _faulty(job: JobView[SweepFacts], facts: SweepFacts, outcome: Outcome, what: str) -> Iterator[Finding]:
+    if bad := [row for row in facts.rows if row.outcome == outcome]:
+        text = f"{plural(len(bad), 'config')} {what}. `{config_label(bad[0].config)}`: {bad[0].reason}."
+        yield Finding(text, job.anchor("configs"))
 
 
 def _winner(job: JobView[SweepFacts], facts: SweepFacts, finalists: list[ConfigRow]) -> Finding:

@@ -10,6 +10,7 @@ from kprof.errors import KprofError, Skip
 from kprof.hardware.gpus import Target
 from kprof.kernels.registry import KERNELS
 from kprof.kinds.sweep.facts import SweepFacts
+from kprof.kinds.sweep.limits import shared_limits
 from kprof.kinds.sweep.progress import Progress
 from kprof.kinds.sweep.settings import SweepSettings
 from kprof.plan.folders import JOURNALS
@@ -17,9 +18,9 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key, config_label
+from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
 from kprof.tuning.context import ANY_TARGET, SweepContext, task_context
-from kprof.tuning.outcomes import after_compiling, unpruned
+from kprof.tuning.outcomes import after_compiling, disagreement, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import WorkerPool
 from kprof.tuning.problem import SpaceInfo
@@ -34,11 +35,15 @@ def run(task: Task[SweepSettings]) -> Measurement:
 
 
 def prune(
-    context: SweepContext[SweepSettings], on_device: bool = False, compile_ahead: bool = False
+    context: SweepContext[SweepSettings],
+    on_device: bool = False,
+    compile_ahead: bool = False,
+    keep_failures: bool = False,
 ) -> Measurement:
     """Opens no device unless `on_device`: the job's GPU may be in another node, and this one's be another.
 
     `compile_ahead` puts the configs that will be timed into Triton's cache, so that no GPU waits for them.
+    Unless `keep_failures`, it raises if every config fails.
     """
     if context.must_ask_the_device() and not on_device:
         return Measurement()  # `execute` prunes instead.
@@ -52,11 +57,11 @@ def prune(
             pool.warm(size // _CONFIGS_PER_WORKER - 1)
         described: SpaceInfo = pool.ask("describe")
         target = target or _plain_device(context, pool, described)
-        limits, warnings = _limits(context.settings.shared_limit, target)
+        limits, warnings = shared_limits(context.settings.shared_limit, target)
         configs = _to_screen(described, context, target)
         searching = target.present and len(described.configs) > (context.settings.budget or math.inf)
         screening: Literal["early", "full", "none"] = "none"
-        rows, autotuned = [unpruned(config) for config in configs], list[Autotuned]()
+        rows = [unpruned(config) for config in configs]
         if target.architecture:
             screener = Screener(pool, target, limits[-1], early=pool.ask("stops_early"))
             pool.watch("screen" if screener.early else "compile", configs, described.default)
@@ -74,10 +79,7 @@ def prune(
                     future.result()  # `execute` reads what came of it.
             if any(row.screened for row in rows):
                 screening = "early" if screener.early else "full"
-            compiled = [config for config, attempt in attempts if attempt.kernels]
-            if compiled and context.settings.kernel not in KERNELS:
-                autotuned = pool.ask("autotuned", compiled[0])
-    if not searching:
+    if not (searching or keep_failures):
         refuse_if_all_failed(rows, pool)
     facts = SweepFacts(
         kernel=context.settings.kernel,
@@ -87,7 +89,7 @@ def prune(
         shared_limits=limits,
         screening=screening,
         rows=rows,
-        autotuned=autotuned,
+        autotuned=next((row.autotuned for row in rows if row.autotuned), []),
     )
     return Measurement(dtype=facts.dtype, facts=facts, warnings=warnings)
 
@@ -168,19 +170,6 @@ class Screener:
         self.warnings.append(ResultWarning(code="full_compile", message=message, next_step=next_step))
 
 
-def disagreement(config: KernelConfig, early: Attempt, full: Attempt) -> str | None:
-    ours, theirs = (
-        [(kernel.shared_bytes, kernel.tensor_columns, kernel.warps) for kernel in attempt.kernels]
-        for attempt in (early, full)
-    )
-    if full.status != "ok" or ours == theirs:
-        return None
-    return (
-        f"for {config_label(config)}, stopping early gave {ours or early.reason} and a full compile {theirs} "
-        "(shared bytes, tensor memory columns, warps)"
-    )
-
-
 def _plain_device(context: SweepContext[SweepSettings], pool: WorkerPool, described: SpaceInfo) -> Target:
     """With no GPU and no target, only a launch without Triton has anywhere to run."""
     probes = described.configs[:: max(1, len(described.configs) // _PROBES)]
@@ -190,20 +179,6 @@ def _plain_device(context: SweepContext[SweepSettings], pool: WorkerPool, descri
     if triton or context.device is None:
         raise Skip("there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`")
     return Target(name=context.device.id, present=True)
-
-
-def _limits(wanted: Sequence[int], target: Target) -> tuple[list[int], list[ResultWarning]]:
-    most = target.shared_bytes
-    if most is None:
-        return [], []
-    limits = sorted({min(limit, most) for limit in wanted} or {most})
-    if all(limit <= most for limit in wanted):
-        return limits, []
-    message = (
-        f"`shared_limit` {max(wanted)} is more than a block can have on {target.name}, so {most} was used"
-    )
-    next_step = "To ask about a GPU with more, write its limits under `target`."
-    return limits, [ResultWarning(code="shared_limit", message=message, next_step=next_step)]
 
 
 def _to_screen(

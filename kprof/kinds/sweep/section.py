@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from kprof.kinds.sweep.experiment import shape_sweeps, shapes_section, tuned_file_section
-from kprof.kinds.sweep.export import triton_configs
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, FINALISTS, not_slower
 from kprof.kinds.sweep.findings import findings, limit_cost
+from kprof.kinds.sweep.paste import offered, triton_configs
+from kprof.kinds.sweep.script_section import script_section
 from kprof.records.rates import rate
 from kprof.records.run import JobView
 from kprof.report import charts
@@ -32,6 +33,8 @@ _SCREENING = {
 
 def section(job: JobView[SweepFacts]) -> Section:
     facts = job.facts
+    if facts.launches is not None:
+        return script_section(job)
     shapes, tuned, top = shapes_section(job), tuned_file_section(job), facts.finalists()[:FINALISTS]
     funnel = charts.bars({"": [charts.Bar(step, left, count(left)) for step, left in _funnel(facts).items()]})
     blocks: list[Part] = [
@@ -214,5 +217,6 @@ def _autotune_lists(job: JobView[SweepFacts], top: list[ConfigRow]) -> Iterator[
     if not top and len(fitting) <= _MOST_ROWS:
         lists["Those that fit, unranked"] = fitting
     for title, rows in lists.items():
-        if rows and job.facts.screening != "none":
-            yield CodeBlock(f"{title}, for triton.autotune", triton_configs(rows, job.facts.autotuned))
+        if (rows := offered(rows, job.facts.rows)) and job.facts.screening != "none":
+            code = triton_configs(rows, job.facts.autotuned, job.facts.kernel)
+            yield CodeBlock(f"{title}, for triton.autotune", code)

@@ -1,16 +1,18 @@
 """Settings of `kind: sweep`: the configs of a Triton kernel, pruned and then executed."""
 
 import math
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from kprof.kernels import registry as kernels
 from kprof.kernels.registry import KERNELS, builtin_literal
 from kprof.plan.environment import install_hint
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.folders import JOURNALS
-from kprof.plan.settings import Count, Listed, TaskSpec
+from kprof.plan.settings import Count, ExistingPath, Listed, Settings, TaskSpec
+from kprof.plan.user_code import UserObject
 from kprof.tuning.settings import (
     BENCHMARK,
     COMPILER,
@@ -23,6 +25,9 @@ from kprof.tuning.settings import (
     no_triton,
 )
 
+SCRIPT_SCREEN = "kprof.tuning.script_screen:screen_script"
+SCRIPT_TUNER = "kprof.tuning.script_tuner:tune_script"
+_SCRIPT_KEYS = {"script", "args", "target", "shared_limit", "device", "threads", "seed", "machine"}
 _COMPILER_MB = 700
 # Rough, and generous: a sweep that runs out of time resumes from its journal.
 _COMPILE_S, _TRIAL_S = 10, 2
@@ -34,6 +39,11 @@ class SweepSettings(KernelChoice):
 
     picks_a_config = True
 
+    axes = (*KernelChoice.axes, "script")
+
+    kernel: str = ""
+    script: ExistingPath | None = None
+    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = []
     shared_limit: Annotated[list[Count], Listed] = []
     space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = {}
     budget: Count | None = None
@@ -45,6 +55,33 @@ class SweepSettings(KernelChoice):
         if info.data.get("kernel") in KERNELS:
             kernels.check_builtin_space(info.data["kernel"], space)
         return {name: list(dict.fromkeys(values)) for name, values in space.items()}
+
+    @field_validator("script")
+    @classmethod
+    def _a_file(cls, script: str | None) -> str | None:
+        if script and not Path(script).is_file():
+            raise ValueError(f"{script} is a folder: name a Python file")
+        return script
+
+    @model_validator(mode="after")
+    def _kernel_or_script(self) -> Self:
+        if bool(self.kernel) == bool(self.script):
+            raise ValueError("one of `kernel` and `script` is required, and not both")
+        if self.kernel and self.args:
+            raise ValueError("`args` applies to a `script`, and there is none")
+        unused = self.model_fields_set - _SCRIPT_KEYS - Settings.model_fields.keys()
+        if self.script and (key := next((k for k in sorted(unused) if self._is_changed(k)), None)):
+            raise ValueError(f"`{key}` does not apply to a `script`, which has its own shapes and configs")
+        return self
+
+    def _is_changed(self, key: str) -> bool:
+        return bool(getattr(self, key) != type(self).model_fields[key].default)
+
+    def user_object(self) -> UserObject | None:
+        return UserObject(Path(self.script), "__main__") if self.script else super().user_object()
+
+    def axis_values(self) -> dict[str, Any]:
+        return super().axis_values() | ({"script": Path(self.script).name} if self.script else {})
 
     def space_changes(self) -> dict[str, list[Any]]:
         return self.space
@@ -60,6 +97,12 @@ class SweepSettings(KernelChoice):
         return compilers * _COMPILER_MB, 10 + configs * (_COMPILE_S / compilers + timed * _TRIAL_S) / 60
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
+        if self.script:
+            runners = "kprof.kinds.sweep.script"
+            return (
+                TaskSpec("prune", f"{runners}:prune", self.libraries(), (SCRIPT_SCREEN,)),
+                TaskSpec("execute", f"{runners}:execute", self.libraries(), (SCRIPT_SCREEN, SCRIPT_TUNER)),
+            )
         modules = (COMPILER, *self.kernel_modules())
         return (
             TaskSpec(
@@ -80,6 +123,8 @@ class SweepSettings(KernelChoice):
     def skip_reason(self) -> str | None:
         if not installed_version("torch"):
             return f"torch is not installed: {install_hint('triton')}"
-        if (self.kernel in KERNELS or self.target) and not any(map(installed_version, TRITONS)):
+        if (self.kernel in KERNELS or self.target or self.script) and not any(
+            map(installed_version, TRITONS)
+        ):
             return no_triton()
         return None

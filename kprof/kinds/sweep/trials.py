@@ -8,13 +8,12 @@ from itertools import chain, islice
 
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.progress import Progress
-from kprof.kinds.sweep.prune import disagreement
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.common_fault import MOST_FAULTS
 from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
-from kprof.tuning.outcomes import after_compiling, after_running, unpruned
+from kprof.tuning.outcomes import after_compiling, after_running, disagreement, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import WorkerPool
 from kprof.tuning.problem import SpaceInfo

@@ -29,6 +29,18 @@ def test_a_launch_that_reads_a_value_is_screened_without_its_large_tensors():
     assert memory_bytes < 2 * 2**30
 
 
+@pytest.mark.parametrize(("target", "shared_bytes"), [("a100", 196608), ("l40s", 12288)])
+def test_launch_code_that_asks_about_its_gpu_gets_the_targets_answers(target, shared_bytes):
+    with sweep_context("literal.py:asks").compilers(TARGETS[target], 1) as pool:
+        assert pool.ask("screen", {"num_stages": 4}).kernels[0].shared_bytes == shared_bytes
+
+
+def test_a_rejection_names_what_an_autotuner_supplied():
+    facts = pruned("literal.py:stages_only", target="l40s").facts
+    assert facts.rows[0].reason.endswith("allowed 101376; square takes BLOCK=128")
+    assert "no config that is known to fit" in facts.unfit()[0]
+
+
 def test_tensor_memory_rejects_on_blackwell():
     space = {"M": [64, 256], "N": [16, 512], "K": 16, "num_stages": 1, "num_warps": 8}
     rows = pruned("ordinary.py:plain", target="b200", space=space).facts.rows

@@ -11,7 +11,7 @@ import pytest
 
 from kprof.hardware.gpus import TARGETS
 from kprof.kinds.sweep.execute import execute
-from kprof.kinds.sweep.export import triton_configs
+from kprof.kinds.sweep.paste import triton_configs
 from kprof.kinds.sweep.prune import Screener, prune
 from kprof.records.machine import DeviceInfo
 from kprof.tuning.attempt import Attempt, Resources
@@ -96,7 +96,7 @@ def test_the_nodes_of_one_machine_share_a_journal_and_other_machines_do_not(tmp_
 
 def test_a_gpu_whose_limits_only_its_driver_knows_is_pruned_by_execute(monkeypatch):
     context = sweep_context(
-        "planted.py:kernel", device=DeviceInfo(id="cuda:0", name="Orin", architecture="sm_87")
+        "planted.py:kernel", device=DeviceInfo(id="cuda:0", name="Thor", architecture="sm_110")
     )
     monkeypatch.setattr(SweepContext, "target", mock.Mock(side_effect=LookupError("asked the driver")))
     first = prune(context)

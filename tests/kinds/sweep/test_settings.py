@@ -14,6 +14,7 @@ from tests.project import ROOT
 def jobs(tmp_path):
     def load(**values):
         experiment = {"name": "s", "kind": "sweep", "kernel": "flash_attention", **values}
+        experiment = {key: value for key, value in experiment.items() if value is not None}
         (tmp_path / "config.yaml").write_text(json.dumps({"experiments": [experiment]}))
         return load_config(tmp_path / "config.yaml").jobs
 
@@ -76,6 +77,9 @@ def test_any_architecture_is_a_target_given_its_limits(jobs, architecture, warp_
         ({"kernel": "masked_softmax", "shape": {"temperature": 0}}, "temperature takes a positive number"),
         ({"kernel": "cross_attention", "shape": {"scale": "big"}}, "scale takes a positive number"),
         ({"dtype": "int8"}, "not a dtype"),
+        ({"script": "config.yaml"}, "one of `kernel` and `script`"),
+        ({"kernel": None, "script": "config.yaml", "budget": 5}, "`budget` does not apply to a `script`"),
+        ({"args": [1]}, "`args` applies to a `script`"),
         ({"shared_limit": [0]}, "shared_limit.*greater than 0"),
         ({"revision": "main"}, "revision.*`model`"),
     ],

@@ -1,0 +1,130 @@
+"""Tensors that are in the host's memory, and tell the code that uses them that they are on `cuda:0`."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device as default_device
+from torch.utils._pytree import tree_map_only
+
+from kprof.tuning.custom_ops import tensor_leaves
+
+GPU, _HOST = torch.device("cuda", 0), torch.device("cpu")
+_ANSWERS = {"device": GPU, "is_cuda": True, "is_cpu": False}
+# Autocast on the CPU lowers the same matmuls as on CUDA. Only CUDA's also widens these to float32.
+_WIDENED = (
+    "__pow__ __rdiv__ __rpow__ __rtruediv__ acos asin cosh cosine_similarity cumprod cumsum erfinv exp expm1 "
+    "group_norm layer_norm log log10 log1p log2 log_softmax logsumexp norm normalize pow prod reciprocal "
+    "renorm rsqrt sinh softmax softmin softplus sum tan"
+)
+
+
+def memory_of(tensor: torch.Tensor) -> dict[str, Any]:
+    """Notes on a tensor's storage, which its views share and which last as long as it does."""
+    try:
+        return vars(tensor.untyped_storage())
+    except (RuntimeError, NotImplementedError):  # Sparse tensors and some subclasses have none.
+        return {}
+
+
+def on_gpu(tensor: torch.Tensor) -> bool:
+    return bool(memory_of(tensor).get("on_gpu"))
+
+
+class GpuTensors(TorchFunctionMode):
+    """With `all_on_gpu`, every tensor says so. Otherwise those do that were made there or moved there."""
+
+    def __init__(self, all_on_gpu: bool = False, says_meta: bool = False) -> None:
+        self._on_gpu = (lambda tensor: True) if all_on_gpu else on_gpu
+        self._copies, self._answers = not all_on_gpu, _ANSWERS | {"is_meta": says_meta}
+
+    @contextlib.contextmanager
+    def everywhere(self) -> Iterator[None]:
+        """In backward passes too. torch leaves a mode while it handles a call, and `backward` is one call."""
+        engine = vars(torch.autograd)["_engine_run_backward"]
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return engine(*args, **kwargs)
+
+        with mock.patch.object(torch.autograd, "_engine_run_backward", backward), self:
+            yield
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if name == "__get__":
+            attribute = getattr(func.__self__, "__name__", "")
+            known = attribute in self._answers and self._on_gpu(args[0])
+            return self._answers[attribute] if known else func(*args)
+        if name in ("pin_memory", "record_stream"):
+            return args[0] if name == "pin_memory" else None
+        if name == "get_device" and self._on_gpu(args[0]):
+            return 0
+        if func is torch.device or name == "_parse_to":  # An index alone means the GPU.
+            first = [_device(args[0]) if type(args[0]) is int else args[0]] if args else []
+            return func(*first, *args[1:], **kwargs)
+        if _is_custom_op(func):  # Its body gets the arguments as they are.
+            return func(*args, **kwargs)
+        func, args, place = self._destination(func, name, args, kwargs)
+        tensors = tensor_leaves((args, kwargs))
+        from_gpu = any(map(self._on_gpu, tensors))
+        with contextlib.ExitStack() as contexts:
+            if from_gpu and torch.is_autocast_enabled("cuda"):
+                dtype = torch.get_autocast_dtype("cuda")
+                contexts.enter_context(torch.autocast("cpu", dtype, cache_enabled=False))
+                if name in _WIDENED.split() and "dtype" not in kwargs:
+                    args = tree_map_only(torch.Tensor, _widened, args)
+            made = func(*args, **kwargs)
+        if place is None and not from_gpu:
+            return made
+        given = [memory_of(tensor) for tensor in tensors]
+        moves = place is not None and self._copies and isinstance(made, torch.Tensor)
+        if moves and on_gpu(made) != (place == GPU) and any(memory_of(made) is old for old in given):
+            made = made.clone()
+        for memory in map(memory_of, tensor_leaves(made)):
+            if not any(memory is old for old in given):
+                memory["on_gpu"] = place in (None, GPU)
+        return made
+
+    def _destination(
+        self, func: Any, name: str, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, Any, torch.device | None]:
+        """The call with the host in place of the GPU, and the device that it named, if it named one."""
+        if kwargs.get("pin_memory"):
+            kwargs["pin_memory"] = False
+        if name in ("cuda", "cpu") and func is getattr(torch.Tensor, name):
+            index = kwargs.pop("device", None) or (args[1] if len(args) > 1 else None)
+            return torch.Tensor.to, (args[0], _HOST), _HOST if name == "cpu" else _device(index or 0)
+        if name in ("to", "type_as") and len(args) > 1:
+            if isinstance(other := args[1], torch.Tensor):
+                return func, args, GPU if self._on_gpu(other) else other.device
+            if isinstance(other, str | int | torch.device):
+                place = _device(other)
+                return func, (args[0], _HOST if place == GPU else place, *args[2:]), place
+        wanted = kwargs.get("device")
+        if wanted is None and func in default_device._device_constructors():  # type: ignore[no-untyped-call]
+            wanted = default_device.CURRENT_DEVICE or (None if tensor_leaves(args) else _HOST)
+        if wanted is None:
+            return func, args, None
+        place = _device(wanted)
+        kwargs["device"] = _HOST if place == GPU else place
+        return func, args, place
+
+
+def _device(written: Any) -> torch.device:
+    device = torch.device("cuda", written) if isinstance(written, int) else torch.device(written)
+    if device.type == "cuda" and device.index:
+        raise RuntimeError(f"invalid device ordinal {device.index}: the stand-in is one GPU")
+    return GPU if device.type == "cuda" else device
+
+
+def _is_custom_op(func: Any) -> bool:
+    is_op = isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return is_op and not str(func).startswith(("aten.", "prims."))
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor

@@ -1,0 +1,173 @@
+"""The worker that runs a script on a stand-in GPU, and notes where it cannot follow."""
+
+import contextlib
+import functools
+import multiprocessing.process
+import os
+import re
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy.testing
+import torch
+import triton.testing
+
+from kprof.hardware.gpus import Target
+from kprof.records.warning import ResultWarning
+from kprof.tuning.fake_gpu import fake_gpu
+from kprof.tuning.fake_tensors import GpuTensors
+from kprof.tuning.fake_values import FakeValues
+from kprof.tuning.host_code import caller, only_shown, passing_truth, short_path
+from kprof.tuning.launches import Gap, Screened, ScriptSpec
+from kprof.tuning.outcomes import disagreement
+from kprof.tuning.run_script import run_script, stopped
+from kprof.tuning.screen import can_stop_early
+from kprof.tuning.screen_cache import ScreenCache
+from kprof.tuning.script_launches import LaunchCatcher
+
+_MOST_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
+_PYTHONS = re.compile(r"python[\d.]*|torchrun|pytest")
+
+
+def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
+    fake_gpu(target)
+    early &= can_stop_early()
+    cache = ScreenCache(spec.cache, spec.workers, spec.timeout_s)
+    follower = _Follower(spec.file, target, cache, early)
+    with follower.following():
+        end = run_script(spec.file, spec.arguments, spec.seed, lambda: bool(follower.guesses))
+    catcher = follower.catcher
+    found = Screened(
+        launches=catcher.launches,
+        gaps=[*follower.gaps.values(), *filter(None, [end])],
+        warnings=list(follower.warnings()),
+        early=early,
+        configs=len(catcher.units),
+        fresh=len(cache.fresh & catcher.units.keys()),
+    )
+    fitting = [pair for pair in catcher.units.values() if pair[1].outcome == "fits"]
+    if early and fitting:
+        unit, row = min(fitting, key=lambda pair: pair[1].shared_bytes or sys.maxsize)
+        full = cache.attempt("compile", unit)
+        found.mismatch = disagreement(row.config, cache.attempt("screen", unit), full)
+        if full.status != "ok":
+            reason = f"screening could not be checked against a full compile: {full.reason}"
+            found.gaps.append(Gap(file=str(spec.file), reason=reason))
+    return found
+
+
+class _Follower:
+    def __init__(self, script: Path, target: Target, cache: ScreenCache, early: bool) -> None:
+        self._script, self._values = script, FakeValues(GpuTensors(), self._guess)
+        self.catcher = LaunchCatcher(target, cache, "screen" if early else "compile", self._values)
+        self.gaps: dict[str, Gap] = {}  # By file:line, as are the next three.
+        self.guesses: Counter[str] = Counter()
+        self._shown: dict[str, None] = {}
+        self._compiled: dict[str, None] = {}
+
+    def warnings(self) -> Iterator[ResultWarning]:
+        if self._shown:
+            message = f"values that are printed or checked were not computed: {', '.join(self._shown)}"
+            next_step = "Run the script on a GPU to check its answers. No launch depends on these."
+            yield ResultWarning(code="not_computed", message=message, next_step=next_step)
+        if self._compiled:
+            message = f"kernels that torch.compile generates were not screened: {', '.join(self._compiled)}"
+            next_step = "Run the script on the GPU to try those. Its own Triton kernels were screened."
+            yield ResultWarning(code="torch_compile", message=message, next_step=next_step)
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        process, start = multiprocessing.process.BaseProcess, threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+        fork = process.start
+
+        def in_thread(thread: threading.Thread) -> None:
+            with self._values.in_this_thread():
+                start(thread)
+
+        def in_process(child: Any) -> None:
+            if not sys._getframe(1).f_code.co_filename.endswith("dataloader.py"):
+                self._gap("another process starts here, and its launches are not seen")
+            fork(child)
+
+        def thread_ended(failure: Any) -> None:
+            gap = stopped(failure.exc_value, self._script, f"raised {failure.exc_value!r} in a thread")
+            self.gaps[str(gap)] = gap
+
+        sys.addaudithook(self._audit)
+        torch.serialization.register_package(0, lambda storage: None, _loaded_on_the_gpu)
+        with (
+            mock.patch.object(threading.Thread, "_bootstrap_inner", in_thread),
+            mock.patch.object(threading, "excepthook", thread_ended),
+            mock.patch.object(process, "start", in_process),
+            mock.patch.object(torch, "compile", self._uncompiled),
+            mock.patch.object(torch.testing, "assert_close", self._unchecked),
+            mock.patch.object(triton.testing, "assert_close", self._unchecked),
+            mock.patch.multiple(
+                numpy.testing, assert_allclose=self._unchecked, assert_array_equal=self._unchecked
+            ),
+            self.catcher.catching(),
+            self._values.watching(),
+        ):
+            yield
+
+    def _guess(self, why: str, dtype: torch.dtype) -> float:
+        frame, where = caller(), _here()
+        self.guesses[where] += 1
+        if only_shown(frame):
+            self._shown[where] = None
+            return passing_truth(frame) if dtype == torch.bool else 0
+        if self.guesses[where] > _MOST_GUESSES:
+            raise RuntimeError(f"it read an unknown value {_MOST_GUESSES} times")
+        self._gap(f"it reads a value that {why}, so later launches may differ or be missed")
+        self.catcher.guessed_at = self.catcher.guessed_at or where
+        return passing_truth(frame) if dtype == torch.bool else 1  # A count of 0 would skip launches.
+
+    def _gap(self, reason: str) -> None:
+        file, _, line = (where := _here()).rpartition(":")
+        self.gaps.setdefault(where, Gap(file=file, line=int(line), reason=reason))
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("subprocess.Popen", "os.system", "os.exec"):
+            command = arguments[1] if event == "subprocess.Popen" else arguments[0]
+            words = " ".join(map(os.fsdecode, command if isinstance(command, list | tuple) else [command]))
+            if any(_PYTHONS.fullmatch(word.rpartition("/")[2]) for word in words.split()[:3]):
+                self._gap("another Python starts here, and its launches are not seen")
+
+    def _unchecked(self, *_: object, **__: object) -> None:
+        self._shown[_here()] = None
+
+    def _uncompiled(self, model: Any = None, **_: object) -> Callable[..., Any]:
+        if model is None:
+            return self._uncompiled
+        where = _here()
+
+        def note(*_: object) -> None:
+            self._compiled[where] = None
+
+        if isinstance(model, torch.nn.Module):
+            model.register_forward_pre_hook(note)
+            return model
+
+        @functools.wraps(model)
+        def eager(*args: Any, **kwargs: Any) -> Any:
+            note()
+            return model(*args, **kwargs)
+
+        return eager
+
+
+def _here() -> str:
+    frame = caller()
+    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def _loaded_on_the_gpu(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+    if not location.startswith("cuda"):
+        return None
+    vars(storage)["on_gpu"] = True
+    return storage

@@ -1,0 +1,144 @@
+"""Every launch of a script, on the stand-in."""
+
+import json
+import textwrap
+
+import pytest
+
+from kprof.kinds.sweep.script import execute_script, prune_script
+from kprof.kinds.sweep.settings import SweepSettings
+from kprof.records.machine import DeviceInfo
+from kprof.tuning.context import SweepContext
+from tests.tuning.sweeps import KERNELS, screened_script
+
+pytest.importorskip("triton")
+
+HEAD = "import torch, triton\nfrom tests.tuning.kernels.probes import *\n"
+
+
+@pytest.fixture
+def screen(tmp_path):
+    def run(body, **values):
+        (tmp_path / "script.py").write_text(HEAD + textwrap.dedent(body).strip("\n"))
+        return screened_script(tmp_path / "script.py", **values).facts
+
+    return run
+
+
+def notes(facts):
+    rows = (row for row in facts.table() if row["launch"] == "noted")
+    return {json.loads(row["config"])["WHAT"]: row["outcome"] for row in rows}
+
+
+def test_the_stand_in_answers_as_the_gpu_would():
+    result = screened_script("cuda_script.py", args=[repr(("NVIDIA L40S", (8, 9), 142, 101376))])
+    seen = notes(result.facts)
+    assert result.facts.unfit() == []
+    assert [text for text in seen if not text.endswith(": ok")] == []
+    assert (len(seen), set(seen.values())) == (16, {"fits"})
+    assert [warning.code for warning in result.warnings] == ["not_computed"]
+
+
+def test_a_row_names_its_kernel_and_one_unfit_launch_hides_no_other(screen):
+    facts = screen("""
+        square[(1,)](*operands(), 128, num_stages=4)
+        triton.autotune([tile(128), tile(32)], ["k"])(square)[(1,)](*operands())
+        square[(1,)](*operands(), 32, num_stages=4)
+    """)
+    first, *others = facts.table()
+    line = (KERNELS / "probes.py").read_text().splitlines().index("def square(a, c, k, BLOCK: tl.constexpr):")
+    assert (first["launch"], first["line"], first["shared_bytes"]) == ("square", line + 1, 196608)
+    assert first["file"].endswith("kernels/probes.py")
+    assert first["called_at"].endswith("script.py:3")
+    assert json.loads(first["config"]) == {"BLOCK": 128, "num_warps": 4, "num_stages": 4}
+    assert [(row["outcome"], row["key"]) for row in others] == [
+        ("rejected", "k=4096 float16"),
+        ("fits", "k=4096 float16"),
+    ]
+    (problem,) = facts.unfit()
+    assert problem.endswith("has no config that fits: shared memory: requires 196608 bytes, allowed 101376")
+
+
+def test_a_fallback_is_followed_and_a_winner_that_may_not_fit_is_named(screen):
+    facts = screen(
+        """
+        try:
+            square[(1,)](*operands(), 128, num_stages=5)
+        except triton.OutOfResources:
+            square[(1,)](*operands(), 32, num_stages=5)
+        tuned = triton.autotune([tile(32), tile(128)], [])(square)
+        tuned[(1,)](*operands(4095))  # Not aligned, so one operand is not pipelined.
+        tuned[(1,)](*operands(4096))
+    """,
+        target="a100",
+    )
+    assert [[row.outcome for row in launch.rows] for launch in facts.launches] == [
+        ["rejected"],
+        ["fits"],
+        ["fits", "fits"],
+        ["fits", "rejected"],
+    ]
+    (problem,) = facts.unfit()
+    assert "may fail: it takes the winner of an earlier launch" in problem
+
+
+def test_what_is_not_followed_is_named_with_its_line_and_never_fits(screen):
+    facts = screen("""
+        count = note("before")
+        size = count.item()
+        print(note(f"after {size}"))
+        if count.cpu().numpy()[0]:
+            note("behind a branch")
+        import subprocess, sys; subprocess.run([sys.executable, "-S", "-c", ""])
+        torch.ones(1, device="cuda:1")
+    """)
+    assert notes(facts) == {"before": "fits", "after 1": "unknown"}
+    assert [gap.line for gap in facts.gaps] == [4, 6, 8, 9]
+    assert "reads a value that noted computes" in facts.gaps[0].reason
+    assert "invalid device ordinal" in facts.gaps[-1].reason
+    assert len(facts.unfit()) == 4
+
+
+@pytest.mark.parametrize("body", ["torch.ones(1).cuda()", "import os; os._exit(3)", "def broken(:"])
+def test_a_script_with_no_launch_does_not_pass(screen, body):
+    assert screen(body).unfit()[-1] == "no Triton launch was seen, so nothing was checked"
+
+
+def test_only_what_an_edit_changes_is_screened_again(screen, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("KPROF_CACHE", str(tmp_path / "cache"))
+    kernels = "import triton, triton.language as tl\n@triton.jit\ndef helper(): return %d\n"
+    kernels += "@triton.jit\ndef outer(x): tl.store(x, helper())\n"
+    for value, fresh in ((1, 2), (1, 0), (2, 1)):
+        (tmp_path / "mine.py").write_text(kernels % value)
+        assert not screen("import mine; mine.outer[(1,)](note(0))").unfit()
+        assert f"Screened {fresh} of 2 configs" in capfd.readouterr().err
+
+
+def test_a_config_that_crashes_or_breaks_the_compiler_costs_no_other(screen):
+    facts = screen("""
+        import os, kprof.tuning.screen_cache as cache
+        real = cache.screen
+        cache.screen = lambda unit: os._exit(9) if unit.options["num_stages"] == 7 else real(unit)
+        triton.autotune([tile(16, 7), tile(16, 1), tile(24), tile(16, 2)], [])(square)[(1,)](*operands())
+    """)
+    (launch,) = facts.launches
+    assert [row.outcome for row in launch.rows] == ["failed", "fits", "failed", "fits"]
+    assert "crashed" in launch.rows[0].reason
+    assert "its autotuner does not skip BLOCK=24" in facts.unfit()[0]
+
+
+def test_on_its_gpu_a_script_ends_in_stored_winners(tmp_path, monkeypatch):
+    """With the stand-in in place of the GPU, and a clock that makes the smaller tile the faster."""
+    (tmp_path / "script.py").write_text(
+        HEAD + 'triton.autotune([tile(128), tile(32), tile(16)], ["k"])(square)[(1,)](*operands())'
+    )
+    monkeypatch.setattr("kprof.kinds.sweep.script.SCRIPT_TUNER", "tests.tuning.replayed_script:tune_script")
+    settings = SweepSettings.model_validate({"script": "script.py"}, context={"folder": tmp_path})
+    context = SweepContext(settings, 2, DeviceInfo(id="cuda:0", name="NVIDIA L40S", architecture="sm_89"))
+    result = execute_script(context, prune_script(context))
+    rows = [(row["outcome"], row["final_ms"], row["rank"]) for row in result.facts.table()]
+    assert rows == [("rejected", None, None), ("measured", 32, 2), ("measured", 16, 1)]
+    (winner,) = result.facts.winners
+    assert (winner.key.kernel, winner.key.values, winner.config["BLOCK"]) == ("square", {"k": 4096}, 16)
+    timings = {timing.phase: timing for timing in result.timings}
+    assert result.facts.comparable_phases(timings)["square[k=4096 float16]"].samples_ms == [16] * 10
