@@ -28,6 +28,9 @@ BENCHMARKS = (
     ("priors", (), "RELATED_SWEEPS"),
     ("moe_configs_in_use", (), "MOE_CONFIGS"),
     ("model_costs", (), "MODEL_CONFIGS"),
+    ("estimate_speed", (), "MODEL_CONFIGS"),
+    ("estimate_ops", (), "KPROF_REAL_DATA"),
+    ("estimate_steps", (), "KPROF_REAL_DATA"),
     ("traces", ("speed",), "TENSTORRENT_CSV"),
     ("traces", ("memory",), "TENSTORRENT_CSV"),
 )

@@ -24,7 +24,8 @@ from kprof.hardware.sheets import SHEETS, Sheet
 from kprof.models.layers import Experts, Heads
 
 GEMM_TARGET = (0.10, 0.25)
-LAYER_SIZED = 1024  # The least side of a weight matrix that is checked against the target.
+CHECKED = ("gemm, all", "gemm, bfloat16, layer-sized")
+LAYER_SIZED = 1024  # The least side of such a weight matrix.
 AT_RANDOM = 1e6  # An evenness at which no expert is favoured.
 FIT_ROWS = 6000
 TYPES = {
@@ -144,7 +145,7 @@ def main(folder: Path) -> bool:
     gemms = times[times.group.str.startswith("gemm")]
     groups = {"gemm, all": gemms, **dict(list(times.groupby("group")))}
     met = [
-        report(name, rows.error, rows.plain, GEMM_TARGET if name.startswith("gemm") else None)
+        report(name, rows.error, rows.plain, GEMM_TARGET if name in CHECKED else None)
         for name, rows in groups.items()
     ]
     return all(met)

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from kprof.plan.config import load_config
+from tests.models.families import write_config
 from tests.project import ROOT, kprof
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,12 +65,15 @@ def test_each_kprof_command_runs(command, folder):
     _, *arguments = shlex.split(command)
     if arguments[0] == "run":
         arguments += ["--dry-run"] if "--" in arguments else ["--", "--dry-run"]
+    elif arguments[0] == "estimate":  # A config of its own needs no hub.
+        arguments[1] = str(write_config(folder / "models", "llama"))
     elif arguments[0] == "compare":
         shutil.copytree(STORED_RUN, folder / "reports")
     elif arguments[0] == "prune" and sys.platform != "linux":
         pytest.skip("Triton runs only on Linux")
     shown = {"run": "Probing", "compare": "same", "prune": "rejected", "trace": "device ops"}
     shown["clean"] = "Nothing to remove"
+    shown["estimate"] = "modelled"
     assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments, KPROF_CACHE=str(folder / "cache"))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +15,8 @@ from kprof.errors import KprofError, nearest
 if TYPE_CHECKING:
     from kprof.kinds.estimate.facts import EstimateFacts
     from kprof.kinds.estimate.settings import EstimateSettings
+
+_WIDTH = 100
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -97,7 +100,7 @@ def _show(facts: "EstimateFacts", model: str) -> None:
     for table in (tables.memory_table(facts), tables.steps_table(facts), tables.parts_table(facts)):
         if table.rows:
             rows = [list(map(str, row)) for row in (table.columns, *table.rows)]
-            lines += ["", table.title, *_aligned(rows), *filter(None, [table.note])]
+            lines += ["", table.title, *_aligned(rows), *textwrap.wrap(table.note, _WIDTH)]
     if not tables.steps_table(facts).rows:
         lines += ["", "Nothing fits. Raise --tensor-parallel, or choose smaller --weights."]
     if notes := tables.notes(facts):

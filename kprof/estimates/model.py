@@ -48,7 +48,9 @@ class Estimate:
         """By a measured point of its curve, which took `ratio` times its own estimate."""
         parts = {**self.parts, CORRECTION: Part(self.ms * (ratio - 1), "measured point")}
         spread = _widened(constants.spreads["corrected"], len(self.without_data), constants)
-        return replace(self, parts=parts, spread=min(self.spread, spread))
+        # A point outside the range is of an engine unlike the fitted ones, whose curve may bend otherwise.
+        outside = max(0, abs(math.log(ratio)) - self.spread)
+        return replace(self, parts=parts, spread=math.hypot(min(self.spread, spread), outside))
 
 
 def kernel_parts(calls: Iterable[Call], sheet: Sheet, constants: Constants = FITTED) -> dict[str, Part]:

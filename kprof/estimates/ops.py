@@ -97,7 +97,7 @@ def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
         kernel, elements = "unpacking gemm", outputs * inputs
     row_flops = 2 * outputs * inputs
     flops = _padded(rows, _TILE_ROWS if rows > _TILE_ROWS else _LEAST_ROWS) * row_flops
-    return Work(kernel, size, flops, types.dtype, elements, _loop(inputs), useful_flops=rows * row_flops)
+    return Work(kernel, size, flops, types.dtype, elements, loop_steps(inputs), useful_flops=rows * row_flops)
 
 
 def active_experts(tokens: float, count: int, top_k: int, evenness: float) -> float:
@@ -117,7 +117,7 @@ def experts(tokens: float, shape: Experts, active: float, gpus: int, types: Oper
     flops = 2 * weights * active * max(_LEAST_ROWS, each + min(each, _TILE_ROWS) / 2)
     size = active * weights * types.weight_bytes + activations
     unpacked = active * weights if types.unpacks_weights else 0
-    steps = _loop(shape.input_size) + _loop(width)
+    steps = loop_steps(shape.input_size) + loop_steps(width)
     return Work("moe", size, flops, types.dtype, unpacked, steps, useful_flops=2 * weights * rows)
 
 
@@ -127,7 +127,9 @@ def decode_attention(batch: int, positions: int, shape: Heads, position_bytes: f
     rows = shape.kv_heads * _padded(shape.heads / shape.kv_heads, _LEAST_ROWS)
     row_flops = 2 * batch * positions * width
     outputs, useful = batch * shape.heads * shape.value_size, shape.heads * row_flops
-    return Work("decode attention", size, rows * row_flops, dtype, outputs, _loop(positions), None, useful)
+    return Work(
+        "decode attention", size, rows * row_flops, dtype, outputs, loop_steps(positions), None, useful
+    )
 
 
 def prefill_attention(batch: int, tokens: int, window: int | None, shape: Heads, dtype: str) -> Work:
@@ -138,7 +140,7 @@ def prefill_attention(batch: int, tokens: int, window: int | None, shape: Heads,
     scores, useful = (batch * shape.heads * count for count in (pairs + edges, pairs))
     size = 2 * batch * tokens * (shape.heads + shape.kv_heads) * width
     flops, outputs = 2 * scores * width, batch * tokens * shape.heads * shape.value_size
-    return Work("prefill attention", size, flops, dtype, outputs, _loop(seen), None, 2 * useful * width)
+    return Work("prefill attention", size, flops, dtype, outputs, loop_steps(seen), None, 2 * useful * width)
 
 
 def all_reduce(size_bytes: float, gpus: int, link_bytes_per_s: float, mesh: bool = False) -> Work:
@@ -156,6 +158,6 @@ def _padded(count: float, tile: int) -> int:
     return math.ceil(count / tile) * tile
 
 
-def _loop(length: float) -> float:
+def loop_steps(length: float) -> float:
     """Libraries split a long reduction among blocks, so its latency grows more slowly than its length."""
     return math.sqrt(length / 1024)

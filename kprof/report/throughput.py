@@ -11,13 +11,10 @@ from kprof.report.colours import SERIES
 
 def throughput_chart(curves: Sequence[Mapping[int, tuple[float, float]]]) -> Markup:
     """A curve maps each batch to tokens/s for a user and for a GPU. They take the colours of `SERIES`."""
-    axes = (figure := new_figure(3.4)).add_subplot()
+    axes = (figure := new_figure()).add_subplot()
     for points, colour, marker in zip(curves, SERIES, "o^sDv<>p", strict=False):
         users, gpus = zip(*(points[batch] for batch in sorted(points)), strict=True)
         axes.plot(users, gpus, color=colour, marker=marker, markersize=4, linewidth=1.4)
-        axes.annotate(
-            f"{max(points):,}", points[max(points)], (0, 5), textcoords="offset points", ha="center"
-        )
     axes.set(xlabel="tokens/s for each user", ylabel="tokens/s for each GPU, log scale", yscale="log")
     axes.margins(0.05, 0.1)
     axes.set_xlim(left=0)

@@ -64,3 +64,8 @@ def test_a_range_widens_with_each_thing_that_has_no_data():
     ]
     assert found[0].spread < found[1].spread < found[2].spread
     assert found[2].without_data == ("whole steps on sm_86", "kernels on sm_86", "whole prefills")
+
+
+def test_a_measured_point_narrows_the_range_unless_it_is_far_outside_it():
+    found = estimate_step(Deployment(wide(), H100), "decode", 4096, 1)
+    assert found.corrected(1.1).spread < found.spread < found.corrected(4).spread

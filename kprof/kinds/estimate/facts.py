@@ -65,6 +65,7 @@ class Estimated(Choice):
     cache_type: str
     weight_bytes: int
     usable_bytes: int  # Of one GPU.
+    corrected: bool = False  # By a measured point.
     notes: list[str] = []
     steps: list[Step]
     curves: dict[
@@ -75,7 +76,7 @@ class Estimated(Choice):
     def label(self) -> str:
         gpus = f"{self.tensor_parallel} \N{MULTIPLICATION SIGN} " if self.tensor_parallel > 1 else ""
         cache = ", fp8 cache" if self.cache_type == "fp8" else ""
-        return f"{gpus}{self.title}, {self.weight_type}{cache}"
+        return f"{gpus}{self.title}, {self.weight_type}{cache}{', corrected' * self.corrected}"
 
 
 class Refused(Choice):

@@ -21,7 +21,7 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
         part = max(step.parts_ms.keys() - {CORRECTION}, key=step.parts_ms.__getitem__)
         share = percent(step.parts_ms[part] / step.ms)
         text = (
-            f"Modelled: at {point}, a good engine decodes in {duration(step.ms)} ({time_range(step)}) on "
+            f"At {point}, a good engine decodes in {duration(step.ms)} (modelled: {time_range(step)}) on "
             f"{each.label}; {part} takes {share}, bound by {step.bounds[part]}."
         )
         if others:

@@ -1,5 +1,7 @@
 """Estimates every deployment that the settings name."""
 
+import contextlib
+import gc
 import itertools
 import math
 from collections.abc import Iterator
@@ -32,6 +34,18 @@ def estimate(task: Task[EstimateSettings]) -> Measurement:
     return Measurement(facts=facts, warnings=warnings)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Looking for cycles among what torch and transformers import, now or on exit, takes seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_uncollected()
 def read_model(folder: Path, model: str) -> ModelCosts:
     from kprof.backends.torch import quieten_libraries
 
@@ -86,6 +100,7 @@ def _estimated(on: Deployment, choice: Choice, settings: EstimateSettings) -> Es
         cache_type=on.cache_type,
         weight_bytes=on.weight_bytes(),
         usable_bytes=int(USABLE_MEMORY * on.sheet.memory_bytes),
+        corrected=bool(ratios),
         notes=list(_notes(on, max(settings.context), ratios)),
         steps=[_step(on, phase, *point, corrected(phase, *point)) for *point, phase in steps],
         curves={
@@ -142,6 +157,8 @@ def _notes(on: Deployment, context: int, ratios: list[tuple[dict[str, Any], floa
         yield f"The model's config allows a context of at most {on.costs.max_context:,}."
     if on.costs.dtype == "bfloat16" and "bfloat16" not in on.sheet.flops_per_s:
         yield f"The {on.sheet.title} has no bfloat16, so this is in float16."
+    if on.dtype == "float32":
+        yield "The checkpoint is in float32. Engines serve it in 16 bits: choose that under `weights`."
     if on.weight_type.endswith("fp4") and "fp4" not in on.sheet.flops_per_s:
         yield f"The {on.sheet.title} cannot multiply in fp4, so its kernels unpack the weights to 16 bits."
     if crosses_nodes(on):

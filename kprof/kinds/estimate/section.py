@@ -45,7 +45,10 @@ def _charts(facts: EstimateFacts) -> Iterator[Chart]:
                 f"Decode at context {context:,}, modelled",
                 throughput_chart(curves),
                 "The batch doubles from 1, at the right, up to the most that fits or 1,024.",
-                [Swatch(each.label, colour) for each, colour in zip(drawn, SERIES, strict=False)],
+                [
+                    Swatch(f"{each.label}, to batch {max(points):,}", colour)
+                    for each, points, colour in zip(drawn, curves, SERIES, strict=False)
+                ],
             )
 
 

@@ -9,6 +9,7 @@ from kprof.report.formatting import UNKNOWN, count, duration, number, size
 from kprof.report.parts import Table
 
 SCOPE = "Every figure is modelled. Queueing, and time to first token under load, are not estimated."
+_STEPS_NOTE = "A prefill is of the whole batch. A range should hold about 8 in 10 real steps."
 _LEAST_SHARE = 0.05  # Of some step, for a part to have a column of its own.
 
 
@@ -47,7 +48,7 @@ def steps_table(facts: EstimateFacts) -> Table:
     ]
     unseen = dict.fromkeys(reason for _, step in _fitting(facts) for reason in step.without_data)
     wider = f" Ranges are wider where there is no data: {', '.join(unseen)}." if unseen else ""
-    return Table.of("What a good engine takes", rows, f"A prefill is of the whole batch.{wider}")
+    return Table.of("What a good engine takes", rows, f"{_STEPS_NOTE}{wider}")
 
 
 def parts_table(facts: EstimateFacts) -> Table:

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
+from kprof.estimates.beside import StepBeside
 from kprof.models.sizes import ModelSizes
 from kprof.records.facts import Columns, Facts, Row
 from kprof.records.machine import Ceiling
@@ -101,6 +102,7 @@ class LlmFacts(Record, Facts):
     deployment: Deployment | None = None
     against_unquantised: NextToken | None = None  # The timed step, against eager before `quantize` on torch.
     new_depth: NewDepth | None = None
+    estimates: dict[str, StepBeside] = {}  # By phase, on a GPU whose rates are known.
 
     columns: ClassVar[Columns] = {
         "jobs": "load_ms peak_bytes weight_bytes",

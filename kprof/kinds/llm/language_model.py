@@ -12,6 +12,7 @@ from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite
 from kprof.models.layers import Layout
 from kprof.models.modules import ModuleNode
+from kprof.records.ops import Op
 from kprof.records.timeline import Slice
 from kprof.records.timing import Method, Span, Timing
 from kprof.records.warning import ResultWarning
@@ -41,6 +42,13 @@ class Breakdown(Protocol):
 
     def timeline(self, samples: int) -> list[Slice]:
         """One of the last `samples` runs, if the blocks were timed where they ran."""
+
+
+@runtime_checkable
+class ByKernel(Protocol):
+    """A breakdown from a profile."""
+
+    kernels: list[Op]  # Of its median step, once it has given its parts.
 
 
 class LanguageModel(Protocol):

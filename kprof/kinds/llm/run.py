@@ -11,8 +11,9 @@ from kprof.kinds.llm.cost_warnings import cost_warnings
 from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
 from kprof.kinds.llm.deployment import deployment_warnings, quantisation_warnings
 from kprof.kinds.llm.facts import HOST_WAIT, HostTime, LlmFacts, Paging, Promotion
+from kprof.kinds.llm.good_engine import estimates
 from kprof.kinds.llm.host_time import ThreadClock, idle_time
-from kprof.kinds.llm.language_model import Breakdown, Inspectable, LanguageModel, NoBreakdown
+from kprof.kinds.llm.language_model import Breakdown, ByKernel, Inspectable, LanguageModel, NoBreakdown
 from kprof.kinds.llm.loading import LoadedModel, load
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.new_depth import time_new_depths
@@ -106,6 +107,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         types[weight.type] += weight.size_bytes
     phase_costs = {"prefill": prefill_costs, "decode": decode_costs}
     found.dtype = commonest(decode_costs.dtypes)
+    kernels = {p.timed[0].phase: p.breakdown.kernels for p in to_profile if isinstance(p.breakdown, ByKernel)}
     found.facts = LlmFacts(
         architecture=loaded.architecture,
         parameters=sum(weight.elements for weight in weights) if model.counts_flops else None,
@@ -123,6 +125,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         deployment=deployment,
         against_unquantised=against_unquantised,
         new_depth=new_depth,
+        estimates=estimates(loaded, settings, found, kernels),
     )
     return found
 

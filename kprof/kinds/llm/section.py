@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kprof.kinds.llm.beside import beside_findings, beside_tables
 from kprof.kinds.llm.causes import causes, evidence_rows
 from kprof.kinds.llm.experiment import CHARTED_JOBS, experiment_section, is_charted
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts, moe_rates, part_rate
@@ -41,9 +42,9 @@ def section(job: JobView[LlmFacts]) -> Section:
         if timings[phase].method:
             blocks.append(_breakdown_table(job, timings[phase]))
             blocks += _moe_table(job, timings[phase])
-    blocks += [_routing_table(job), timings_table(job), _model_table(job, facts)]
+    blocks += [*beside_tables(job), _routing_table(job), timings_table(job), _model_table(job, facts)]
     lead, *others = findings(job, charted)
-    found = [lead, *causes(job, facts), *others, *experiment.findings]
+    found = [lead, *causes(job, facts), *beside_findings(job), *others, *experiment.findings]
     return Section(found, list(_tiles(job, facts, timings)), blocks, phase="decode")
 
 

@@ -22,6 +22,7 @@ from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case, wall_timer
 from kprof.measure.signposts import CallSite
 from kprof.measure.timeline import Timeline
+from kprof.records.ops import Op
 from kprof.records.timeline import Slice
 from kprof.records.timing import Method, Span, Timing
 from kprof.traces.measurement import busy_ms, label_by_op_class, phase_measurement
@@ -69,6 +70,7 @@ class KernelBreakdown:
         self._whole_ms: list[float] = []
         self._slices: list[Slice] = []
         self.method: Method = "kernels"
+        self.kernels: list[Op] = []
         self.cases: list[Case] = []
 
     def parts(self, timings: Mapping[str, Timing]) -> Parts:
@@ -105,7 +107,7 @@ class KernelBreakdown:
             label_by_op_class(trace)
         phase = section_phase(trace, TRACE_SECTION if self._uncaptured else EAGER_SECTION, timing.phase)
         kernels = phase_measurement(trace, phase, "measured")
-        self._slices = kernels.timeline
+        self._slices, self.kernels = kernels.timeline, kernels.ops
         rows = [
             (span, self._labeller.sites.get(Label(span.stage, span.layer_kind))) for span in kernels.spans
         ]
