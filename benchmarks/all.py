@@ -12,6 +12,8 @@ import torch
 
 # The script, its arguments, and the variable that gives its last argument.
 BENCHMARKS = (
+    ("first_answer", (), None),
+    ("first_answer", ("try",), None),
     ("rerun", (), None),
     ("warned_jobs", (), None),
     ("many_jobs", (), None),

@@ -67,6 +67,8 @@ def test_each_kprof_command_runs(command, folder):
         arguments += ["--dry-run"] if "--" in arguments else ["--", "--dry-run"]
     elif arguments[0] == "estimate":  # A config of its own needs no hub.
         arguments[1] = str(write_config(folder / "models", "llama"))
+    elif arguments[0] == "profile":
+        arguments.append("--help")  # Which still refuses an option that it lacks.
     elif arguments[0] == "compare":
         shutil.copytree(STORED_RUN, folder / "reports")
     elif arguments[0] == "prune" and sys.platform != "linux":
@@ -74,6 +76,7 @@ def test_each_kprof_command_runs(command, folder):
     shown = {"run": "Probing", "compare": "same", "prune": "rejected", "trace": "device ops"}
     shown["clean"] = "Nothing to remove"
     shown["estimate"] = "modelled"
+    shown["profile"] = "Time a model"
     assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments, KPROF_CACHE=str(folder / "cache"))
 
 

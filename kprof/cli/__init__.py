@@ -10,13 +10,14 @@ from kprof.cli.compare import compare
 from kprof.cli.doctor import doctor
 from kprof.cli.estimate import estimate
 from kprof.cli.init import init
+from kprof.cli.profile import profile
 from kprof.cli.prune import prune
 from kprof.cli.run import run
 from kprof.cli.trace import trace
 from kprof.errors import KprofError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (init, run, doctor, prune, trace, estimate, compare, clean):
+for command in (profile, init, run, doctor, prune, trace, estimate, compare, clean):
     app.command()(command)
 
 

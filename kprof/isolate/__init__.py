@@ -1,6 +1,8 @@
 """Calls functions in a child process, so that a crash, a hang or a kill costs that call alone."""
 
 import contextlib
+import gc
+import importlib
 import os
 import pkgutil
 import signal
@@ -9,7 +11,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path, PosixPath
@@ -28,6 +30,9 @@ _EXIT_GRACE_S = 10
 _DUMP_GRACE_S = 2
 _LONGEST_POLL_S = 2**31 // 1000  # Some 25 days. A longer limit is none.
 _MESSAGE_CHARACTERS, _TRACEBACK_CHARACTERS = 4000, 40_000
+
+_Child = tuple[Connection, subprocess.Popen[bytes]]
+_spares: dict[object, _Child] = {}
 
 
 class Raised(KprofError):
@@ -63,17 +68,8 @@ class Worker:
         echo: bool = True,
         python: Sequence[str] = (sys.executable,),
     ) -> None:
-        self._connection, theirs = Pipe()
-        root = Path(__file__).resolve().parents[2]
-        with theirs:
-            self._process = subprocess.Popen(
-                [*python, "-P", "-u", "-c", _BOOT, str(root), str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **(env or {})},
-            )
+        spare = _spares.pop(_spare_key(env, python), None)
+        self._connection, self._process = spare or _start(env, python)
         assert self._process.stdout
         self.process = psutil.Process(self._process.pid)
         self._relay = Relay(self._process.stdout, log, echo)
@@ -141,6 +137,37 @@ class Worker:
         self.close(kill=kind is not None and not issubclass(kind, KprofError))
 
 
+@contextlib.contextmanager
+def spare_worker(env: Mapping[str, str], modules: Sequence[str]) -> Iterator[None]:
+    """Starts importing these at once, in the process that the first Worker with this `env` will take."""
+    key = _spare_key(env, (sys.executable,))
+    _spares[key] = _start(env, (sys.executable,), modules)
+    try:
+        yield
+    finally:
+        if unused := _spares.pop(key, None):
+            with unused[0], unused[1] as process:
+                process.kill()
+
+
+def _spare_key(env: Mapping[str, str] | None, python: Sequence[str]) -> object:
+    return frozenset((name, value) for name, value in (env or {}).items() if value), tuple(python)
+
+
+def _start(env: Mapping[str, str] | None, python: Sequence[str], modules: Sequence[str] = ()) -> _Child:
+    ours, theirs = Pipe()
+    root = Path(__file__).resolve().parents[2]
+    with theirs:
+        return ours, subprocess.Popen(
+            [*python, "-P", "-u", "-c", _BOOT, str(root), str(theirs.fileno()), *modules],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **(env or {})},
+        )
+
+
 def _path(text: str) -> Path:
     return Path(text)
 
@@ -169,6 +196,15 @@ def _exit_with_parent(lifeline: int) -> None:
     os._exit(1)
 
 
+def _import_ahead(modules: Sequence[str]) -> None:
+    gc.disable()  # Looking for cycles among what a framework imports would only cost time.
+    with contextlib.suppress(Exception):  # The call that needs the module raises it again.
+        for module in modules:
+            importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def _serve() -> None:
     connection = Connection(int(sys.argv[2]))
     os.set_inheritable(connection.fileno(), False)
@@ -179,6 +215,7 @@ def _serve() -> None:
     with contextlib.suppress(OSError):
         # When memory runs out, Linux should pick this process and spare the scheduler.
         Path("/proc/self/oom_score_adj").write_text("1000")
+    _import_ahead(sys.argv[3:])
     while True:
         try:
             function, arguments = connection.recv()

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kprof.errors import KprofError
 from kprof.models import checkpoint
@@ -22,6 +23,14 @@ def resolve(source: Source) -> Manifest:
         return _fetch_hub(source) if source.hub else _hash_local(source)
     except checkpoint.OtherFormat as error:
         raise KprofError(", or ".join(filter(None, (str(error), source.format_hint)))) from None
+
+
+def hub_contents(repo: str) -> tuple[list[str], dict[str, Any]]:
+    """The names of its files, and its config.json if it has one."""
+    with _hub_errors(repo, None):
+        commit, names = _list_files(repo, None)
+        config = _hub_file(repo, commit, "config.json") if "config.json" in names else None
+        return names, checkpoint.read_json(config) if config else {}
 
 
 def model_folder(manifest: Manifest) -> Path:

@@ -10,9 +10,11 @@ from kprof.errors import KprofError
 from kprof.pipeline import probe_cache
 from kprof.pipeline.aggregate import job_files
 from kprof.pipeline.graph import Graph, read_probe
-from kprof.pipeline.markers import sync_markers
+from kprof.pipeline.markers import marker, sync_markers
+from kprof.plan.config import Config
 from kprof.plan.folders import PROBES, REPORTS, RESULTS, RUN_FILES, disk_problem
 from kprof.plan.layout import manifest_path
+from kprof.records.answer import ANSWER
 from kprof.records.ledger import Ledger, overview_files
 from kprof.records.manifest import Manifest
 from kprof.records.run import PAGE, STAMPS, SUMMARY
@@ -71,6 +73,22 @@ def reconcile(graph: Graph) -> None:
             _drop_stamps("*")
 
 
+def nothing_stale(config: Config) -> bool:
+    """True only where Snakemake would find nothing to do. Starting it to ask takes seconds."""
+    if disk_problem():
+        return False
+    graph = Graph(config)
+    reconcile(graph)
+    tasks = [graph.known_tasks(job) for job in config.jobs]
+    results = [*graph.probes, *(known[-1].output for known in tasks if known)]
+    inputs = [*map(marker, results), *map(manifest_path, graph.sources.values())]
+    try:
+        tables_ns, page_ns = (Path(graph.stamp(rule)).stat().st_mtime_ns for rule in ("aggregate", "render"))
+        return all(tasks) and max(path.stat().st_mtime_ns for path in inputs) <= tables_ns <= page_ns
+    except FileNotFoundError:
+        return False
+
+
 def prepare(graph: Graph, page_only: bool) -> None:
     """Once Snakemake has found work, and before its first job."""
     withdraw_report(page_only)
@@ -87,7 +105,7 @@ def withdraw_report(page_only: bool = False) -> None:
     """Removes what speaks for the whole run, so that it cannot pass for current. The jobs' results stay."""
     ledger = Ledger(REPORTS)
     _drop_stamps("render-*" if page_only else "*")
-    ledger.remove([PAGE, SUMMARY] if page_only else overview_files())
+    ledger.remove([PAGE, SUMMARY, ANSWER] if page_only else overview_files())
     ledger.save()
 
 

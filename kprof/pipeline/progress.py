@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ _UNTIMED_S = 2
 _SAMPLED_SECONDS = 10  # Of a phase, unless `max_seconds` is set.
 _PHASES = 2.5  # Most kinds have two, each with its warm-up.
 _REPORT_S = 3
-_TAIL_BYTES = 1000
+_TAIL_BYTES = 4000
+# A sentence or a progress bar. Libraries' log lines start with a level, a path or a time.
+_WORTH_SHOWING = re.compile(r"[A-Z][a-z]+ |.*\d%\|")
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ class Progress:
 
 def _last_line(log: Path) -> str:
     """A runner says there what it is doing, and a download or a sweep its own time left."""
-    with contextlib.suppress(OSError, IndexError), log.open("rb") as file:
+    with contextlib.suppress(OSError), log.open("rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-        return file.read().decode(errors="replace").strip().splitlines()[-1][:200]
+        lines = file.read().decode(errors="replace").splitlines()
+        return next(filter(_WORTH_SHOWING.match, reversed(lines)), "")[:200]
     return ""

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kprof.errors import KprofError
+from kprof.records.answer import ANSWER
 from kprof.records.run import CHANGED, COMPARISON, COMPARISON_TABLE, INDEX, LEDGER, PAGE, STAMPS, SUMMARY, Run
 from kprof.records.store import encode, unwritable, write_bytes_atomically
 from kprof.records.tables import table_files
@@ -19,7 +20,7 @@ _END = "end"
 
 def overview_files() -> list[str]:
     """Those that speak for the whole run. The index is last."""
-    return [PAGE, SUMMARY, COMPARISON, COMPARISON_TABLE, *table_files(), INDEX]
+    return [PAGE, SUMMARY, ANSWER, COMPARISON, COMPARISON_TABLE, *table_files(), INDEX]
 
 
 class Ledger:

@@ -17,12 +17,14 @@ from markupsafe import Markup
 from kprof.compare.comparison import Comparison
 from kprof.errors import KprofError
 from kprof.kinds import KINDS
+from kprof.records.answer import ANSWER
 from kprof.records.ledger import Ledger
 from kprof.records.run import COMPARISON, INDEX, PAGE, SUMMARY, Entry, JobView, Run, slug
 from kprof.records.tables import table_columns
 from kprof.records.warning import ResultWarning
 from kprof.report import compare
 from kprof.report.advice import timing_warnings
+from kprof.report.answer import answer
 from kprof.report.evidence import citations, finding_id
 from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
@@ -83,6 +85,10 @@ def render(folder: Path) -> None:
     ledger = Ledger(folder)
     ledger.write(PAGE, html)
     ledger.write(SUMMARY, "".join(f"{line}\n" for line in _summary(run, jobs, baseline)))
+    if len(jobs) == 1 and (only := jobs[0]).section:
+        warnings = [*unused_gpus(run), *(warning for _, warning in (*machine_warnings(run), *only.warnings))]
+        if found := answer(views[only.entry.job], only.section, warnings):
+            ledger.write(ANSWER, found.text())
     if broken := [job.entry.job for job in jobs if job.broken]:
         raise KprofError(f"the section of {', '.join(broken)} could not be drawn: the report shows the error")
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from kprof.errors import ConfigError
-from kprof.isolate import Died, Raised, TimedOut, Worker, output
+from kprof.isolate import Died, Raised, TimedOut, Worker, output, spare_worker
 
 
 def test_a_worker_serves_calls_in_turn_and_logs_its_output(tmp_path):
@@ -61,7 +61,7 @@ def test_a_busy_child_does_not_outlive_a_killed_parent():
 
 
 HANGS = """import re, time
-from kprof.isolate import Worker
+from kprof.isolate import Worker, spare_worker
 def sleeps():
     time.sleep(600)
 def holds_the_gil():
@@ -98,3 +98,16 @@ def test_a_log_is_bounded_and_keeps_both_ends(tmp_path, capfd, monkeypatch):
     assert len(log) <= 3 * output.END_BYTES
     assert len(capfd.readouterr().err) < output.ECHO_BYTES + 200
     assert len(str(caught.value) + caught.value.details) < 50_000
+
+
+def test_a_spare_goes_to_the_first_worker_with_its_environment_and_never_outlasts_its_use():
+    def has_imported(env):
+        with Worker(env) as worker:
+            return worker.call("builtins:eval", "'colorsys' in __import__('sys').modules")
+
+    with spare_worker({"COLOUR": "red"}, ["colorsys", "no_such_module"]):
+        assert [has_imported({"COLOUR": colour}) for colour in ("blue", "red", "red")] == [False, True, False]
+    before = psutil.Process().children()
+    with spare_worker({}, []):
+        assert psutil.Process().children() != before
+    assert psutil.Process().children() == before

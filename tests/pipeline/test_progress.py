@@ -10,10 +10,10 @@ def test_time_left_follows_the_pace_of_the_jobs_that_ended(project):
     project.configure(*(small_module(project, name=name, max_seconds=20) for name in "abc"))
     a, b, c = jobs = load_config(project.folder / "config.yaml").jobs
     now, log = [0], project.folder / "log"
-    log.write_text("Loading\n 10%\r 20%\n")
+    log.write_text("Loading it\na: 10%|\ra: 20%|\nW0101 12:00 torch.py] deprecated\n")
     progress = Progress(jobs, clock=lambda: now[0])
     progress.start(1, "Profiling a", log, a)
-    assert str(progress.status()) == "Profiling a (job 1 of 3, about 3 min left):  20%"
+    assert str(progress.status()) == "Profiling a (job 1 of 3, about 3 min left): a: 20%|"
     now[0] = 180
     progress.end(1, failed=True)
     assert progress.status() is None

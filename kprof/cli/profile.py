@@ -1,0 +1,118 @@
+"""`kprof profile`: from a model's name to an answer, through the workflow."""
+
+import contextlib
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kprof.cli.run import Verbose, run_workflow
+from kprof.errors import KprofError, nearest
+
+_KINDS = ("llm", "module", "diffusion")
+
+
+def profile(
+    model: Annotated[str, typer.Argument(help="A hub id, a folder, a GGUF file, or owner/name:Q4_K_M.")],
+    backend: Annotated[str | None, typer.Option(help="torch, mlx or llama.cpp.", show_default=False)] = None,
+    context: Annotated[str | None, typer.Option(metavar="N", help="Tokens in the prompt: 128, 4k...")] = None,
+    batch: Annotated[str | None, typer.Option(metavar="N", help="Sequences or images in a step.")] = None,
+    threads: Annotated[str | None, typer.Option(metavar="N", help="By default, every usable core.")] = None,
+    max_seconds: Annotated[
+        str | None, typer.Option(metavar="N", help="For sampling each phase. By default 10.")
+    ] = None,
+    try_changes: Annotated[
+        bool, typer.Option("--try", help="Also time the changes that look promising, and rank them.")
+    ] = False,
+    try_seconds: Annotated[
+        float, typer.Option(min=1, metavar="N", help="The time that --try may take.")
+    ] = 480,
+    kind: Annotated[
+        str | None, typer.Option(help=f"{', '.join(_KINDS)}. By default, what its files suggest.")
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Time a model, and show where its step spends the time. It writes its config and reports/ here."""
+    from kprof.cli import profile_config
+    from kprof.cli.recognise import model_name, on_the_hub
+    from kprof.cli.screen import show
+    from kprof.cli.trying import TRIAL_KEYS, trial_settings
+
+    model = model_name(model)
+    options = {"kind": kind, "backend": backend, "context": context, "batch": batch, "threads": threads}
+    given = {key: v for key, v in (options | {"max_seconds": max_seconds}).items() if v is not None}
+    command = shlex.join(["kprof", "profile", model, *(f"{_flag(key)}={v}" for key, v in given.items())])
+    path = profile_config.config_path()
+    earlier = profile_config.earlier_experiment(path, command)
+    # A second call need not ask the hub what the model is, nor write a report without what was tried.
+    known = {key: earlier[key] for key in ("kind", "backend") if earlier and on_the_hub(model)}
+    trial = {key: earlier[key] for key in TRIAL_KEYS if key in earlier and try_changes}
+    experiment = _experiment(model, known | given)
+    if note := profile_config.keep_users_report():
+        print(note, file=sys.stderr)
+    profile_config.write_config(path, command, experiment | trial)
+    status = _run(path, verbose, progress_lines=2 if try_changes else 3)
+    job = profile_config.finished_job(path) if try_changes and not status else None
+    if job and (wanted := trial_settings(job, experiment, try_seconds)) != trial:
+        profile_config.write_config(path, command, experiment | wanted)
+        status = _run(path, verbose, progress_lines=2)
+    raise typer.Exit(show(path, status, try_changes))
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _experiment(model: str, given: dict[str, str]) -> dict[str, Any]:
+    """Checked, so that a mistake names the option and writes nothing."""
+    from pydantic import ValidationError
+
+    from kprof.cli.recognise import recognise
+    from kprof.kinds import KINDS
+
+    if given.get("kind", _KINDS[0]) not in _KINDS:
+        raise KprofError(f"--kind: '{given['kind']}' is not valid here. {nearest(given['kind'], _KINDS)}")
+    values: dict[str, Any] = {"model": model, **given}
+    if not {"kind", "backend"} <= given.keys():
+        kind, backend = recognise(model, given.get("backend"))
+        values = {"model": model, "kind": kind, "backend": backend} | values
+    kind = values.pop("kind")
+    schema = KINDS[kind].settings()
+    for key in values.keys() - schema.model_fields.keys():
+        raise KprofError(f"{_flag(key)} does not apply to {model}, which is timed as `kind: {kind}`")
+    if "breakdown" in schema.model_fields:
+        values["breakdown"] = "decode"  # A prefill is slow, and its breakdown would need as many again.
+    try:
+        settings = schema.model_validate(values, context={"folder": Path()})
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        ending = "" if first["type"] == "value_error" else f", not {first['input']!r}"
+        raise KprofError(
+            "".join([*(f"{_flag(str(key))}: " for key in first["loc"][:1]), problem, ending])
+        ) from None
+    if reason := settings.skip_reason():
+        raise KprofError(f"{model} cannot run here: {reason}")
+    checked = {key: getattr(settings, key) for key in given.keys() - {"kind"}}
+    return {"name": Path(model).absolute().name or "model", "kind": kind} | values | checked
+
+
+def _run(path: Path, verbose: bool, progress_lines: int) -> int:
+    from kprof.isolate import spare_worker
+    from kprof.pipeline.folder import nothing_stale
+    from kprof.plan.config import load_config
+    from kprof.plan.host import this_host
+    from kprof.plan.variables import THREAD_VARIABLES
+
+    config = load_config(path)
+    if nothing_stale(config):
+        return 0
+    job, *variants = config.jobs
+    threads = job.settings.axis_values()["threads"] or this_host().threads
+    modules = [name.partition(":")[0] for name in job.modules(job.settings.task_specs()[-1])]
+    # The framework's import then overlaps Snakemake's start. Variants start processes of their own.
+    spare = spare_worker(dict.fromkeys(THREAD_VARIABLES, str(threads)), modules)
+    with contextlib.nullcontext() if variants else spare:
+        return run_workflow(path, verbose=verbose, summary=False, most_lines=progress_lines)

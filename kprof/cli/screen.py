@@ -1,0 +1,97 @@
+"""Lays out the answer of `kprof profile` in one screen."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from kprof.cli.profile_config import finished_job, finished_run
+from kprof.cli.trying import ranking
+from kprof.plan.folders import REPORTS
+from kprof.records.answer import ANSWER, Answer, Share
+from kprof.records.run import PAGE, JobView
+from kprof.redaction import one_line
+from kprof.report.formatting import percent, plural, shortened
+
+LINES = 24  # With the progress and the notes before it, that is at most 30.
+_NARROWEST, _WIDEST = 60, 100
+_FIGURES, _BAR = 5, 20
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+def show(config: Path, status: int, tried: bool) -> int:
+    """Takes the workflow's exit status, and returns the command's."""
+    if not (run := finished_run(config)):
+        return status or 1  # The workflow has said why.
+    width = max(_NARROWEST, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
+    [entry], job = run.entries, finished_job(config)
+    if job and (REPORTS / ANSWER).exists():
+        lines = screen(job, Answer.read(REPORTS / ANSWER), width, tried)
+    else:
+        reason = entry.reason or "its section could not be drawn"
+        hint = " With `kprof profile`, that is `--kind module`." * ("`kind: module`" in reason)
+        lines, status = _wrapped(f"{entry.experiment}: {entry.status}: {reason}{hint}", width, 12), 1
+    text = "\n".join(map(one_line, [*lines, f"Config: {config}", f"Report: {(REPORTS / PAGE).resolve()}"]))
+    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    return status
+
+
+def screen(job: JobView, answer: Answer, width: int, tried: bool) -> list[str]:
+    """Leaves two of its lines for the paths. What was tried stands in place of the finding and its advice."""
+    warning = []
+    if answer.warnings:
+        count = f" 1 of {len(answer.warnings)}" if answer.warnings[1:] else ""
+        warning = _wrapped(f"Warning{count}: {answer.warnings[0]}", width, 2 if tried else 3)
+    finding, advice = _wrapped(answer.finding, width, 4), []
+    if tried and job.entry.variants:
+        rows, closing = ranking(job, answer.phase)
+        finding, advice = [], [*_columns(rows, width, indent=""), *(shortened(c, 2 * width) for c in closing)]
+    elif answer.next_steps:
+        advice = _wrapped(f"Next: {' '.join(answer.next_steps[:2])}", width, 4)
+    if tried and not job.entry.variants:
+        advice.append("Nothing was tried: no change looks promising here and fits in `--try-seconds`.")
+    for figures, parts, words in ((_FIGURES, 6, finding), (_FIGURES, 6, []), (3, 4, []), (3, 2, [])):
+        bars = [answer.step, *_bars(answer.parts, parts, width)]
+        lines = [shortened(_title(job), width), *_columns(answer.figures[:figures], width), "", *bars, ""]
+        lines += [*words, *advice, *warning]
+        if len(lines) <= LINES - 2:
+            break
+    return lines
+
+
+def _title(job: JobView) -> str:
+    result = job.result
+    device = result.device.name if result.device else result.host.chip
+    threads = plural(result.threads, "thread") if result.device and result.device.id == "cpu" else None
+    sizes = (f"{key} {value}" for key in ("context", "batch") if (value := result.settings.get(key)))
+    parts = [f"{job.entry.experiment} on {result.backend}", result.dtype, *sizes, threads, device]
+    return ", ".join(filter(None, parts))
+
+
+def _wrapped(text: str, width: int, lines: int) -> list[str]:
+    return textwrap.wrap(
+        text, width, max_lines=lines, subsequent_indent="  ", placeholder=" …", break_on_hyphens=False
+    )
+
+
+def _columns(rows: Sequence[Sequence[str]], width: int, indent: str = "  ") -> list[str]:
+    """A row's last cell may run on through the columns that the row lacks."""
+    most = max(map(len, rows), default=0)
+    widths = [max((len(row[n]) for row in rows if row[n + 1 :]), default=0) for n in range(most)]
+    return [shortened(f"{indent}{'  '.join(map(str.ljust, row, widths))}".rstrip(), width) for row in rows]
+
+
+def _bars(parts: list[Share], most: int, width: int) -> list[str]:
+    """The smallest parts share one bar, so that all still add up to the step."""
+    if len(parts) > most:
+        rest = parts[most - 1 :]
+        share = sum(part.share for part in rest)
+        parts = [*parts[: most - 1], Share(name=f"{len(rest)} others", share=share, time="", ceiling="")]
+    rows = [(p.name, _bar(p.share), percent(p.share).rjust(5), p.time.rjust(9), p.ceiling) for p in parts]
+    return _columns(rows, width)
+
+
+def _bar(share: float) -> str:
+    whole, eighths = divmod(round(8 * _BAR * min(1, max(0, share))), 8)
+    return ("█" * whole + _EIGHTHS[eighths]).rstrip()

@@ -1,0 +1,103 @@
+"""`kprof profile --try`: which of a kind's candidates fit the time, and how they rank once timed."""
+
+import importlib
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from kprof.kinds import KINDS
+from kprof.plan.candidates import CANDIDATES_MODULE, Candidate
+from kprof.plan.variants import VARIANTS
+from kprof.records.run import JobView
+from kprof.records.variants import OutputAgreement, VariantOutcome, VariantPhase
+from kprof.report.formatting import UNKNOWN, ratio_range, times
+from kprof.report.variants import config_lines, ranked
+
+TRIAL_KEYS = (VARIANTS, "variant_seconds", "timeout_seconds")
+_MOST = 4
+_SAMPLING_S = 20  # In one pair of processes.
+_PAIRS = 3  # At most, unless the first decides.
+
+
+def trial_settings(job: JobView, experiment: dict[str, Any], budget_s: float) -> dict[str, Any]:
+    """The keys to add to the experiment. Empty if nothing is worth trying."""
+    result, slowest_s, variants = job.result, 0.0, dict[str, object]()
+    sampled_ms = sum(sum([*t.samples_ms, *t.instrumented_ms]) * t.steps_per_sample for t in result.timings)
+    pair_s = 2 * max(0, result.duration_s - sampled_ms / 1e3) + _SAMPLING_S
+    for candidate in _candidates(job):
+        # All have the same limit, so the one that needs longest sets it.
+        needed_s = max(slowest_s, pair_s + candidate.start_s)
+        fits = len(variants) < _MOST and needed_s * (len(variants) + 1) <= budget_s
+        if fits and _runs(job, experiment, candidate):
+            slowest_s, variants[candidate.name] = needed_s, candidate.changes
+    if not variants:
+        return {}
+    each_s = min(budget_s / len(variants), _PAIRS * slowest_s)
+    timeout_s = max(budget_s, 3 * result.duration_s)  # Which the job itself must meet too.
+    return dict(zip(TRIAL_KEYS, (variants, int(each_s), round(timeout_s)), strict=True))
+
+
+def ranking(job: JobView, phase: str) -> tuple[list[list[str]], list[str]]:
+    """A table with its header, and the lines that apply the best."""
+    outcomes = ranked(job.entry.variants, phase)
+    others = [timing.phase for timing in job.result.timings if timing.phase != phase][:1]
+    by_tokens = any(outcome.agreement and outcome.agreement.positions for outcome in outcomes)
+    rows = [["Tried here", f"{phase} (95% interval)", *others, "same top token" if by_tokens else "outputs"]]
+    for number, outcome in enumerate(outcomes, 1):
+        name = f"{number}. {outcome.name}"
+        if outcome.status != "ok":
+            rows.append([name, f"{outcome.status}: {outcome.reason}"])
+            continue
+        speeds = [_speed(outcome.phase(each), interval=each == phase) for each in (phase, *others)]
+        rows.append([name, *speeds, _agreement(outcome.agreement)])
+    best = next((each for name in (phase, *others) for each in outcomes if each.recommended(name)), None)
+    if best:
+        return rows, _how_to_apply(job, best)
+    closing = ["None was shown to be both faster and right."]
+    if any(row.verdict == "inconclusive" for outcome in outcomes for row in outcome.phases):
+        closing.append("For a verdict, raise `--try-seconds`, or close other programs.")
+    return rows, closing
+
+
+def _candidates(job: JobView) -> list[Candidate]:
+    module = KINDS[job.entry.kind].module(CANDIDATES_MODULE)
+    return list(importlib.import_module(module).candidates(job)) if importlib.util.find_spec(module) else []
+
+
+def _runs(job: JobView, experiment: dict[str, Any], candidate: Candidate) -> bool:
+    """Whether it changes anything, and all that it needs is installed."""
+    if candidate.changes.items() <= job.result.settings.items():
+        return False
+    values = {key: value for key, value in experiment.items() if key not in ("name", "kind")}
+    schema = KINDS[job.entry.kind].settings()
+    return not schema.model_validate(values | candidate.changes, context={"folder": Path()}).skip_reason()
+
+
+def _speed(row: VariantPhase | None, interval: bool) -> str:
+    if not row or not (row.ratio and row.ci_low and row.ci_high):
+        return row.verdict if row else UNKNOWN
+    if row.verdict == "slower":
+        text, low, high = f"{times(row.ratio)} slower", row.ci_low, row.ci_high
+    else:
+        words = {"faster": f"{times(1 / row.ratio)} faster", "inconclusive": "undecided"}
+        text, low, high = words.get(row.verdict, row.verdict), 1 / row.ci_high, 1 / row.ci_low
+    return f"{text} ({ratio_range(low, high)})" if interval else text
+
+
+def _agreement(found: OutputAgreement | None) -> str:
+    if not found or found.agrees is None:
+        return "not compared"
+    if found.positions:
+        return f"{found.same_top_tokens} of {found.positions}" + ": wrong" * (not found.agrees)
+    error = "" if found.error is None else f", error {found.error:.2g}"
+    return f"{'agree' if found.agrees else 'wrong'}{error}"
+
+
+def _how_to_apply(job: JobView, best: VariantOutcome) -> list[str]:
+    settings = " and ".join(f"`{line}`" for line in config_lines(best))
+    slower = ", ".join(row.phase for row in best.phases if row.verdict == "slower")
+    text = (
+        f"Use {best.name}{f', if a slower {slower} is worth it' if slower else ''}: {settings} in the config."
+    )
+    code = next((each.in_code for each in _candidates(job) if each.name == best.name), ())
+    return [f"{text} In your own code:" if code else text, *(f"  {line}" for line in code)]

@@ -1,0 +1,135 @@
+"""What `kprof profile --try` times for a language model, by its breakdown and this machine's ceilings."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
+from kprof.plan.backends import LLAMA_CPP
+from kprof.plan.candidates import (
+    HALF_TYPES,
+    Candidate,
+    faster_matmul_type,
+    on_cpu,
+    thread_counts,
+    torch_threads,
+)
+from kprof.plan.fingerprint import installed_version
+from kprof.records.rates import NEAR_CEILING, Rate, step_rate
+from kprof.records.run import JobView
+from kprof.report.advice import WORTH_TRYING, checked_parts, least_ms
+
+_COMPILE_S_PER_LAYER = 3  # Seen on a CPU: 60 to 95 s for 30 layers.
+_READS_MATTER = 0.35  # Of the step, at the bandwidth ceiling.
+_ATTENTION_MATTERS, _LONG_CONTEXT = 0.3, 1024
+_STATIC_CACHE = 'model.generate(**inputs, cache_implementation="static")'
+
+
+def candidates(job: JobView[LlmFacts]) -> Iterator[Candidate]:
+    timing = next(timing for timing in job.result.timings if timing.phase == "decode")
+    decode = step_rate(job.result, timing, job.ceilings)
+    shares = {kind: part.ms / decode.ms for kind, part in checked_parts(job, timing).items()}
+    by_backend = {"torch": _on_torch, "mlx": _on_mlx, LLAMA_CPP: _on_llama_cpp}
+    if proposes := by_backend.get(job.result.backend or ""):
+        yield from proposes(job, decode, shares)
+
+
+def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
+    device = job.result.device.id if job.result.device else "cpu"
+    on_cuda, eager = device.startswith("cuda"), job.result.settings.get("mode", "eager") == "eager"
+    has_headroom = least_ms(decode) < NEAR_CEILING * decode.ms
+    if device == "metal" and _is_plain(job):
+        yield Candidate("mlx", {"backend": "mlx"}, ["model, tokenizer = mlx_lm.load(name)"])
+    if on_cuda and eager and (has_headroom or shares.get(HOST_WAIT, 0) >= WORTH_TRYING):
+        code = "# Capture a decode step on a StaticCache with torch.cuda.graph, and replay it."
+        yield Candidate("graph", {"mode": "graph"}, [code])
+    compiled = _compiled(job, on_cuda) if on_cuda or device == "cpu" else None
+    if compiled and has_headroom:
+        yield compiled
+    # torchao's kernels gain only on CUDA, and only once compiled: on a CPU int8 was seen to be twice as slow.
+    if compiled and on_cuda and _is_plain(job) and job.result.dtype in HALF_TYPES:
+        code = "torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())"
+        changes, lines = compiled.changes | {"quantize": 8}, [code, *compiled.in_code]
+        yield replace(compiled, name="compiled-int8", changes=changes, in_code=lines)
+    if dtype := _other_dtype(job, decode):
+        yield Candidate(dtype, {"dtype": dtype}, [_loading(f"dtype=torch.{dtype}")])
+    yield from torch_threads(job)
+    attention = job.facts.implementation.get("attention")
+    suits_flash = on_cuda and attention == "sdpa" and job.result.dtype in HALF_TYPES
+    if suits_flash and _cache_matters(job, shares):
+        version = 3 if installed_version("flash-attn-3") else 2
+        code = _loading(f'attn_implementation="flash_attention_{version}"')
+        yield Candidate("flash", {"attention": "flash"}, [code])
+
+
+def _compiled(job: JobView[LlmFacts], on_cuda: bool) -> Candidate | None:
+    """None where torch.compile lacks its compiler."""
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    triton = installed_version("triton") or installed_version("triton-rocm")
+    if not (triton if on_cuda else shutil.which(compiler)):
+        return None
+    mode = ', mode="reduce-overhead"' * on_cuda
+    code = [f"model.forward = torch.compile(model.forward{mode})", _STATIC_CACHE]
+    start_s = _COMPILE_S_PER_LAYER * (job.facts.architecture.layers or 30)
+    return Candidate("compiled", {"mode": "compiled"}, code, start_s)
+
+
+def _on_mlx(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
+    if not _is_plain(job):
+        return
+    if on_cpu(job):  # MLX's CPU kernels are there for completeness.
+        yield Candidate("torch", {"backend": "torch"}, [_loading("dtype='auto'")])
+        return
+    for bits in (8, 4) if (decode.bandwidth_share or 1) >= _READS_MATTER else ():
+        yield Candidate(
+            f"{bits}-bit", {"quantize": bits}, [f"mlx_lm.convert --hf-path MODEL -q --q-bits {bits}"]
+        )
+    if dtype := _other_dtype(job, decode):
+        yield Candidate(dtype, {"dtype": dtype}, [f"model.set_dtype(mx.{dtype})"])
+
+
+def _on_llama_cpp(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
+    for count in thread_counts(job):
+        yield Candidate(f"threads-{count}", {"threads": count}, [f"--threads {count}"])
+    if not _cache_matters(job, shares):
+        return
+    flash = job.facts.implementation.get("flash attention", "").startswith("on")
+    name, flag = ("no-flash-attention", "off") if flash else ("flash-attention", "on")
+    yield Candidate(name, {"flash_attention": not flash}, [f"--flash-attn {flag}"])
+    changes = {"flash_attention": True, "cache_type_k": "q8_0", "cache_type_v": "q8_0"}
+    yield Candidate("q8_0-cache", changes, ["--flash-attn on --cache-type-k q8_0 --cache-type-v q8_0"])
+
+
+def _other_dtype(job: JobView[LlmFacts], decode: Rate) -> str | None:
+    """One that this device multiplies much faster, or one of half the bytes where reading them matters."""
+    if not _is_plain(job):
+        return None
+    dtype = faster_matmul_type(job)
+    if dtype == "float32":
+        device = job.result.device
+        memory_bytes = (device and device.memory_bytes) or job.result.host.memory_bytes
+        # Loading it holds more than three times the 16-bit weights, beside the job's own process.
+        return dtype if 6 * job.facts.weight_bytes < memory_bytes else None
+    if not dtype and job.result.dtype == "float32" and (decode.bandwidth_share or 0) >= _READS_MATTER:
+        return HALF_TYPES[0]
+    return dtype
+
+
+def _cache_matters(job: JobView[LlmFacts], shares: dict[str, float]) -> bool:
+    """At a short context, attention's time is that of its projections."""
+    long: bool = job.result.settings["context"] >= _LONG_CONTEXT
+    return long and shares.get("attention", 0) >= _ATTENTION_MATTERS
+
+
+def _is_plain(job: JobView[LlmFacts]) -> bool:
+    """Not quantised."""
+    return not job.result.settings.get("quantize") and job.facts.weight_types.keys() <= {
+        "float32",
+        *HALF_TYPES,
+    }
+
+
+def _loading(argument: str) -> str:
+    return f"model = AutoModelForCausalLM.from_pretrained(name, {argument})"

@@ -1,0 +1,12 @@
+"""What `kprof profile --try` times for a module or a denoiser. Its replay is timed in any case."""
+
+from collections.abc import Iterator
+
+from kprof.plan.candidates import Candidate, faster_matmul_type, torch_threads
+from kprof.records.run import JobView
+
+
+def candidates(job: JobView) -> Iterator[Candidate]:
+    if dtype := faster_matmul_type(job):
+        yield Candidate(dtype, {"dtype": dtype}, [f"model.to(torch.{dtype})  # And its float inputs."])
+    yield from torch_threads(job)

@@ -1,0 +1,96 @@
+"""What `--try` picks, and what it says of each outcome."""
+
+from pathlib import Path
+
+import pytest
+
+from kprof.cli.screen import LINES, screen
+from kprof.cli.trying import trial_settings
+from kprof.kinds.llm.section import section
+from kprof.records.machine import DeviceInfo
+from kprof.records.run import Entry, JobView
+from kprof.records.variants import OutputAgreement, VariantOutcome, VariantPhase
+from kprof.records.warning import ResultWarning
+from kprof.report.answer import answer
+from tests.records.samples import ceiling, llm_result
+
+EXPERIMENT = {"name": "m", "kind": "llm", "model": "owner/model"}
+GPU = DeviceInfo(id="cuda:0", name="GPU", memory_bytes=2**36)
+
+
+def job(gb_per_s=200, variants=(), dtype="bfloat16", float32_flops=1e12, settings=None, **changes):
+    """Decode reads 50 GB/s."""
+    result = llm_result().model_copy(update={"dtype": dtype, **changes})
+    result.settings |= settings or {}
+    result.facts.weight_types, result.facts.weight_bytes = {dtype: 10**9}, 10**9
+    rates = {"bfloat16": 1e12, "float32": float32_flops}
+    ceilings = {"bandwidth": ceiling(gb_per_s * 1e9)} | {name: ceiling(r, name) for name, r in rates.items()}
+    entry = Entry(experiment="m", job="m", kind="llm", axes={}, status="ok", variants=list(variants))
+    return JobView(entry, result, ceilings, Path(), [(entry, result)])
+
+
+@pytest.fixture(autouse=True)
+def with_a_compiler(monkeypatch):
+    monkeypatch.setenv("CXX", "sh")
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ({}, ["compiled", "threads-2"]),
+        ({"threads": 1, "float32_flops": 4e12}, ["compiled", "float32", "threads-4"]),
+        ({"gb_per_s": 60, "dtype": "float32"}, ["bfloat16", "threads-2"]),
+        ({"settings": {"mode": "compiled"}}, ["threads-2"]),
+        ({"backend": "mlx"}, ["torch"]),
+        ({"backend": "mlx", "device": DeviceInfo(id="metal", name="M"), "gb_per_s": 60}, ["8-bit", "4-bit"]),
+        ({"backend": "llama.cpp"}, ["threads-2"]),
+        ({"device": GPU}, ["graph", "compiled", "compiled-int8"]),
+    ],
+)
+def test_what_is_tried_follows_the_job_and_the_machine(found, expected, monkeypatch):
+    monkeypatch.setattr("kprof.kinds.llm.candidates.installed_version", lambda name: name == "triton")
+    view = job(**found)
+    experiment = EXPERIMENT | {"backend": view.result.backend}
+    experiment |= {"libllama": __file__} if view.result.backend == "llama.cpp" else {}
+    assert list(trial_settings(view, experiment, 480)["variants"]) == expected
+
+
+def test_nothing_is_tried_that_cannot_run_or_does_not_fit_the_time(monkeypatch):
+    assert trial_settings(job(), EXPERIMENT, 10) == {}
+    assert list(trial_settings(job(), EXPERIMENT, 25)["variants"]) == ["threads-2"]
+    assert trial_settings(job(), EXPERIMENT, 70)["variant_seconds"] == 35
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert list(trial_settings(job(), EXPERIMENT, 480)["variants"]) == ["threads-2"]
+
+
+def outcome(name, changes, ratio, same):
+    verdict = "faster" if ratio < 1 else "slower"
+    decode = VariantPhase(
+        phase="decode", verdict=verdict, ratio=ratio, ci_low=ratio * 0.9, ci_high=ratio * 1.1
+    )
+    agreement = OutputAgreement(agrees=same > 90, positions=100, same_top_tokens=same, kl_divergence=0.1)
+    return VariantOutcome(name=name, changes=changes, status="ok", phases=[decode], agreement=agreement)
+
+
+def shown(*variants):
+    view = job(variants=variants)
+    warnings = [ResultWarning("busy", "long " * 99, "Wait.")]
+    lines = screen(view, answer(view, section(view), warnings), 80, tried=True)
+    assert (len(lines) <= LINES - 2, max(map(len, lines)) <= 80) == (True, True)
+    return " ".join(" ".join(lines).split())
+
+
+def test_the_fastest_that_is_right_is_recommended_and_a_wrong_one_never():
+    wrong = outcome("int8", {"quantize": 8}, 0.5, 37)
+    failed = VariantOutcome(name="graph", changes={}, status="failed", reason="it broke " * 50)
+    slower = outcome("float32", {"dtype": "float32"}, 2, 100)
+    text = shown(wrong, failed, slower, outcome("compiled", {"mode": "compiled"}, 0.8, 98))
+    for words in (
+        "1. compiled 1.25\N{MULTIPLICATION SIGN} faster (1.14 to 1.39) \N{EN DASH} 98 of 100",
+        "float32 2.00\N{MULTIPLICATION SIGN} slower (1.80 to 2.20)",
+        "graph failed: it broke",
+        "37 of 100: wrong",
+        "Use compiled: `mode: compiled` in the config. In your own code: model.forward = torch.compile(",
+    ):
+        assert words in text
+    assert "None was shown to be both faster and right" in shown(wrong, slower)
