@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from kprof.kinds.sweep.settings import SweepSettings
     from kprof.records.result import Measurement
 
+FailIfUnfit = Annotated[
+    bool, typer.Option("--fail-if-unfit", help="Exit with 1 unless each launch has a config that fits.")
+]
+
 
 def prune(
     target: Annotated[list[str], typer.Option(help="A GPU or an architecture: h100, sm_89, mi300x...")],
@@ -30,9 +34,7 @@ def prune(
     script: Annotated[
         str | None, typer.Option(metavar="FILE", help="Run this CUDA script, and check every Triton launch.")
     ] = None,
-    fail_if_unfit: Annotated[
-        bool, typer.Option("--fail-if-unfit", help="Exit with 1 unless every launch is known to fit.")
-    ] = False,
+    fail_if_unfit: FailIfUnfit = False,
     shared_limit: Annotated[
         list[str] | None,
         typer.Option(metavar="BYTES", help="Allow a block less shared memory than the GPU does."),
@@ -77,6 +79,23 @@ def prune(
     for problem in (*errors, *problems):
         _say(problem)
     raise typer.Exit(int(fail_if_unfit and bool(errors or problems)))
+
+
+def check_fit(reports: Path) -> int:
+    """The status that `--fail-if-unfit` gives a run that ended well."""
+    from kprof.records.run import INDEX, Run
+
+    run = Run.read(reports / INDEX)
+    results, sweeps = run.results(reports), [entry for entry in run.entries if entry.kind == "sweep"]
+    problems = [] if sweeps else ["the config has no sweep, so nothing was checked"]
+    for entry in sweeps:
+        found = (
+            results[entry.job].facts.unfit() if entry.status == "ok" else [f"{entry.status}: {entry.reason}"]
+        )
+        problems += [f"{entry.job}: {problem}" for problem in found]
+    for problem in problems:
+        _say(problem)
+    return int(bool(problems))
 
 
 def _pruned(settings: "SweepSettings", keep_failures: bool) -> "Measurement":

@@ -10,6 +10,7 @@ import torch
 from kprof.backends.torch import devices
 from kprof.hardware.gpus import ARCHITECTURES, GPUS, Target, is_device
 from kprof.tuning.fake_tensors import GPU
+from kprof.tuning.fake_values import Guess
 from kprof.tuning.occupancy import REGISTERS_PER_SM
 
 # What a timer reads, so that code which divides by a time goes on. Nothing reports it.
@@ -20,18 +21,22 @@ _DO_NOTHING = (
     "seed_all set_rng_state set_rng_state_all reset_peak_memory_stats reset_max_memory_allocated "
     "set_per_process_memory_fraction set_sync_debug_mode"
 )
+_UNLISTED_PROPERTIES = ("L2_cache_size", "clock_rate", "memory_bus_width", "memory_clock_rate", "uuid")
 _MEMORY_IN_USE = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
 
 
-def fake_gpu(target: Target) -> None:
-    """For the rest of this process, it has one GPU: the target. `GpuTensors` puts tensors on it."""
+def fake_gpu(target: Target, guess: Guess | None = None) -> None:
+    """For the rest of this process, it has one GPU: the target. `GpuTensors` puts tensors on it.
+
+    `guess` is asked for a property that the table of GPUs lacks. Without it, reading one raises.
+    """
     import triton
     from triton.backends.compiler import GPUTarget
 
     name = str(target.architecture)
     backend, architecture = ("cuda", int(name[3:])) if name.startswith("sm_") else ("hip", name)
     gpu = GPUTarget(backend, architecture, target.warp_size)
-    properties = _real_properties(target) or _fake_properties(target)
+    properties = _real_properties(target) or _Properties(_fake_properties(target), guess)
     # Whatever gets past the stand-in must not reach a GPU that is here, which may be another.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
     _answer_torch(properties, backend)
@@ -171,8 +176,18 @@ def _real_properties(target: Target) -> Any:
     return next((torch.cuda.get_device_properties(name) for name in found), None)
 
 
-def _fake_properties(target: Target) -> Any:
-    """What the table does not have, such as clocks, is missing here too: reading it raises."""
+class _Properties:
+    def __init__(self, known: SimpleNamespace, guess: Guess | None) -> None:
+        vars(self).update(vars(known))
+        self._guess = guess
+
+    def __getattr__(self, name: str) -> float:
+        if name not in _UNLISTED_PROPERTIES or not self._guess:
+            raise AttributeError(f"kprof's stand-in for the GPU has no `{name}`")
+        return self._guess(f"the stand-in does not have, `{name}`", torch.int64)
+
+
+def _fake_properties(target: Target) -> SimpleNamespace:
     architecture = str(target.architecture)
     # A persistent kernel sizes its grid by the SMs, so an architecture borrows those of one of its GPUs.
     alike = next((gpu for gpu in GPUS.values() if gpu.architecture == architecture), None)

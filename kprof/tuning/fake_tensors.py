@@ -14,6 +14,7 @@ from kprof.tuning.custom_ops import tensor_leaves
 
 GPU, _HOST = torch.device("cuda", 0), torch.device("cpu")
 _ANSWERS = {"device": GPU, "is_cuda": True, "is_cpu": False}
+_DESCRIBES = {"data_ptr", "dim", "numel", "size", "stride", "untyped_storage"}  # Most of a launch's calls.
 # Autocast on the CPU lowers the same matmuls as on CUDA. Only CUDA's also widens these to float32.
 _WIDENED = (
     "__pow__ __rdiv__ __rpow__ __rtruediv__ acos asin cosh cosine_similarity cumprod cumsum erfinv exp expm1 "
@@ -59,6 +60,8 @@ class GpuTensors(TorchFunctionMode):
             attribute = getattr(func.__self__, "__name__", "")
             known = attribute in self._answers and self._on_gpu(args[0])
             return self._answers[attribute] if known else func(*args)
+        if name in _DESCRIBES:
+            return func(*args, **kwargs)
         if name in ("pin_memory", "record_stream"):
             return args[0] if name == "pin_memory" else None
         if name == "get_device" and self._on_gpu(args[0]):

@@ -25,12 +25,13 @@ _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE: a mapping may be larger than the 
 _NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _TOO_LARGE = "comes from a tensor too large to compute here"
 _META = torch.device("meta")
+Guess = Callable[[str, torch.dtype], float]
 
 
 class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
     """When code reads an unknown value, `guess` is told why it is unknown. It raises, or gives a number."""
 
-    def __init__(self, tensors: GpuTensors, guess: Callable[[str, torch.dtype], float]) -> None:
+    def __init__(self, tensors: GpuTensors, guess: Guess) -> None:
         super().__init__(tensors)
         self._tensors: GpuTensors = tensors
         self._guess = guess

@@ -110,8 +110,9 @@ def _only_shown(node: ast.AST, parents: dict[ast.AST, ast.AST], followed: set[st
                 return _name_only_shown(node.func.value, parents, followed)
             if _called(node) not in _PURE and not _shows(node):
                 return False
-        chooses_a_call = isinstance(node, ast.IfExp | ast.BoolOp) and _may_launch(node, child)
-        if chooses_a_call or isinstance(node, ast.comprehension | ast.Lambda | ast.NamedExpr | ast.Yield):
+        chooses = isinstance(node, ast.IfExp | ast.BoolOp) and _may_launch(node, child)
+        chooses |= isinstance(node, ast.Subscript) and child is node.slice
+        if chooses or isinstance(node, ast.comprehension | ast.Lambda | ast.NamedExpr | ast.Yield):
             return False
     match node:
         case ast.Assign(targets=[target]) | ast.AugAssign(target=target) | ast.AnnAssign(target=target):

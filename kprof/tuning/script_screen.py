@@ -35,10 +35,9 @@ _PYTHONS = re.compile(r"python[\d.]*|torchrun|pytest")
 
 
 def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
-    fake_gpu(target)
     early &= can_stop_early()
     cache = ScreenCache(spec.cache, spec.workers, spec.timeout_s)
-    follower = _Follower(spec.file, target, cache, early)
+    follower = Follower(spec.file, target, cache, early)
     with follower.following():
         end = run_script(spec.file, spec.arguments, spec.seed, lambda: bool(follower.guesses))
     catcher = follower.catcher
@@ -61,8 +60,11 @@ def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
     return found
 
 
-class _Follower:
+class Follower:
+    """Makes this process one with the target for its GPU."""
+
     def __init__(self, script: Path, target: Target, cache: ScreenCache, early: bool) -> None:
+        fake_gpu(target, self._guess)
         self._script, self._values = script, FakeValues(GpuTensors(), self._guess)
         self.catcher = LaunchCatcher(target, cache, "screen" if early else "compile", self._values)
         self.gaps: dict[str, Gap] = {}  # By file:line, as are the next three.

@@ -21,6 +21,7 @@ from kprof.tuning.host_code import only_shown, passing_truth
         ("if read():\n    launch(1)", False),
         ("if not read():\n    size = 2", False),
         ("read() and launch(1)", False),
+        ("[print, launch][read()](1)", False),
         ("[launch(1) for _ in range(read())]", False),
         ("def f():\n    return read()\nf()", False),
         ("size = read()\ndef f():\n    launch(size)", False),

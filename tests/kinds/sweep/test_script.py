@@ -90,13 +90,14 @@ def test_what_is_not_followed_is_named_with_its_line_and_never_fits(screen):
         if count.cpu().numpy()[0]:
             note("behind a branch")
         import subprocess, sys; subprocess.run([sys.executable, "-S", "-c", ""])
+        note(getattr(torch.cuda.get_device_properties(0), "L2_cache_size", 0) > 0)
         torch.ones(1, device="cuda:1")
     """)
-    assert notes(facts) == {"before": "fits", "after 1": "unknown"}
-    assert [gap.line for gap in facts.gaps] == [4, 6, 8, 9]
+    assert notes(facts) == {"before": "fits", "after 1": "unknown", "True": "unknown"}
+    assert [gap.line for gap in facts.gaps] == [4, 6, 8, 9, 10]
     assert "reads a value that noted computes" in facts.gaps[0].reason
     assert "invalid device ordinal" in facts.gaps[-1].reason
-    assert len(facts.unfit()) == 4
+    assert len(facts.unfit()) == 5
 
 
 @pytest.mark.parametrize("body", ["torch.ones(1).cuda()", "import os; os._exit(3)", "def broken(:"])
