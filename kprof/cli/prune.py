@@ -81,12 +81,13 @@ def prune(
     raise typer.Exit(int(fail_if_unfit and bool(errors or problems)))
 
 
-def check_fit(reports: Path) -> int:
+def check_fit() -> int:
     """The status that `--fail-if-unfit` gives a run that ended well."""
+    from kprof.plan.folders import REPORTS
     from kprof.records.run import INDEX, Run
 
-    run = Run.read(reports / INDEX)
-    results, sweeps = run.results(reports), [entry for entry in run.entries if entry.kind == "sweep"]
+    run = Run.read(REPORTS / INDEX)
+    results, sweeps = run.results(REPORTS), [entry for entry in run.entries if entry.kind == "sweep"]
     problems = [] if sweeps else ["the config has no sweep, so nothing was checked"]
     for entry in sweeps:
         found = (

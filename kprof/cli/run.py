@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from kprof.cli.prune import FailIfUnfit, check_fit
 from kprof.cli.variants import FailOnInconclusive, FailOnRegression, check
 from kprof.errors import ConfigError
 
@@ -35,6 +36,7 @@ def run(
     ] = False,
     fail_on_regression: FailOnRegression = False,
     fail_on_inconclusive: FailOnInconclusive = False,
+    fail_if_unfit: FailIfUnfit = False,
     verbose: Verbose = False,
 ) -> None:
     """Run what is stale, and write results/ and reports/ here."""
@@ -47,7 +49,7 @@ def run(
         from kprof.plan.folders import REPORTS
 
         status = check(REPORTS, fail_on_inconclusive, run_failed=bool(status))
-    raise typer.Exit(status)
+    raise typer.Exit(status or (check_fit() if fail_if_unfit else 0))
 
 
 def run_workflow(
