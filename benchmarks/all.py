@@ -35,6 +35,7 @@ BENCHMARKS = (
     ("estimate_steps", (), "KPROF_REAL_DATA"),
     ("traces", ("speed",), "TENSTORRENT_CSV"),
     ("traces", ("memory",), "TENSTORRENT_CSV"),
+    ("serving_traces", (), "SERVING_TRACES"),
 )
 
 

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-MIN_SPEEDUP, MAX_GROWTH, MAX_PEAK_BYTES = 3, 12, 10**9
+MIN_SPEEDUP, MAX_GROWTH, MAX_PEAK_BYTES = 3, 12, 300 * 10**6
 SMALL_BYTES, LARGE_BYTES, ROUNDS = 2 * 10**6, 10**9, 5
 KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 # What `kind: trace` does beyond the command: the stored result, whose size is printed.
@@ -58,7 +58,7 @@ def repeat_rows(source: Path, target: Path, min_bytes: int) -> Path:
 def repeat_events(source: Path, target: Path, min_bytes: int) -> Path:
     """Each copy comes later than the one before, and has launches of its own."""
     events = json.loads(gzip.decompress(data) if (data := source.read_bytes())[:2] == b"\x1f\x8b" else data)
-    events = [event for event in events["traceEvents"] if event["ph"] != "M"]
+    events = [event for event in events["traceEvents"] if event["ph"] != "M" and "ts" in event]
     launches = [event["args"] for event in events if "correlation" in event.get("args", {})]
     period_us = max(e["ts"] + e.get("dur", 0) for e in events) - min(e["ts"] for e in events)
     id_step = max(args["correlation"] for args in launches) + 1

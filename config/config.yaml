@@ -59,10 +59,10 @@ experiments:
     source: examples/my_block.py:build_wide
     max_seconds: 2
 
-  # A small trace written for kprof: no device ran it. Name your own CSV or PyTorch trace instead.
+  # A server's trace, written for kprof: no device ran it. Name your own trace instead, or a `script`.
   - name: synthetic-trace
     kind: trace
-    file: synthetic_trace.csv
+    file: synthetic_server.json
 
   # What Granite should take on GPUs that are not here. It reads the model's config.json alone.
   - name: granite-on-gpus

@@ -23,8 +23,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|:\
 
 
 def compare(
-    old: Annotated[Path, typer.Argument(help="The baseline's `reports` folder.")],
-    new: Annotated[Path, typer.Argument(help="The `reports` folder to compare with it.")],
+    old: Annotated[Path, typer.Argument(help="The baseline's `reports` folder, or a trace.")],
+    new: Annotated[Path, typer.Argument(help="The `reports` folder or the trace to compare with it.")],
     fail_on_regression: Annotated[
         bool,
         typer.Option(
@@ -44,12 +44,13 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows as a JSON list.")] = False,
 ) -> None:
     """Say which jobs got faster or slower between two runs, and in which stages."""
+    from kprof.cli.trace_pair import jobs_or_trace
     from kprof.compare.verdicts import compare as compare_folders
     from kprof.report.compare import section
 
     if markdown and as_json:
         raise KprofError("give either --markdown or --json")
-    comparison = compare_folders(old, new, threshold)
+    comparison = compare_folders(old, new, threshold, jobs_or_trace)
     fail_on_regression |= fail_on_inconclusive
     if threshold >= 1:
         print(f"kprof: a threshold of {threshold:g} is {threshold:.0%}; 0.05 is 5%", file=sys.stderr)

@@ -2,14 +2,17 @@
 
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from kprof.compare.comparison import PartChange
 from kprof.records.timing import OTHER, REMAINDER, Span
 from kprof.records.verdict import StageChange
 
 Key = tuple[str, str]  # Stage and layer kind.
 MAX_STAGES = 5
 _MIN_SHARE = 0.10
+_MIN_PART_CHANGE = 0.01  # Of the old step.
+Parts = Mapping[str, Mapping[str, float]]
 _COMMON_SHARE = 0.5  # Of either step, that must be in stages which both have.
 # `layers.3`, and the counted runs of one stage: `eval3`. Further down, `norm1` and `norm2` are two stages.
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)|^([^.\d]+)\d+(?=\.|$)")
@@ -58,6 +61,16 @@ def attribute_across_backends(
         if max(sum(shares[key] for key in common) for shares in (before, after)) >= _COMMON_SHARE:
             return attribute(sides[0], sides[1], old_ms, ratio)
     return []
+
+
+def changed_parts(old: Parts, new: Parts, old_ms: float) -> Iterator[PartChange]:
+    """For each way to split the step that both runs have, the parts whose time changed most."""
+    for part, before in old.items():
+        after = new.get(part, {})
+        changes_ms = {name: abs(after.get(name, 0) - before.get(name, 0)) for name in (*before, *after)}
+        for name in sorted(changes_ms, key=lambda name: -changes_ms[name])[:MAX_STAGES]:
+            if before and after and changes_ms[name] >= _MIN_PART_CHANGE * old_ms:
+                yield PartChange(part=part, name=name, old_ms=before.get(name), new_ms=after.get(name))
 
 
 def _shares(spans: Sequence[Span]) -> dict[Key, float]:

@@ -13,6 +13,15 @@ COMPARISON_COLUMNS = (
 )
 
 
+class PartChange(Record):
+    """An op class or a shape. Its time is None in a run that does not have it."""
+
+    part: str
+    name: str
+    old_ms: float | None
+    new_ms: float | None
+
+
 class Change(Record):
     """One phase of a baseline's job, or with no phase the whole job. Ratios are new time over old."""
 
@@ -36,6 +45,7 @@ class Change(Record):
     warnings: list[str] = []  # The codes, in either run, that tell of a disturbed machine.
     evidence: str | None = None
     stages: list[StageChange] = []
+    parts: list[PartChange] = []
 
 
 class Difference(Record):

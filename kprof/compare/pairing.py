@@ -117,15 +117,12 @@ def _conditions(
         moved = isinstance(value, str) and value.startswith("/") and not value.startswith(shared_inputs)
         return os.path.relpath(value, config_folder) if moved and config_folder.startswith("/") else value
 
-    hardware: dict[str, object] = {
-        "chip": result.host.chip,
-        "device": result.device and result.device.name,
-        "thread count": result.threads,
-    }
-    system: dict[str, object] = {"host": result.host.name, "operating system": result.host.os}
     # The machine that read an imported file has no part in its times.
-    if imported := result.facts.imported_hardware():
-        hardware, system = imported, {}
+    hardware, system = result.facts.imported_hardware(), {}
+    if not hardware:
+        device = result.device and result.device.name
+        hardware = {"chip": result.host.chip, "device": device, "thread count": result.threads}
+        system = {"host": result.host.name, "operating system": result.host.os}
     ran = {"dtype as run": result.dtype, **result.facts.implementation_choices()}
     return {
         "hardware": hardware,

@@ -2,11 +2,11 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kprof.compare.attribution import attribute
+from kprof.compare.attribution import attribute, changed_parts
 from kprof.compare.comparison import Change, Comparison, Difference, JobNote
 from kprof.compare.pairing import ComparedJob, differences, pair, read_jobs
 from kprof.compare.ratio import ratio
@@ -22,10 +22,12 @@ ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out 
 _NOISY_MACHINE = ("busy", "drift", "oversubscribed", "shared_node")
 
 
-def compare(old: Path, new: Path, threshold: float = 0.05) -> Comparison:
+def compare(
+    old: Path, new: Path, threshold: float = 0.05, read: Callable[[Path], list[ComparedJob]] = read_jobs
+) -> Comparison:
     if not 0 <= threshold < math.inf:
         raise KprofError(f"the threshold is {threshold}: give a share of the old time, such as 0.05 for 5%")
-    before, after = read_jobs(old), read_jobs(new)
+    before, after = read(old), read(new)
     matches = pair(before, after)
     finished = [job for job in before if job.entry.status == "ok"]
     both = {
@@ -128,6 +130,7 @@ def _with_verdict(
     if max(found.value, 1 / found.value) > 1 + threshold:
         spans = ([s for s in result.spans if s.phase == t.phase] for result, t in (before, after))
         row.stages = attribute(next(spans), next(spans), old_ms, found.value)
+    row.parts += changed_parts(old.facts.part_times_ms(was.phase), new.facts.part_times_ms(now.phase), old_ms)
     return row
 
 

@@ -76,6 +76,10 @@ class Facts:
     def lost_since(self, old: Self) -> Iterable[Loss]:
         return ()
 
+    def part_times_ms(self, phase: str) -> Mapping[str, Mapping[str, float]]:
+        """Ways to split a phase other than by stage, such as by op class: each part's name and time."""
+        return {}
+
     def implementation_choices(self) -> Mapping[str, str]:
         """What a library chose by itself. A comparison lists those that differ."""
         return {}

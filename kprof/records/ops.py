@@ -7,7 +7,7 @@ from kprof.records.timing import Evidence
 
 OP_COLUMNS = (
     "phase position op stage layer_kind count time_ms shapes dtype evidence "
-    "role gap_ms kernel grid memory layout cores math_fidelity ideal_ms ideal_share"
+    "role gap_ms kernel grid memory layout cores math_fidelity ideal_ms ideal_share op_class flops bytes"
 )
 
 
@@ -32,3 +32,7 @@ class Op(Record):
     math_fidelity: str | None = None
     ideal_ms: float | None = None  # From the performance model of the profiler that wrote the trace.
     ideal_share: float | None = None  # `ideal_ms` over `time_ms`.
+    op_class: str | None = None
+    # Modelled from its shapes. Where an operator's call has several kernels, the first has them.
+    flops: int | None = None
+    bytes: int | None = None

@@ -23,6 +23,7 @@ def section(comparison: Comparison) -> Section:
     rows = sorted(comparison.rows, key=lambda row: (WORST_FIRST.index(row.verdict), -(row.ratio or 0)))
     tables = (
         _verdicts(comparison, rows),
+        _parts(rows),
         _stages(rows),
         _differences(comparison),
         _without_verdict(comparison),
@@ -160,6 +161,16 @@ def _mentions_calibration(row: Change) -> bool:
     if not (moved := row.yardstick_ratio):
         return False
     return max(moved, 1 / moved) > _NOTABLE or _adjusted(row) or row.unadjusted_verdict != row.verdict
+
+
+def _parts(rows: list[Change]) -> Table:
+    cells = [
+        [row.job, row.phase or UNKNOWN, one.part, one.name, duration(one.old_ms), duration(one.new_ms)]
+        for row in rows
+        for one in row.parts
+    ]
+    columns, note = ("Job", "Phase", "Part", "Name", "Old", "New"), "Of each side's median run."
+    return Table("Classes and shapes that changed", columns, cells, note, text_columns=4)
 
 
 def _stages(rows: list[Change]) -> Table:

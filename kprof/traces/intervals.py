@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
-_BATCH = 100_000
+_BATCH, _MOST_REENTERED = 100_000, 64
 
 
 def sorted_indices(indices: Iterable[int], key: Callable[[int], Any]) -> "array[int]":
@@ -38,21 +39,48 @@ class Intervals(Generic[T]):
     def __init__(self) -> None:
         self.start_us, self.end_us = array("d"), array("d")
         self.values: list[T] = []
+        self._order = array("I")
 
     def add(self, start_us: float, end_us: float, value: T) -> None:
         self.start_us.append(start_us)
         self.end_us.append(end_us)
         self.values.append(value)
 
-    def enclosing(self, times_us: Iterable[float]) -> Iterator[list[T]]:
-        """For each time, in rising order, the values of the intervals around it, outermost first."""
-        starts, ends = self.start_us, self.end_us
-        waiting = sorted_indices(range(len(starts)), lambda index: (starts[index], -ends[index]))
-        waiting.reverse()
-        around: list[int] = []
+    def order(self) -> "array[int]":
+        """By start, outermost first."""
+        if len(self._order) != len(self.values):
+            starts, ends = self.start_us, self.end_us
+            self._order = sorted_indices(range(len(starts)), lambda index: (starts[index], -ends[index]))
+        return self._order
+
+    def fold(self, times_us: Iterable[float], outside: S, enter: Callable[[S, T], S]) -> Iterator[S]:
+        """For each time, in rising order, what entering the intervals around it makes of `outside`.
+
+        An interval is entered once, however many times lie in it, so deep nesting costs no more than none.
+        """
+        starts, ends, waiting = self.start_us, self.end_us, iter(self.order())
+        upcoming = next(waiting, None)
+        # Each interval that is open, the state within it, and the earliest end among it and those around it.
+        stack: list[tuple[int, S, float]] = []
+
+        def push(index: int) -> None:
+            _, state, first_end_us = stack[-1] if stack else (0, outside, math.inf)
+            stack.append((index, enter(state, self.values[index]), min(first_end_us, ends[index])))
+
         for time_us in times_us:
-            around = [index for index in around if ends[index] > time_us]
-            while waiting and starts[waiting[-1]] <= time_us:
-                if ends[index := waiting.pop()] > time_us:
-                    around.append(index)
-            yield [self.values[index] for index in around]
+            while stack and ends[stack[-1][0]] <= time_us:
+                stack.pop()
+            if stack and stack[-1][2] <= time_us and len(stack) <= _MOST_REENTERED:
+                # An outer one has ended before an inner one.
+                ended = next(depth for depth, (_, _, end_us) in enumerate(stack) if end_us <= time_us)
+                still_open, stack[ended:] = (
+                    [index for index, _, _ in stack[ended:] if ends[index] > time_us],
+                    [],
+                )
+                for index in still_open:
+                    push(index)
+            while upcoming is not None and starts[upcoming] <= time_us:
+                if ends[upcoming] > time_us:
+                    push(upcoming)
+                upcoming = next(waiting, None)
+            yield stack[-1][1] if stack else outside

@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 from kprof.errors import KprofError
 
-_CHUNK, _MAX_VALUE_LENGTH = 1 << 20, 1 << 26
+_CHUNK, _TAIL, _MAX_VALUE_LENGTH = 1 << 18, 1 << 14, 1 << 26
+_NEXT_OBJECT = re.compile(r"\}\s*,\s*\{")
 _CONTENT = re.compile(r"[^ \t\r\n]")
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 # Profilers write control characters into names as they are.
@@ -47,13 +48,31 @@ class JsonStream:
     def items(self) -> Iterator[Any]:
         """Of an array."""
         self._take("[")
+        batched_until = -1
         while self.peek() != "]":
-            yield self.value()
+            batch = self._batch() if self._characters_before > batched_until else []
+            batched_until = self._characters_before
+            yield from batch or [self.value()]
             if comma := _COMMA.match(self._buffer, self._at):
                 self._at = comma.end()
             elif self.peek() != "]":
                 self._take(",")
         self._take("]")
+
+    def _batch(self) -> list[Any]:
+        """The objects up to the buffer's last that looks whole, in one call. Empty if it was not whole."""
+        ends = [
+            found.start() + 1
+            for found in _NEXT_OBJECT.finditer(self._buffer, max(self._at, len(self._buffer) - _TAIL))
+        ]
+        if not ends:
+            return []
+        try:
+            values: list[Any] = _DECODER.decode(f"[{self._buffer[self._at : ends[-1]]}]")
+        except (RecursionError, ValueError):
+            return []
+        self._at = ends[-1]
+        return values
 
     def value(self) -> Any:
         self.peek()

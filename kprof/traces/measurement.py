@@ -11,9 +11,9 @@ from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Evidence, Span, Timing
 from kprof.records.warning import ResultWarning
 from kprof.traces.intervals import union
-from kprof.traces.op_classes import op_class
+from kprof.traces.kernel_names import short_name
 from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases
-from kprof.traces.summary import TraceSummary
+from kprof.traces.summary import EAGER, TraceSummary
 from kprof.traces.totals import TimeSum, summarise_trace, trace_warnings
 from kprof.traces.trace import OpInfo, OpLabel, Trace
 
@@ -32,6 +32,9 @@ def imported_measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
         own = phase_measurement(trace, phase, "imported", limits[phase.name], MAX_SPANS // len(phases))
         if totals.timed_ops < totals.device_ops:
             message = f"its time covers only {totals.timed_ops:,} of its {totals.device_ops:,} ops"
+            own.timings[0].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+        elif phase.partial or (trace.launch_coverage < 1 and phase.name.startswith(EAGER)):
+            message = "some of its launches have no kernels in the trace"
             own.timings[0].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
         if totals.device_us:
             result.timings += own.timings
@@ -81,7 +84,7 @@ def busy_ms(trace: Trace, phase: TracePhase) -> list[float]:
 
 def label_by_op_class(trace: Trace) -> None:
     """For a step whose layers are not known: an op's name becomes its stage, and its class its layer kind."""
-    trace.label = [OpLabel(info.op, op_class(info.op, info.kernel)) for info in trace.info]
+    trace.label = [OpLabel(info.op, info.op_class) for info in trace.info]
 
 
 def _row_limits(lengths: dict[str, int]) -> dict[str, int]:
@@ -111,11 +114,13 @@ def _spans(trace: Trace, phase: TracePhase, evidence: Evidence, max_spans: int) 
     # An imported trace can have thousands of runs, too many to store for every stage.
     runs = [] if evidence == "imported" else phase.runs
     samples_us = [_us_by_label(trace, ((row, trace.duration_us[row]) for row in run)) for run in runs]
+    layers = {label.stage: label.layer for label in {trace.label[row] for row in phase.middle[0]}}
     return [
         Span(
             phase=phase.name,
             stage=stage,
             layer_kind=kind,
+            layer=layers.get(stage),
             self_ms=us / 1e3,
             samples_ms=[_ms(run[stage, kind]) for run in samples_us],
             evidence=evidence,
@@ -155,9 +160,16 @@ def _op(
     phase: TracePhase, evidence: Evidence, info: OpInfo, label: OpLabel, time: TimeSum, gap: TimeSum
 ) -> Op:
     ideal_us = info.ideal_us and info.ideal_us * (time.timed or time.count)
+    work = info.work if info.carries_work else None
+    described = {name: value for name, value in info._asdict().items() if name in Op.model_fields}
+    if info.role != "device" or info.op == SMALLER:
+        del described["op_class"]
     return Op(
-        **{name: value for name, value in info._asdict().items() if name in Op.model_fields},
-        **label._asdict(),
+        **described,
+        stage=label.stage,
+        layer_kind=label.layer_kind,
+        flops=work and work.flops * time.count,
+        bytes=work and (work.bytes * time.count or None),
         phase=phase.name,
         count=time.count,
         time_ms=time.time_us and _ms(time.time_us),
@@ -192,7 +204,10 @@ def _timeline(trace: Trace, phase: TracePhase, max_rows: int) -> Iterator[Slice]
         # Kernels of one stream can overlap a little, and Perfetto would drop them.
         clipped = [(start, min(end, after[0]), op) for (start, end, op), after in pairwise(placed)]
         clipped.append(placed[-1])
-        slices = [(track, op.info.op, op.label, start, end) for start, end, op in clipped]
+        slices = [
+            (track, short_name(op.info.op) if op.info.kernel else op.info.op, op.label, start, end)
+            for start, end, op in clipped
+        ]
         for label, group in groupby(clipped, lambda item: item[2].label):
             if label.stage:
                 members = list(group)

@@ -1,37 +1,123 @@
-"""Tells an op's class from its name, and from that of its kernel."""
+"""The one table of rules that tell an op's class from the name of its operator or its kernel."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+
+from kprof.errors import KprofError, nearest
+from kprof.traces.kernel_names import bare_name, short_name
+
+CLASSES = ("gemm", "attention", "moe", "conv", "norm", "elementwise", "reduce", "communication", "other")
+Rules = tuple[tuple[str, str], ...]  # Each class with a regular expression.
 
 # Inductor names a kernel after all that went into it, also the ops whose inputs it only prepares.
 _FUSED = r"^(triton|cpp)_(\w+_)?fused\w*?"
-_MATMUL = r"(?<![a-z])(add|b|badd|addb)?mm(?![a-z])"
+POINTWISE = (
+    "add|sub|rsub|mul|div|neg|abs|pow|sqrt|rsqrt|exp|log|log1p|sin|cos|tanh|erf|sigmoid|silu|gelu|relu|softplus|mish|"
+    "leaky_relu|hardtanh|hardswish|clamp|clamp_min|clamp_max|where|masked_fill|addcmul|addcdiv|lerp|reciprocal|"
+    "maximum|minimum|floor|ceil|round|remainder|floor_divide|eq|ne|lt|le|gt|ge|bitwise_\\w+?|logical_\\w+?|copy|fill"
+)
 
 # The first match wins. Case does not matter.
-RULES = (
-    ("attention", r"^triton_tem_\w*attention"),
+RULES: Rules = (
+    # Inductor
+    ("attention", r"^triton_(tem|per)_\w*(flex_(attention|decoding))|^triton_tem_\w*attention"),
     ("moe", r"^triton_tem_\w*grouped_mm"),
     ("gemm", r"^triton_tem_|^triton_red_\w*_b?mm(_|\b)(?!fallback)"),
     ("norm", rf"{_FUSED}(rsqrt|_norm)"),
     ("attention", rf"{_FUSED}(index_copy|scaled_dot_product)"),
     ("reduce", rf"{_FUSED}_(softmax|sum|mean|argmax|amax)(_|\b)|^triton_(red|per)_"),
-    ("elementwise", _FUSED),
-    ("communication", r"[nr]ccl|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"),
-    ("moe", r"moe|grouped_?(mm|gemm)|GroupProblemShape|matmul_(ogs|scatter)|routing|topk|histc|::sort"),
-    ("attention", r"attention|attn|fmha|flash|sdpa|kv_?cache|reshape_and_cache|index_copy|reduce_segments"),
-    ("conv", r"conv(olution|\dd|_)|fprop"),
-    ("gemm", rf"gemm|gemv|^Cijk_|nvjet|matmul|splitKreduce|aten::linear|{_MATMUL}"),
-    ("norm", r"(rms|layer|group|batch)_?norm"),
-    ("reduce", r"reduce_kernel|softmax|aten::(sum|cumsum|mean|a?max|argmax|all|any)\b"),
+    ("elementwise", rf"{_FUSED}|^triton_(poi|for)_"),
+    # Tenstorrent's matmuls with a collective, and ops whose names would mislead the rules below
+    ("gemm", r"^(AllGather\w*Matmul|Matmul\w*ReduceScatter)"),
+    ("attention", r"(concat|create)_?(qkv)?_?heads|split_?(fused_?)?qkv"),
+    ("reduce", r"top_?k_?(top_?p|sampling|mask|renorm)|top_?p_|sampling_?from|^sampling|gumbel"),
+    ("elementwise", r"^aten::(convert|_?to\b|_to_copy)|^ConvertTo"),
+    # NCCL, RCCL, oneCCL and HCCL; the servers' own collectives; DeepEP and MoRI
+    ("communication", r"(?<![a-z])([nrhx]|one|ms)ccl|^hcom_|^(c10d|_c10d_functional|symm_mem|gloo):|nvshmem"),
+    ("communication", r"all_?(reduce|gather|to_?all|broadcast)|all2all|reduce_?scatter|cross_device_reduce"),
+    ("communication", r"deep_?ep|int(er|ra)node(_ll)?::|Ep(Dispatch|Combine)|moe_?(a2a|comm)|quick_?reduce"),
+    ("communication", r"record_param_comms|PointToPoint"),
+    # Experts: Triton, CUTLASS, DeepGEMM, TensorRT-LLM, CK and AITER; and their routing
+    ("moe", r"moe|expert|group(ed)?_?(mm|gemm|matmul)|GroupProblemShape|m_grouped|SparseMatmul"),
+    (
+        "moe",
+        r"GemmType\)[1-3]|GemmType::\w*Grouped|^bmm_\w+_t\d+x\d+|matmul_(ogs|scatter)|^_p?_?matmul_[NT]{3}_",
+    ),
+    ("moe", r"routing|topk_?(gating|softmax|sigmoid|forward)|grouped_?topk|group_idx_and_topk|bitmatrix"),
+    (
+        "moe",
+        r"expandInputRows|do(Gated)?ActivationKernel|computeStrides|_ep_(scatter|gather)|_reduce_grouped|histc",
+    ),
+    # FlashAttention, FlashInfer, cuDNN, CK, AITER, the servers' Triton kernels, and linear attention
+    ("attention", r"attention|attn|fmha|flash(?!infer)|sdpa|(?<![a-z])(mha|mla|xqa|pa)(?![a-z])|_fa\d_C::"),
+    ("attention", r"(Batch|Single)(Prefill|Decode)|MergeStates?|merge_state|reduce_segments|prepare_varlen"),
+    (
+        "attention",
+        r"^_fwd_(grouped_)?kernel(_stage\d)?$|mqa_logits|delta_rule|^chunk_(fwd|scaled|local)|_w_u_",
+    ),
+    ("attention", r"kv_?(cache|buffer|indices)|_and_cache|(store|update|fill)_?cache|index_copy"),
+    # cuDNN and MIOpen, whose kernels may have `gemm` in their names
+    ("conv", r"conv(olution|olve|\dd|_|new|$)|fprop|dgrad|wgrad|winograd|implicit_?gemm|igemm_|im2col|^Halo"),
+    ("conv", r"miopen\w*conv|nchwToNhwc|nhwcToNchw"),
+    # cuBLAS, CUTLASS, DeepGEMM, Tensile, CK, AITER, and quantised matmuls
+    ("gemm", r"gemm|gemv|Cijk_|nvjet|matmul|split_?k|aten::(linear|einsum|mv|addmv|dot)$|_linear(_\w+)?$"),
+    (
+        "gemm",
+        r"(?<![a-z])(add|b|badd|addb)?mm(?![a-z])|marlin|machete|cublas|^dot_kernel|reduce_1Block|wvSplt",
+    ),
+    (
+        "norm",
+        r"(rms|layer|group|batch|instance|l2|qk)_?norm|RowwiseMoments|ComputeFusedParams|bn_(fw|bw)|::norm::",
+    ),
+    (
+        "reduce",
+        r"reduc(e|tion)|softmax|topk|sort|scan|cumsum|argm(ax|in)|pool|Accumulation|(ro)?cub::|rocprim",
+    ),
+    ("reduce", r"aten::(sum|mean|a?max|a?min|all|any|var|std|prod|nonzero|multinomial|\w*norm|\w*loss\w*)$"),
+    ("elementwise", r"element_?wise|eltwise|_and_mul|act_?mul|activation|silu|gelu|swiglu|rotary|rope|quant"),
     (
         "elementwise",
-        r"elementwise|act_and_mul|rotary|CatArray|aten::(add|mul|cat|copy_|to|clone|silu|gelu)\b",
+        r"CatArray|gather|scatter|index|embedding|copy|memcpy|memset|fill|transpose|upsample|triu",
     ),
+    (
+        "elementwise",
+        rf"aten::({POINTWISE}|cat|stack|clone|contiguous|repeat\w*|arange|zeros?|ones|tril|\w*pad\w*)_?$",
+    ),
+    ("elementwise", r"aten::(normal|uniform|randn?|dropout)_?$|^aclnn(Inplace)?(Add|Mul|Sub|Div|Cast|Cat)"),
+    # Tenstorrent
+    (
+        "elementwise",
+        r"^(Binary|Unary|Ternary|Where|Move|Permute|Concat|Typecast|Reshape|Repeat|Clone|Pad|Fold)",
+    ),
+    ("elementwise", r"tilize|Slice|Sharded|Reshard|GridSample|^Bcast|^Untile"),
 )
 
 
-@lru_cache(10_000)
-def op_class(op: str, kernel: str | None = None) -> str:
-    """`op` is the operator, or where that is not known the kernel's short name."""
-    text = f"{op} {kernel or ''}"
-    return next((name for name, pattern in RULES if re.search(pattern, text, re.IGNORECASE)), "other")
+def user_rules(written: Iterable[tuple[str, str]]) -> Rules:
+    """Checks each class and its pattern."""
+    rules = tuple(written)
+    for name, pattern in rules:
+        if name not in CLASSES:
+            raise KprofError(f"'{name}' is not an op class. {nearest(name, CLASSES)}")
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise KprofError(f"'{pattern}' is not a regular expression: {error}") from None
+    return rules
+
+
+@lru_cache(50_000)
+def first_match(name: str, rules: Rules) -> str | None:
+    return next((found for found, pattern in rules if re.search(pattern, name, re.IGNORECASE)), None)
+
+
+@lru_cache(50_000)
+def op_class(name: str) -> str:
+    """Of an operator or a kernel. Template arguments name much else, so they count only as a last resort."""
+    found = first_match(bare_name(name), RULES) if not name.startswith("_Z") else None
+    found = found or first_match(short_name(name), RULES)
+    # Only these tell a library's grouped GEMM from its dense one.
+    if found in (None, "gemm") and (whole := first_match(name, RULES)) and (not found or whole == "moe"):
+        return whole
+    return found or "other"

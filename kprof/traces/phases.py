@@ -17,6 +17,7 @@ from kprof.traces.trace import ABSENT, GRID_MARK, OpContext, OpInfo, OpLabel, Tr
 
 OpRun = Sequence[int]  # The ops of one pass, as indices.
 MAX_PHASES, MAX_SAMPLES = 8, 5000
+_PARTIAL = f"They count only under `{REST}`. Profile fewer steps, so that the profiler loses nothing."
 
 
 class TimedOp(NamedTuple):
@@ -37,12 +38,15 @@ class TracePhase:
     runs: list[OpRun]
     labels_from: str | None = None
     mismatch: str | None = None  # Where it differs from eager, if no replay matches an eager run.
+    partial: bool = False  # Each of its runs lacks ops or times.
     samples_us: list[float] = field(default_factory=list)  # Each run's device time.
     middle: list[OpRun] = field(default_factory=list)  # The one or two runs around the median.
 
 
-def split_phases(trace: Trace) -> list[TracePhase]:
+def split_phases(trace: Trace, by_step: bool = True) -> list[TracePhase]:
     """Every selected device op is in one run of one phase. Adds to the trace's labels and warnings."""
+    if by_step and trace.steps and any(trace.context[op].step is not None for op in trace.selected):
+        return _step_phases(trace)
     eager, graphs, rest = _runs(trace)
     sources = _eager_phases(trace, eager)
     phases = [TracePhase(source.name, runs) for source in sources if (runs := _selected(trace, source.runs))]
@@ -54,7 +58,11 @@ def split_phases(trace: Trace) -> list[TracePhase]:
         names = {phase.name for phase in kept[:MAX_PHASES]}
         left_over += [run for phase in kept[MAX_PHASES:] for run in phase.runs]
         message = f"of {len(phases):,} different op sequences, the {MAX_PHASES} with most time are phases"
-        trace.warnings.append(ResultWarning("phases", message, f"The others are added up under `{REST}`."))
+        trace.warnings.append(
+            ResultWarning(
+                "phases", message, f"Read `{REST}` for the others, or set `start` and `end` around one."
+            )
+        )
         phases = [phase for phase in phases if phase.name in names]
     for phase in phases:
         if phase.name.startswith(REPLAY) and sources:
@@ -64,6 +72,40 @@ def split_phases(trace: Trace) -> list[TracePhase]:
         phases.append(TracePhase(REST, [others]))
     for phase in phases:
         _take_samples(trace, phase)
+    return phases
+
+
+def _step_phases(trace: Trace) -> list[TracePhase]:
+    """Each step is a run, whether its kernels were launched singly, in one graph or in many."""
+    runs: dict[int | None, array[int]] = defaultdict(lambda: array("I"))
+    for op in trace.selected:
+        runs[trace.context[op].step].append(op)
+    rest, kinds = [runs.pop(None, array("I"))], defaultdict[str, dict[int, OpRun]](dict)
+    for step, run in runs.items():
+        if step is not None and _device_ops(trace, run):
+            kinds[trace.steps[step]][step] = run
+        else:
+            rest.append(run)
+    phases = []
+    for name, own in kinds.items():
+        whole = {
+            step: run
+            for step, run in own.items()
+            if step not in trace.partial_steps
+            and all(trace.duration_us[op] >= 0 for op in _device_ops(trace, run))
+        }
+        if whole and len(whole) < len(own):
+            message = f"{len(own) - len(whole):,} of {len(own):,} runs of {name} lack ops or times"
+            trace.warnings.append(ResultWarning("partial_runs", message, _PARTIAL))
+            rest += [array("I", run) for step, run in own.items() if step not in whole]
+        phases.append(TracePhase(name, list((whole or own).values()), partial=not whole))
+    if _device_ops(trace, others := array("I", sorted(chain(*rest)))):
+        phases.append(TracePhase(REST, [others]))
+    for phase in phases:
+        _take_samples(trace, phase)
+        # A server's steps differ in their batches, and the mean of two that differ is no step.
+        if len({tuple(Counter(trace.info[op] for op in run).items()) for run in phase.middle}) > 1:
+            del phase.middle[1:]
     return phases
 
 
@@ -229,7 +271,7 @@ def _remove_partial_runs(trace: Trace, phase: TracePhase) -> list[OpRun]:
     partial = [phase.runs[number] for number in sorted({*range(len(shapes))} - {*kept})]
     if partial:
         message = f"{len(partial):,} of {len(shapes):,} runs of {phase.name} lack ops or times"
-        trace.warnings.append(ResultWarning("partial_runs", message, f"They count only under `{REST}`."))
+        trace.warnings.append(ResultWarning("partial_runs", message, _PARTIAL))
     phase.runs = [phase.runs[number] for number in kept]
     return partial
 
@@ -238,7 +280,7 @@ def _take_samples(trace: Trace, phase: TracePhase) -> None:
     runs = phase.runs[:: math.ceil(len(phase.runs) / MAX_SAMPLES)]
     if len(runs) < len(phase.runs):
         message = f"{phase.name} uses {len(runs):,} of its {len(phase.runs):,} runs as samples, evenly spaced"
-        trace.warnings.append(ResultWarning("sampled_runs", message, "The range's totals cover them all."))
+        trace.warnings.append(ResultWarning("sampled_runs", message, "Read the range's totals for them all."))
     phase.samples_us = [_device_us(trace, run) for run in runs]
     ranked = sorted(range(len(runs)), key=phase.samples_us.__getitem__)
     phase.middle = [runs[number] for number in ranked[(len(runs) - 1) // 2 : len(runs) // 2 + 1]]

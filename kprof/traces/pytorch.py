@@ -1,151 +1,203 @@
-"""Reads a PyTorch profiler trace from an NVIDIA or AMD GPU: each kernel, labelled through its launch."""
+"""Reads the events of a PyTorch profiler trace, from any vendor's device or from none."""
 
-import math
+import json
 import re
-from array import array
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import TextIO
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TextIO
 
 from kprof.errors import KprofError
-from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
-from kprof.records.warning import ResultWarning
-from kprof.traces.intervals import Intervals, sorted_indices
+from kprof.traces.annotations import MODULE
+from kprof.traces.events import Events
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.pytorch_events import Operator, ProfilerEvents
-from kprof.traces.signpost_names import SECTIONS, missing_signpost, user_signposts
-from kprof.traces.trace import UNKNOWN, OpContext, OpInfo, OpLabel, Trace, printable
+from kprof.traces.operators import VIEWS, Operator, operator
+from kprof.traces.trace import UNKNOWN, Gpu, printable
 
-_STEP = "ProfilerStep#"
+_LONG_FUNCTION_US = 100
+_LATE_STAMP_US = 2.0**37  # A day and a half. Up to there, a float holds picoseconds.
+_CACHED_OPERATORS = 50_000
+_MERGED_PID = re.compile(
+    r"\[(.+?)\]|(rank[ _]?\d+)", re.IGNORECASE
+)  # As SGLang and others name merged ranks.
+_NPU_WAIT = re.compile("EVENT|NOTIFY|PROFILING|MODEL_EXECUTE|PLACE_HOLDER", re.IGNORECASE)
+
+Event = dict[str, Any]
+Handler = Callable[[Event, int, float, float], None]  # It takes the event's thread, start and duration too.
 
 
 def recognises(head: str) -> bool:
     return bool(re.match(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))', head))
 
 
-def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
-    events = ProfilerEvents(JsonStream(text))
-    if not any(info.role == "device" for info in events.info):
-        raise KprofError("it holds no GPU kernel. Profile on a GPU, with `ProfilerActivity.CUDA`.")
-    trace = Trace("pytorch", info=events.info, start_us=events.start_us, duration_us=events.duration_us)
-    annotations = sorted(_annotations(events))
-    names = dict.fromkeys(name for _, _, name in annotations)
-    trace.signposts = user_signposts(names)
-    trace.has_labels = len(trace.signposts) < len(names)
-    from_us, to_us = _range(annotations, start, end)
-    trace.selected = range(bisect_left(events.launch_us, from_us), bisect_left(events.launch_us, to_us))
-    trace.unlisted_host_ops = sum(
-        from_us <= us < to_us for operators in events.operators.values() for us in operators.start_us
-    )
-    used = sorted({events.streams[op].device for op in trace.selected})
-    trace.devices = len(used)
-    trace.device = ", ".join(dict.fromkeys(filter(None, map(events.device_names.get, used)))) or None
-    if events.unlaunched:
-        message = (
-            f"{events.unlaunched:,} of {len(events.info):,} kernels and copies have no launch in the trace"
+def read_events(text: TextIO, events: Events, file: Path) -> None:
+    _Reader(events, file).read(JsonStream(text))
+
+
+class _Reader:
+    def __init__(self, events: Events, file: Path) -> None:
+        self._events, self._file = events, file
+        self._threads: dict[tuple[Hashable, Hashable], int] = {}
+        self._operators: dict[Hashable, Operator] = {}
+        self._handler = lru_cache(1000)(self._handler_of)
+        # Ascend's profiler has no correlation ids, and ties a kernel to its operator with a flow.
+        self._flows: dict[Hashable, int] = {}
+        self._flow_ends: dict[tuple[int, float], int] = {}
+
+    def read(self, stream: JsonStream) -> None:
+        events, found, first_op = self._events, stream.peek() == "[", len(self._events.ids)
+        for key in ["traceEvents"] if found else stream.keys():
+            if key == "traceEvents" and stream.peek() == "[":
+                found = True
+                self._read_events(stream)
+            elif isinstance(value := stream.value(), list) and key == "deviceProperties":
+                events.gpus |= {str(gpu.get("id")): _gpu(gpu) for gpu in value if isinstance(gpu, dict)}
+            elif key == "distributedInfo" and isinstance(value, dict) and "rank" in value:
+                events.rank_names[events.scope((self._file, ""))] = printable(f"rank {value['rank']}")
+        stream.finish()
+        if not found:
+            raise KprofError("it is JSON without a list `traceEvents`. Write it with `export_chrome_trace`.")
+        for op in range(first_op, len(events.ids)) if self._flow_ends else ():
+            flow = self._flow_ends.get((events.threads[op], events.start_us[op]))
+            events.ids[op] = events.scoped(events.threads[op], flow)
+
+    def _read_events(self, stream: JsonStream) -> None:
+        for number, event in enumerate(stream.items(), 1):
+            try:
+                category = event.get("cat")
+                if category == "python_function":
+                    # These are most events, and few of them matter.
+                    if event.get("dur", 0) < _LONG_FUNCTION_US and not event["name"].startswith(MODULE):
+                        continue
+                elif event.get("ph") != "X":
+                    if category == "async_npu":
+                        self._flow(event)
+                    continue
+                if handler := self._handler(category):
+                    handler(event, self._thread(event), self._start_us(event), _time_us(event, "dur"))
+                elif "Task Type" in (event.get("args") or ()):
+                    self._npu_task(event, self._thread(event), self._start_us(event), _time_us(event, "dur"))
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+                problem = f"it has no {error}" if isinstance(error, KeyError) else printable(str(error))
+                raise KprofError(
+                    f"event {number:,}, counted from 1, is not a profiler event: {problem}"
+                ) from None
+
+    def _handler_of(self, category: object) -> Handler | None:
+        """Traces from before torch 1.13 use the last name of each."""
+        name = str(category).lower()
+        if name in ("kernel", "mtia_ccp_events"):
+            return self._kernel
+        if name in ("gpu_memcpy", "gpu_memset", "memset", "memcpy"):
+            return self._copy
+        if name.endswith(("_driver", "runtime")):
+            return self._call
+        return {
+            "cpu_op": self._operator,
+            "operator": self._operator,
+            "user_annotation": self._annotation,
+            "gpu_user_annotation": self._stream_annotation,
+            "python_function": self._function,
+        }.get(name)
+
+    def _thread(self, event: Event) -> int:
+        pid, tid = key = event.get("pid"), event.get("tid")
+        if (thread := self._threads.get(key)) is None:
+            merged = _MERGED_PID.match(pid) if isinstance(pid, str) else None
+            rank = printable(merged[1] or merged[2]) if merged else ""
+            scope = self._events.scope((self._file, rank))
+            if rank:
+                self._events.rank_names[scope] = rank
+            thread = self._threads[key] = self._events.thread(scope, pid, tid)
+        return thread
+
+    def _start_us(self, event: Event) -> float:
+        stamp = _time_us(event, "ts")
+        if self._events.origin_us is None:
+            if stamp < _LATE_STAMP_US:  # It may be a missing one, from which the others must not count.
+                return stamp
+            self._events.origin_us = stamp - _LATE_STAMP_US
+        return stamp - self._events.origin_us
+
+    def _operator(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        name, args = str(event["name"]), event.get("args") or {}
+        if name.startswith("ProfilerStep#"):  # Ascend's profiler, and torch before 1.13.
+            return self._annotation(event, thread, start_us, us)
+        recorded: tuple[Any, ...] = ()
+        if name not in VIEWS and "Input Dims" in args:
+            recorded = (
+                args["Input Dims"],
+                args.get("Input type"),
+                args.get("Input Strides"),
+                args.get("Concrete Inputs"),
+            )
+        key = (name, str(recorded)) if recorded else name
+        if not (found := self._operators.get(key)):
+            if len(self._operators) == _CACHED_OPERATORS:
+                self._operators.clear()
+            found = self._operators[key] = operator(name, *recorded)
+        self._events.operators[thread].add(start_us, start_us + us, found)
+        self._events.operator_ids[thread].append(self._events.scoped(thread, _number(args, "External id")))
+        return None
+
+    def _annotation(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        self._events.annotations[thread].add(start_us, start_us + us, self._events.text(str(event["name"])))
+
+    def _stream_annotation(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        self._events.stream_threads.add(thread)
+        self._annotation(event, thread, start_us, us)
+
+    def _function(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        name = self._events.text(str(event["name"]))
+        found = self._events.annotations if name.startswith(MODULE) else self._events.functions
+        found[thread].add(start_us, start_us + us, name)
+
+    def _call(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        args = event.get("args") or {}
+        self._events.add_call(
+            thread, str(event["name"]), start_us, us, _number(args, "correlation"), args.get("kernel")
         )
-        next_step = "They count in the totals, but their operator is not known, and their stage may not be."
-        trace.warnings.append(ResultWarning("no_launch", message, next_step))
-    _label(trace, events, annotations)
-    _mark_graph_launches(trace, events.ids, events.graph_calls)
-    trace.streams = events.streams
-    del events
-    _busy_and_idle(trace)
-    return trace
+
+    def _kernel(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        grid = "x".join(map(str, (event.get("args") or {}).get("grid") or ()))
+        self._copy(event, thread, start_us, us, grid)
+
+    def _copy(self, event: Event, thread: int, start_us: float, us: float, grid: str | None = None) -> None:
+        args = event.get("args") or {}
+        place = args.get("device", event.get("pid")), args.get("stream", event.get("tid"))
+        if not us and not float(event["ts"]):  # The device wrote no stamps for it.
+            us = UNKNOWN
+        ids = _number(args, "correlation"), _number(args, "External id")
+        self._events.add_op(thread, place, str(event["name"]), grid, start_us, us, *ids)
+
+    def _npu_task(self, event: Event, thread: int, start_us: float, us: float) -> None:
+        task = str(event["args"]["Task Type"])
+        if not _NPU_WAIT.search(task):
+            self._copy(event, thread, start_us, us, None if re.search("DMA|MEMCPY", task) else "")
+
+    def _flow(self, event: Event) -> None:
+        flow = self._flows.setdefault(event["id"], len(self._flows))
+        if event["ph"] == "s":
+            self._events.add_call(self._thread(event), "flow", self._start_us(event), 0, flow)
+        else:
+            self._flow_ends[self._thread(event), self._start_us(event)] = flow
 
 
-def _annotations(events: ProfilerEvents) -> Iterator[tuple[float, float, str]]:
-    """Those on the host. The GPU's copies of them serve only if there are no others."""
-    for thread in events.annotations.keys() - events.stream_threads or events.annotations:
-        found = events.annotations[thread]
-        yield from zip(found.start_us, found.end_us, found.values, strict=True)
+def _time_us(event: Event, key: str) -> float:
+    try:
+        if abs(us := float(event[key])) < 1e20:
+            return us
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"its `{key}` is {json.dumps(event[key])}, not a time")
 
 
-def _range(annotations: list[tuple[float, float, str]], start: str | None, end: str | None) -> list[float]:
-    """From where the first annotation named `start` begins to where the next one named `end` ends."""
-    names = dict.fromkeys(name for _, _, name in annotations)
-    bounds = [-math.inf, math.inf]
-    for side, written in enumerate((start, end)):
-        if written:
-            name = printable(written)
-            closing = name not in names and name.removesuffix(END_SUFFIX) in names
-            wanted = name.removesuffix(END_SUFFIX) if closing else name
-            edges = (until if side or closing else since for since, until, n in annotations if n == wanted)
-            edge = next((us for us in edges if us > bounds[0]), None)
-            if edge is None:
-                raise missing_signpost(wanted, names, start and printable(start))
-            bounds[side] = edge
-    return bounds
+def _number(args: Event, key: str) -> int | None:
+    return None if (value := args.get(key)) is None else int(value)
 
 
-def _label(trace: Trace, events: ProfilerEvents, annotations: list[tuple[float, float, str]]) -> None:
-    """Sections and the profiler's steps hold for every thread. Other annotations hold for their own."""
-    launch_us = events.launch_us
-    shared: Intervals[tuple[str, int]] = Intervals()
-    for occurrence, (start_us, end_us, name) in enumerate(annotations):
-        if name in SECTIONS or name.startswith(_STEP):
-            shared.add(start_us, end_us, (name, occurrence))
-    label, context, with_operator = cache(_label_of), cache(OpContext), cache(_with_operator)
-    for around in shared.enclosing(launch_us):
-        trace.label.append(label(*(name for name, _ in around)))
-        trace.context.append(context(*next((pair for pair in reversed(around) if pair[0] in SECTIONS), ())))
-    by_thread: dict[int, array[int]] = defaultdict(lambda: array("I"))
-    for op, thread in enumerate(events.threads):
-        by_thread[thread].append(op)
-    for thread, ops in by_thread.items():
-        names = events.annotations[thread].enclosing(launch_us[op] for op in ops)
-        operators = events.operators[thread].enclosing(launch_us[op] for op in ops)
-        for op, own, callers in zip(ops, names, operators, strict=True):
-            if own:
-                step = trace.label[op].stage
-                trace.label[op] = label(step, *own) if step else label(*own)
-            if callers and trace.info[op].role == "device":
-                trace.info[op] = with_operator(trace.info[op], callers[-1])
-
-
-def _label_of(*annotations: str) -> OpLabel:
-    """The innermost one wins. An `m:` stage is a whole path, which a plain annotation inside it extends."""
-    path = stage = layer_kind = None
-    for name in annotations:
-        if name.startswith(KIND_PREFIX):
-            layer_kind = name[2:].strip() or None
-        elif name.startswith(STAGE_PREFIX):
-            path = stage = name[2:].strip() or None
-        elif name not in SECTIONS:
-            stage = f"{path}.{name}" if path else name
-    return OpLabel(stage, layer_kind)
-
-
-def _with_operator(info: OpInfo, operator: Operator) -> OpInfo:
-    return info._replace(op=operator.name, shapes=operator.shapes, dtype=operator.dtype)
-
-
-def _mark_graph_launches(trace: Trace, calls: Iterable[int], graph_calls: set[int]) -> None:
-    """A launch does not say which graph it runs, so launches of the same kernels count as one graph."""
-    launches: dict[int, array[int]] = defaultdict(lambda: array("I"))
-    for op, call in enumerate(calls):
-        if call in graph_calls:
-            launches[call].append(op)
-    graphs: dict[frozenset[tuple[str, int]], str] = {}
-    for call, ops in launches.items():
-        kernels = Counter(trace.info[op].identity for op in ops)
-        graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
-        context = trace.context[ops[0]]._replace(graph=graph, launch=str(call))
-        for op in ops:
-            trace.context[op] = context
-
-
-def _busy_and_idle(trace: Trace) -> None:
-    """Streams overlap, so a device is idle only while none of its streams runs a kernel or a copy."""
-    trace.gap_us, trace.busy_us = array("d", [UNKNOWN]) * len(trace.info), 0.0
-    busy_until_us: dict[str, float] = {}
-    timed = (op for op in trace.selected if trace.duration_us[op] >= 0)
-    for op in sorted_indices(timed, trace.start_us.__getitem__):
-        device, start_us, duration_us = trace.streams[op].device, trace.start_us[op], trace.duration_us[op]
-        until_us = busy_until_us.get(device, start_us)
-        if device in busy_until_us:
-            trace.gap_us[op] = max(0, start_us - until_us)
-        trace.busy_us += max(0, duration_us - max(0, until_us - start_us))
-        busy_until_us[device] = max(until_us, start_us + duration_us)
+def _gpu(properties: Event) -> Gpu:
+    memory, sms = (
+        value if type(value := properties.get(key)) is int else None for key in ("totalGlobalMem", "numSms")
+    )
+    return Gpu(printable(str(properties.get("name") or "")), memory, sms)

@@ -1,10 +1,11 @@
 """The names of a trace's signposts: kprof's sections, the user's own, and those that are not found."""
 
 import difflib
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 
 from kprof.errors import KprofError
-from kprof.measure.labels import KIND_PREFIX, STAGE_PREFIX
+from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.traces.trace import printable
 
 SECTIONS = EAGER_SECTION, TRACE_SECTION = "eager", "trace"
@@ -12,6 +13,25 @@ SECTIONS = EAGER_SECTION, TRACE_SECTION = "eager", "trace"
 
 def user_signposts(names: Collection[str]) -> list[str]:
     return [name for name in names if not name.startswith((STAGE_PREFIX, KIND_PREFIX))]
+
+
+def signposted_range(
+    annotations: Sequence[tuple[float, float, str]], start: str | None, end: str | None
+) -> list[float]:
+    """From where the first annotation named `start` begins to where the next one named `end` ends."""
+    names = dict.fromkeys(name for _, _, name in annotations)
+    bounds = [-math.inf, math.inf]
+    for side, written in enumerate((start, end)):
+        if written:
+            name = printable(written)
+            closing = name not in names and name.removesuffix(END_SUFFIX) in names
+            wanted = name.removesuffix(END_SUFFIX) if closing else name
+            edges = (until if side or closing else since for since, until, n in annotations if n == wanted)
+            edge = next((us for us in edges if us > bounds[0]), None)
+            if edge is None:
+                raise missing_signpost(wanted, names, start and printable(start))
+            bounds[side] = edge
+    return bounds
 
 
 def missing_signpost(name: str, names: Collection[str], after: str | None = None) -> KprofError:

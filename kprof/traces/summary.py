@@ -3,9 +3,12 @@
 These are dataclasses, which pydantic stores as well, so that `kprof trace` has no models to build.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 EAGER, REPLAY, REST = "eager", "replay", "rest"
+STEP_PHASES = PREFILL, DECODE, MIXED, STEP = "prefill", "decode", "mixed", "step"
+MATRIX_CLASSES = ("gemm", "attention", "moe", "conv")  # The others are bound by bandwidth alone.
+SYNTHETIC = "synthetic"  # A device's name starts with this if no device ran the trace.
 LOW_CORE_SHARE = 0.25
 
 
@@ -16,6 +19,64 @@ class Total:
     name: str
     count: int
     time_us: float | None
+
+
+@dataclass(frozen=True)
+class ClassTotal(Total):
+    """The ops of one class. Its work is modelled, and is that of the ops whose shapes are known."""
+
+    flops: int | None = None
+    bytes: int | None = None
+    counted_us: float = 0  # The time of those ops.
+    saving_us: float | None = None  # If they all ran at the roof.
+
+
+@dataclass(frozen=True)
+class ShapeTotal:
+    """The calls of an operator at one shape. Time, FLOPs and bytes are those of all calls together."""
+
+    name: str
+    op_class: str
+    dims: list[int]
+    dtype: str | None
+    kernel: str  # The one with the most time.
+    count: int
+    time_us: float
+    flops: int
+    bytes: int
+    ideal_us: float | None  # At the data sheet's rates.
+    bound: str | None  # Which of them it is: bandwidth or compute.
+
+    @property
+    def roof_share(self) -> float | None:
+        """None above the roof too: its data came from a cache, or it did less work than its shapes say."""
+        return self.ideal_us / self.time_us if self.ideal_us and self.ideal_us <= self.time_us else None
+
+    @property
+    def saving_us(self) -> float | None:
+        return None if self.ideal_us is None else max(0, self.time_us - self.ideal_us)
+
+
+@dataclass(frozen=True)
+class Roof:
+    """A GPU's data sheet."""
+
+    target: str
+    title: str
+    bytes_per_s: float
+    flops_per_s: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Rank:
+    """Its times are unions, as streams overlap."""
+
+    name: str
+    device_ops: int
+    compute_us: float
+    communication_us: float
+    exposed_us: float  # Communication beside which no other kernel ran.
+    wait_us: float | None  # The part of its communication in which it waited for a later rank.
 
 
 @dataclass(frozen=True)
@@ -47,6 +108,12 @@ class PhaseSummary:
     low_core_us: float | None
     conversions: list[Total]
     conversion_us: float
+    by_class: list[ClassTotal] = field(default_factory=list)
+    by_shape: list[ShapeTotal] = field(default_factory=list)  # Ranked by the time that could be saved.
+    other: list[Total] = field(default_factory=list)  # The kernels of no known class.
+    p10_us: float | None = None  # Of the runs' device times, likewise p90.
+    p90_us: float | None = None
+    idle_us: float | None = None  # Of steps: the median, with the wait before each step's first op.
 
 
 @dataclass(frozen=True)
@@ -72,19 +139,30 @@ class TraceSummary:
     host: list[Total]
     signposts: list[str]  # The first that are neither stages nor layer kinds.
     phases: list[PhaseSummary]
+    by_class: list[ClassTotal] = field(default_factory=list)
+    roof: Roof | None = None
+    no_roofline: str | None = None  # Why there is none, or why much of the time has none.
+    host_only: bool = False  # It has no kernels, and its ops are operators on the host.
+    idle: list[Total] = field(default_factory=list)  # The gaps, by what the host was doing.
+    ranks: list[Rank] = field(default_factory=list)
+    slowest_rank: str | None = None
+    overlap_us: float | None = None  # By how much the times of kernels and copies exceed the busy time.
+    launch_coverage: float | None = None  # The share of launches that have kernels.
 
     @property
     def synthetic(self) -> bool:
-        return self.device == "synthetic"
+        return (self.device or "").startswith(SYNTHETIC)
 
     @property
     def main_phase(self) -> PhaseSummary:
-        """The replay with the most time, since that is what is served, unless replays take little time."""
+        """The kind of step with the most time. Else the replay, as that is served, unless it takes little."""
 
         def total_us(phase: PhaseSummary) -> float:
             return (phase.device_us or 0) * phase.runs
 
         timed = [phase for phase in self.phases if phase.device_us]
+        if steps := [phase for phase in timed if phase.phase in STEP_PHASES]:
+            return max(steps, key=total_us)
         replays = [phase for phase in timed if phase.phase.startswith(REPLAY)]
         small = sum(map(total_us, replays)) < 0.1 * (self.device_us or 0)
         if small and not any(phase.labels_from for phase in replays):

@@ -10,6 +10,8 @@ from typing import TextIO
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.records.warning import ResultWarning
 from kprof.traces.csv_reader import CsvReader, find_header
+from kprof.traces.idle import LEAST_OVERLAP, overlap_warning
+from kprof.traces.op_classes import Rules
 from kprof.traces.signpost_names import SECTIONS, missing_signpost, user_signposts
 from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, OpColumns
 from kprof.traces.tenstorrent_devices import drop_invalid_times, merge_devices
@@ -17,16 +19,17 @@ from kprof.traces.trace import ABSENT, UNKNOWN, OpContext, OpInfo, OpLabel, Trac
 
 _HOST_TYPES = ("python_fallback", "tt_dnn_cpu")
 _NO_LABEL = OpLabel()
+_LONGEST_US = 600e6  # A longer time is a counter that wrapped around.
 
 
 def recognises(head: str) -> bool:
     return _header(head) is not None
 
 
-def read(head: str, text: TextIO, start: str | None, end: str | None) -> Trace:
+def read(head: str, text: TextIO, start: str | None, end: str | None, rules: Rules) -> Trace:
     header = _header(head)
     assert header
-    return _TraceBuilder(CsvReader(text, *header), start, end).read()
+    return _TraceBuilder(CsvReader(text, *header), start, end, rules).read()
 
 
 def _header(head: str) -> tuple[int, str] | None:
@@ -36,8 +39,8 @@ def _header(head: str) -> tuple[int, str] | None:
 class _TraceBuilder:
     """Keeps the file's order: a replay's rows carry the timestamps of its capture."""
 
-    def __init__(self, reader: CsvReader, start: str | None, end: str | None) -> None:
-        self._csv, self._columns = reader, OpColumns(reader)
+    def __init__(self, reader: CsvReader, start: str | None, end: str | None, rules: Rules) -> None:
+        self._csv, self._columns = reader, OpColumns(reader, rules)
         self._trace = Trace("tenstorrent", has_gaps=False)
         self._start, self._end = start and printable(start), end and printable(end)
         self._first = None if start else 0
@@ -52,6 +55,8 @@ class _TraceBuilder:
         self._replayed_calls: set[tuple[int, float]] = set()
         self._latest_start = -math.inf
         self._unordered_at: int | None = None
+        self._previous: dict[int, list[str]] = {}  # Each device's last row.
+        self._overlaps_us: dict[int, float] = {}  # By how much each row's op began before the last one ended.
         self._ignored, self._first_ignored = 0, ""
 
     def read(self) -> Trace:
@@ -122,6 +127,13 @@ class _TraceBuilder:
                 self._untimed_rows.append(len(self._devices))
                 self._untimed_calls.append(self._call(row))
             self._check_order(row)
+        if gap_us < 0:
+            self._overlaps_us[len(self._devices)] = -gap_us
+            if device in self._previous and columns.ran_together(self._previous[device], row):
+                gap_us, trace.has_gaps = 0, True  # As it stands, it would pass for a stale stamp.
+        self._previous[device] = row
+        if duration_us > _LONGEST_US or (duration_us == 0 and columns.unstamped(row)):
+            duration_us = -1
         if not trace.device:
             trace.device = printable(row[columns.architecture]).lower() or None
         column = columns.available_cores
@@ -156,11 +168,27 @@ class _TraceBuilder:
         for row in self._captured_rows():
             trace.captured_ops += row in selected and trace.info[row] is not ABSENT
             trace.info[row] = ABSENT
+        trace.replays = len({(c.graph, c.launch) for row in selected if (c := trace.context[row]).launch})
+        self._add_overlap()
         trace.devices = len({self._devices[row] for row in selected} - {-1}) or 1
         trace.cores = trace.cores or self._columns.max_cores or None
         trace.signposts = user_signposts(self._signposts)
         trace.warnings += self._warnings(unpaired)
         return trace
+
+    def _add_overlap(self) -> None:
+        trace = self._trace
+        rows = (
+            row for row in trace.selected if trace.info[row].role == "device" and trace.duration_us[row] >= 0
+        )
+        timed = array("I", rows)
+        trace.overlap_us = math.fsum(
+            min(self._overlaps_us.get(row, 0), trace.duration_us[row]) for row in timed[1:]
+        )
+        busy_us = math.fsum(trace.duration_us[row] for row in timed) - trace.overlap_us
+        if trace.overlap_us > LEAST_OVERLAP * busy_us:
+            trace.busy_us = busy_us
+            trace.warnings.append(overlap_warning("ops", trace.overlap_us, busy_us))
 
     def _captured_rows(self) -> list[int]:
         """A captured op and one that the profiler lost look alike, but only the first is replayed."""
@@ -190,7 +218,9 @@ class _TraceBuilder:
         reader, original = self._csv, "Import the file as Tracy wrote it."
         if unpaired:
             message = f"not every device ran the same ops ({', '.join(unpaired)})"
-            yield ResultWarning("unpaired", message, "Later ops of the same name may be mismatched.")
+            yield ResultWarning(
+                "unpaired", message, "Check later ops of the same name, which may be mismatched."
+            )
         if self._ignored:
             message = f"rows of an unknown {OP_TYPE} were left out: {self._ignored:,}"
             yield ResultWarning("ignored_rows", f"{message}, the first being {self._first_ignored}", original)

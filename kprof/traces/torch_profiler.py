@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from kprof.errors import KprofError
 from kprof.measure.labels import Labeller, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.measure.sinks import listener_for
@@ -23,7 +24,10 @@ def profile_on_gpu(work: Callable[[], object]) -> Trace:
         torch.cuda.synchronize()
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(f"{folder}/trace.json")
-        return read_trace(Path(folder, "trace.json"))
+        trace = read_trace(Path(folder, "trace.json"))
+    if trace.host_only:
+        raise KprofError("the trace holds no GPU kernel")
+    return trace
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import sys
 from tests.project import ROOT
 from tests.traces.files import csv_text, op
 
-SYNTHETIC = "config/synthetic_trace.csv"
+SYNTHETIC, SERVER = "config/synthetic_trace.csv", "config/synthetic_server.json"
 
 
 def kprof_trace(*arguments, python=()):
@@ -25,11 +25,20 @@ def test_json_has_the_totals_of_the_range(tmp_path):
 
 
 def test_the_manual_shows_what_the_command_prints():
-    done = kprof_trace(SYNTHETIC, "--start", "trace", "--end", "trace_end")
-    shown = (ROOT / "docs/traces.md").read_text().partition("--end trace_end\n")[2].partition("...\n")[0]
+    done = kprof_trace(SERVER)
+    shown = (ROOT / "docs/traces.md").read_text().partition(f"trace {SERVER}\n")[2].partition("...\n")[0]
     assert "device ops" in shown
     assert done.stdout.startswith(shown)
     assert "synthetic" in done.stderr
+    assert len(done.stdout.splitlines()) <= 40
+
+
+def test_json_has_each_class_with_a_users_rule_applied():
+    figures = json.loads(kprof_trace(SERVER, "--op-class", "other=act_and_mul", "--json").stdout)
+    gemm, *others = figures["by_class"]
+    assert (gemm["name"], gemm["count"]) == ("gemm", 32)
+    assert gemm["flops"] == 2 * 2 * (2048 + 3 * 16) * 4096 * (6144 + 4096 + 28672 + 14336)
+    assert {total["name"] for total in others} == {"attention", "norm", "other"}
 
 
 def test_bad_input_exits_with_2_and_one_line():

@@ -64,7 +64,7 @@ STEPS = sorted(set(next_steps()))
 
 def test_each_next_step_says_what_to_do():
     assert len(STEPS) > 70
-    timed = [(path, text) for path, text in STEPS if path.parts[0] not in ("traces", "tuning")]
+    timed = [(path, text) for path, text in STEPS if path.parts[0] != "tuning"]
     assert [(str(path), text) for path, text in timed if not IMPERATIVE.search(text)] == []
 
 

@@ -88,3 +88,28 @@ def warnings(result):
 
 def samples_us(result):
     return {timing.phase: [round(ms * 1e3, 6) for ms in timing.samples_ms] for timing in result.timings}
+
+
+def operator(name, ts, dur, *arguments, dtype="c10::BFloat16", **where):
+    """An argument is a tensor's sizes as a tuple, or any other value."""
+    recorded = {
+        "Input Dims": [list(one) if isinstance(one, tuple) else [] for one in arguments],
+        "Input type": [dtype if isinstance(one, tuple) else "Scalar" for one in arguments],
+        "Concrete Inputs": ["" if isinstance(one, tuple) else str(one) for one in arguments],
+    }
+    return event("cpu_op", name, ts, dur, **where, **recorded)
+
+
+def ran(ts, name, us, *called, delay=5):
+    """A kernel with its launch, which has `ts` as its id, and with the operator and arguments of `called`."""
+    caller = [operator(called[0], ts - 1, 3, *called[1:])] if called else []
+    return [*caller, launch(ts, ts), kernel(name, ts + delay, us, ts)]
+
+
+def h100_text(*events):
+    gpu = {"id": 0, "name": "NVIDIA H100 80GB HBM3", "numSms": 132}
+    return json.dumps({"deviceProperties": [gpu], "traceEvents": events})
+
+
+def classes(result):
+    return {total.name: total for total in result.facts.by_class}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from kprof.errors import KprofError
 from kprof.traces.formats import read_trace
 from kprof.traces.json_stream import JsonStream
-from kprof.traces.locate import MAX_TRACE_BYTES, trace_file
+from kprof.traces.locate import MAX_TRACE_BYTES, trace_files
 from tests.traces.files import csv_text, imported, json_text, kernel, launch, op
 
 ROWS = ["m:étape", op("A", "175104.0", 0), op("B, fused", 2500, "1200.0", program=18229885342882361417)]
@@ -125,14 +125,14 @@ def test_gzip_that_expands_beyond_the_limit_is_refused_from_its_start(tmp_path):
 
 def test_a_folder_stands_for_the_one_trace_in_it(tmp_path):
     with pytest.raises(KprofError, match="holds no ops_perf_results CSV"):
-        trace_file(tmp_path)
+        trace_files(tmp_path)
     (tmp_path / "profile_log_device.csv").touch()
     (tmp_path / "monday").mkdir()
     (first := tmp_path / "monday/ops_perf_results_1.csv").touch()
-    assert trace_file(tmp_path) == first
+    assert trace_files(tmp_path) == [first]
     (tmp_path / "monday/ops_perf_results_2.csv.gz").touch()
     with pytest.raises(KprofError, match=r"2 possible traces.*results_1.csv, monday/ops_perf_results_2"):
-        trace_file(tmp_path)
+        trace_files(tmp_path)
 
 
 @pytest.mark.parametrize(

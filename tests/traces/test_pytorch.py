@@ -130,15 +130,6 @@ def test_kernels_that_overlap_on_one_stream_are_clipped_only_in_the_timeline(tmp
     assert result.facts.device_us == 10
 
 
-def test_a_trace_that_torch_wrote_without_a_gpu_is_refused_with_the_cause(tmp_path):
-    torch = pytest.importorskip("torch")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as run:
-        torch.cat([torch.ones(2, 2), torch.ones(2, 2)]).add(1)
-    run.export_chrome_trace(str(tmp_path / "cpu.json"))
-    with pytest.raises(KprofError, match="holds no GPU kernel"):
-        imported(tmp_path, (tmp_path / "cpu.json").read_bytes())
-
-
 @given(st.lists(st.integers(0, 5)))
 def test_sorting_in_batches_is_a_stable_sort(keys):
     with mock.patch("kprof.traces.intervals._BATCH", 3):

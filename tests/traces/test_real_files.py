@@ -37,3 +37,31 @@ def test_eager_rows_of_a_real_decode_label_all_22_replayed_ops(real_data, tmp_pa
     assert labels(result, "replay") == expected
     assert samples_us(result) == {"eager": [314.162], "replay": [318.328]}
     assert (result.facts.captured_ops, result.warnings) == (22, [])
+
+
+@pytest.mark.parametrize("number", range(6))
+def test_a_servers_trace_has_the_totals_and_classes_that_another_tool_gives(real_data, number):
+    folder = real_data / "serving_traces"
+    case = json.loads((folder / "expected.json").read_text())[number]
+    result = import_file(folder / case["file"], capture=case.get("capture") and folder / case["capture"])
+    facts, classes = result.facts, {total.name: total for total in result.facts.by_class}
+    assert facts.device_ops == case["device_ops"]
+    assert facts.device_us == pytest.approx(case.get("device_us", facts.device_us), abs=0.05)
+    for name, us in case.get("class_us", {}).items():
+        assert classes[name].time_us == pytest.approx(us, abs=0.002 * facts.device_us), name
+    assert "other" not in classes or classes["other"].time_us < 0.01 * facts.device_us
+    assert facts.main_phase.phase == ["prefill", "decode", "mixed", "step", "prefill", "eager"][number]
+    assert (facts.roof and facts.roof.target) == [*["mi300x"] * 4, "b200", None][number]
+    if "gemm_flops" in case:
+        assert classes["gemm"].flops == case["gemm_flops"]
+        assert sum(op.flops or 0 for op in result.ops if op.op_class == "gemm") == case["gemm_flops"]
+        assert {span.layer for span in result.spans} == {None, *range(36)}
+    if "capture" in case:
+        assert classes["gemm"].counted_us == classes["gemm"].time_us
+        # Half of this model's layers have a sliding window, which the trace does not record.
+        assert classes["attention"].flops is None
+
+
+def test_nearly_all_time_on_tenstorrent_devices_has_a_class(real_data):
+    for file in (real_data / "tenstorrent").glob("*.csv"):
+        assert "other" not in {total.name for total in import_file(file).facts.by_class}, file

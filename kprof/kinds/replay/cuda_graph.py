@@ -56,7 +56,7 @@ class CudaGraph:
 
 def graph_kernels(trace: Trace) -> tuple[Measurement, str | None]:
     """The graph's kernels. If they cannot take the `eager` section's labels: no spans, and the reason."""
-    replays = [phase for phase in split_phases(trace) if phase.name.startswith(REPLAY)]
+    replays = [phase for phase in split_phases(trace, by_step=False) if phase.name.startswith(REPLAY)]
     if not replays or not any(context.launch for context in trace.context):
         raise KprofError("none of them belongs to the graph")
     # The profiler can lose records, and a launch that lacks some looks like that of another graph.

@@ -1,1 +1,1 @@
-"""`kind: trace`: a profile that was taken on other hardware."""
+"""`kind: trace`: a profile that was taken elsewhere, or of a script."""

@@ -1,92 +1,140 @@
-"""What an imported trace shows, in sentences: where the time goes, gaps, low core use and conversions."""
+"""What a trace shows, in sentences: where the time goes, what could be saved, idle time and ranks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from kprof.kinds.trace.facts import TraceFacts
-from kprof.records.run import JobView
-from kprof.records.timing import OTHER
-from kprof.report.formatting import UNKNOWN, microseconds, percent
+from kprof.kinds.trace.tables import runs_at, share
+from kprof.report.formatting import microseconds, plural
 from kprof.report.parts import Finding
-from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, PhaseSummary, Total
+from kprof.traces.kernel_names import short_name
+from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, STEP_PHASES, PhaseSummary, Total, TraceSummary
 
+Anchor = Callable[[str], str]
 _LEAST_SHARE = 0.02  # Of the phase's time, for a finding.
 _STALL_US = 100_000
 
 
-def share(part: float | None, whole: float | None) -> str:
-    return percent(part / whole) if part is not None and whole else UNKNOWN
-
-
-def short_name(op: str) -> str:
-    return op.removesuffix("DeviceOperation") or op
-
-
-def findings(job: JobView[TraceFacts], facts: TraceFacts) -> Iterator[Finding]:
+def findings(facts: TraceSummary, anchor: Anchor = str) -> Iterator[Finding]:
+    """The most important first."""
     main = facts.main_phase
     origin = "Synthetic trace, run on no device" if facts.synthetic else "Imported trace"
     if not main.device_us:
-        yield Finding(f"{origin}: none of its {facts.device_ops:,} ops has a time.", job.anchor("phases"))
+        yield Finding(f"{origin}: none of its {facts.device_ops:,} ops has a time.", anchor("phases"))
         return
-    yield _lead(job, facts, main, origin)
-    yield from _gaps(job, facts, main, main.device_us)
+    yield _lead(facts, main, origin, anchor)
+    idle, saving = list(_idle(facts, main, main.device_us, anchor)), list(_saving(facts, main, anchor))
+    mostly_idle = (main.idle_us or main.gap_us or 0) > sum(total.saving_us or 0 for total in main.by_class)
+    yield from _ranks(facts, anchor) if len(facts.ranks) > 1 else ()
+    yield from idle + saving if mostly_idle else saving + idle
+    yield from _ranks(facts, anchor) if len(facts.ranks) == 1 else ()
     if main.low_core_us and main.low_core_us >= _LEAST_SHARE * main.device_us:
         yield Finding(
             f"{share(main.low_core_us, main.device_us)} of the device time is in ops that use under "
             f"{LOW_CORE_SHARE:.0%} of {facts.cores} cores: {_largest(main.low_core)}.",
-            job.anchor("op-names"),
+            anchor("op-names"),
             "Shard their inputs, or give them a larger core grid.",
         )
     if main.conversion_us >= _LEAST_SHARE * main.device_us:
         yield Finding(
             f"Layout conversions take {share(main.conversion_us, main.device_us)} of the device time, in "
             f"{_largest(main.conversions)}.",
-            job.anchor("op-names"),
+            anchor("op-names"),
             "Keep tensors in one layout from op to op.",
         )
     if facts.host:
         yield Finding(
             f"{facts.host_ops:,} ops ran on the host, for {microseconds(facts.host_us)}.",
-            job.anchor("host"),
+            anchor("host"),
             "Move those that are inside the model to the device.",
         )
 
 
-def _lead(job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, origin: str) -> Finding:
+def _lead(facts: TraceSummary, main: PhaseSummary, origin: str, anchor: Anchor) -> Finding:
     ops = f"{main.device_ops:,} ops"
     if main.timed_ops < main.device_ops:
         ops = f"the {main.timed_ops:,} of its {ops} that have a time"
-    text = f"{origin}: {main.phase} takes {microseconds(main.device_us)} of device time in {ops}"
+    time = "time on the host" if facts.host_only else "device time"
+    name = "a step of prefill with decode" if main.phase == "mixed" else main.phase
+    text = f"{origin}: {name} takes {microseconds(main.device_us)} of {time} in {ops}"
+    if main.runs > 1 and main.phase in STEP_PHASES:
+        text += f" (the median of {plural(main.runs, 'step')})"
     kind, op = main.by_kind[0], main.by_op[0]
-    if kind.name != OTHER:
-        text += f"; {kind.name} is the largest layer kind at {share(kind.time_us, main.device_us)}, and"
-    else:
-        text += ";"
-    text += f" {short_name(op.name)} is the largest op at {share(op.time_us, main.device_us)}."
-    if facts.device_ops > main.device_ops:
-        text += f" The whole range has {microseconds(facts.device_us)} in {facts.device_ops:,} ops."
-    return Finding(text, job.anchor("ops" if kind.name == OTHER else "layer-kind"))
+    text += (
+        ";"
+        if kind.name == "other"
+        else f"; {kind.name} is the largest layer kind at {share(kind.time_us, main.device_us)}, and"
+    )
+    if not main.by_class or main.by_class[0].name == "other":
+        text += f" {short_name(op.name)} is the largest op at {share(op.time_us, main.device_us)}."
+        return Finding(text, anchor("op-names"))
+    text += (
+        f" {main.by_class[0].name} is the largest class at {share(main.by_class[0].time_us, main.device_us)}."
+    )
+    return Finding(text, anchor("classes"))
 
 
-def _gaps(
-    job: JobView[TraceFacts], facts: TraceFacts, main: PhaseSummary, device_us: float
-) -> Iterator[Finding]:
-    if not main.gaps or not main.gap_us or main.gap_us < _LEAST_SHARE * device_us:
+def _saving(facts: TraceSummary, main: PhaseSummary, anchor: Anchor) -> Iterator[Finding]:
+    shape = main.by_shape[0] if main.by_shape else None
+    if (
+        facts.roof
+        and shape
+        and shape.roof_share
+        and (shape.saving_us or 0) >= _LEAST_SHARE * (main.device_us or 0)
+    ):
+        operation, _, sizes = shape.name.partition(", ")
+        whole = "step" if main.phase in STEP_PHASES else "time"
+        yield Finding(
+            f"The {operation}{f' ({sizes})' * bool(sizes)} is {share(shape.time_us, main.device_us)} "
+            f"of the {whole}, at {runs_at(shape)}. At the {facts.roof.title}'s "
+            f"data sheet it would take {microseconds(shape.saving_us)} less (modelled).",
+            anchor("shapes"),
+            "No kernel reaches the data sheet, so read that as an upper limit.",
+        )
+
+
+def _ranks(facts: TraceSummary, anchor: Anchor) -> Iterator[Finding]:
+    """Ranks with missing times would look fast."""
+    if facts.coverage < 1 or (facts.launch_coverage or 1) < 0.99:
+        return
+    sentences, exposed = [], max(facts.ranks, key=lambda rank: rank.exposed_us)
+    whole_us = exposed.compute_us + exposed.exposed_us
+    if slowest := next((rank for rank in facts.ranks if rank.name == facts.slowest_rank), None):
+        least_us = min(rank.compute_us for rank in facts.ranks)
+        sentences.append(
+            f"The slowest of {len(facts.ranks)} ranks is {slowest.name}, with "
+            f"{microseconds(slowest.compute_us)} of compute; the least is {microseconds(least_us)}."
+        )
+        if wait_us := max(rank.wait_us or 0 for rank in facts.ranks):
+            sentences.append(f"A rank waits up to {microseconds(wait_us)} for others in collectives.")
+    if exposed.exposed_us >= _LEAST_SHARE * whole_us > 0:
+        sentences.append(
+            f"Communication that no compute hides takes {microseconds(exposed.exposed_us)} on "
+            f"{exposed.name}, {share(exposed.exposed_us, whole_us)} of its kernels' time."
+        )
+    if sentences:
+        yield Finding(" ".join(sentences), anchor("ranks"))
+
+
+def _idle(facts: TraceSummary, main: PhaseSummary, device_us: float, anchor: Anchor) -> Iterator[Finding]:
+    """Where kernels or times are missing, the gaps may hold work."""
+    idle_us = main.gap_us if main.idle_us is None else main.idle_us
+    whole = facts.source_format == "tenstorrent" or min(facts.coverage, facts.launch_coverage or 1) >= 0.99
+    if not whole or not main.gaps or not idle_us or idle_us < _LEAST_SHARE * device_us:
         return
     longest = main.gaps[0]
     text = (
-        f"The device also waits {microseconds(main.gap_us)} between ops; the longest gap, "
+        f"The device also waits {microseconds(idle_us)} between ops; the longest gap, "
         f"{microseconds(longest.gap_us)}, is before op {longest.position:,}, {short_name(longest.op)}."
     )
     eager = next((phase for phase in facts.phases if phase.phase == main.labels_from), None)
     if eager and eager.gap_us is not None:
         text += f" In {eager.phase} it waits {microseconds(eager.gap_us)}."
-    if main.phase.startswith(REPLAY):
+    if main.phase.startswith(REPLAY) or facts.replays:
         next_step = "Fewer, larger ops leave fewer gaps."
     elif longest.gap_us > _STALL_US:
         next_step = "A gap this long is often compilation: set `start` past the warm-up."
     else:
-        next_step = "A captured replay removes the host's part of them."
-    yield Finding(text, job.anchor("gaps"), next_step)
+        next_step = "A captured replay removes the host's part of them. The profiler itself slows the host."
+    yield Finding(text, anchor("idle" if facts.idle else "gaps"), next_step)
 
 
 def _largest(totals: Sequence[Total]) -> str:

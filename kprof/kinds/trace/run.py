@@ -1,5 +1,6 @@
-"""Imports a trace as a measurement."""
+"""Imports a trace as a measurement, after recording it if it is a script's."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from kprof.kinds.trace.facts import TraceFacts
@@ -8,14 +9,25 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.traces.formats import read_trace
 from kprof.traces.measurement import imported_measurement
+from kprof.traces.op_classes import Rules
+from kprof.traces.script import script_trace
 
 
 def import_trace(task: Task[TraceSettings]) -> Measurement:
     settings = task.settings
-    return import_file(Path(settings.file), settings.start, settings.end)
+    capture = Path(settings.capture) if settings.capture else None
+    script = script_trace(Path(settings.script), settings.args) if settings.script else None
+    with script or nullcontext(Path(str(settings.file))) as file:
+        return import_file(file, settings.start, settings.end, capture, settings.rules())
 
 
-def import_file(path: Path, start: str | None = None, end: str | None = None) -> Measurement:
-    found, summary = imported_measurement(read_trace(path, start, end))
+def import_file(
+    path: Path,
+    start: str | None = None,
+    end: str | None = None,
+    capture: Path | None = None,
+    rules: Rules = (),
+) -> Measurement:
+    found, summary = imported_measurement(read_trace(path, start, end, capture, rules))
     found.facts = TraceFacts(**vars(summary))
     return found

@@ -4,20 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 
 from markupsafe import Markup
 
+from kprof.kinds.trace import tables
 from kprof.kinds.trace.facts import TraceFacts
-from kprof.kinds.trace.findings import findings, share, short_name
+from kprof.kinds.trace.findings import findings
+from kprof.kinds.trace.tables import share
 from kprof.records.ops import Op
 from kprof.records.run import JobView
 from kprof.records.timing import OTHER
 from kprof.report import charts
 from kprof.report.colours import NEUTRAL, layer_colour, swatch
-from kprof.report.formatting import UNKNOWN, count, duration, microseconds, percent, plural, shortened
+from kprof.report.formatting import UNKNOWN, count, duration, microseconds, percent, plural, scaled, shortened
 from kprof.report.grouping import grouped
-from kprof.report.parts import Chart, Part, Section, Swatch, Table, Tile
-from kprof.report.timed import samples_chart, share_bars, timings_table
-from kprof.traces.summary import PhaseSummary, Total
+from kprof.report.parts import Cells, Chart, Part, Section, Swatch, Table, Tile
+from kprof.report.timed import layer_chart, samples_chart, share_bars, timings_table
+from kprof.traces.kernel_names import short_name
+from kprof.traces.summary import MATRIX_CLASSES, PhaseSummary, Total
 
-_FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler"}
+_FORMATS = {"tenstorrent": "Tenstorrent", "pytorch": "PyTorch profiler", "nsight": "Nsight Systems"}
 _BARS, _OP_ROWS = 11, 25
 
 
@@ -25,6 +28,17 @@ def section(job: JobView[TraceFacts]) -> Section:
     facts = job.facts
     main = facts.main_phase
     blocks: list[Part] = [*_charts(job, main), _phases_table(job, facts)]
+    for phase in sorted(facts.phases, key=lambda phase: phase is not main):
+        blocks += _work_tables(job, phase, folded=phase is not main)
+    note = (
+        "Over the whole range, from the thread that launched the next op. The profiler itself slows the host."
+    )
+    blocks.append(Table.of("Idle time", tables.idle_rows(facts, _BARS), note, job.anchor("idle")))
+    note = (
+        "Over the whole range. Communication is not hidden while no other kernel runs. Waiting is the time "
+        "by which a rank's collectives outlast the same ones on the last rank to arrive."
+    )
+    blocks.append(Table.of("Ranks", tables.rank_rows(facts), note, job.anchor("ranks")))
     for phase in sorted(facts.phases, key=lambda phase: phase is not main):
         blocks += _breakdowns(job, phase, folded=phase is not main)
     blocks += [_op_types_table(job, main), _ops_table(job, main), _gaps_table(job, main)]
@@ -35,7 +49,7 @@ def section(job: JobView[TraceFacts]) -> Section:
     if any(len(timing.samples_ms) > 1 for timing in job.result.timings):
         blocks.append(timings_table(job))
     blocks.append(_source_table(job, facts))
-    return Section(list(findings(job, facts)), list(_tiles(facts)), blocks, phase=main.phase)
+    return Section(list(findings(facts, job.anchor)), list(_tiles(facts)), blocks, phase=main.phase)
 
 
 def _tiles(facts: TraceFacts) -> Iterator[Tile]:
@@ -44,8 +58,10 @@ def _tiles(facts: TraceFacts) -> Iterator[Tile]:
     devices = plural(max(facts.devices, 1), "device")
     yield Tile("Imported from", facts.device or source, f"{source}, {devices}" if facts.device else devices)
     runs = f", median of {main.runs:,} runs" if main.runs > 1 else ""
-    yield Tile(f"Device time in {main.phase}", microseconds(main.device_us), f"{main.device_ops:,} ops{runs}")
-    yield Tile(f"Gaps in {main.phase}", microseconds(main.gap_us), "idle between ops")
+    time = "Host time" if facts.host_only else "Device time"
+    yield Tile(f"{time} in {main.phase}", microseconds(main.device_us), f"{main.device_ops:,} ops{runs}")
+    if not facts.host_only:
+        yield Tile(f"Gaps in {main.phase}", microseconds(main.gap_us), "idle between ops")
     if facts.busy_us is not None:
         busy = share(facts.busy_us, facts.busy_us + (facts.gap_us or 0))
         yield Tile("Busy", microseconds(facts.busy_us), f"{busy} of the whole range")
@@ -58,13 +74,65 @@ def _tiles(facts: TraceFacts) -> Iterator[Tile]:
 def _charts(job: JobView[TraceFacts], main: PhaseSummary) -> Iterator[Chart]:
     if not main.device_us:
         return
+    if main.by_class:
+        yield Chart("Time by class", _bars(main, main.by_class))
+    yield from _roofline(job.facts, main)
     if _named(main.by_kind):
         yield Chart("Where the time goes", _bars(main, main.by_kind), anchor=job.anchor("shares"))
-    if _named(main.by_stage):
+    layers = list(
+        layer_chart(job, f"Each layer in {main.phase}", main.phase, lambda span: swatch(span.layer_kind))
+    )
+    yield from layers
+    if _named(main.by_stage) and not layers:
         yield Chart("Device time by stage", _bars(main, main.by_stage, _last_part))
     yield Chart("Device time by op", _bars(main, main.by_op, short_name))
     if repeated := [timing for timing in job.result.timings if len(timing.samples_ms) > 1]:
         yield samples_chart(repeated, "The device time of each run, in the order run.")
+
+
+def _roofline(facts: TraceFacts, main: PhaseSummary) -> Iterator[Chart]:
+    """The roof is that of the type with the most time, so matmuls in other types are left off."""
+    shapes = [shape for shape in main.by_shape if shape.roof_share and shape.flops]
+    shapes = sorted(shapes, key=lambda shape: -shape.time_us)[:_OP_ROWS]
+    if not facts.roof or not shapes:
+        return
+    peaks = facts.roof.flops_per_s
+    dtype = next(
+        (s.dtype for s in shapes if s.op_class in MATRIX_CLASSES and s.dtype),
+        max(peaks, key=peaks.__getitem__),
+    )
+    shapes = [shape for shape in shapes if shape.op_class not in MATRIX_CLASSES or shape.dtype == dtype]
+    points = [(s.flops / s.bytes, s.flops / s.time_us / 1e3, layer_colour(s.op_class)) for s in shapes]
+    svg = charts.roofline([points], facts.roof.bytes_per_s / 1e9, peaks[dtype] / 1e9)
+    note = (
+        f"Each point is a shape in {main.phase}. The roof is the {facts.roof.title}'s data sheet: "
+        f"{scaled(facts.roof.bytes_per_s, 'B/s')}, and {scaled(peaks[dtype], 'FLOP/s')} in {dtype}."
+    )
+    yield Chart("Roofline", svg, note, [swatch(name) for name in dict.fromkeys(s.op_class for s in shapes)])
+
+
+def _work_tables(job: JobView[TraceFacts], phase: PhaseSummary, folded: bool) -> Iterator[Table]:
+    def anchor(name: str) -> str:
+        return "" if folded else job.anchor(name)
+
+    classes: list[Cells] = [{**row, "Class": swatch(row["Class"])} for row in tables.class_rows(phase)]
+    note = "FLOPs and bytes are modelled, for the share of the class's time that has shapes. " * bool(
+        phase.by_shape
+    )
+    note += job.facts.no_roofline or ""
+    yield Table.of(f"Classes in {phase.phase}", classes, note, anchor("classes"), folded=folded)
+    shapes = [
+        row | {"Kernel": shortened(shape.kernel, 48)}
+        for row, shape in zip(tables.shape_rows(phase, _OP_ROWS), phase.by_shape, strict=False)
+    ]
+    note = (
+        "Ranked by what could be saved at the data sheet's rates, which is modelled and an upper limit. "
+        "One above the roof found its data in a cache, or did less than its shapes say."
+    ) * bool(job.facts.roof)
+    yield Table.of(f"Shapes in {phase.phase}", shapes, note, anchor("shapes"), text_columns=2, folded=folded)
+    others = tables.total_rows("Kernel", phase.other[:_BARS], phase.device_us)
+    note = "Add a pattern under `op_classes` to give one a class."
+    yield Table.of(f"The class other in {phase.phase}", others, note, folded=True)
 
 
 def _bars(phase: PhaseSummary, totals: Sequence[Total], shorten: Callable[[str], str] = str) -> Markup:
@@ -76,7 +144,9 @@ def _bars(phase: PhaseSummary, totals: Sequence[Total], shorten: Callable[[str],
     if (smaller_us := (phase.device_us or 0) - sum(shown.values())) > 1e-3:
         shown["(smaller)"] = smaller_us
     times_ms = {phase.phase: {name: us / 1e3 for name, us in shown.items()}}
-    return share_bars(times_ms, layer_colour if totals is phase.by_kind else lambda _: NEUTRAL)
+    return share_bars(
+        times_ms, layer_colour if totals is phase.by_kind or totals is phase.by_class else lambda _: NEUTRAL
+    )
 
 
 def _last_part(stage: str) -> str:
@@ -93,23 +163,19 @@ def _total_rows(totals: Sequence[Total]) -> list[list[str]]:
 
 
 def _phases_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:
-    rows = []
-    for phase in facts.phases:
-        labelled = count(phase.labelled_ops) + (f" from {phase.labels_from}" if phase.labels_from else "")
-        times = [microseconds(phase.device_us), microseconds(phase.gap_us)]
-        rows.append([phase.phase, "imported", count(phase.runs), count(phase.device_ops), labelled, *times])
+    rows = tables.phase_rows(facts)
     if len(rows) > 1 or facts.phases[0].runs > 1:
-        times = [microseconds(facts.device_us), microseconds(facts.gap_us)]
-        rows.append(["whole range", "imported", "", count(facts.device_ops), "", *times])
-    return Table(
-        "Phases",
-        ("Phase", "Evidence", "Runs", "Ops", "Labelled", "Device time", "Gaps"),
-        rows,
-        "A phase's figures are those of its median run. Device time is the sum of the kernels' times. "
-        "Bytes and FLOPs are not counted for a trace, and this machine's ceilings do not apply to it.",
-        job.anchor("phases"),
-        text_columns=2,
+        whole = {
+            "Phase": "whole range",
+            "Ops": count(facts.device_ops),
+            "Device time": microseconds(facts.device_us),
+        }
+        rows.append({name: (whole | {"Idle": microseconds(facts.gap_us)}).get(name, "") for name in rows[0]})
+    note = (
+        "Times are imported. A phase's figures are those of its median run. Device time is the sum of the "
+        "kernels' times. A step's idle time includes the wait before its first op."
     )
+    return Table.of("Phases", rows, note, job.anchor("phases"))
 
 
 def _breakdowns(job: JobView[TraceFacts], phase: PhaseSummary, folded: bool) -> Iterator[Table]:
@@ -134,7 +200,7 @@ def _op_types_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     rows = []
     for total, cells in zip(main.by_op, _total_rows(main.by_op), strict=True):
         more = [microseconds(found[total.name]) if total.name in found else "" for found in extras.values()]
-        rows.append([*cells, share(total.time_us, main.device_us), *more])
+        rows.append([short_name(total.name), *cells[1:], share(total.time_us, main.device_us), *more])
     partial = sum(total.count for total in main.by_op) < main.device_ops
     columns, note = ("Op", "Count", "Time", "Share", *extras), f"These are the {len(rows)} largest." * partial
     return Table(f"Ops of {main.phase} by name", columns, rows, note, job.anchor("op-names"))
@@ -150,8 +216,9 @@ def _ops_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
         modelled = all(op.ideal_share for op in ops)
         row = {
             "Op": short_name(ops[0].op),
+            "Class": ops[0].op_class or "",
             "Count": count(sum(op.count for op in ops)),
-            "Time": duration(_ms(ops)).replace(" ", "\N{NO-BREAK SPACE}"),
+            "Time": duration(_ms(ops)),
             "Of ideal": percent(sum(op.ideal_ms or 0 for op in ops) / _ms(ops)) if modelled else "",
         }
         rows.append(row | _details(ops[0]))
@@ -173,7 +240,7 @@ def _details(op: Op) -> dict[str, str]:
         "Dtype": op.dtype,
         "Memory": op.memory,
         "Fidelity": op.math_fidelity,
-        "Kernel": shortened((op.kernel or "").removeprefix("void "), 56),
+        "Kernel": shortened(short_name(op.kernel or ""), 56),
     }
     return {name: str(value or "").replace(" -> ", " → ") for name, value in details.items()}
 
@@ -184,7 +251,7 @@ def _ms(ops: list[Op]) -> float:
 
 def _gaps_table(job: JobView[TraceFacts], main: PhaseSummary) -> Table:
     rows = [
-        [gap.op, count(gap.position), microseconds(gap.gap_us), share(gap.gap_us, main.gap_us)]
+        [short_name(gap.op), count(gap.position), microseconds(gap.gap_us), share(gap.gap_us, main.gap_us)]
         for gap in main.gaps
     ]
     columns = ("Before", "Position", "Gap", "Of all gaps")
@@ -195,7 +262,8 @@ def _source_table(job: JobView[TraceFacts], facts: TraceFacts) -> Table:
     settings = job.result.settings
     start, end = (f"'{settings[key]}'" if settings[key] else f"the file's {key}" for key in ("start", "end"))
     rows = [
-        ["File", settings["file"]],
+        ["File", settings["file"]] if settings["file"] else ["Script", settings["script"]],
+        ["Capture", settings.get("capture") or "none"],
         ["Range", f"from {start} to {end}"],
         ["Devices", count(facts.devices)],
         ["Replays or graph launches", count(facts.replays)],

@@ -1,34 +1,62 @@
-"""Settings of `kind: trace`: a profile taken on other hardware."""
+"""Settings of `kind: trace`: a profile that was taken elsewhere, or a script to profile here."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from kprof.errors import KprofError
-from kprof.plan.settings import ExistingPath, Settings, TaskSpec
+from kprof.plan.settings import ExistingPath, Listed, Settings, TaskSpec
 from kprof.plan.sources import Source
-from kprof.traces.locate import trace_file
+from kprof.traces.locate import trace_files
+from kprof.traces.op_classes import Rules, user_rules
+from kprof.traces.script import PROFILER
 
-Signpost = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, Field(min_length=1)]
+_RUNNER = "kprof.kinds.trace.run:import_trace"
 
 
 class TraceSettings(Settings):
-    file: ExistingPath
-    start: Signpost | None = None
-    end: Signpost | None = None
+    file: ExistingPath | None = None
+    script: ExistingPath | None = None
+    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = []
+    capture: ExistingPath | None = None
+    start: Text | None = None
+    end: Text | None = None
+    op_classes: dict[str, Annotated[list[Text], Listed]] = {}
 
-    @field_validator("file")
+    @field_validator("file", "capture")
     @classmethod
-    def _one_file(cls, path: str) -> str:
-        """Of a folder, only the trace in it is an input: the rest can be gigabytes."""
+    def _holds_a_trace(cls, path: str | None) -> str | None:
         try:
-            return str(trace_file(Path(path)))
+            files = trace_files(Path(path)) if path else []
         except KprofError as error:
             raise ValueError(str(error)) from None
+        return str(files[0]) if len(files) == 1 else path
+
+    @model_validator(mode="after")
+    def _one_input(self) -> Self:
+        if bool(self.file) == bool(self.script):
+            raise ValueError("set either `file`, which is a trace, or `script`, which kprof then profiles")
+        if self.args and not self.script:
+            raise ValueError("`args` are a script's: set `script` in place of `file`, or remove them")
+        try:
+            self.rules()
+        except KprofError as error:
+            raise ValueError(f"in `op_classes`, {error}") from None
+        return self
+
+    def rules(self) -> Rules:
+        return user_rules(
+            (name, pattern) for name, patterns in self.op_classes.items() for pattern in patterns
+        )
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
-        return (TaskSpec("import_trace", "kprof.kinds.trace.run:import_trace"),)
+        if self.script:
+            return (TaskSpec("profile", _RUNNER, libraries=("torch",), modules=(PROFILER,)),)
+        return (TaskSpec("import_trace", _RUNNER),)
 
     def sources(self) -> tuple[Source, ...]:
-        return (Source(self.file), *super().sources())
+        """Of a folder, only the traces in it are inputs: the rest can be gigabytes."""
+        traces = [str(file) for path in (self.file, self.capture) if path for file in trace_files(Path(path))]
+        return (*map(Source, [self.script, *traces] if self.script else traces), *super().sources())

@@ -103,7 +103,10 @@ def test_a_profile_without_a_graph_launch_is_an_error(tmp_path):
 def test_a_real_graph_gives_the_kernels_and_times_that_importing_its_trace_gives(real_data):
     path = real_data / "serving_traces/vllm_decode/step.json.gz"
     kernels, unlabelled = graph_kernels(read_trace(path))
-    imported = [op for op in import_file(path).ops if op.phase == "replay" and op.role == "device"]
+    # The step has one kernel before its graph, and three after it.
+    imported = [op for op in import_file(path).ops if op.role == "device"][1:-3]
+    imported[0].gap_ms = None
     assert len(imported) > 100
-    assert kernels.ops == [op.model_copy(update={"evidence": "measured"}) for op in imported]
+    own = [{"evidence": "measured", "phase": "replay", "position": op.position - 1} for op in imported]
+    assert kernels.ops == [op.model_copy(update=cells) for op, cells in zip(imported, own, strict=True)]
     assert (kernels.spans, unlabelled) == ([], "the profiler recorded no eager kernel")

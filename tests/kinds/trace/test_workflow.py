@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 
@@ -26,8 +27,21 @@ def done(new_project):
     for name, text in files.items():
         (project.folder / name).write_text(text)
     paths = {"tour": ROOT / "config/synthetic_trace.csv", "tracy": "tracy"}
+    paths["server"] = ROOT / "config/synthetic_server.json"
     paths |= {name.partition(".")[0]: name for name in files if "/" not in name}
-    project.configure(*({"name": name, "kind": "trace", "file": path} for name, path in paths.items()))
+    (project.folder / "own.py").write_text(
+        "import sys, torch; torch.ones(4, 8) @ torch.ones(8, int(sys.argv[1]))"
+    )
+    script = {
+        "name": "own",
+        "kind": "trace",
+        "script": "own.py",
+        "args": [3],
+        "op_classes": {"norm": "fill_"},
+    }
+    project.configure(
+        *({"name": name, "kind": "trace", "file": path} for name, path in paths.items()), script
+    )
     project.run(status=1)
     return project
 
@@ -55,10 +69,23 @@ def test_tables_are_marked_imported_and_use_no_ceiling(done):
 
 def test_findings_name_gaps_low_core_use_and_conversions_and_say_what_is_synthetic(done):
     page = done.page()
-    assert page.count("Synthetic trace, run on no device") == 1
+    assert len(re.findall('class="lead"[^>]*>Synthetic trace, run on no device', page)) == 2
     assert "the longest gap, 1.47 µs, is before op 2, Matmul" in page
     assert "under 25% of 64 cores: LayerNorm" in page
     assert "Layout conversions take 6.5% of the device time, in Tilize" in page
+
+
+def test_a_servers_trace_shows_classes_and_a_roofline(done):
+    page = done.page()
+    assert "The 28672x4096 GEMM (2048 rows) is 44% of the step, at 77% of compute" in page
+    assert all(
+        text in page for text in ("Classes in decode", "Each point is a shape", "Each layer in", "Idle time")
+    )
+
+
+def test_a_script_is_profiled_with_its_arguments_and_the_configs_rules(done):
+    rows = {row["op"]: (row["op_class"], row["flops"]) for row in done.table("ops") if row["job"] == "own"}
+    assert (rows["aten::mm"], rows["aten::fill_"][0]) == (("gemm", "192"), "norm")
 
 
 def test_labels_stay_text(done):

@@ -1,0 +1,302 @@
+"""The one step from a profiler's events to a trace: each op with its rank, step, label, class and work."""
+
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import groupby, pairwise
+
+from kprof.errors import KprofError
+from kprof.records.warning import ResultWarning
+from kprof.traces import annotations, steps
+from kprof.traces.calls import Call, Describer
+from kprof.traces.captures import Capture, CapturedLaunch, Captures
+from kprof.traces.events import CallKind, Events, Process
+from kprof.traces.host_ops import add_host_ops
+from kprof.traces.idle import add_busy_and_idle, add_host_activity
+from kprof.traces.intervals import Intervals
+from kprof.traces.launches import find_launches
+from kprof.traces.op_classes import Rules
+from kprof.traces.signpost_names import SECTIONS, signposted_range, user_signposts
+from kprof.traces.steps import Annotation, Step
+from kprof.traces.summary import STEP
+from kprof.traces.trace import UNKNOWN, OpContext, OpLabel, Stream, Trace
+
+
+def trace_from(
+    events: Events, capture: Events | None, start: str | None, end: str | None, rules: Rules
+) -> Trace:
+    return _Builder(events, capture, rules).build(start, end)
+
+
+class _Builder:
+    def __init__(self, events: Events, capture: Events | None, rules: Rules) -> None:
+        self._events, self._capture, self._describer = events, capture, Describer(rules)
+        self._enter = lru_cache(50_000)(annotations.enter)
+        host_only = not any(info.role == "device" for info in events.info)
+        self._launches = find_launches(events)
+        if host_only:
+            add_host_ops(events, self._launches)
+        if not events.info:
+            raise KprofError(
+                "it holds no GPU kernel and no operator. Profile with `ProfilerActivity.CPU` and `CUDA`."
+            )
+        self._launch_us = self._launches.launch_us
+        self._trace = Trace(
+            events.source_format, events.info, start_us=events.start_us, duration_us=events.duration_us
+        )
+        self._trace.host_only, self._trace.warnings = host_only, self._launches.warnings
+        self._steps: list[Step] = []  # Of all ranks.
+        self._rank_of: dict[Process, int] = {}
+
+    def build(self, start: str | None, end: str | None) -> Trace:
+        events, trace = self._events, self._trace
+        by_rank = self._find_ranks()
+        names = dict.fromkeys(name for _, _, name in sorted(self._marks(None)))
+        trace.signposts = user_signposts(names)
+        trace.has_labels = len(trace.signposts) < len(names)
+        from_us, to_us = signposted_range(sorted(self._marks(None)) if start or end else [], start, end)
+        trace.selected = range(bisect_left(self._launch_us, from_us), bisect_left(self._launch_us, to_us))
+        trace.context, trace.label = [OpContext()] * len(trace.info), [OpLabel()] * len(trace.info)
+        sectioned = not names.keys().isdisjoint(SECTIONS)
+        for rank, ops in enumerate(by_rank):
+            self._add_sections(rank, ops)
+            if not sectioned:
+                marks, modules = sorted(self._marks(rank)), list(self._marks(rank, modules=True))
+                self._add_steps(ops, steps.annotated_steps(marks, modules))
+        graph_launches = self._mark_graph_launches()
+        self._describe_launched()
+        self._describe_graphs(graph_launches)
+        self._describer.drop_unequal_attention(trace)
+        if not sectioned:
+            self._settle_steps(by_rank)
+        self._add_devices()
+        after_unrecorded = self._check_launches(by_rank, from_us, to_us)
+        if trace.host_only:
+            trace.gap_us, trace.has_gaps = array("d", [UNKNOWN]) * len(trace.info), False
+        else:
+            starts_us = (us for operators in events.operators.values() for us in operators.start_us)
+            trace.unlisted_host_ops = sum(from_us <= us < to_us for us in starts_us)
+            add_busy_and_idle(trace, after_unrecorded)
+            add_host_activity(trace, events, self._launch_us)
+        return trace
+
+    def _find_ranks(self) -> "list[array[int]]":
+        """The ops of each. A rank is a process that launches kernels."""
+        events, trace = self._events, self._trace
+        used = [events.processes[thread] for thread in sorted(set(events.threads))]
+        hosts = {self._launches.host_of.get(process, process) for process in used if self._is_host(process)}
+        in_scope = {host.scope: host for host in sorted(hosts, key=str, reverse=True)}
+        owners = {}
+        for process in (*used, *events.processes):
+            owner = process if process in hosts else self._launches.host_of.get(process)
+            if owner := owner or (
+                in_scope.setdefault(process.scope, process)
+                if process in used
+                else in_scope.get(process.scope)
+            ):
+                owners[process] = owner
+        per_scope = Counter(owner.scope for owner in set(owners.values()))
+        names = {
+            owner: (per_scope[owner.scope] == 1 and events.rank_names.get(owner.scope))
+            or f"process {owner.pid}"
+            for owner in dict.fromkeys(owners.values())
+        }
+        order = sorted(names, key=lambda owner: (len(names[owner]), names[owner]))
+        self._rank_of = {process: order.index(owner) for process, owner in owners.items()}
+        trace.ranks = [events.text(names[owner]) for owner in order]
+        by_rank = [array("I") for _ in order]
+        rank_of = [self._rank_of.get(process, 0) for process in events.processes]
+        for op, thread in enumerate(events.threads):
+            by_rank[rank_of[thread]].append(op)
+        return by_rank
+
+    def _is_host(self, process: Process) -> bool:
+        return self._trace.host_only or process in self._launches.host_of.values()
+
+    def _marks(self, rank: int | None, modules: bool = False) -> Iterator[Annotation]:
+        """Those on the host. The GPU's copies of them serve only if there are no others."""
+        events = self._events
+        for thread in events.annotations.keys() - events.stream_threads or events.annotations:
+            if rank in (None, self._rank_of.get(events.processes[thread], -1)):
+                found = events.annotations[thread]
+                marks = zip(found.start_us, found.end_us, found.values, strict=True)
+                yield from (mark for mark in marks if mark[2].startswith(annotations.MODULE) == modules)
+
+    def _add_sections(self, rank: int, ops: Sequence[int]) -> None:
+        """They hold for every thread, as steps do. Other annotations hold for their own."""
+        sections = Intervals[OpContext]()
+        for number, (start_us, end_us, name) in enumerate(
+            sorted(m for m in self._marks(rank) if m[2] in SECTIONS)
+        ):
+            sections.add(start_us, end_us, OpContext(name, number, rank=rank))
+        contexts = sections.fold(
+            (self._launch_us[op] for op in ops), OpContext(rank=rank), lambda _, inner: inner
+        )
+        for op, context in zip(ops, contexts, strict=True):
+            self._trace.context[op] = context
+
+    def _add_steps(self, ops: Sequence[int], found: list[Step]) -> None:
+        contexts, in_step = self._trace.context, cache(lambda context, step: context._replace(step=step))
+        starts_us = [step.start_us for step in found]
+        for op in ops if found else ():
+            at = bisect_right(starts_us, self._launch_us[op]) - 1
+            if at >= 0 and self._launch_us[op] < found[at].end_us:
+                contexts[op] = in_step(contexts[op], len(self._steps) + at)
+        self._steps += found
+
+    def _settle_steps(self, by_rank: Sequence[Sequence[int]]) -> None:
+        trace = self._trace
+        for ops in by_rank if not self._steps else ():
+            self._add_steps(ops, steps.piecewise_steps(trace, ops, self._launch_us))
+        trace.steps = [step.kind for step in self._steps]
+        if set(trace.steps) != {STEP}:
+            return
+        runs = [array("I") for _ in self._steps]
+        for op, context in enumerate(trace.context):
+            if context.step is not None:
+                runs[context.step].append(op)
+        trace.steps = steps.kinds_by_attention(trace, runs)
+        # One unnamed step that is the whole trace adds nothing to it.
+        if trace.steps == [STEP] and len(runs[0]) == len(trace.info) and not self._launches.graph_ids:
+            trace.steps = []
+
+    def _mark_graph_launches(self) -> "list[array[int]]":
+        """A launch does not say which graph it runs, so launches of the same kernels count as one graph."""
+        trace, launches = self._trace, defaultdict[int, "array[int]"](lambda: array("I"))
+        for op, call in enumerate(self._events.ids):
+            if call in self._launches.graph_ids:
+                launches[call].append(op)
+        graphs: dict[frozenset[tuple[str, int]], str] = {}
+        for call, ops in launches.items():
+            kernels = Counter(trace.info[op].identity for op in ops)
+            graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
+            context = trace.context[ops[0]]._replace(graph=graph, launch=str(call))
+            for op in ops:
+                trace.context[op] = context
+        return list(launches.values())
+
+    def _around(
+        self, events: Events, thread: int, times_us: Sequence[float]
+    ) -> Iterator[tuple[Call | None, OpLabel]]:
+        outermost: Call | None = None
+        calls = events.operators[thread].fold(times_us, outermost, self._describer.enter)
+        scopes = events.annotations.get(thread, Intervals()).fold(times_us, annotations.Scope(), self._enter)
+        return zip(calls, (scope.label for scope in scopes), strict=True)
+
+    def _describe(self, op: int, call: Call | None, label: OpLabel) -> None:
+        trace = self._trace
+        trace.label[op] = label
+        if (info := trace.info[op]).role == "device":
+            step = trace.context[op].step
+            lengths = None if step is None else self._steps[step].lengths
+            trace.info[op] = self._describer.describe(info, call, lengths, label.layer_kind == "experts")
+
+    def _describe_launched(self) -> None:
+        by_thread: dict[int, array[int]] = defaultdict(lambda: array("I"))
+        for op, thread in enumerate(self._events.threads):
+            by_thread[thread].append(op)
+        for thread, ops in by_thread.items():
+            times_us = array("d", map(self._launch_us.__getitem__, ops))
+            for op, (call, label) in zip(ops, self._around(self._events, thread, times_us), strict=True):
+                # An operator around a graph's launch is not that of any of its kernels.
+                self._describe(op, None if self._trace.context[op].launch else call, label)
+
+    def _captured(self, events: Events, captures: Iterable[Sequence[int]]) -> Iterator[Capture]:
+        recorded = [calls for calls in captures if calls]
+        found: dict[int, CapturedLaunch] = {}
+        calls = sorted(
+            (call for own in recorded for call in own),
+            key=lambda c: (events.call_threads[c], events.call_us[c]),
+        )
+        for thread, group in groupby(calls, events.call_threads.__getitem__):
+            own = list(group)
+            for call, around in zip(
+                own, self._around(events, thread, [events.call_us[c] for c in own]), strict=True
+            ):
+                found[call] = CapturedLaunch(events.call_kernels[call], *around)
+        return ([found[call] for call in own] for own in recorded)
+
+    def _describe_graphs(self, launches: Sequence[Sequence[int]]) -> None:
+        trace = self._trace
+        recorded = list(self._captured(self._events, self._launches.captures))
+        if self._capture:
+            theirs = find_launches(self._capture)
+            recorded += self._captured(self._capture, theirs.captures or [theirs.lost])
+        captures, unmatched = Captures(recorded), 0
+        for launch in launches if recorded or self._capture else ():
+            ops, step = [op for op in launch if trace.info[op].identity], trace.context[launch[0]].step
+            tokens = None if step is None else self._steps[step].tokens
+            capture = captures.match(tuple(trace.info[op].kernel or "" for op in ops), tokens, step)
+            unmatched += bool(ops) and not capture
+            for op, (_, call, label) in zip(ops, capture or (), strict=False):
+                inner = label.layer_kind or label.layer is not None or not any(trace.label[op])
+                self._describe(op, call, label if inner else trace.label[op])
+        if self._capture and (unmatched or not launches):
+            message = f"{unmatched:,} of {len(launches):,} graph launches match no single capture"
+            next_step = "Their kernels have no shapes. Name the trace in which these graphs were captured."
+            message = message if launches else "the trace launches no graph"
+            trace.warnings.append(
+                ResultWarning(
+                    "capture", message, next_step if launches else "Remove the capture, which is not used."
+                )
+            )
+
+    def _add_devices(self) -> None:
+        events, trace = self._events, self._trace
+        trace.streams = events.streams
+        used = sorted({trace.streams[op].device for op in trace.selected})
+        # ROCm may number a GPU otherwise in its kernels than in its list, so equal GPUs need no number.
+        listed = set(events.gpus.values())
+        gpus = list(dict.fromkeys(listed if len(listed) == 1 else filter(None, map(events.gpus.get, used))))
+        if not trace.host_only:
+            trace.gpus, trace.device = (
+                gpus,
+                ", ".join(dict.fromkeys(gpu.name for gpu in gpus if gpu.name)) or None,
+            )
+        if len(trace.ranks) > 1:
+            own = cache(
+                lambda stream, rank: Stream(f"{rank} {stream.device}", f"{trace.ranks[rank]}, {stream.name}")
+            )
+            trace.streams[:] = map(own, trace.streams, (context.rank for context in trace.context))
+        trace.devices = len({trace.streams[op].device for op in trace.selected})
+
+    def _check_launches(self, by_rank: Sequence[Sequence[int]], from_us: float, to_us: float) -> set[int]:
+        """Returns the ops that follow a launch without kernels, or an op without a time."""
+        events, trace, following = self._events, self._trace, set[int]()
+        made = Counter(
+            kind for kind, us in zip(events.call_kinds, events.call_us, strict=True) if from_us <= us < to_us
+        )
+        trace.replays = made[CallKind.GRAPH]
+        lost = [call for call in self._launches.lost if from_us <= events.call_us[call] < to_us]
+        for call in lost:
+            ops = by_rank[self._rank_of.get(events.processes[events.call_threads[call]], 0)]
+            at = bisect_right(ops, events.call_us[call], key=self._launch_us.__getitem__)
+            following.update(ops[at : at + 1])
+            for op in ops[max(0, at - 1) : at + 1]:
+                step = trace.context[op].step
+                if step is not None and self._holds(step, events.call_us[call]):
+                    trace.partial_steps.add(step)
+        for ops in by_rank:
+            following.update(op for before, op in pairwise(ops) if math.isnan(trace.duration_us[before]))
+        if lost:
+            trace.launch_coverage = 1 - len(lost) / (made[CallKind.KERNEL] + made[CallKind.GRAPH])
+            kinds = Counter(events.call_kinds[call] for call in lost)
+            nouns = {CallKind.GRAPH: "graph launches", CallKind.KERNEL: "kernel launches"}
+            counts = " and ".join(
+                f"{kinds[kind]:,} of {made[kind]:,} {noun}" for kind, noun in nouns.items() if kinds[kind]
+            )
+            next_step = "Their gaps are not idle time, and are not counted. Profile fewer steps."
+            trace.warnings.append(
+                ResultWarning(
+                    "lost_kernels", f"the trace is incomplete: {counts} have no recorded kernels", next_step
+                )
+            )
+        return following
+
+    def _holds(self, step: int, time_us: float) -> bool:
+        own, later = self._steps[step], self._steps[step + 1 : step + 2]
+        ends_us = [own.end_us, *(one.start_us for one in later if one.start_us > own.start_us)]
+        return own.start_us <= time_us < min(ends_us)
