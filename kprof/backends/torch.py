@@ -12,6 +12,7 @@ import torch
 
 from kprof.backends import cpu
 from kprof.backends.gpu_setup import explain_unused_gpu
+from kprof.backends.idle_gpus import is_idle
 from kprof.measure.device import STREAM_WIDTH, Workload
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
@@ -138,6 +139,16 @@ class CudaDevice(TorchDevice):
         times = [0.0, *(marks[0].elapsed_time(mark) for mark in marks[1:])]
         self._spare_events += marks
         return times
+
+    def idle_twins(self) -> list[DeviceInfo]:
+        """The other GPUs of this model that this process may see, and that nobody uses."""
+        own = self.info
+        twins = (
+            gpu for gpu in devices() if gpu.id != own.id and gpu.model_copy(update={"id": own.id}) == own
+        )
+        return [
+            gpu for gpu in twins if is_idle(torch.cuda.get_device_properties(gpu.id), bool(torch.version.hip))
+        ]
 
     def stall(self) -> None:
         """Queues a fraction of a millisecond of work that touches no memory."""

@@ -12,8 +12,11 @@ from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
 from kprof.tuning.configs import REFERENCE, KernelConfig, config_label
 from kprof.tuning.correctness import OutputChecker
+from kprof.tuning.launch_winners import winners_of
+from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem, ProblemSpec, summary
 from kprof.tuning.timing import CheckedRun, check_call, check_launch, time_runs
+from kprof.tuning.winners import Winner
 
 _TRIAL_SECONDS = 0.25
 _FINAL_MARGIN = 0.005
@@ -65,6 +68,12 @@ class BenchmarkWorker:
             else:
                 runs[name] = replace(checked, decides=False)
         return self._time(runs, replace(self._budget, margin=_FINAL_MARGIN)), warnings
+
+    def winners(self, config: KernelConfig) -> list[Winner]:
+        return winners_of(PinnedLaunch(self._kernel.launch, self._checker.arguments, config))
+
+    def idle_gpus(self) -> list[DeviceInfo]:
+        return list(getattr(self._device, "idle_twins", list)())
 
     def _check(self, config: KernelConfig) -> CheckedRun:
         checked = check_launch(self._kernel.launch, config, self._checker)

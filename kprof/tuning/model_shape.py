@@ -109,7 +109,7 @@ def _expert_warnings(layout: Layout, model: str) -> Iterator[ResultWarning]:
         yield ResultWarning(
             "model_shape",
             f"the experts of {model} have no gate, so their first matmul is half as wide as a gated kernel's",
-            "For `fused_moe`, the best config may differ from the one that this model needs.",
+            "Sweep the kernel that you serve it with, as a kprof.Kernel: it may have another winner.",
         )
     for shape, layers in shapes[1:]:
         yield _other_layers(model, layers, _experts(shape))

@@ -164,15 +164,18 @@ def _allowed_config(tuner: Any, kwargs: dict[str, Any], winner: Winner, key: Tun
     def values(config: Any) -> dict[str, Any]:
         return config_values(config.all_kwargs())
 
+    def likeness(own: Any) -> tuple[int, int]:
+        """As in the sweep, which ran the winner with the `pre_hook` of the config that is most like it."""
+        equal = {name for name, value in values(own).items() if (name, value) in winner.config.items()}
+        return len(equal & own.kwargs.keys()), len(equal)
+
     if winner.config.keys() & kwargs.keys():
         return None  # The caller sets one of its parameters.
     trial = copy.copy(tuner)
     if all(values(config) != winner.config for config in tuner.configs):
         if not _tiles_alike(winner, key):
             return None
-        like = max(
-            tuner.configs, key=lambda own: sum(item in winner.config.items() for item in values(own).items())
-        )
+        like = max(tuner.configs, key=likeness)
         trial.configs = [*tuner.configs, _changed(like, winner.config)]
     return next((config for config in trial.prune_configs(kwargs) if values(config) == winner.config), None)
 

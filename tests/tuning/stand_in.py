@@ -20,6 +20,11 @@ class StandIn:
     def __init__(self, info):
         self.info, self.queue, self.now_ms, self.cold, self.fault = info, [], 0.0, False, None
 
+    def idle_twins(self):
+        return [
+            self.info.model_copy(update={"id": name}) for name in os.environ.get("STAND_IN_IDLE", "").split()
+        ]
+
     def mark(self):
         self.queue.append(event := {})
         return event
@@ -43,6 +48,8 @@ class StandIn:
 
 
 def open_device(info, threads):
+    if info.id == os.environ.get("STAND_IN_TAKEN"):
+        raise RuntimeError("CUDA-capable device(s) is/are busy or unavailable")
     os.environ["TRITON_INTERPRET"] = "1"
     _open.append(StandIn(info))
     return _open[0]
@@ -53,6 +60,10 @@ def replay(ms):
     for device in _open:
         device.queue.append(ms if device.cold else ms / 2)
         device.cold = False
+
+
+def device_id():
+    return next((device.info.id for device in _open), None)
 
 
 def sampling():

@@ -1,6 +1,5 @@
 """Takes the winning config from the sweep that `tuned_by` names, and says where that may mislead."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -44,7 +43,7 @@ def winner(
     ]
     if not timed:
         return None, [_no_winner(sweeps)]
-    gpu, facts = min(timed, key=lambda pair: (pair[0].name != device.name, _distance(pair[1], shape)))
+    gpu, facts = min(timed, key=lambda pair: (pair[0].name != device.name, pair[1].distance(shape)))
     warnings = []
     if gpu.name != device.name:
         message = f"the config from `tuned_by` won on {gpu.name}, and this job runs on {device.name}"
@@ -78,14 +77,3 @@ def _no_winner(sweeps: Sequence[Result]) -> ResultWarning:
         )
     targets = ", ".join(dict.fromkeys(facts.target.name for facts in ran))
     return _not_tuned(f"{none}, because its target ({targets}) is not here", "Run both on that GPU.")
-
-
-def _distance(facts: SweepFacts, shape: Mapping[str, Any]) -> float:
-    """In doublings. Another dtype or mode counts as more than any size."""
-
-    def apart(ours: Any, theirs: Any) -> float:
-        if all(type(size) in (int, float) and size > 0 for size in (ours, theirs)):
-            return abs(math.log2(ours / theirs))
-        return 0 if ours == theirs else 100
-
-    return sum(apart(shape.get(key), value) for key, value in facts.shape.items())

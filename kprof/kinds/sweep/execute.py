@@ -1,11 +1,16 @@
 """Runs the configs that pruning left: timed if the target is present, and otherwise a few are checked."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
 
+from kprof.kernels.registry import KERNELS
 from kprof.kinds.sweep.facts import SweepFacts
-from kprof.kinds.sweep.final import run_final
+from kprof.kinds.sweep.final import DEFAULT, FASTER, FINALISTS, not_slower, run_final
 from kprof.kinds.sweep.prune import prune, refuse_if_all_failed
+from kprof.kinds.sweep.related import nearest_sweeps, prior_of, sweep_label
+from kprof.kinds.sweep.runners import Runners, on_idle_gpus
 from kprof.kinds.sweep.settings import SweepSettings
+from kprof.kinds.sweep.shipped import shipped_files
 from kprof.kinds.sweep.trials import Trials
 from kprof.records.result import Measurement
 from kprof.records.timing import Timing
@@ -15,27 +20,46 @@ from kprof.tuning.configs import ConfigRow, KernelConfig
 from kprof.tuning.context import ANY_TARGET, SweepContext
 
 
-def execute(context: SweepContext[SweepSettings], pruned: Measurement) -> Measurement:
+def execute(
+    context: SweepContext[SweepSettings], pruned: Measurement, earlier: Iterable[SweepFacts] = ()
+) -> Measurement:
+    """A search starts from the nearest of the `earlier` sweeps."""
     if not isinstance(pruned.facts, SweepFacts) or _shortages(pruned.facts):
         pruned = prune(context, on_device=True)
     assert isinstance(pruned.facts, SweepFacts)
     facts = pruned.facts.model_copy(deep=True)
-    timings, warnings = _time(context, facts) if facts.target.present else ([], verify(context, facts))
+    timings, warnings = (
+        _time(context, facts, earlier) if facts.target.present else ([], verify(context, facts))
+    )
     warnings = list(dict.fromkeys([*pruned.warnings, *warnings, *_shortages(facts)]))
     return Measurement(dtype=pruned.dtype, timings=timings, warnings=warnings, facts=facts)
 
 
 def _time(
-    context: SweepContext[SweepSettings], facts: SweepFacts
+    context: SweepContext[SweepSettings], facts: SweepFacts, earlier: Iterable[SweepFacts]
 ) -> tuple[list[Timing], list[ResultWarning]]:
     compiled_for = facts.target if facts.target.architecture else ANY_TARGET
+    settings = context.settings
+    related = (
+        nearest_sweeps(facts, earlier) if settings.budget and settings.budget < facts.valid_configs else []
+    )
+    facts.prior = [sweep_label(each) for each in related]
+    if facts.target.architecture and context.device:
+        facts.shipped = list(shipped_files(facts, context.device))
     with context.benchmark() as benchmark:
-        # One core is left to the process that launches, and none compiles during the final.
-        with context.compilers(compiled_for, context.threads - 1) as compilers:
-            trials = Trials(facts, compilers, benchmark)
-            trials.run(context.settings.budget, context.settings.seed)
+        # A core is left to each process that launches, and nothing else runs during the final.
+        with (
+            on_idle_gpus(context, benchmark) as runners,
+            context.compilers(compiled_for, context.threads - runners.size) as compilers,
+        ):
+            trials = Trials(facts, compilers, runners)
+            trials.run(settings.budget, settings.seed, prior_of(related))
         refuse_if_all_failed([row for row in facts.rows if row.outcome != "rejected"], compilers, benchmark)
-        timings, warnings = run_final(facts, benchmark)
+        # GPUs of one model differ by a few percent, which can keep the best config out of the first five.
+        timings, warnings = run_final(facts, benchmark, FINALISTS * min(runners.size, 2))
+        if facts.target.architecture and facts.finalists() and facts.kernel not in KERNELS:
+            outrun = not_slower(facts, timings).get(DEFAULT) == FASTER
+            facts.winners = benchmark.ask("winners", facts.default if outrun else facts.finalists()[0].config)
     facts.checked = "on the device, at the shape that was timed"
     return timings, trials.warnings + warnings
 
@@ -48,11 +72,12 @@ def verify(context: SweepContext[SweepSettings], facts: SweepFacts) -> list[Resu
     with (
         context.compilers(facts.target, context.threads - 1) as compilers,
         context.interpreter(facts.target) as interpreter,
+        contextlib.closing(Runners(interpreter)) as runners,
     ):
         first = compilers.submit("compile", chosen[0])  # While the interpreter starts.
         sizes = interpreter.ask("check_shape")
         first.result()
-        trials = Trials(facts, compilers, interpreter)
+        trials = Trials(facts, compilers, runners)
         trials.run_each(chosen, "Checked")
     if any(row.outcome in ("verified", "wrong") for row in facts.rows):
         facts.checked = f"in Triton's interpreter, at {sizes}"

@@ -1,21 +1,12 @@
 """What several jobs of one sweep show together. It is shown in the section of the first of them."""
 
-import shlex
-
 from kprof.kinds.sweep.best_overall import best_overall
-from kprof.kinds.sweep.export import (
-    led_by,
-    tuned_folder,
-    tuned_moe_group,
-    tuned_moe_paths,
-    tuned_warnings,
-    why_unnamed,
-)
 from kprof.kinds.sweep.facts import SweepFacts
+from kprof.kinds.sweep.tuned import led_by
 from kprof.records.run import JobView
 from kprof.report.formatting import UNKNOWN, duration, percent, times
 from kprof.report.grouping import varying
-from kprof.report.parts import CodeBlock, Finding, Section, Table
+from kprof.report.parts import Finding, Section, Table
 from kprof.tuning.configs import config_label
 
 
@@ -47,23 +38,3 @@ def shapes_section(job: JobView[SweepFacts]) -> Section:
     about = {"kernel": job.facts.kernel, "target": job.facts.target.name}
     table = Table("Over all shapes", columns, rows, note, job.anchor("shapes"), text_columns=2, about=about)
     return Section([Finding(text, table.anchor)], blocks=[table])
-
-
-def tuned_file_section(job: JobView[SweepFacts]) -> Section:
-    if not (results := tuned_moe_group(job)):
-        return Section()
-    if why := why_unnamed(job.facts):
-        return Section([Finding(f"No tuned file was written: {why}.", job.anchor("top"))])
-    paths, warnings, anchor = tuned_moe_paths(job), tuned_warnings(results), job.anchor("tuned")
-    folders = {"VLLM_TUNED_CONFIG_FOLDER": paths[0].parent, "SGLANG_MOE_CONFIG_DIR": tuned_folder(job)}
-    quoted = {name: shlex.quote(str((job.folder / path).resolve())) for name, path in folders.items()}
-    code = "\n".join(f"export {name}={path}" for name, path in quoted.items())
-    tokens = ", ".join(map(str, sorted(result.facts.shape["tokens"] for result in results)))
-    note = f"The fastest config for these token counts: {tokens}. The file beside it names the timed kernel."
-    files = {path.name: str(path) for path in paths}
-    block = CodeBlock("Tuned MoE file", code, note, anchor, warnings, files, folded=False)
-    text = f"`{paths[0].name}` is ready for vLLM and SGLang."
-    if len(paths) > 1:
-        text = f"`{paths[0].name}` is ready for vLLM, and `{paths[1].name}` for SGLang."
-    next_step = "It gains nothing there: widen `space` or raise `budget` first." if warnings else None
-    return Section([Finding(" ".join([text, *warnings]), anchor, next_step)], blocks=[block])

@@ -1,6 +1,7 @@
 """What a sweep stores: the GPU that it was for, and one row for each config."""
 
 import json
+import math
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +16,7 @@ from kprof.tuning.configs import Autotuned, ConfigRow, KernelConfig, config_key,
 from kprof.tuning.launches import Gap, ScriptLaunch, unfit
 from kprof.tuning.winners import Winner
 
-_TUNED_FILES = "kprof.kinds.sweep.export:tuned_moe_files"
+_TUNED_FILES = "kprof.kinds.sweep.tuned:report_files"
 _COLUMNS = (
     "target shared_limit config outcome reason shared_bytes registers occupancy median_ms evidence "
     "kernel shared_share spill_bytes occupancy_limit final_ms rank speedup same_as"
@@ -23,6 +24,15 @@ _COLUMNS = (
 _SCRIPT_COLUMNS = "launch:str file:str line:int called_at:str key:str"
 WINNER = "winner"  # The one phase that is compared: the fastest config of each run, whichever that is.
 _RAN = ("fits", "verified", "measured")
+
+
+class Shipped(Record):
+    """The tuned file that an installed server has for this op and GPU."""
+
+    server: str
+    body: dict[int, KernelConfig]
+    config: KernelConfig | None  # What it runs at this token count, if the swept kernel can run that too.
+    row: ConfigRow | None = None  # That config, timed and ranked.
 
 
 class SweepFacts(Record, Facts):
@@ -43,13 +53,29 @@ class SweepFacts(Record, Facts):
     launches: list[ScriptLaunch] | None = None  # Of a script, which `kernel` names. It has no `rows`.
     gaps: list[Gap] = []
     checked: str | None = None  # Where and how answers were checked, in words.
+    shipped: list[Shipped] = []
+    prior: list[str] = []  # The earlier sweeps from which the search began.
 
     @property
     def dtype(self) -> str | None:
         return str(self.shape["dtype"]).removeprefix("torch.") if "dtype" in self.shape else None
 
     def rows_and_default(self) -> list[ConfigRow]:
-        return [*self.rows, *filter(None, [self.default_row])]
+        return [*self.rows, *self.rivals()]
+
+    def rivals(self) -> list[ConfigRow]:
+        """The default and the servers' shipped configs, which are in the final however slow they are."""
+        return list(filter(None, [self.default_row, *(each.row for each in self.shipped)]))
+
+    def distance(self, shape: Mapping[str, Any]) -> float:
+        """In doublings. Another dtype or mode counts as more than any size."""
+
+        def apart(ours: Any, theirs: Any) -> float:
+            if all(type(size) in (int, float) and size > 0 for size in (ours, theirs)):
+                return abs(math.log2(ours / theirs))
+            return 0 if ours == theirs else 100
+
+        return sum(apart(shape.get(key), value) for key, value in self.shape.items())
 
     def finalists(self, limit: int | None = None) -> list[ConfigRow]:
         """Fastest first, one for each binary. Empty unless configs were timed."""

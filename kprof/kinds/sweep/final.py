@@ -15,12 +15,15 @@ from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 
 FINALISTS = 5
 DEFAULT = "the default config"
+FASTER = "faster than"
 _SECONDS_EACH = 60  # On top of the time limit for one config.
 
 
-def run_final(facts: SweepFacts, benchmark: WorkerPool) -> tuple[list[Timing], list[ResultWarning]]:
+def run_final(
+    facts: SweepFacts, benchmark: WorkerPool, count: int = FINALISTS
+) -> tuple[list[Timing], list[ResultWarning]]:
     """Updates `facts` in place."""
-    while finalists := _finalists(facts):
+    while finalists := _finalists(facts, count):
         try:
             extra_s = DEFAULT_SECONDS + _SECONDS_EACH * len(finalists)
             timings, warnings = benchmark.ask("final", finalists, extra_s=extra_s)
@@ -65,21 +68,20 @@ def not_slower(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     if facts.default_row and facts.default_row.rank == 1:
         found = {DEFAULT: samples[_phase(facts.default_row)], **found}
     return {
-        name: "faster than" if clearly_slower(paired_ratio(best, own)) else "as fast as"
+        name: FASTER if clearly_slower(paired_ratio(best, own)) else "as fast as"
         for name, own in found.items()
     }
 
 
-def _finalists(facts: SweepFacts) -> list[KernelConfig]:
-    """The five fastest binaries, the fastest under each smaller limit, and the default."""
+def _finalists(facts: SweepFacts, count: int) -> list[KernelConfig]:
+    """The fastest binaries, the fastest under each smaller limit, and the rivals."""
     timed = sorted(
         (row for row in facts.rows if row.median_ms and not row.same_as), key=lambda r: r.median_ms or 0
     )
-    chosen = timed[:FINALISTS]
+    chosen = timed[:count]
     for limit in facts.shared_limits[:-1]:
         chosen += [row for row in timed if row.under(limit).median_ms][:1]
-    if chosen and facts.default_row and facts.default_row.median_ms:
-        chosen.append(facts.default_row)
+    chosen += [row for row in facts.rivals() if chosen and row.median_ms]
     return list({_phase(row): row.same_as or row.config for row in chosen}.values())
 
 

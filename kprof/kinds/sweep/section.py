@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from kprof.kinds.sweep.experiment import shape_sweeps, shapes_section, tuned_file_section
+from kprof.kinds.sweep.experiment import shape_sweeps, shapes_section
 from kprof.kinds.sweep.facts import SweepFacts
 from kprof.kinds.sweep.final import DEFAULT, FINALISTS, not_slower
 from kprof.kinds.sweep.findings import findings, limit_cost
 from kprof.kinds.sweep.paste import offered, triton_configs
 from kprof.kinds.sweep.script_section import script_section
+from kprof.kinds.sweep.tuned_section import tuned_file_section
 from kprof.records.rates import rate
 from kprof.records.run import JobView
 from kprof.report import charts

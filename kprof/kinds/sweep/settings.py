@@ -115,7 +115,7 @@ class SweepSettings(KernelChoice):
             TaskSpec(
                 "execute",
                 "kprof.kinds.sweep.run:execute",
-                self.libraries(),
+                (*self.libraries(), "vllm", "sglang"),  # For the tuned files that they ship.
                 (*modules, INTERPRETER, BENCHMARK, OPENER),
             ),
         )

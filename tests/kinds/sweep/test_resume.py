@@ -24,7 +24,7 @@ EXECUTE = "import pickle, sys, kprof.kinds.sweep.execute as e; e.execute(*pickle
 
 def again(context, pruned, monkeypatch):
     """`execute` without its final, so that every launch is a trial."""
-    monkeypatch.setattr("kprof.kinds.sweep.execute.run_final", lambda facts, benchmark: ([], []))
+    monkeypatch.setattr("kprof.kinds.sweep.execute.run_final", lambda *_: ([], []))
     return execute(context, pruned).facts
 
 

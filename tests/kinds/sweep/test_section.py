@@ -150,6 +150,7 @@ def test_one_tuned_file_holds_every_token_count_and_nothing_else(timed):
     assert all(config.keys() == SPACE.keys() for config in body.values())
     assert json.loads(side.read_text())["kernel"] == "fused_moe"
     assert json.loads(side.read_text())["warnings"] == []
+    assert not json.loads(side.read_text())["servers"]["vLLM"]["ready"]
 
 
 def test_a_default_outside_the_space_that_is_no_slower_is_warned_of(browser, tmp_path):
