@@ -28,7 +28,8 @@ from kprof.backends.torch import quieten_libraries
 from kprof.estimates import fitted
 from kprof.estimates.constants import Constants, Engine
 from kprof.estimates.deployment import Deployment
-from kprof.estimates.model import GAPS, HOST, error_group, estimate_step
+from kprof.estimates.model import error_group, estimate_step
+from kprof.estimates.parts import GAPS, HOST
 from kprof.hardware.sheets import SHEETS
 
 DENSE_TARGET, OTHER_TARGET, CURVE_TARGET, HELD_TARGET = (0.10, 0.25), (0.15, 0.35), (0.05, 0.15), (0.75, 0.90)

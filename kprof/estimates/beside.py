@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from kprof.errors import KprofError
 from kprof.estimates import ops
-from kprof.estimates.model import GAPS, HOST, Estimate, kernel_parts
 from kprof.estimates.ops import Work
-from kprof.estimates.step import Call
+from kprof.estimates.parts import GAPS, HOST, Call, kernel_parts
 from kprof.hardware.sheets import Sheet
+
+if TYPE_CHECKING:
+    from kprof.estimates.model import Estimate
 
 IDLE = "idle"
 # Fusion moves time among norms, activations and copies, so they are compared together.
@@ -46,7 +48,6 @@ class StepBeside:
 class Projection:
     """The ops of one class whose shapes are known, on another GPU."""
 
-    target: str
     name: str
     measured_ms: float
     projected_ms: float | None  # If they stay as far from good kernels. None if the trace's GPU is not known.
@@ -72,7 +73,7 @@ class Shape(Protocol):
     def bytes(self) -> int: ...
 
 
-def step_beside(found: Estimate, sheet: Sheet, measured_ms: Mapping[str, float]) -> StepBeside:
+def step_beside(found: "Estimate", sheet: Sheet, measured_ms: Mapping[str, float]) -> StepBeside:
     """`measured_ms` is by op class, with `IDLE`. It may be empty."""
     measured = _by_group(measured_ms.items())
     estimated = _by_group((name, part.ms) for name, part in found.parts.items())
@@ -99,10 +100,7 @@ def project(shapes: Iterable[Shape], own: Sheet | None, target: Sheet) -> list[P
     projected = _by_group(
         (shape.op_class, shape.time_us / 1e3 * ms / here) for shape, ms, here in there if here
     )
-    return [
-        Projection(target.name, name, ms, projected.get(name), estimated[name])
-        for name, ms in measured.items()
-    ]
+    return [Projection(name, ms, projected.get(name), estimated[name]) for name, ms in measured.items()]
 
 
 def _by_group(times_ms: Iterable[tuple[str, float]]) -> dict[str, float]:

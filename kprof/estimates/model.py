@@ -1,7 +1,7 @@
-"""The time of a step, or of any calls: by op class, with what bounds each, and with a range."""
+"""The time of a step, with its parts and its range."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -9,20 +9,14 @@ from kprof.estimates import ops
 from kprof.estimates.constants import Constants
 from kprof.estimates.deployment import Deployment
 from kprof.estimates.fitted import FITTED
-from kprof.estimates.step import Call, Phase, passes, step_calls
+from kprof.estimates.parts import CORRECTION, GAPS, HOST, Call, Part, kernel_parts
+from kprof.estimates.step import Phase, passes, step_calls
 from kprof.hardware.sheets import Sheet
 
-GAPS, HOST, CORRECTION = "gaps", "host", "correction"  # The parts of a step that are no op class.
 # What the constants were fitted on.
 _SERVED_ARCHITECTURES = ("sm_90", "sm_100", "sm_103", "gfx942", "gfx950")
 _TIMED_ARCHITECTURES = ("sm_80", "sm_89", "sm_120")
 _MOST_BATCH, _MOST_CONTEXT, _LEAST_MS = 128, 16384, 3
-
-
-@dataclass(frozen=True)
-class Part:
-    ms: float
-    bound: str  # memory, compute, link or latency: whichever accounts for most of its time.
 
 
 @dataclass(frozen=True)
@@ -51,21 +45,6 @@ class Estimate:
         # A point outside the range is of an engine unlike the fitted ones, whose curve may bend otherwise.
         outside = max(0, abs(math.log(ratio)) - self.spread)
         return replace(self, parts=parts, spread=math.hypot(min(self.spread, spread), outside))
-
-
-def kernel_parts(calls: Iterable[Call], sheet: Sheet, constants: Constants = FITTED) -> dict[str, Part]:
-    """By op class, without the gaps between kernels."""
-    factor = constants.engine.amd_factor if sheet.amd else 1
-    causes: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for op_class, work, times in (call for call in calls if call.times):
-        given, fitted = ops.limits(work, sheet), constants.kernels[work.kernel]
-        latency_us, streaming_us = ops.terms_us(given, fitted)
-        loading_us = given.bytes_us / fitted.bandwidth
-        loads = loading_us >= max(given.flops_us / fitted.compute, streaming_us / 2)
-        bound = "link" if work.link_bytes_per_s else "memory" if loads else "compute"
-        causes[op_class]["latency"] += factor * times * latency_us / 1e3
-        causes[op_class][bound] += factor * times * streaming_us / 1e3
-    return {name: Part(sum(ms.values()), max(ms, key=ms.__getitem__)) for name, ms in causes.items()}
 
 
 def estimate_step(

@@ -7,10 +7,12 @@ A kind of kernel has one constant for each term, the same on every GPU and for e
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kprof.hardware.sheets import Sheet
-from kprof.models.layers import Experts, Heads
+
+if TYPE_CHECKING:  # It loads pydantic, which `kprof trace` does without.
+    from kprof.models.layers import Experts, Heads
 
 _CLOCK_HZ = 2e9  # At which the constants that are times hold.
 _TILE_ROWS = 64  # A matmul computes whole tiles.
@@ -106,7 +108,7 @@ def active_experts(tokens: float, count: int, top_k: int, evenness: float) -> fl
     return float(count - (count - top_k) * missed)
 
 
-def experts(tokens: float, shape: Experts, active: float, gpus: int, types: Operands) -> Work:
+def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Operands) -> Work:
     """Every GPU has a slice of every expert."""
     rows, width = tokens * (shape.top_k or 1), shape.expert_size / gpus
     matrices = 3 if shape.gated else 2
@@ -121,7 +123,7 @@ def experts(tokens: float, shape: Experts, active: float, gpus: int, types: Oper
     return Work("moe", size, flops, types.dtype, unpacked, steps, useful_flops=2 * weights * rows)
 
 
-def decode_attention(batch: int, positions: int, shape: Heads, position_bytes: float, dtype: str) -> Work:
+def decode_attention(batch: int, positions: int, shape: "Heads", position_bytes: float, dtype: str) -> Work:
     width = shape.key_size + shape.value_size
     size = batch * (positions * position_bytes + 2 * shape.heads * width)
     rows = shape.kv_heads * _padded(shape.heads / shape.kv_heads, _LEAST_ROWS)
@@ -132,7 +134,7 @@ def decode_attention(batch: int, positions: int, shape: Heads, position_bytes: f
     )
 
 
-def prefill_attention(batch: int, tokens: int, window: int | None, shape: Heads, dtype: str) -> Work:
+def prefill_attention(batch: int, tokens: int, window: int | None, shape: "Heads", dtype: str) -> Work:
     seen, width = min(tokens, window or tokens), shape.key_size + shape.value_size
     pairs = tokens * seen - seen * seen / 2
     # The tiles on the mask's edges are computed whole.

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from kprof.estimates import ops
 from kprof.estimates.deployment import Deployment
 from kprof.estimates.ops import Operands, Work
+from kprof.estimates.parts import Call
 from kprof.models.layers import Attention, Heads
 
 Phase = Literal["prefill", "decode"]
@@ -18,12 +19,6 @@ NODE_GPUS = 8
 _RACK_SCALE = ("gb200", "gb300")  # One NVLink domain holds 72 of these.
 _NETWORK_BYTES_PER_S = 50e9  # One 400 Gb/s port for each GPU.
 _STATE_FLOPS = 2  # For each byte of a float32 state and each token: to decay, correct, update and read it.
-
-
-class Call(NamedTuple):
-    op_class: str
-    work: Work
-    times: float = 1
 
 
 class _Matmul(NamedTuple):

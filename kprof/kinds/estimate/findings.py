@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kprof.estimates.model import CORRECTION
+from kprof.estimates.parts import CORRECTION
 from kprof.kinds.estimate.facts import Estimated, EstimateFacts, Step
 from kprof.records.run import JobView
 from kprof.report.formatting import duration, number, percent, size

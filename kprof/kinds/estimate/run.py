@@ -102,7 +102,10 @@ def _estimated(on: Deployment, choice: Choice, settings: EstimateSettings) -> Es
         usable_bytes=int(USABLE_MEMORY * on.sheet.memory_bytes),
         corrected=bool(ratios),
         notes=list(_notes(on, max(settings.context), ratios)),
-        steps=[_step(on, phase, *point, corrected(phase, *point)) for *point, phase in steps],
+        steps=[
+            _step(on, phase, context, batch, corrected(phase, context, batch))
+            for context, batch, phase in steps
+        ],
         curves={
             context: {batch: corrected("decode", context, batch).ms for batch in _batches(on, context)}
             for context in settings.context
