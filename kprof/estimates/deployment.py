@@ -94,6 +94,8 @@ class Deployment:
         stored = self.costs.packed_type
         if stored and stored.name == "fp4" and self.weights != "fp4" and not has_fp4:
             return WeightType("fp4")  # Engines unpack it, as they do any 4-bit weights.
+        if stored and stored.name == "mxfp4" and has_fp4:
+            return WeightType("mxfp4", "fp8")  # Its matrix units take 4-bit weights with 8-bit activations.
         return stored
 
     @cached_property

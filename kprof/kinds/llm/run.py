@@ -107,7 +107,8 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         types[weight.type] += weight.size_bytes
     phase_costs = {"prefill": prefill_costs, "decode": decode_costs}
     found.dtype = commonest(decode_costs.dtypes)
-    kernels = {p.timed[0].phase: p.breakdown.kernels for p in to_profile if isinstance(p.breakdown, ByKernel)}
+    profiles = {phase.timed[0].phase: phase.breakdown for phase in to_profile}
+    kernels = {name: each.kernels for name, each in profiles.items() if isinstance(each, ByKernel)}
     found.facts = LlmFacts(
         architecture=loaded.architecture,
         parameters=sum(weight.elements for weight in weights) if model.counts_flops else None,
