@@ -33,10 +33,15 @@ def trace(
     op_class: Annotated[
         list[str] | None, typer.Option(metavar="CLASS=PATTERN", help="Put the ops that match in this class.")
     ] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="GPU", help="Project the ops that have shapes to this GPU.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
 ) -> None:
     """Explain a trace: its steps, op classes, rooflines, idle time and ranks."""
+    from kprof.hardware.sheets import sheet_name
     from kprof.kinds.trace.terminal import lines
+    from kprof.traces.estimates import estimate_phases
     from kprof.traces.formats import read_trace
     from kprof.traces.op_classes import user_rules
     from kprof.traces.phases import split_phases
@@ -52,19 +57,25 @@ def trace(
     rules = user_rules(
         (name, pattern) for name, _, pattern in (rule.partition("=") for rule in op_class or ())
     )
+    try:
+        targets = list(map(sheet_name, target or ()))
+    except ValueError as error:
+        raise KprofError(f"--target: {error}") from None
     with script_trace(script, arguments) if script else nullcontext(Path(arguments[0])) as file:
         read = read_trace(file, start, end, capture, rules)
     summary = summarise_trace(read, split_phases(read))
-    warnings = list(trace_warnings(read, summary))
+    estimates, refusals = estimate_phases(summary, targets)
+    warnings = [*trace_warnings(read, summary), *refusals]
     if as_json:
         extras = {
             "evidence": "imported",
             "work_evidence": "modelled",
+            "estimates": list(map(asdict, estimates)),
             "warnings": list(map(asdict, warnings)),
         }
         print(json.dumps(asdict(summary) | extras, indent=1))
     else:
         encoding = sys.stdout.encoding
-        print("\n".join(lines(summary)).encode(encoding, "replace").decode(encoding), flush=True)
+        print("\n".join(lines(summary, estimates)).encode(encoding, "replace").decode(encoding), flush=True)
     for warning in warnings:
         print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)

@@ -18,7 +18,6 @@ from kprof.models.matrices import count_norms, read_matrices
 from kprof.models.modules import FLOAT_TYPES
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
-from kprof.traces.op_classes import op_class
 
 _PHASES: tuple[Phase, ...] = ("decode", "prefill")
 
@@ -55,7 +54,7 @@ def _class_ms(kernels: Iterable[Op]) -> dict[str, float]:
     """Unfused experts and attention run plain matmuls, which only their blocks tell from the others."""
     times_ms: dict[str, float] = defaultdict(float)
     for op in (op for op in kernels if op.role == "device" and op.time_ms):
-        name = op_class(op.kernel or op.op)
+        name = op.op_class or "other"
         if op.layer_kind == "experts":
             name = "moe"
         elif op.layer_kind == "attention" and ("bmm" in op.op or "softmax" in op.op):

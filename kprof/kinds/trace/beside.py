@@ -1,5 +1,6 @@
 """A trace's estimates as tables and sentences, for the terminal and the page alike."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from kprof.estimates.beside import Projection
@@ -18,21 +19,28 @@ _PROJECTED = (
 def estimate_tables(
     estimates: Sequence[PhaseEstimate], anchor: Callable[[str], str] = str
 ) -> Iterator[Table]:
-    for index, each in enumerate(estimates):
+    for each in estimates:
         if each.classes:
             covered = percent(sum(one.measured_ms or 0 for one in each.classes) / each.device_ms)
             note = f"Of the ops that have shapes: {covered} of the device time."
             yield beside_table(
-                f"Beside good kernels, in {each.phase}", each.classes, note, anchor(f"good-{index}")
+                f"Beside good kernels, in {each.phase}",
+                each.classes,
+                note,
+                anchor(f"good-{_word(each.phase)}"),
             )
-        for target, classes in each.targets.items():
-            rows = [
-                [one.name, *map(duration, (one.measured_ms, one.projected_ms, one.estimate_ms))]
-                for one in (*classes, _together(classes))
-            ]
-            columns = ("Op class", "Took", "Projected", "Good kernels")
-            title = f"On the {_title(target)}, in {each.phase}"
-            yield Table(title, columns, rows, _PROJECTED, anchor(f"{target}-{index}"))
+        yield from projection_tables(each, anchor)
+
+
+def projection_tables(each: PhaseEstimate, anchor: Callable[[str], str] = str) -> Iterator[Table]:
+    for target, classes in each.targets.items():
+        rows = [
+            [one.name, *map(duration, (one.measured_ms, one.projected_ms, one.estimate_ms))]
+            for one in (*classes, _together(classes))
+        ]
+        columns = ("Op class", "Took", "Projected", "Good kernels")
+        title = f"On the {_title(target)}, in {each.phase}"
+        yield Table(title, columns, rows, _PROJECTED, anchor(f"{target}-{_word(each.phase)}"))
 
 
 def estimate_findings(
@@ -40,7 +48,9 @@ def estimate_findings(
 ) -> Iterator[Finding]:
     for each in estimates[:1]:
         if slowest := slowest_class(each.classes, each.device_ms):
-            yield Finding(f"By the model of this GPU, in {each.phase} {slowest}.", anchor("good-0"))
+            yield Finding(
+                f"By the model of this GPU, in {each.phase} {slowest}.", anchor(f"good-{_word(each.phase)}")
+            )
         for target, classes in each.targets.items():
             whole = _together(classes)
             projected = f"{duration(whole.projected_ms)}, or " if whole.projected_ms else ""
@@ -49,7 +59,7 @@ def estimate_findings(
                 f"{percent(whole.measured_ms / each.device_ms)} of {each.phase}. On the "
                 f"{_title(target)} they are modelled to take {projected}"
                 f"{duration(whole.estimate_ms)} with good kernels.",
-                anchor(f"{target}-0"),
+                anchor(f"{target}-{_word(each.phase)}"),
             )
 
 
@@ -64,3 +74,7 @@ def _together(classes: Sequence[Projection]) -> Projection:
 
 def _title(target: str) -> str:
     return SHEETS[target].title if target in SHEETS else target
+
+
+def _word(phase: str) -> str:
+    return re.sub(r"\W+", "-", phase)

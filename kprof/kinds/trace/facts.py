@@ -1,14 +1,17 @@
 """What an imported trace stores beside its timings, spans and ops."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kprof.records.facts import Facts
+from kprof.traces.estimates import PhaseEstimate
 from kprof.traces.summary import TraceSummary
 
 
 @dataclass(frozen=True)
 class TraceFacts(TraceSummary, Facts):
+    estimates: list[PhaseEstimate] = field(default_factory=list)
+
     def part_times_ms(self, phase: str) -> dict[str, dict[str, float]]:
         own = next(one for one in self.phases if one.phase == phase)
         shapes_ms: dict[str, float] = defaultdict(float)

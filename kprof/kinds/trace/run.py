@@ -1,5 +1,6 @@
 """Imports a trace as a measurement, after recording it if it is a script's."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from kprof.kinds.trace.facts import TraceFacts
 from kprof.kinds.trace.settings import TraceSettings
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
+from kprof.traces.estimates import estimate_phases
 from kprof.traces.formats import read_trace
 from kprof.traces.measurement import imported_measurement
 from kprof.traces.op_classes import Rules
@@ -18,7 +20,7 @@ def import_trace(task: Task[TraceSettings]) -> Measurement:
     capture = Path(settings.capture) if settings.capture else None
     script = script_trace(Path(settings.script), settings.args) if settings.script else None
     with script or nullcontext(Path(str(settings.file))) as file:
-        return import_file(file, settings.start, settings.end, capture, settings.rules())
+        return import_file(file, settings.start, settings.end, capture, settings.rules(), settings.target)
 
 
 def import_file(
@@ -27,7 +29,10 @@ def import_file(
     end: str | None = None,
     capture: Path | None = None,
     rules: Rules = (),
+    targets: Sequence[str] = (),
 ) -> Measurement:
     found, summary = imported_measurement(read_trace(path, start, end, capture, rules))
-    found.facts = TraceFacts(**vars(summary))
+    estimates, warnings = estimate_phases(summary, targets)
+    found.facts = TraceFacts(**vars(summary), estimates=estimates)
+    found.warnings += warnings
     return found

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from markupsafe import Markup
 
 from kprof.kinds.trace import tables
+from kprof.kinds.trace.beside import estimate_findings, estimate_tables
 from kprof.kinds.trace.facts import TraceFacts
 from kprof.kinds.trace.findings import findings
 from kprof.kinds.trace.tables import share
@@ -30,6 +31,7 @@ def section(job: JobView[TraceFacts]) -> Section:
     blocks: list[Part] = [*_charts(job, main), _phases_table(job, facts)]
     for phase in sorted(facts.phases, key=lambda phase: phase is not main):
         blocks += _work_tables(job, phase, folded=phase is not main)
+    blocks += estimate_tables(facts.estimates, job.anchor)
     note = (
         "Over the whole range, from the thread that launched the next op. The profiler itself slows the host."
     )
@@ -49,7 +51,8 @@ def section(job: JobView[TraceFacts]) -> Section:
     if any(len(timing.samples_ms) > 1 for timing in job.result.timings):
         blocks.append(timings_table(job))
     blocks.append(_source_table(job, facts))
-    return Section(list(findings(facts, job.anchor)), list(_tiles(facts)), blocks, phase=main.phase)
+    found = [*findings(facts, job.anchor), *estimate_findings(facts.estimates, job.anchor)]
+    return Section(found, list(_tiles(facts)), blocks, phase=main.phase)
 
 
 def _tiles(facts: TraceFacts) -> Iterator[Tile]:

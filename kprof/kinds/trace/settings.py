@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from kprof.errors import KprofError
+from kprof.hardware.sheets import sheet_name
 from kprof.plan.settings import ExistingPath, Listed, Settings, TaskSpec
 from kprof.plan.sources import Source
 from kprof.traces.locate import trace_files
@@ -24,6 +25,7 @@ class TraceSettings(Settings):
     start: Text | None = None
     end: Text | None = None
     op_classes: dict[str, Annotated[list[Text], Listed]] = {}
+    target: Annotated[list[Annotated[str, AfterValidator(sheet_name)]], Listed] = []
 
     @field_validator("file", "capture")
     @classmethod

@@ -4,15 +4,17 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from kprof.kinds.trace import tables
+from kprof.kinds.trace.beside import estimate_findings, projection_tables
 from kprof.kinds.trace.findings import findings
-from kprof.report.formatting import microseconds, shortened
+from kprof.report.formatting import microseconds, shortened, times
+from kprof.traces.estimates import PhaseEstimate
 from kprof.traces.summary import STEP_PHASES, PhaseSummary, Total, TraceSummary
 
 WIDTH = 110
 _FINDINGS, _SHAPES, _OPS, _CAUSES, _RANKS, _PARTS, _NAME = 3, 5, 6, 3, 8, 6, 48
 
 
-def lines(summary: TraceSummary) -> Iterator[str]:
+def lines(summary: TraceSummary, estimates: Sequence[PhaseEstimate] = ()) -> Iterator[str]:
     main, device = summary.main_phase, f" from {summary.device}" if summary.device else ""
     devices = f", {summary.devices} devices" if summary.devices > 1 else ""
     modelled = "FLOPs, bytes and rooflines are" if summary.roof else "FLOPs and bytes are"
@@ -20,7 +22,7 @@ def lines(summary: TraceSummary) -> Iterator[str]:
     yield f"{summary.source_format} trace{device}{devices}. {evidence}"
     yield _whole_range(summary)
     yield ""
-    for finding in list(findings(summary))[:_FINDINGS]:
+    for finding in [*list(findings(summary))[:_FINDINGS], *estimate_findings(estimates)]:
         yield from textwrap.wrap(finding.text, WIDTH, subsequent_indent="  ")
     if len(summary.phases) > 1 or main.runs > 1:
         yield from table(tables.phase_rows(summary))
@@ -38,6 +40,13 @@ def lines(summary: TraceSummary) -> Iterator[str]:
         yield from table(
             sorted(tables.rank_rows(summary), key=lambda row: "slowest" not in row["Rank"])[:_RANKS]
         )
+    for each in estimates[:1]:
+        if ratios := ", ".join(f"{one.name} {times(one.ratio)}" for one in each.classes):
+            yield f"Time over a good kernel's, where shapes are known: {ratios}"
+        for shown in projection_tables(each):
+            yield from table(
+                [dict(zip(shown.columns, map(str, row), strict=True)) for row in shown.rows], shown.title
+            )
     if summary.no_roofline:
         yield from ("", *textwrap.wrap(summary.no_roofline, WIDTH))
 
