@@ -1,21 +1,18 @@
-# A regression check in CI. Measure both commits in one CI job, so that both get the same machine:
+# A check of a pull request, against a checkout of its base. In CI, from the repository's root:
 #
-#   git checkout "$BASE"
-#   kprof run config/examples/regression.yaml
-#   mv reports ../baseline
-#   git checkout "$HEAD"
-#   kprof run config/examples/regression.yaml --remeasure
-#   kprof compare ../baseline reports --fail-on-regression --markdown > comment.md
+#   git worktree add ../main origin/main
+#   kprof run config/examples/regression.yaml --fail-on-regression --fail-on-inconclusive
 #
-# The last command exits with 1 on a regression, and with 2 if the runs cannot be compared. It passes an
-# `inconclusive` verdict, so post comment.md either way. docs/compare.md explains the verdicts.
+# It exits with 1 if the variant is slower, gives other outputs, or gets no verdict. See docs/compare.md.
 
-# baseline: ../../../baseline   # Puts the comparison in the report too. The folder must exist.
 experiments:
   - name: block
     kind: module
-    source: my_block.py:build
-    repeats: 8 # Fresh processes. Their number, not that of the samples, decides how small a change shows.
-    max_seconds: 1 # For each process.
+    # Here both sides are this one file, so the check passes. Point the base at the other checkout:
+    source: my_block.py:build # ../../../main/config/examples/my_block.py:build
     device: cpu
-    threads: 1 # Runners differ in their cores, and runs with different thread counts get no verdict.
+    threads: 1
+    max_seconds: 2
+    variants:
+      pull-request:
+        source: my_block.py:build

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import random
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ from kprof.plan.task import Task
 from kprof.records.timing import Span
 
 SIDES = BASE, VARIANT = 0, 1
-_MIN_ROUNDS, _SETTLED_ROUNDS = 3, 12
+_MIN_ROUNDS, _SETTLED_ROUNDS, _SETTLED_S = 3, 10, 0.25
 _ENOUGH_ERROR = 0.004  # Of a pair's ratio. Below it, only another pair narrows the interval.
 _PHASE_S = 1.0  # Or more, where processes are slow to start.
 _LONG_STEP_MS = 100  # From here on, what the other side left in the caches does not matter.
@@ -108,21 +107,26 @@ class Pair:
         settings = self.tasks[BASE].settings
         short = min(side.call("warm_up", phase, settings.warmup) for side in sides) < _LONG_STEP_MS
         times: list[list[float]] = [[] for _ in sides]
-        start = time.monotonic()
-        while len(times[0]) < _MIN_ROUNDS or not (self._enough(times) or time.monotonic() - start > limit_s):
-            cpu = psutil.Process().cpu_num() if sys.platform == "linux" else None
+        start, cpu = time.monotonic(), None
+        while not self._enough(times, time.monotonic() - start, limit_s):
             for n in self.order.sample(range(len(sides)), len(sides)):
-                if (ms := sides[n].call("take_turn", phase, short, cpu)) <= 0:
+                ms, cpu = sides[n].call("take_turn", phase, short, cpu)
+                if ms <= 0:
                     raise KprofError(f"{phase} is shorter than the timer can resolve: time a larger shape")
                 times[n].append(ms)
         return times
 
-    def _enough(self, times: list[list[float]]) -> bool:
-        rounds = len(times[0])
-        if wanted := self.tasks[BASE].settings.samples:
-            return rounds >= wanted
+    def _enough(self, times: list[list[float]], elapsed_s: float, limit_s: float) -> bool:
+        rounds, wanted = len(times[0]), self.tasks[BASE].settings.samples
+        if rounds < _MIN_ROUNDS:
+            return False
+        if elapsed_s > limit_s or wanted:
+            return elapsed_s > limit_s or rounds >= (wanted or 0)
+        # Not after every round, which would soon take longer than the rounds do.
+        if rounds % _SETTLED_ROUNDS or elapsed_s < _SETTLED_S:
+            return False
         paired = times if len(times) == len(SIDES) else [[1.0] * rounds, *times]
-        return rounds >= _SETTLED_ROUNDS and PairRatio.of_rounds(*paired).error <= _ENOUGH_ERROR
+        return PairRatio.of_rounds(*paired).error <= _ENOUGH_ERROR
 
     def _finish(self, side: Side, n: int, samples: SideSamples, phases: Sequence[str]) -> None:
         if self.with_outputs:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import psutil
 
 from kprof.errors import KprofError, Skip
 from kprof.isolate import Raised, Worker
@@ -29,7 +30,8 @@ from kprof.records.timing import Span
 from kprof.records.verdict import Verdict
 from kprof.records.warning import ResultWarning
 
-TURN_S = 0.02  # Short, so that both sides see the same machine.
+# A turn is short, so that both sides see the same machine. Of its few runs, one may be interrupted.
+_TURN_RUNS, _SHORTEST_TURN_S, _LONGEST_TURN_S = 5, 0.002, 0.05
 _WARMUP_S = 0.1
 _BREAKDOWN_S = 0.5
 _STEPS_PER_CALL = 8  # For a kind whose `timeout_seconds` limits each of its steps.
@@ -116,16 +118,19 @@ def warm_up(phase: str, runs: int | None) -> float:
     return ms
 
 
-def take_turn(phase: str, skip_first: bool, cpu: int | None) -> float:
-    """The median of the runs that fit in a turn. The first finds the other side's data in the caches."""
+def take_turn(phase: str, skip_first: bool, cpu: int | None) -> tuple[float, int | None]:
+    """The median of its runs, and the core that it ended on.
+
+    The first run finds the other side's data in the caches. `cpu` is where the turn before this one ended.
+    """
     _move_to(cpu)
     times = _runs(phase)
     if skip_first:
         next(times)
     start, taken = time.perf_counter(), [next(times)]
-    while time.perf_counter() - start < TURN_S:
+    while time.perf_counter() - start < (_LONGEST_TURN_S if len(taken) < _TURN_RUNS else _SHORTEST_TURN_S):
         taken.append(next(times))
-    return statistics.median(taken)
+    return statistics.median(taken), psutil.Process().cpu_num() if sys.platform == "linux" else None
 
 
 def outputs() -> Outputs:

@@ -235,7 +235,7 @@ def _check_python_path(base: Settings, own: Settings, error: _Error, variant: st
     for entry in sorted({*path_entries(base.env)} ^ {*path_entries(own.env)}):
         if not Path(entry).exists():
             where = (VARIANTS, variant) if entry in path_entries(own.env) else ()
-            message = f"there is no folder {entry} (relative paths start at the config's folder)"
+            message = f"there is no folder {entry} (paths in `env` start at the working folder)"
             raise error(message, *where, "env", "PYTHONPATH")
 
 

@@ -13,13 +13,11 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from kprof.errors import nearest
 from kprof.plan.backends import FRAMEWORKS
-from kprof.plan.python_path import path_entries
 from kprof.plan.sources import Source
 from kprof.plan.variables import THREAD_VARIABLES, Variables
 
@@ -118,15 +116,6 @@ class Settings(BaseModel):
     depends: Annotated[list[ExistingPath], Listed] = []
     env: Variables = {}
     timeout_seconds: Seconds | None = None
-
-    @field_validator("env")
-    @classmethod
-    def _python_path(cls, env: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        """Like any path of the config, from its folder. An entry that is not there is left as it is."""
-        if not info.context or not (entries := path_entries(env)):
-            return env
-        found = (path if Path(path := from_config_folder(e, info)).exists() else e for e in entries)
-        return env | {"PYTHONPATH": os.pathsep.join(found)}
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -86,10 +86,10 @@ def test_a_skipped_base_skips_its_variants(load):
 
 
 def test_code_on_the_python_path_is_in_the_fingerprint_and_other_files_are_not(load, monkeypatch):
-    for folder in ("config", "other", "shell"):
+    for folder in ("other", "shell"):
         Path(folder).mkdir()
     monkeypatch.setenv("PYTHONPATH", "shell")
-    jobs = load("config/my.yaml", variants={"v": {"env": {"PYTHONPATH": "../other"}}})
+    jobs = load(variants={"v": {"env": {"PYTHONPATH": "other"}}})
     seen = [fingerprints(jobs)]
     for name in ("other/notes.txt", "other/lib.py", "shell/lib.py"):
         Path(name).write_text("x = 1")
