@@ -1,12 +1,16 @@
 """The regression check of `kprof run`: its options, its closing lines and its exit status."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kprof.redaction import printable
+
+if TYPE_CHECKING:
+    from kprof.records.variants import VariantOutcome
 
 FailOnRegression = Annotated[
     bool,
@@ -23,7 +27,6 @@ FailOnInconclusive = Annotated[
 def check(reports: Path, fail_on_inconclusive: bool = False, run_failed: bool = False) -> int:
     """Of the variants that this run's config has. Those of a copied report were another run's to check."""
     from kprof.records.run import INDEX, Run
-    from kprof.report.variants import next_step, sentence
 
     run = Run.read(reports / INDEX) if (reports / INDEX).is_file() else None
     entries = [entry for entry in run.entries if entry.machine not in run.copied] if run else []
@@ -37,15 +40,29 @@ def check(reports: Path, fail_on_inconclusive: bool = False, run_failed: bool = 
         _say("Check failed: no variant was checked. Give an experiment `variants`: see docs/compare.md.")
         return 1
     failed = bool(regressed or (fail_on_inconclusive and undecided))
-    counts = f"{len(regressed)} regressed and {len(undecided)} undecided, of {len(checked)}"
-    _say(f"Check {'failed' if failed else 'passed'}: {counts} variant{'s' * (len(checked) > 1)}.")
-    for job, outcome in regressed:
-        _say(f"  {job}: {sentence(outcome)}")
-    for job, outcome in undecided:
-        _say(f"  {job}: {sentence(outcome)} {next_step(outcome) or ''}")
+    clear = len(checked) - len(regressed) - len(undecided)
+    _say(
+        f"Check {'failed' if failed else 'passed'}: {clear} of {len(checked)} variants are right and no slower."
+    )
+    for job, outcome in (*regressed, *undecided):
+        _say(f"  {job} with {outcome.name}: {', '.join(_faults(outcome))}")
+    if any(row.verdict == "inconclusive" for _, outcome in undecided for row in outcome.phases):
+        _say("For a verdict, raise `variant_seconds`, or sample again with --remeasure.")
     if undecided and not failed:
-        _say("An undecided variant may hide a regression. --fail-on-inconclusive makes it fail.")
+        _say("What is undecided may hide a regression: --fail-on-inconclusive fails on it.")
     return int(failed)
+
+
+def _faults(outcome: "VariantOutcome") -> Iterator[str]:
+    """In a few words, since the run's summary has the figures."""
+    if outcome.status != "ok":
+        yield outcome.status
+        return
+    if not outcome.agrees:
+        yield "its outputs could not be compared" if outcome.agrees is None else "its outputs disagree"
+    for row in (row for row in outcome.phases if row.verdict not in ("same", "faster")):
+        ratio = f" ({row.ratio:.2f} times as long)" if row.verdict == "slower" else ""
+        yield f"{row.phase} {row.verdict}{ratio}"
 
 
 def _say(line: str) -> None:

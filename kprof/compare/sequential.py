@@ -28,6 +28,7 @@ class PairRatio:
 
     change: float
     error: float
+    dof: int  # Of that error.
 
     @classmethod
     def of_rounds(cls, base_ms: Sequence[float], variant_ms: Sequence[float]) -> Self:
@@ -37,7 +38,7 @@ class PairRatio:
     @classmethod
     def of_processes(cls, base_ms: Sequence[float], variant_ms: Sequence[float]) -> Self:
         base, variant = (_trimmed([math.log(ms) for ms in side]) for side in (base_ms, variant_ms))
-        return cls(variant[0] - base[0], math.hypot(base[1], variant[1]))
+        return cls(variant[0] - base[0], math.hypot(base[1], variant[1]), min(base[2], variant[2]))
 
 
 def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: int = 1) -> Ratio:
@@ -50,7 +51,8 @@ def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: 
     dof = weight + count - 1
     between = max(seen, (weight * assumed + (count - 1) * seen) / dof)
     within = statistics.fmean(pair.error**2 for pair in pairs)
-    variance = student_t(tail, dof) ** 2 * between + student_t(tail, math.inf) ** 2 * within
+    within_dof = sum(pair.dof for pair in pairs)
+    variance = student_t(tail, dof) ** 2 * between + student_t(tail, within_dof) ** 2 * within
     change, half_width = statistics.fmean(changes), math.sqrt(variance / count)
     return Ratio(math.exp(change), math.exp(change - half_width), math.exp(change + half_width))
 
@@ -62,11 +64,12 @@ def _share_of_look(number: int) -> float:
     return (1 - _FIRST_SHARE) * _LATER_SHARE * (1 - _LATER_SHARE) ** (number - 2)
 
 
-def _trimmed(values: Sequence[float]) -> tuple[float, float]:
-    """The mean of the middle half, which a burst of other work leaves alone, and Yuen's standard error."""
-    ordered, cut = sorted(values), len(values) // 4
+def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:
+    """The 20% trimmed mean, which a burst of other work leaves alone, with Yuen's standard error and dof."""
+    ordered, cut = sorted(values), len(values) // 5
     middle = ordered[cut : len(ordered) - cut]
     winsorised = [middle[0]] * cut + middle + [middle[-1]] * cut
     centre = statistics.fmean(winsorised)
     squares = sum((value - centre) ** 2 for value in winsorised)
-    return statistics.fmean(middle), math.sqrt(squares / (len(middle) * (len(middle) - 1)))
+    dof = len(middle) - 1
+    return statistics.fmean(middle), math.sqrt(squares / (len(middle) * dof)), dof

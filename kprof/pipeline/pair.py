@@ -22,9 +22,11 @@ from kprof.plan.task import Task
 from kprof.records.timing import Span
 
 SIDES = BASE, VARIANT = 0, 1
-_MIN_ROUNDS, _SETTLED_ROUNDS, _SETTLED_S = 3, 10, 0.25
+_MIN_ROUNDS, _MIN_FIXED_ROUNDS = 7, 3  # Whatever the time, and whatever `samples` is.
+_SETTLED_ROUNDS, _SETTLED_S = 10, 0.25
 _ENOUGH_ERROR = 0.004  # Of a pair's ratio. Below it, only another pair narrows the interval.
 _PHASE_S = 1.0  # Or more, where processes are slow to start.
+_OVERDUE_SHARE = 0.2
 _LONG_STEP_MS = 100  # From here on, what the other side left in the caches does not matter.
 
 
@@ -51,7 +53,7 @@ class Pair:
     module: str
     phases: Sequence[str]
     with_outputs: bool
-    deadline_s: float  # By `time.monotonic`. From then on a phase gets the fewest rounds.
+    deadline_s: float  # By `time.monotonic`.
     order: random.Random
 
     def in_rounds(self, changed: Callable[[str, PairRatio], bool]) -> list[SideSamples]:
@@ -99,7 +101,8 @@ class Pair:
         settings = self.tasks[BASE].settings
         if settings.samples:
             return settings.max_seconds or math.inf
-        left_s = (self.deadline_s - time.monotonic()) / phases_left
+        # A slow start, such as a compilation, would be wasted on the fewest rounds.
+        left_s = max((self.deadline_s - time.monotonic()) / phases_left, start_s * _OVERDUE_SHARE)
         return min(max(_PHASE_S, start_s / 2), settings.max_seconds or math.inf, left_s)
 
     def _rounds(self, sides: Sequence[Side], phase: str, limit_s: float) -> list[list[float]]:
@@ -118,7 +121,7 @@ class Pair:
 
     def _enough(self, times: list[list[float]], elapsed_s: float, limit_s: float) -> bool:
         rounds, wanted = len(times[0]), self.tasks[BASE].settings.samples
-        if rounds < _MIN_ROUNDS:
+        if rounds < (_MIN_FIXED_ROUNDS if wanted else _MIN_ROUNDS):
             return False
         if elapsed_s > limit_s or wanted:
             return elapsed_s > limit_s or rounds >= (wanted or 0)

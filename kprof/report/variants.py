@@ -61,9 +61,12 @@ def next_step(outcome: VariantOutcome) -> str | None:
     if outcome.agrees is False:
         return "Do not use it, unless you accept that difference: then raise `variant_tolerance`."
     if outcome.changes and any(outcome.recommended(row.phase) for row in outcome.phases):
-        slower = ", ".join(row.phase for row in outcome.phases if row.verdict == "slower")
+        costs = {"slower": "is slower", "inconclusive": "may be slower"}
+        but = " and ".join(
+            f"{row.phase} {costs[row.verdict]}" for row in outcome.phases if row.verdict in costs
+        )
         lines = " and ".join(f"`{line}`" for line in config_lines(outcome))
-        return f"Set {lines} to use it" + (f", if a slower {slower} is worth it." if slower else ".")
+        return f"Set {lines} to use it" + (f", though {but}." if but else ".")
     if any(row.verdict == "inconclusive" for row in outcome.phases):
         return "Raise `variant_seconds` for a verdict."
     return None
@@ -161,6 +164,7 @@ def _stages(outcomes: Sequence[VariantOutcome]) -> Table:
         for one in row.stages
     ]
     note = "A stage's time is its share of the step, times the base's step and, for the variant, the ratio."
+    note += " Where the verdict is inconclusive, the change itself may be noise."
     columns = ("Variant", "Phase", "Stage", "Base's", "Variant's", "Of the change")
     return Table("Stages that the variants change", columns, rows, note, text_columns=3)
 

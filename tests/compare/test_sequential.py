@@ -59,7 +59,7 @@ def test_processes_that_differ_far_more_than_assumed_give_few_false_verdicts():
 
 def test_one_pair_shows_a_large_change_but_never_that_there_is_none():
     def verdict(ratio):
-        return sequential_ratio([PairRatio(math.log(ratio), 0.004)], ASSUMED_SPREAD["rounds"], 2).verdict(
+        return sequential_ratio([PairRatio(math.log(ratio), 0.004, 20)], ASSUMED_SPREAD["rounds"], 2).verdict(
             0.05
         )
 

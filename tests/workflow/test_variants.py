@@ -42,7 +42,7 @@ def test_a_check_of_another_checkout(project):
     project.configure(base | {"variants": other | more})
     output, rows = check(project, 1)
     assert started(output) == [JOB, f"{JOB} with broken", f"{JOB} with other"]
-    assert "Check failed: 2 regressed" in output
+    assert f"  {JOB} with broken: failed\n  {JOB} with absent: skipped\n" in output
     assert (rows["broken"]["verdict"], rows["absent"]["verdict"]) == ("failed", "skipped")
     assert "no weights here" in rows["broken"]["reason"]
     assert (rows["other"]["agrees"], rows["other"]["error"], rows["other"]["pairs"]) == ("True", "0.0", "1")
