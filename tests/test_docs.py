@@ -43,7 +43,7 @@ def folder(tmp_path):
     (folder / "my_model.py").write_text(blocks("docs/replay.md", "python")[0])
     for name, page in (("my.yaml", "docs/configuration.md"), ("cluster.yaml", "docs/clusters.md")):
         (folder / name).write_text(blocks(page, "yaml")[0])
-    for name in ("generated/profiler/reports/2026_01_15_10_30_00", "models"):
+    for name in ("generated/profiler/reports/2026_01_15_10_30_00", "models", "../main"):
         (folder / name).mkdir(parents=True)
     (folder / "models/my-model-Q4_K_M.gguf").touch()
     shutil.copy(

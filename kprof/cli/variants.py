@@ -40,10 +40,8 @@ def check(reports: Path, fail_on_inconclusive: bool = False, run_failed: bool = 
         _say("Check failed: no variant was checked. Give an experiment `variants`: see docs/compare.md.")
         return 1
     failed = bool(regressed or (fail_on_inconclusive and undecided))
-    clear = len(checked) - len(regressed) - len(undecided)
-    _say(
-        f"Check {'failed' if failed else 'passed'}: {clear} of {len(checked)} variants are right and no slower."
-    )
+    clear = f"{len(checked) - len(regressed) - len(undecided)} of {len(checked)}"
+    _say(f"Check {'failed' if failed else 'passed'}: {clear} variants are known to be right and no slower.")
     for job, outcome in (*regressed, *undecided):
         _say(f"  {job} with {outcome.name}: {', '.join(_faults(outcome))}")
     if any(row.verdict == "inconclusive" for _, outcome in undecided for row in outcome.phases):

@@ -42,17 +42,17 @@ class PairRatio:
 
 
 def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: int = 1) -> Ratio:
-    """Student's interval over the pairs, widened by the noise within them. `phases` share the error rate."""
+    """Student's interval over the pairs, with a guess at their spread. `phases` share the error rate."""
     count, changes = len(pairs), [pair.change for pair in pairs]
     tail = ERROR_RATE * _share_of_look(count) / phases / 2
     seen, assumed = statistics.variance(changes) if count > 1 else 0, assumed_spread**2
     # The guess weighs less, the more the pairs exceed it.
     weight = _ASSUMED_DOF * math.sqrt(assumed / max(seen, assumed))
     dof = weight + count - 1
-    between = max(seen, (weight * assumed + (count - 1) * seen) / dof)
-    within = statistics.fmean(pair.error**2 for pair in pairs)
-    within_dof = sum(pair.dof for pair in pairs)
-    variance = student_t(tail, dof) ** 2 * between + student_t(tail, within_dof) ** 2 * within
+    between, within = student_t(tail, dof) ** 2, student_t(tail, sum(pair.dof for pair in pairs)) ** 2
+    # What the pairs show includes the noise within them, and the guess does not.
+    guessed = between * assumed + within * statistics.fmean(pair.error**2 for pair in pairs)
+    variance = max(between * seen, (weight * guessed + (count - 1) * between * seen) / dof)
     change, half_width = statistics.fmean(changes), math.sqrt(variance / count)
     return Ratio(math.exp(change), math.exp(change - half_width), math.exp(change + half_width))
 

@@ -24,9 +24,10 @@ from kprof.records.timing import Span
 SIDES = BASE, VARIANT = 0, 1
 _MIN_ROUNDS, _MIN_FIXED_ROUNDS = 7, 3  # Whatever the time, and whatever `samples` is.
 _SETTLED_ROUNDS, _SETTLED_S = 10, 0.25
-_ENOUGH_ERROR = 0.004  # Of a pair's ratio. Below it, only another pair narrows the interval.
+_ENOUGH_ERROR = 0.007  # Of a pair's ratio. Below it, only another pair narrows the interval.
 _PHASE_S = 1.0  # Or more, where processes are slow to start.
 _OVERDUE_SHARE = 0.2
+_BREAKDOWN_STEPS, _BREAKDOWN_S = 16, 2.0  # It gets the time of so many steps, up to so many seconds.
 _LONG_STEP_MS = 100  # From here on, what the other side left in the caches does not matter.
 
 
@@ -58,10 +59,10 @@ class Pair:
 
     def in_rounds(self, changed: Callable[[str, PairRatio], bool]) -> list[SideSamples]:
         """`changed` says whether a phase with this ratio needs its stages."""
-        started, room = time.monotonic(), free_memory_bytes()
+        started, room, seed = time.monotonic(), free_memory_bytes(), self.order.getrandbits(32)
         with contextlib.ExitStack() as stack:
             threads = stack.enter_context(ThreadPoolExecutor(2))
-            sides = [stack.enter_context(Side(self.tasks[n], n == BASE)) for n in SIDES]
+            sides = [stack.enter_context(Side(self.tasks[n], n == BASE, seed)) for n in SIDES]
             list(threads.map(lambda n: sides[n].call("prepare", self.tasks[n], self.module), SIDES))
             # Threads that wait for each other on too few cores are dozens of times slower.
             at_once = sum(task.threads for task in self.tasks) <= this_host().threads
@@ -81,10 +82,10 @@ class Pair:
         return found
 
     def one_by_one(self) -> list[SideSamples]:
-        found = {}
+        found, seed = {}, self.order.getrandbits(32)
         for n in self.order.sample(SIDES, 2):
             started = time.monotonic()
-            with Side(self.tasks[n], n == BASE) as side:
+            with Side(self.tasks[n], n == BASE, seed) as side:
                 side.call("prepare", self.tasks[n], self.module)
                 found[n] = samples = self._open(side, n)
                 phases, start_s = samples.opened.phases, time.monotonic() - started
@@ -135,7 +136,9 @@ class Pair:
         if self.with_outputs:
             self._require_own_path(side, n)
             samples.outputs = side.call("outputs")
-        samples.spans = {phase: side.call("spans", phase) for phase in phases}
+        for phase in phases:
+            wanted_s = _BREAKDOWN_STEPS * min(samples.times_ms[phase]) / 1e3
+            samples.spans[phase] = side.call("spans", phase, min(max(wanted_s, 0.5), _BREAKDOWN_S))
 
     def _require_own_path(self, side: Side, n: int) -> None:
         """Otherwise the same code would be compared with itself, and pass."""

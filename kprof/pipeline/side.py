@@ -33,7 +33,6 @@ from kprof.records.warning import ResultWarning
 # A turn is short, so that both sides see the same machine. Of its few runs, one may be interrupted.
 _TURN_RUNS, _SHORTEST_TURN_S, _LONGEST_TURN_S = 5, 0.002, 0.05
 _WARMUP_S = 0.1
-_BREAKDOWN_S = 0.5
 _STEPS_PER_CALL = 8  # For a kind whose `timeout_seconds` limits each of its steps.
 _PR_SET_PDEATHSIG = 1
 
@@ -53,9 +52,11 @@ class Opened:
 class Side:
     """Between its calls the process is stopped, with all below it, so that idle threads cannot spin."""
 
-    def __init__(self, task: Task[Settings], is_base: bool) -> None:
+    def __init__(self, task: Task[Settings], is_base: bool, hash_seed: int) -> None:
+        """Two sides with one `hash_seed` lay out their dicts alike, which leaves less between them."""
         self._task, self._is_base = task, is_base
-        self._worker = Worker(task.environment())
+        seeded = {} if "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": str(hash_seed)}
+        self._worker = Worker(seeded | task.environment())
 
     def call(self, function: str, *arguments: object) -> Any:
         """One of this module's functions, in the side's process."""
@@ -137,8 +138,8 @@ def outputs() -> Outputs:
     return _steps.outputs()
 
 
-def spans(phase: str) -> list[Span]:
-    found = _steps.phases[phase].spans(Budget(warmup=1, max_seconds=_BREAKDOWN_S))
+def spans(phase: str, seconds: float) -> list[Span]:
+    found = _steps.phases[phase].spans(Budget(warmup=1, max_seconds=seconds))
     return [span.model_copy(update={"samples_ms": []}) for span in found]
 
 

@@ -9,9 +9,9 @@ from kprof.records.timing import REMAINDER
 from kprof.records.variants import OutputAgreement, VariantOutcome, VariantPhase
 from kprof.records.verdict import WORST_FIRST
 from kprof.report.formatting import UNKNOWN, count, duration, percent, ratio_range, shortened
-from kprof.report.parts import Finding, Section, Table
+from kprof.report.parts import CodeBlock, Finding, Section, Table
 
-_MOST_CHARACTERS = 300
+_MOST_CHARACTERS, _LOG_CHARACTERS = 300, 6000
 _AGREES = {True: "yes", False: "no", None: "not known"}
 
 
@@ -25,7 +25,7 @@ def with_variants(section: Section, job: JobView) -> Section:
     return replace(
         section,
         findings=[*section.findings[:1], *findings, *section.findings[1:]],
-        blocks=[*(table for table in tables if table.rows), *section.blocks],
+        blocks=[*(table for table in tables if table.rows), *_logs(job), *section.blocks],
     )
 
 
@@ -49,7 +49,7 @@ def sentence(outcome: VariantOutcome, phase: str | None = None) -> str:
         )
     rows = sorted(outcome.phases, key=lambda row: (row.phase != phase, WORST_FIRST.index(row.verdict)))
     times, outputs = "; ".join(map(_time, rows)), _agreement(outcome.agreement)
-    text = f"{name}: {times}. {outputs}."
+    text = f"{name}{', round by round' * (outcome.alternation == 'rounds')}: {times}. {outputs}."
     if outcome.agrees is False:
         text = f"{name} disagrees with the base. {outputs}. As for its time, {times}."
     if outcome.alternation == "processes":
@@ -172,6 +172,12 @@ def _stages(outcomes: Sequence[VariantOutcome]) -> Table:
 def _warnings(outcomes: Sequence[VariantOutcome]) -> Table:
     rows = [[outcome.name, w.message, w.next_step] for outcome in outcomes for w in outcome.warnings]
     return Table("Warnings about the variants", ("Variant", "Warning", "Next step"), rows, text_columns=3)
+
+
+def _logs(job: JobView) -> Iterator[CodeBlock]:
+    for outcome in job.entry.variants:
+        if outcome.log and (log := (job.folder / outcome.log).read_text(encoding="utf-8").strip()):
+            yield CodeBlock(f"The end of the log of variant {outcome.name}", log[-_LOG_CHARACTERS:])
 
 
 def _short(text: str | None) -> str:

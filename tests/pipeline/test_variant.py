@@ -1,16 +1,22 @@
 """A variant against its base, in real processes whose times are set by the test."""
 
+import contextlib
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from kprof.errors import KprofError
+from kprof.isolate import Worker
+from kprof.pipeline.side import Side
 from kprof.pipeline.variant import compare_sides
 from kprof.plan.settings import Timed
 from kprof.plan.task import Task, VariantTask
 from kprof.plan.variants import VariantCheck
 from tests.project import ROOT
+
+KEPT = []
 
 
 @pytest.fixture
@@ -55,3 +61,21 @@ def test_a_checkout_that_nothing_was_imported_from_fails(compared, tmp_path_fact
     other = tmp_path_factory.mktemp("other")
     with pytest.raises(KprofError, match=f"it imported nothing from {other} on its PYTHONPATH"):
         compared({"MS": 2, "PYTHONPATH": str(ROOT)}, {"MS": 2, "PYTHONPATH": f"{other}:{ROOT}"})
+
+
+def stopped_side():
+    """Runs in a worker, which keeps the side until it is killed."""
+    task = Task("toy", Timed(), "", "", Path(), {}, 1)
+    KEPT.append(Side(task, is_base=False, hash_seed=0))
+    KEPT[0].call("prepare", task, "tests.pipeline.toy_steps")
+
+
+def test_a_stopped_side_ends_when_its_parent_is_killed():
+    with Worker({"PYTHONPATH": str(ROOT)}) as parent:
+        parent.call("tests.pipeline.test_variant:stopped_side")
+        (side,) = parent.process.children()
+        parent.process.kill()
+    deadline = time.monotonic() + 20
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while side.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline

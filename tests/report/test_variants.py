@@ -14,8 +14,9 @@ def test_a_wrong_variant_is_never_recommended_however_fast_it_is():
 
 def test_a_sentence_has_the_gain_its_stage_and_the_agreement():
     assert sentence(outcomes()[0]) == (
-        "Variant compiled: decode is 1.30 times as fast (1.27 to 1.32), with layers.*.mlp going from 6.00 ms "
-        "to 3.70 ms. The top token is the same at 256 of 256 positions, with a KL divergence of 0.001."
+        "Variant compiled, round by round: decode is 1.30 times as fast (1.27 to 1.32), with layers.*.mlp "
+        "going from 6.00 ms to 3.70 ms. The top token is the same at 256 of 256 positions, with a KL "
+        "divergence of 0.001."
     )
 
 

@@ -50,6 +50,7 @@ def test_a_check_of_another_checkout(project):
     assert [(job, row["status"]) for job, row in project.jobs().items()] == [(JOB, "ok")]
     (entry,) = json.loads((project.reports / "run.json").read_text())["entries"]
     assert "ValueError" in (project.reports / entry["variants"][1]["log"]).read_text()
+    assert "The end of the log of variant broken" in project.page()
 
     project.configure(base | {"variants": {"renamed": other["other"]}})
     output, rows = check(project, 0)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from kprof.backends import open_device
 from kprof.kinds.llm.language_model import LanguageModel, NoBreakdown
@@ -47,7 +48,8 @@ def _framework_steps(task: Task[LlmSettings], phases: Sequence[str]) -> Iterator
         last = {}
         for case in cases:
             with case.around():
-                last[case.name] = model.on_host(case.run()[1][-1])
+                output: Any = case.run()
+                last[case.name] = model.on_host(output[1][-1])
         prose, size, remarks = prose_settings(settings, sizes.max_context), sizes.vocab_size, []
         rows, made_up = (
             (random_rows(prose, size), True) if settings.random_weights else token_rows(folder, prose, size)
