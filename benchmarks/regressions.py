@@ -87,13 +87,14 @@ def meets_targets(name: str, runs: int, folder: Path) -> bool:
     slowdown, busy = CASES[name]
     print(f"{name}: {slowdown - 1:.0%} slower" + ", with a busy loop on one core" * busy)
     injected = [(stage, calibrate(*width, slowdown)) for stage, *width in WIDENED_STAGES if slowdown > 1]
-    counts, seconds = Counter[str](), []
+    counts, seconds, ratios = Counter[str](), [], []
     with busy_loop() if busy else contextlib.nullcontext():
         for number in range(runs):
             stage, arguments = injected[number % len(injected)] if injected else (None, "")
             start = time.perf_counter()
             eager, replay = rows = run(folder, arguments, number).phases
             seconds.append(time.perf_counter() - start)
+            ratios.append(eager.ratio)
             # MLX has no breakdown of a replay, so it is eager that must name the stage.
             named = eager.stages[0].stage if eager.stages else None
             counts["same"] += eager.verdict == replay.verdict == "same"
@@ -103,6 +104,7 @@ def meets_targets(name: str, runs: int, folder: Path) -> bool:
             print(f"  {number + 1:2}: {said}; stage {named}; {seconds[-1]:.0f} s", flush=True)
     took = f"median {statistics.median(seconds):.0f} s a run, at most {max(seconds):.0f} s"
     print(f"  of {runs}: {', '.join(f'{what} {count}' for what, count in counts.items())}; {took}")
+    print(f"  eager's ratio: {min(ratios):.3f} to {max(ratios):.3f}, median {statistics.median(ratios):.3f}")
     right = counts["slower" if busy else "with its stage" if injected else "same"]
     false = 0 if injected else counts["slower"]
     return right / runs >= MIN_RIGHT and false / runs <= MAX_FALSE and max(seconds) < MAX_SECONDS

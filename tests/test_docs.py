@@ -53,7 +53,8 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("text", CONFIGS)
-def test_each_config_is_valid(text, folder):
+def test_each_config_is_valid(text, folder, monkeypatch):
+    monkeypatch.chdir(folder)
     (folder / "shown.yaml").write_text(text)
     config = load_config(folder / "shown.yaml")
     assert config.jobs or config.copied()

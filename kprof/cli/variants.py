@@ -41,7 +41,7 @@ def check(reports: Path, fail_on_inconclusive: bool = False, run_failed: bool = 
         return 1
     failed = bool(regressed or (fail_on_inconclusive and undecided))
     clear = f"{len(checked) - len(regressed) - len(undecided)} of {len(checked)}"
-    _say(f"Check {'failed' if failed else 'passed'}: {clear} variants are known to be right and no slower.")
+    _say(f"Check {'failed' if failed else 'passed'}. Variants known to be right and no slower: {clear}.")
     for job, outcome in (*regressed, *undecided):
         _say(f"  {job} with {outcome.name}: {', '.join(_faults(outcome))}")
     if any(row.verdict == "inconclusive" for _, outcome in undecided for row in outcome.phases):

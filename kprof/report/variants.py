@@ -113,7 +113,9 @@ def _agreement(found: OutputAgreement | None) -> str:
     if found.error is None:
         return f"{str(found.reason)[0].upper()}{str(found.reason)[1:]}"
     if found.agrees:
-        return f"Its outputs agree, with a relative error of {found.error:.2g}"
+        return f"Its outputs agree, with a relative error of {found.error:.2g}" + (
+            f" ({found.reason})" if found.reason else ""
+        )
     return f"Its outputs have a relative error of {found.error:.2g}, and {found.tolerance:g} is allowed"
 
 
