@@ -140,7 +140,7 @@ def _check_index(device: Any = None) -> None:
 class _Inert(contextlib.ContextDecorator):
     """A stream, an event, a graph or a device guard. Work is over as soon as it is asked for."""
 
-    device, device_index, cuda_stream, priority = GPU, 0, 0, 0
+    device, device_index, cuda_stream, stream_id, priority = GPU, 0, 0, 0, 0
     synchronize = record = wait = wait_stream = wait_event = _nothing
     capture_begin = capture_end = replay = reset = pool = _nothing
 
@@ -155,6 +155,9 @@ class _Inert(contextlib.ContextDecorator):
 
     def query(self) -> bool:
         return True
+
+    def is_capturing(self) -> bool:
+        return False
 
     def record_event(self, event: object = None) -> object:
         return event or self

@@ -1,7 +1,7 @@
 """Tensors that are in the host's memory, and tell the code that uses them that they are on `cuda:0`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -44,15 +44,27 @@ class GpuTensors(TorchFunctionMode):
 
     @contextlib.contextmanager
     def everywhere(self) -> Iterator[None]:
-        """In backward passes too. torch leaves a mode while it handles a call, and `backward` is one call."""
-        engine = vars(torch.autograd)["_engine_run_backward"]
+        """torch leaves a mode while it handles a call, so the code that it calls back has to enter again."""
+        hooks = torch.autograd.graph.saved_tensors_hooks
+        engine, set_hooks = vars(torch.autograd)["_engine_run_backward"], hooks.__init__
 
-        def backward(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return engine(*args, **kwargs)
+        def with_hooks(own: Any, pack_hook: Any, unpack_hook: Any) -> None:
+            set_hooks(own, self._entering(pack_hook), unpack_hook)  # Checkpointing compares devices in it.
 
-        with mock.patch.object(torch.autograd, "_engine_run_backward", backward), self:
+        with (
+            mock.patch.object(torch.autograd, "_engine_run_backward", self._entering(engine)),
+            mock.patch.object(hooks, "__init__", with_hooks),
+            self,
+        ):
             yield
+
+    def _entering(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+            with contextlib.nullcontext() if self in modes else self:
+                return function(*args, **kwargs)
+
+        return inside
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})

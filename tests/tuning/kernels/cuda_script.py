@@ -4,6 +4,7 @@ import sys
 import threading
 
 import torch
+import torch.utils.checkpoint
 import triton
 from probes import note
 
@@ -78,6 +79,8 @@ class Twice(torch.autograd.Function):
 
 leaf = torch.ones(2, device="cuda", requires_grad=True)
 Twice.apply(leaf)[0].sum().backward()
+torch.utils.checkpoint.checkpoint(torch.sin, leaf, use_reentrant=False).sum().backward()
+torch.optim.AdamW([leaf]).step()
 expect("gradient", place(leaf.grad), GPU)
 threading.Thread(target=lambda: expect("in a thread", place(host.cuda()), GPU)).start()
 
