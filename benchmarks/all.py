@@ -24,7 +24,10 @@ BENCHMARKS = (
     ("ggml_harness", (), None),
     ("llama_bench", (), "GGUF_MODELS"),
     ("regressions", (), None),
-    ("screening", ("sm_80",), None),
+    ("screening", ("sm_80", "--sample", "60"), None),
+    ("screening", ("sm_90", "--sample", "60"), None),
+    ("screening", ("gfx942", "--sample", "60"), None),
+    ("script_verdicts", (), None),
     ("gpu_kernels", (), None),
     ("search", (), "RECORDED_SWEEPS"),
     ("priors", (), "RELATED_SWEEPS"),
@@ -52,7 +55,7 @@ def outcome(name: str, arguments: tuple[str, ...], variable: str | None) -> str:
 
 def main() -> None:
     outcomes = {" ".join((entry[0], *entry[1])): outcome(*entry) for entry in BENCHMARKS}
-    print("", *(f"{name:20}{said}" for name, said in outcomes.items()), sep="\n")
+    print("", *(f"{name:32}{said}" for name, said in outcomes.items()), sep="\n")
     sys.exit(any(said.startswith("MISSED") for said in outcomes.values()))
 
 
