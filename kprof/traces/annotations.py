@@ -66,6 +66,11 @@ def _enter_module(scope: Scope, instance: str) -> Scope:
         # A linear module is the router only directly within a block of experts.
         if part == "router" and name.endswith("Linear") and not re.search("moe", scope.module or "", re.I):
             part = None
+        # A server may run the router and the shared experts within its module of experts.
+        if label.layer_kind == "experts" and (scope.module or "").endswith("MoE"):
+            part = (
+                "router" if name.endswith(("Linear", "Gate")) else "shared_expert" if "MLP" in name else None
+            )
         if part:
             label = label._replace(stage=f"{label.stage}.{name}", layer_kind=part)
         return scope._replace(label=label, module=name)

@@ -121,7 +121,8 @@ class Events:
         self.callers.append(self.scoped(stream_thread, caller or None))
         self.threads.append(stream_thread)
         self.start_us.append(start_us)
-        self.duration_us.append(us if us >= 0 else UNKNOWN)
+        # A small copy can be shorter than the clock's step, and no kernel is.
+        self.duration_us.append(us if us > 0 or (us == 0 and grid is None) else UNKNOWN)
 
 
 @lru_cache(10_000)

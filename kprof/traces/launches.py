@@ -128,7 +128,8 @@ def _drop_impossible_times(events: Events, found: Launches, launched: bytearray)
     middle_us = statistics.median_high([found.launch_us[op] for op in sample if durations[op] >= 0] or [0])
     for op, start_us in enumerate(starts):
         if launched[op]:
-            possible = -_MOST_EARLY_US < start_us - found.launch_us[op] < _MOST_LATE_US
+            unstamped = start_us <= 0 < found.launch_us[op]
+            possible = not unstamped and -_MOST_EARLY_US < start_us - found.launch_us[op] < _MOST_LATE_US
         else:
             possible = abs(start_us - middle_us) < _MOST_APART_US
         if not possible:

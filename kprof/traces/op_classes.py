@@ -20,6 +20,8 @@ POINTWISE = (
 
 # The first match wins. Case does not matter.
 RULES: Rules = (
+    # The many parameters in these names could spell anything
+    ("gemm", r"^(Custom_)?Cijk_|^nvjet"),
     # Inductor
     ("attention", r"^triton_(tem|per)_\w*(flex_(attention|decoding))|^triton_tem_\w*attention"),
     ("moe", r"^triton_tem_\w*grouped_mm"),
@@ -61,7 +63,7 @@ RULES: Rules = (
     ("conv", r"conv(olution|olve|\dd|_|new|$)|fprop|dgrad|wgrad|winograd|implicit_?gemm|igemm_|im2col|^Halo"),
     ("conv", r"miopen\w*conv|nchwToNhwc|nhwcToNchw"),
     # cuBLAS, CUTLASS, DeepGEMM, Tensile, CK, AITER, and quantised matmuls
-    ("gemm", r"gemm|gemv|Cijk_|nvjet|matmul|split_?k|aten::(linear|einsum|mv|addmv|dot)$|_linear(_\w+)?$"),
+    ("gemm", r"gemm|gemv|matmul|split_?k|aten::(linear|einsum|mv|addmv|dot)$|_linear(_\w+)?$"),
     (
         "gemm",
         r"(?<![a-z])(add|b|badd|addb)?mm(?![a-z])|marlin|machete|cublas|^dot_kernel|reduce_1Block|wvSplt",

@@ -68,7 +68,8 @@ def piecewise_steps(trace: Trace, ops: Sequence[int], launch_us: Sequence[float]
     steps, pieces, attended = list[Step](), 0, False
     for launch, group in groupby(ops, lambda op: trace.context[op].launch):
         if not launch:
-            attended = any(trace.info[op].op_class == "attention" for op in group)
+            classes = {trace.info[op].op_class for op in group}
+            attended = "attention" in classes and "reduce" not in classes  # Sampling ends a step.
             continue
         if attended and steps:
             pieces += 1

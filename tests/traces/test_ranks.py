@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kprof.errors import KprofError
+from kprof.kinds.trace.findings import findings
 from kprof.kinds.trace.run import import_file
 from tests.traces.files import annotation, imported, json_text, kernel, launch, ran, samples_us, warnings
 
@@ -29,6 +30,7 @@ def test_a_folder_keeps_its_ranks_apart(tmp_path):
     ]
     assert figures == [("rank 0", 54, 40, 36, 30), ("rank 1", 84, 10, 6, 0)]
     assert (result.facts.slowest_rank, result.facts.devices, result.facts.busy_us) == ("rank 1", 2, 180)
+    assert "The slowest of 2 ranks is rank 1, with 84.0 µs" in list(findings(result.facts))[1].text
     assert (samples_us(result), result.warnings) == ({"decode": [94, 94]}, [])
 
 

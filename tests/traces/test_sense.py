@@ -29,7 +29,7 @@ LATE = 7_000_000_000_000
 
 @pytest.mark.parametrize("first", [False, True], ids=["last in the file", "first in the file"])
 @pytest.mark.parametrize(
-    ("ts", "dur"), [(0, 0), (0, 10), (LATE * 2, 10), (LATE + 200, 1.8e16), (LATE + 200, -3)]
+    ("ts", "dur"), [(0, 0), (0, 10), (LATE * 2, 10), (LATE + 200, 1.8e16), (LATE + 200, -3), (LATE + 200, 0)]
 )
 def test_impossible_stamps_are_no_times(tmp_path, ts, dur, first):
     good = [one for n in range(5) for one in ran(LATE + 20 * n, "gemm", 10)]

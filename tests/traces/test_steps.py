@@ -67,6 +67,13 @@ def test_a_graph_for_each_layer_is_one_step(tmp_path):
     assert samples_us(imported(tmp_path, json_text(*unmarked))) == {"step": [1450, 1447]}
 
 
+def test_a_router_within_a_servers_module_of_experts_is_a_dense_gemm(tmp_path):
+    events = [module("Qwen3MoeSparseMoeBlock_0", 0, 90), module("SharedFusedMoE_0", 1, 80)]
+    events += [module("ReplicatedLinear_0", 5, 10), *ran(8, "nvjet", 1), *ran(30, "nvjet", 9)]
+    rows = [(row.layer_kind, row.op_class) for row in imported(tmp_path, json_text(*events)).ops]
+    assert rows == [("router", "gemm"), ("experts", "moe")]
+
+
 def test_calls_of_the_model_are_steps_and_its_modules_give_layers(tmp_path):
     events = []
     for at, queries in ((0, 9), (1000, 1), (2000, 1)):

@@ -99,12 +99,15 @@ def _ranks(facts: TraceSummary, anchor: Anchor) -> Iterator[Finding]:
     whole_us = exposed.compute_us + exposed.exposed_us
     if slowest := next((rank for rank in facts.ranks if rank.name == facts.slowest_rank), None):
         least_us = min(rank.compute_us for rank in facts.ranks)
-        sentences.append(
-            f"The slowest of {len(facts.ranks)} ranks is {slowest.name}, with "
-            f"{microseconds(slowest.compute_us)} of compute; the least is {microseconds(least_us)}."
-        )
+        if slowest.compute_us > (1 + _LEAST_SHARE) * least_us:
+            sentences.append(
+                f"The slowest of {len(facts.ranks)} ranks is {slowest.name}, with "
+                f"{microseconds(slowest.compute_us)} of compute; the least is {microseconds(least_us)}."
+            )
         if wait_us := max(rank.wait_us or 0 for rank in facts.ranks):
-            sentences.append(f"A rank waits up to {microseconds(wait_us)} for others in collectives.")
+            sentences.append(
+                f"In collectives a rank waits up to {microseconds(wait_us)}, and {slowest.name} least."
+            )
     if exposed.exposed_us >= _LEAST_SHARE * whole_us > 0:
         sentences.append(
             f"Communication that no compute hides takes {microseconds(exposed.exposed_us)} on "
