@@ -39,6 +39,7 @@ def trace(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as one JSON object.")] = False,
 ) -> None:
     """Explain a trace: its steps, op classes, rooflines, idle time and ranks."""
+    from kprof.cli.reading import reading_status
     from kprof.hardware.sheets import sheet_name
     from kprof.kinds.trace.terminal import lines
     from kprof.traces.estimates import estimate_phases
@@ -61,7 +62,10 @@ def trace(
         targets = list(map(sheet_name, target or ()))
     except ValueError as error:
         raise KprofError(f"--target: {error}") from None
-    with script_trace(script, arguments) if script else nullcontext(Path(arguments[0])) as file:
+    with (
+        script_trace(script, arguments) if script else nullcontext(Path(arguments[0])) as file,
+        reading_status(),
+    ):
         read = read_trace(file, start, end, capture, rules)
     summary = summarise_trace(read, split_phases(read))
     estimates, refusals = estimate_phases(summary, targets)

@@ -65,7 +65,7 @@ class _Builder:
             self._add_sections(rank, ops)
             if not sectioned:
                 marks, modules = sorted(self._marks(rank)), list(self._marks(rank, modules=True))
-                self._add_steps(ops, steps.annotated_steps(marks, modules))
+                self._add_steps(ops, steps.annotated_steps(marks, modules, self._launch_us))
         graph_launches = self._mark_graph_launches()
         self._describe_launched()
         self._describe_graphs(graph_launches)

@@ -103,8 +103,8 @@ def _step_phases(trace: Trace) -> list[TracePhase]:
         phases.append(TracePhase(REST, [others]))
     for phase in phases:
         _take_samples(trace, phase)
-        # A server's steps differ in their batches, and the mean of two that differ is no step.
-        if len({tuple(Counter(trace.info[op] for op in run).items()) for run in phase.middle}) > 1:
+        # The mean of two steps with different kernels is no step.
+        if len({tuple(sorted(_identities(trace, run))) for run in phase.middle}) > 1:
             del phase.middle[1:]
     return phases
 

@@ -3,6 +3,7 @@
 import runpy
 import sys
 import threading
+import warnings
 from collections import defaultdict
 from itertools import count
 from pathlib import Path
@@ -38,6 +39,7 @@ def main() -> None:
     trace, *sys.argv = sys.argv[1:]
     sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
     ranges = _ModuleRanges()
+    warnings.filterwarnings("ignore", "Using `torch.compile.* when there are global hooks")  # These ones.
     torch.nn.modules.module.register_module_forward_pre_hook(ranges.enter)
     torch.nn.modules.module.register_module_forward_hook(ranges.leave, always_call=True)
     activities = [torch.profiler.ProfilerActivity.CPU]

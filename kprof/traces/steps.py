@@ -41,7 +41,9 @@ def is_numbered_step(name: str) -> bool:
     return bool(_server_step(name) or _PROFILER.match(name))
 
 
-def annotated_steps(annotations: Sequence[Annotation], modules: Sequence[Annotation]) -> list[Step]:
+def annotated_steps(
+    annotations: Sequence[Annotation], modules: Sequence[Annotation], launch_us: Sequence[float]
+) -> list[Step]:
     """Of one rank, by the best marks that it has."""
     if served := [(start, end, step) for start, end, name in annotations if (step := _server_step(name))]:
         return [step._replace(start_us=start) for start, _, step in _outermost(served)]
@@ -52,7 +54,7 @@ def annotated_steps(annotations: Sequence[Annotation], modules: Sequence[Annotat
         if marks := list(_outermost(mark for mark in annotations if pattern.match(mark[2]))):
             break
     else:
-        marks = max(kinds, _model_calls(modules), key=len)
+        marks = max(kinds, _model_calls(modules, launch_us), key=len)
     starts = [start for start, _, _ in kinds]
     steps = []
     for start, end, name in marks:
@@ -125,11 +127,12 @@ def _outermost(marks: Iterable[tuple[float, float, T]]) -> Iterator[tuple[float,
             yield mark
 
 
-def _model_calls(modules: Sequence[Annotation]) -> list[Annotation]:
-    """Those of the module that takes most of all modules' time, if it is called more than once."""
+def _model_calls(modules: Sequence[Annotation], launch_us: Sequence[float]) -> list[Annotation]:
+    """Those of the module that launches most of all modules' ops, if it is called more than once."""
     calls: dict[str, list[Annotation]] = defaultdict(list)
-    for mark in _outermost(modules):
-        calls[mark[2]].append(mark)
-    times_us = {name: sum(end - start for start, end, _ in own) for name, own in calls.items()}
-    model = max(times_us, key=times_us.__getitem__, default="")
-    return calls[model] if len(calls[model]) > 1 and 2 * times_us[model] > sum(times_us.values()) else []
+    ops: Counter[str] = Counter()
+    for start_us, end_us, name in _outermost(modules):
+        calls[name].append((start_us, end_us, name))
+        ops[name] += bisect_left(launch_us, end_us) - bisect_left(launch_us, start_us)
+    model = max(ops, key=ops.__getitem__, default="")
+    return calls[model] if len(calls[model]) > 1 and 2 * ops[model] > ops.total() else []

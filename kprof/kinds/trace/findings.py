@@ -56,7 +56,7 @@ def _lead(facts: TraceSummary, main: PhaseSummary, origin: str, anchor: Anchor) 
     name = "a step of prefill with decode" if main.phase == "mixed" else main.phase
     text = f"{origin}: {name} takes {microseconds(main.device_us)} of {time} in {ops}"
     if main.runs > 1 and main.phase in STEP_PHASES:
-        text += f" (the median of {plural(main.runs, 'step')})"
+        text += f" (a typical one of {plural(main.runs, 'step')})"
     kind, op = main.by_kind[0], main.by_op[0]
     text += (
         ";"
