@@ -33,8 +33,10 @@ from kprof.estimates.parts import GAPS, HOST
 from kprof.hardware.sheets import SHEETS
 
 DENSE_TARGET, OTHER_TARGET, CURVE_TARGET, HELD_TARGET = (0.10, 0.25), (0.15, 0.35), (0.05, 0.15), (0.75, 0.90)
+# A curve's level differs between engines about this much more than its shape does.
+SHAPE_WEIGHT = 3
 RANGE_QUANTILE = 0.85
-EVENNESS = (0.25, 0.35, 0.5, 0.7, 1, 2, 4)
+EVENNESS = (0.18, 0.25, 0.3, 0.35, 0.42, 0.5, 0.7, 1, 2)
 # Llama 3.3 has the sizes of 3.1, and each of its checkpoints here was served with an fp8 cache.
 CONFIGS = {"Llama": "Llama-3.1-70B-Instruct-FP8", "gpt-oss": "gpt-oss-120b", "DeepSeek": "DeepSeek-R1"}
 CURVE = ["model", "gpu", "framework", "tp", "isl", "osl"]
@@ -87,12 +89,15 @@ def estimates(points: pd.DataFrame, constants: Constants) -> list:
 def fit_engine(points: pd.DataFrame, kernels: dict) -> Engine:
     """A step's time is linear in the gap and the cost of a sequence, so each evenness needs one pass."""
     amd, observed, fits = points.group.str.endswith("AMD").to_numpy(), np.log(points.ms.to_numpy()), []
+    curves = points.groupby(CURVE).ngroup().to_numpy()
     for evenness in EVENNESS:
         unit = estimates(points, Constants(kernels, Engine(1, 1, evenness, 1), NO_SPREADS))
         whole, gaps, host = np.array([(e.ms, e.parts[GAPS].ms, e.parts[HOST].ms) for e in unit]).T
 
         def errors(x: np.ndarray, whole=whole, gaps=gaps, host=host) -> np.ndarray:
-            return np.log((whole + (x[0] - 1) * gaps + (x[1] - 1) * host) * np.where(amd, x[2], 1)) - observed
+            logs = np.log((whole + (x[0] - 1) * gaps + (x[1] - 1) * host) * np.where(amd, x[2], 1)) - observed
+            levels = (np.bincount(curves, logs) / np.bincount(curves))[curves]
+            return np.concatenate([levels, SHAPE_WEIGHT * (logs - levels)])
 
         found = least_squares(errors, [1, 10, 1], bounds=(0, 100), loss="soft_l1", f_scale=0.1)
         gap_us, sequence_us, amd_factor = (float(f"{x:.3g}") for x in found.x)

@@ -32,13 +32,13 @@ FITTED = Constants(
             floor_us=0.157, bandwidth=0.442, compute=1, overlap=1, element_ns=0, step_us=5.11
         ),
     },
-    engine=Engine(gap_us=1.33, sequence_us=10.6, evenness=0.7, amd_factor=1.29),
+    engine=Engine(gap_us=1.37, sequence_us=17.6, evenness=0.25, amd_factor=1.29),
     spreads={
-        "dense on AMD": 0.199,
-        "dense on NVIDIA": 0.16,
-        "moe on AMD": 0.313,
-        "moe on NVIDIA": 0.238,
-        "corrected": 0.146,
+        "dense on AMD": 0.205,
+        "dense on NVIDIA": 0.175,
+        "moe on AMD": 0.318,
+        "moe on NVIDIA": 0.236,
+        "corrected": 0.124,
         "gemm": 0.2,
     },
 )

@@ -18,6 +18,7 @@ _CLOCK_HZ = 2e9  # At which the constants that are times hold.
 _TILE_ROWS = 64  # A matmul computes whole tiles.
 _LEAST_ROWS = 16  # Of a matrix instruction, which the kernels for few rows use.
 _PCIE_BYTES_PER_S = 64e9  # No PCIe link is faster, and no NVLink or Infinity Fabric is as slow.
+_AT_RANDOM = 0.1  # The share of choices taken to favour no expert, so that a large batch reaches them all.
 _AMD_PEERS = 7  # Each has a link of its own, so fewer GPUs leave links idle.
 
 
@@ -104,7 +105,8 @@ def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
 
 def active_experts(tokens: float, count: int, top_k: int, evenness: float) -> float:
     """How many get a token. Their popularity has a gamma distribution, whose shape is `evenness`."""
-    missed = (1 + (tokens - 1) * top_k / count / evenness) ** -evenness
+    each = (tokens - 1) * top_k / count
+    missed = math.exp(-_AT_RANDOM * each) * (1 + (1 - _AT_RANDOM) * each / evenness) ** -evenness
     return float(count - (count - top_k) * missed)
 
 

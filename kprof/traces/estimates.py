@@ -25,7 +25,7 @@ def estimate_phases(
     summary: TraceSummary, targets: Sequence[str] = ()
 ) -> tuple[list[PhaseEstimate], list[ResultWarning]]:
     """Of the main phase, which comes first, and of each other kind of step."""
-    own, main = summary.roof and SHEETS.get(summary.roof.target), summary.main_phase
+    own, main = SHEETS.get(summary.roof.target) if summary.roof else None, summary.main_phase
     steps = (phase for phase in summary.phases if phase is not main and phase.phase in STEP_PHASES)
     found, refusals = [], []
     for phase in (phase for phase in (main, *steps) if phase.by_shape and phase.device_us):

@@ -73,3 +73,10 @@ def test_what_cannot_run_is_refused(changes, arguments, message):
 def test_a_family_whose_costs_are_not_known_is_refused():
     with pytest.raises(KprofError, match=r"costs of it \(llama\) are not known: it has no list"):
         check_costs(replace(wide(), layout=Layout(failure="it has no list of layers")), "it")
+
+
+def test_mxfp4_weights_are_unpacked_only_on_a_gpu_without_fp4():
+    packed = costs("gpt_oss", quantization_config={"quant_method": "mxfp4"})
+    experts = next(matrix for matrix in packed.matrices if matrix.role == "experts")
+    found = [Deployment(packed, SHEETS[name]).operands(experts).unpacks_weights for name in ("h100", "b200")]
+    assert found == [True, False]

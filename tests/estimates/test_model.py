@@ -38,7 +38,7 @@ def test_attention_reads_no_more_than_its_window():
 
 
 def test_one_token_reads_its_own_experts_and_many_read_all():
-    assert [round(ops.active_experts(tokens, 128, 4, 0.5)) for tokens in (1, 10**7)] == [4, 128]
+    assert [round(ops.active_experts(tokens, 128, 4, 0.5)) for tokens in (1, 2048)] == [4, 128]
 
 
 @pytest.mark.parametrize("family", [*MODELS, *FAMILIES])

@@ -6,11 +6,12 @@ import pytest
 
 from kprof.estimates.beside import Beside
 from kprof.kinds.llm import run as llm
+from kprof.kinds.llm.good_engine import estimates
 from kprof.kinds.llm.section import section
-from kprof.records.result import Result
+from kprof.records.result import Measurement, Result
 from kprof.records.run import Entry, JobView
 from kprof.report.beside import slowest_class
-from tests.kinds.llm.llms import profile
+from tests.kinds.llm.llms import prepare, profile
 from tests.kinds.llm.test_kernel_time import MATMUL_US, stand_in  # noqa: F401
 from tests.records.samples import llm_result
 
@@ -48,3 +49,13 @@ def test_on_a_gpu_a_step_has_an_estimate_and_measured_classes(tiny):
     found = profile(tiny("llama"), "torch", device="cuda:0", dtype="bfloat16", samples=9)
     ratios = {each.name: each.ratio for each in found.facts.estimates["decode"].classes}
     assert all(ratios[name] > 0 for name in ("gemm", "attention", "small kernels", "idle"))
+
+
+def test_quantised_weights_are_estimated_at_their_own_size(tiny):
+    def matmuls_ms(**settings):
+        loaded, valid = prepare(tiny("llama"), "torch", dtype="bfloat16", **settings)
+        loaded.device.info = loaded.device.info.model_copy(update={"name": "NVIDIA L4", "memory_bytes": None})
+        good = estimates(loaded, valid, Measurement(dtype="bfloat16"), {})["decode"]
+        return next(each.estimate_ms for each in good.classes if each.name == "gemm")
+
+    assert matmuls_ms(quantize=8) < matmuls_ms()
