@@ -107,7 +107,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
         types[weight.type] += weight.size_bytes
     phase_costs = {"prefill": prefill_costs, "decode": decode_costs}
     found.dtype = commonest(decode_costs.dtypes)
-    profiles = {phase.timed[0].phase: phase.breakdown for phase in to_profile}
+    profiles: dict[str, object] = {phase.timed[0].phase: phase.breakdown for phase in to_profile}
     kernels = {name: each.kernels for name, each in profiles.items() if isinstance(each, ByKernel)}
     found.facts = LlmFacts(
         architecture=loaded.architecture,
