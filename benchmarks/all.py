@@ -31,6 +31,7 @@ BENCHMARKS = (
     ("gpu_kernels", (), None),
     ("search", (), "RECORDED_SWEEPS"),
     ("priors", (), "RELATED_SWEEPS"),
+    ("tuned_names", (), "SERVER_PACKAGES"),
     ("moe_configs_in_use", (), "MOE_CONFIGS"),
     ("model_costs", (), "MODEL_CONFIGS"),
     ("estimate_speed", (), "MODEL_CONFIGS"),
