@@ -64,7 +64,7 @@ class GpuBodyMode(CustomOpMode):  # type: ignore[no-untyped-call]
         """torch leaves `tensors` to handle an op. Back inside it, `_op_dk` would call the op again."""
         device = torch.DispatchKey.CPU if key == "CPU" else torch.DispatchKey.CUDA
         body = torch.library.get_kernel(op, device)
-        with self, torch._C._EnableTorchFunction(), self._tensors:  # type: ignore[attr-defined]
+        with self, torch._C._EnableTorchFunction(), self._tensors:
             return body.call_boxed(torch.DispatchKeySet(device), *args, **kwargs)
 
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -73,7 +74,7 @@ def _driver(target: Target, gpu: Any, properties: Any) -> Any:
         get_empty_cache_for_benchmark=lambda: torch.empty(1),
         clear_cache=_nothing,
         is_active=lambda: True,
-        utils=SimpleNamespace(get_device_properties=lambda device: _check_index(device) or dict(limits)),
+        utils=SimpleNamespace(get_device_properties=_answering(limits)),
     )
 
 
@@ -87,9 +88,9 @@ def _answer_torch(properties: Any, backend: str) -> None:
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "set_device": _check_index,
-        "get_device_properties": lambda device=None: _check_index(device) or properties,
-        "get_device_name": lambda device=None: _check_index(device) or properties.name,
-        "get_device_capability": lambda device=None: _check_index(device) or capability,
+        "get_device_properties": _answering(properties),
+        "get_device_name": _answering(properties.name),
+        "get_device_capability": _answering(capability),
         # torch emulates bfloat16 on older GPUs, and by default counts that.
         "is_bf16_supported": lambda including_emulation=True: including_emulation or capability[0] >= 8,
         "mem_get_info": lambda device=None: (properties.total_memory,) * 2,
@@ -129,6 +130,14 @@ def _own_copy(name: str, answer: Any) -> Any:
 
 def _nothing(*_: object, **__: object) -> None:
     pass
+
+
+def _answering(answer: object) -> Callable[..., object]:
+    def query(device: Any = None) -> object:
+        _check_index(device)
+        return answer
+
+    return query
 
 
 def _check_index(device: Any = None) -> None:

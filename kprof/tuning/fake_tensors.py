@@ -120,7 +120,7 @@ class GpuTensors(TorchFunctionMode):
                 place = _device(other)
                 return func, (args[0], _HOST if place == GPU else place, *args[2:]), place
         wanted = kwargs.get("device")
-        if wanted is None and func in default_device._device_constructors():  # type: ignore[no-untyped-call]
+        if wanted is None and func in default_device._device_constructors():
             wanted = default_device.CURRENT_DEVICE or (None if tensor_leaves(args) else _HOST)
         if wanted is None:
             return func, args, None

@@ -45,9 +45,11 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         # These read memory without an op. Text steers nothing, so making it counts as no read.
-        reads = {name: self._guarded(getattr(torch.Tensor, name)) for name in ("tolist", "numpy")}
-        texts = {"__format__": _as_zero(torch.Tensor.__format__)}
-        with mock.patch.multiple(torch.Tensor, **reads, **texts), self._tensors.everywhere(), self:
+        reads: dict[str, Any] = {
+            name: self._guarded(getattr(torch.Tensor, name)) for name in ("tolist", "numpy")
+        }
+        reads["__format__"] = _as_zero(torch.Tensor.__format__)
+        with mock.patch.multiple(torch.Tensor, **reads), self._tensors.everywhere(), self:
             yield
 
     @contextlib.contextmanager

@@ -168,7 +168,7 @@ def _here() -> str:
     return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
 
 
-def _loaded_on_the_gpu(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+def _loaded_on_the_gpu(storage: Any, location: str) -> Any:
     if not location.startswith("cuda"):
         return None
     vars(storage)["on_gpu"] = True

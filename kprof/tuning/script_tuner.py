@@ -30,7 +30,7 @@ def tune_script(
     tuner = _ScriptTuner(screened)
     with tuner.tuning():
         end = run_script(spec.file, spec.arguments, spec.seed)
-    return tuner.tuned, end and str(end)
+    return tuner.tuned, str(end) if end else None
 
 
 class _ScriptTuner:
