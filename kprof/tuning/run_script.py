@@ -41,12 +41,13 @@ def run_script(
         # What it prints may hold values that were never computed, and times that were never taken.
         with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
             exec(compile(_with_excuses(ast.parse(path.read_bytes(), path)), path, "exec"), vars(main))
-            for thread in set(threading.enumerate()) - threads:
-                thread.join(0 if thread.daemon or "Executor" in thread.name else None)
     except SystemExit as error:
         return stopped(error, file, f"exited with {error.code!r}") if error.code else None
     except Exception as error:
         return stopped(error, file, f"raised {summary(error)}")
+    finally:
+        for thread in set(threading.enumerate()) - threads:  # As Python does. A pool's threads never end.
+            thread.join(0 if thread.daemon or "Executor" in thread.name else None)
     return None
 
 

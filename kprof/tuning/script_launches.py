@@ -103,7 +103,7 @@ class LaunchCatcher:
         """Unless it repeats a launch, or some configs of one that ran."""
         keys, launch = frozenset(call.rows), call.launch
         launch.rows = list(call.rows.values())
-        for known, earlier in self._launches.items():
+        for known, earlier in list(self._launches.items()):  # Another thread may add one.
             if keys == known or (keys <= known and launch.fitting(None) and not call.tuned):
                 earlier.optional &= launch.optional
                 return

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kprof.kinds.sweep.facts import SweepFacts
+from kprof.kinds.sweep.tuned_section import winners_blocks
 from kprof.records.run import JobView
 from kprof.report.formatting import UNKNOWN, count, duration, percent, plural
 from kprof.report.parts import Finding, Part, Section, Table, Tile
@@ -27,7 +28,7 @@ def script_section(job: JobView[SweepFacts]) -> Section:
     if facts.gaps:
         rows = [[f"{gap.file}:{gap.line}" if gap.line else gap.file, gap.reason] for gap in facts.gaps]
         blocks.append(Table("Not followed", ("Where", "Why"), rows, text_columns=2))
-    return Section(list(_findings(job, launches, fitting)), tiles, blocks)
+    return Section(list(_findings(job, launches, fitting)), tiles, [*blocks, *winners_blocks(job)])
 
 
 def _findings(job: JobView[SweepFacts], launches: list[ScriptLaunch], fitting: int) -> Iterator[Finding]:

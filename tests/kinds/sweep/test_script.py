@@ -7,8 +7,11 @@ import pytest
 
 from kprof.kinds.sweep.script import execute_script, prune_script
 from kprof.kinds.sweep.settings import SweepSettings
+from kprof.pipeline.aggregate import Expected, aggregate
 from kprof.records.machine import DeviceInfo
+from kprof.report.page import render
 from kprof.tuning.context import SweepContext
+from tests.kinds.sweep.test_section import moe_result
 from tests.tuning.sweeps import KERNELS, screened_script
 
 pytest.importorskip("triton")
@@ -143,3 +146,12 @@ def test_on_its_gpu_a_script_ends_in_stored_winners(tmp_path, monkeypatch):
     assert (winner.key.kernel, winner.key.values, winner.config["BLOCK"]) == ("square", {"k": 4096}, 16)
     timings = {timing.phase: timing for timing in result.timings}
     assert result.facts.comparable_phases(timings)["square[k=4096 float16]"].samples_ms == [16] * 10
+    stored = moe_result(1).model_copy(update={"facts": result.facts, "timings": result.timings})
+    stored.write(path := tmp_path / "result.json")
+    aggregate(
+        tmp_path / "reports", [Expected("s", "s", "sweep", {}, path)], {}, "config.yaml", "", "kprof run"
+    )
+    render(tmp_path / "reports")
+    assert "Winners were stored for 1 autotuner key" in (tmp_path / "reports/report.html").read_text()
+    (file,) = (tmp_path / "reports/tuned").glob("*/winners.json")
+    assert json.loads(file.read_text())["winners"][0]["config"] == winner.config
