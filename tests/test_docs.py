@@ -46,6 +46,7 @@ def folder(tmp_path):
     for name in ("generated/profiler/reports/2026_01_15_10_30_00", "models", "../main"):
         (folder / name).mkdir(parents=True)
     (folder / "models/my-model-Q4_K_M.gguf").touch()
+    (folder / "bench.py").touch()
     shutil.copy(
         folder / "config/synthetic_trace.csv", next(folder.glob("generated/*/*/*")) / "ops_perf_results.csv"
     )
