@@ -1,24 +1,25 @@
 """The one step from a profiler's events to a trace: each op with its rank, step, label, class and work."""
 
-import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby
 
 from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
 from kprof.traces import annotations, steps
 from kprof.traces.calls import Call, Describer
 from kprof.traces.captures import Capture, CapturedLaunch, Captures
-from kprof.traces.events import CallKind, Events, Process
+from kprof.traces.events import Events
 from kprof.traces.host_ops import add_host_ops
 from kprof.traces.idle import add_busy_and_idle, add_host_activity
 from kprof.traces.intervals import Intervals
 from kprof.traces.launches import find_launches
+from kprof.traces.lost_kernels import count_launches, mark_unrecorded
 from kprof.traces.op_classes import Rules
+from kprof.traces.ranks import find_ranks
 from kprof.traces.signpost_names import SECTIONS, signposted_range, user_signposts
 from kprof.traces.steps import Annotation, Step
 from kprof.traces.summary import STEP
@@ -49,11 +50,11 @@ class _Builder:
         )
         self._trace.host_only, self._trace.warnings = host_only, self._launches.warnings
         self._steps: list[Step] = []  # Of all ranks.
-        self._rank_of: dict[Process, int] = {}
+        self._ranks = find_ranks(events, self._launches, host_only)
 
     def build(self, start: str | None, end: str | None) -> Trace:
         events, trace = self._events, self._trace
-        by_rank = self._find_ranks()
+        trace.ranks, by_rank = self._ranks.names, self._ranks.ops
         names = dict.fromkeys(name for _, _, name in sorted(self._marks(None)))
         trace.signposts = user_signposts(names)
         trace.has_labels = len(trace.signposts) < len(names)
@@ -73,7 +74,8 @@ class _Builder:
         if not sectioned:
             self._settle_steps(by_rank)
         self._add_devices()
-        after_unrecorded = self._check_launches(by_rank, from_us, to_us)
+        count_launches(trace, events, self._launches, from_us, to_us)
+        after_unrecorded = mark_unrecorded(trace, events, self._launches, self._ranks, self._steps)
         if trace.host_only:
             trace.gap_us, trace.has_gaps = array("d", [UNKNOWN]) * len(trace.info), False
         else:
@@ -83,44 +85,11 @@ class _Builder:
             add_host_activity(trace, events, self._launch_us)
         return trace
 
-    def _find_ranks(self) -> "list[array[int]]":
-        """The ops of each. A rank is a process that launches kernels."""
-        events, trace = self._events, self._trace
-        used = [events.processes[thread] for thread in sorted(set(events.threads))]
-        hosts = {self._launches.host_of.get(process, process) for process in used if self._is_host(process)}
-        in_scope = {host.scope: host for host in sorted(hosts, key=str, reverse=True)}
-        owners = {}
-        for process in (*used, *events.processes):
-            owner = process if process in hosts else self._launches.host_of.get(process)
-            if owner := owner or (
-                in_scope.setdefault(process.scope, process)
-                if process in used
-                else in_scope.get(process.scope)
-            ):
-                owners[process] = owner
-        per_scope = Counter(owner.scope for owner in set(owners.values()))
-        names = {
-            owner: (per_scope[owner.scope] == 1 and events.rank_names.get(owner.scope))
-            or f"process {owner.pid}"
-            for owner in dict.fromkeys(owners.values())
-        }
-        order = sorted(names, key=lambda owner: (len(names[owner]), names[owner]))
-        self._rank_of = {process: order.index(owner) for process, owner in owners.items()}
-        trace.ranks = [events.text(names[owner]) for owner in order]
-        by_rank = [array("I") for _ in order]
-        rank_of = [self._rank_of.get(process, 0) for process in events.processes]
-        for op, thread in enumerate(events.threads):
-            by_rank[rank_of[thread]].append(op)
-        return by_rank
-
-    def _is_host(self, process: Process) -> bool:
-        return self._trace.host_only or process in self._launches.host_of.values()
-
     def _marks(self, rank: int | None, modules: bool = False) -> Iterator[Annotation]:
         """Those on the host. The GPU's copies of them serve only if there are no others."""
         events = self._events
         for thread in events.annotations.keys() - events.stream_threads or events.annotations:
-            if rank in (None, self._rank_of.get(events.processes[thread], -1)):
+            if rank in (None, self._ranks.of_thread[thread]):
                 found = events.annotations[thread]
                 marks = zip(found.start_us, found.end_us, found.values, strict=True)
                 yield from (mark for mark in marks if mark[2].startswith(annotations.MODULE) == modules)
@@ -262,41 +231,3 @@ class _Builder:
             )
             trace.streams[:] = map(own, trace.streams, (context.rank for context in trace.context))
         trace.devices = len({trace.streams[op].device for op in trace.selected})
-
-    def _check_launches(self, by_rank: Sequence[Sequence[int]], from_us: float, to_us: float) -> set[int]:
-        """Returns the ops that follow a launch without kernels, or an op without a time."""
-        events, trace, following = self._events, self._trace, set[int]()
-        made = Counter(
-            kind for kind, us in zip(events.call_kinds, events.call_us, strict=True) if from_us <= us < to_us
-        )
-        trace.replays = made[CallKind.GRAPH]
-        lost = [call for call in self._launches.lost if from_us <= events.call_us[call] < to_us]
-        for call in lost:
-            ops = by_rank[self._rank_of.get(events.processes[events.call_threads[call]], 0)]
-            at = bisect_right(ops, events.call_us[call], key=self._launch_us.__getitem__)
-            following.update(ops[at : at + 1])
-            for op in ops[max(0, at - 1) : at + 1]:
-                step = trace.context[op].step
-                if step is not None and self._holds(step, events.call_us[call]):
-                    trace.partial_steps.add(step)
-        for ops in by_rank:
-            following.update(op for before, op in pairwise(ops) if math.isnan(trace.duration_us[before]))
-        if lost:
-            trace.launch_coverage = 1 - len(lost) / (made[CallKind.KERNEL] + made[CallKind.GRAPH])
-            kinds = Counter(events.call_kinds[call] for call in lost)
-            nouns = {CallKind.GRAPH: "graph launches", CallKind.KERNEL: "kernel launches"}
-            counts = " and ".join(
-                f"{kinds[kind]:,} of {made[kind]:,} {noun}" for kind, noun in nouns.items() if kinds[kind]
-            )
-            next_step = "Their gaps are not idle time, and are not counted. Profile fewer steps."
-            trace.warnings.append(
-                ResultWarning(
-                    "lost_kernels", f"the trace is incomplete: {counts} have no recorded kernels", next_step
-                )
-            )
-        return following
-
-    def _holds(self, step: int, time_us: float) -> bool:
-        own, later = self._steps[step], self._steps[step + 1 : step + 2]
-        ends_us = [own.end_us, *(one.start_us for one in later if one.start_us > own.start_us)]
-        return own.start_us <= time_us < min(ends_us)

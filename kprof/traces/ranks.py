@@ -1,12 +1,44 @@
-"""Sets the ranks of a trace side by side: compute, communication, and their wait for each other."""
+"""Tells the ranks of a trace apart, and sets them side by side: compute, communication and waiting."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from kprof.traces.events import Events
 from kprof.traces.intervals import sorted_indices
+from kprof.traces.launches import Launches
 from kprof.traces.summary import Rank
 from kprof.traces.trace import Trace
+
+
+class RankOps(NamedTuple):
+    names: list[str]
+    ops: "list[array[int]]"  # Of each rank.
+    of_thread: list[int | None]
+
+
+def find_ranks(events: Events, launches: Launches, host_only: bool) -> RankOps:
+    """A rank is a process that launches kernels. Those without a launch go with their device or file."""
+    used = [events.processes[thread] for thread in sorted(set(events.threads))]
+    hosts = [process for process in used if host_only or process in launches.host_of.values()]
+    first_in_scope = {process.scope: process for process in reversed([*hosts, *used])}
+    owners = [
+        process if process in hosts else launches.host_of.get(process) or first_in_scope.get(process.scope)
+        for process in events.processes
+    ]
+    distinct = dict.fromkeys(filter(None, owners))
+    per_scope = Counter(owner.scope for owner in distinct)
+    names = {
+        owner: (per_scope[owner.scope] == 1 and events.rank_names.get(owner.scope)) or f"process {owner.pid}"
+        for owner in distinct
+    }
+    order = sorted(names, key=lambda owner: (len(names[owner]), names[owner]))
+    of_thread = [order.index(owner) if owner else None for owner in owners]
+    ops = [array("I") for _ in order]
+    for op, thread in enumerate(events.threads):
+        ops[of_thread[thread] or 0].append(op)
+    return RankOps([events.text(names[owner]) for owner in order], ops, of_thread)
 
 
 def summarise_ranks(trace: Trace) -> list[Rank]:
