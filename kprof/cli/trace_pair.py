@@ -1,6 +1,7 @@
 """Lets `kprof compare` take a trace in place of a `reports/` folder, as a run of one job."""
 
 from pathlib import Path
+from typing import Any
 
 from kprof.compare.pairing import ComparedJob, read_jobs
 from kprof.kinds.trace.run import import_file
@@ -16,9 +17,8 @@ def jobs_or_trace(path: Path) -> list[ComparedJob]:
     found = import_file(path)
     found.timings = [timing for timing in found.timings if timing.phase != REST]
     # Nothing of this machine has a part in an imported trace, so its provenance stays empty.
-    result = Result.model_construct(
-        **dict(found), kind="trace", status="ok", settings={}, versions={}, host=None, threads=None
-    )
+    provenance: dict[str, Any] = {"kind": "trace", "status": "ok", "settings": {}, "versions": {}}
+    result = Result.model_construct(**dict(found), **provenance)
     return [
         ComparedJob(Entry(experiment="trace", job="trace", kind="trace", axes={}, status="ok"), result, "")
     ]
