@@ -64,7 +64,7 @@ def _scheme(quantisation: Quantisation) -> dict[str, Any]:
         scales = "block" if block else "tensor" if quantisation.method == "fp8" else "channel"
     elif quantisation.method == "compressed-tensors" and len(groups) == 1 and isinstance(groups[0], dict):
         weights, activations = (groups[0].get(part) or {} for part in ("weights", "input_activations"))
-        block, scales = weights.get("block_structure"), weights.get("strategy")
+        block, scales = weights.get("block_structure"), weights.get("strategy", "")
         number = "fp8" if weights.get("type") == "float" else "int8"
         kind = f"{number}_w{weights.get('num_bits')}a{activations.get('num_bits', 16)}"
     else:
