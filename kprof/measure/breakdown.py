@@ -1,5 +1,6 @@
 """Makes a step's parts add up to the step, without rescaling any of them, and checks that they do."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -87,14 +88,20 @@ def _misfit(spans: Sequence[Span], stages: bool) -> str | None:
 
 
 def _may_be_noise(spans: Sequence[Span], step: Timing, stages: bool) -> bool:
-    """Whether, round by round, the parts' sum could be within the tolerance."""
-    counted = [s for s in spans if s.stage != REMAINDER and (stages or s.layer_kind != OTHER)]
+    """Whether the intervals leave room for the parts to be within the tolerance."""
+    parts = [span for span in spans if span.stage != REMAINDER]
+    counted = [span for span in parts if stages or span.layer_kind != OTHER]
     if not counted or min(step.samples_ms) <= 0:
         return False
-    if any(len(span.samples_ms) != len(step.samples_ms) for span in counted):
-        return (
-            coverage(spans, stages) > 1 - TOLERANCE
-        )  # From a profile, which adds nothing to a kernel's time.
-    sums = [sum(one_round) for one_round in zip(*(span.samples_ms for span in counted), strict=True)]
+    (low, high), (low_of_all, _) = _share_interval(counted, step), _share_interval(parts, step)
+    return max(low, low_of_all) <= 1 + TOLERANCE and high >= 1 - TOLERANCE
+
+
+def _share_interval(parts: Sequence[Span], step: Timing) -> tuple[float, float]:
+    """Of their sum over the step, round by round. A profile is taken apart, so only the step's counts."""
+    if any(len(span.samples_ms) != len(step.samples_ms) for span in parts):
+        total_ms, whole = sum(span.self_ms for span in parts), step.summary()
+        return (total_ms / whole.high, total_ms / whole.low) if whole.low and whole.high else (0, math.inf)
+    sums = [sum(one_round) for one_round in zip(*(span.samples_ms for span in parts), strict=True)]
     found = paired_ratio(sums, step.samples_ms)
-    return not (found.low and found.high) or (found.low <= 1 + TOLERANCE and found.high >= 1 - TOLERANCE)
+    return (found.low, found.high) if found.low and found.high else (0, math.inf)

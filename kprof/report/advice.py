@@ -5,7 +5,7 @@ the remedies, since they depend on the workload. Advice says what was measured, 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kprof.measure.breakdown import TOLERANCE, coverage, coverage_warnings
 from kprof.records.rates import NEAR_CEILING, Rate, grouped_rates
@@ -18,7 +18,17 @@ from kprof.report.formatting import percent, scaled
 WORTH_TRYING = 0.1  # Of the step.
 _FASTER_DTYPE = 1.5
 
-Idea = str | tuple[str, object]  # In words, or as a key of the config with its value.
+
+@dataclass(frozen=True)
+class MoreWork:
+    """A larger step. It is no idea for `variants:`, which compare a step's time and would call it slower."""
+
+    words: str
+    key: str  # Of the config.
+
+
+LARGER_BATCH = MoreWork("a larger `batch`", "batch")
+Idea = str | tuple[str, object] | MoreWork  # In words, or as a key of the config with its value.
 
 
 def timing_warnings(job: JobView, timing: Timing) -> list[ResultWarning]:
@@ -145,23 +155,31 @@ def untested(job: JobView, ideas: Iterable[Idea], how: str = "`variants:`") -> s
 
     Empty if none is left, or if a variant of the job was measured: its finding stands in the guess's place.
     """
-    ran = [job.result, *(result for _, result in job.siblings)]
-
-    def is_new(idea: Idea) -> bool:
-        return isinstance(idea, str) or all(result.settings.get(idea[0]) != idea[1] for result in ran)
-
-    words = [_in_words(idea) for idea in dict.fromkeys(ideas) if is_new(idea)]
-    if not words or any(variant.status == "ok" for variant in job.entry.variants):
+    if any(variant.status == "ok" for variant in job.entry.variants):
         return ""
-    listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-    return f"Not measured: {listed} may help. Time {'them' if words[1:] else 'it'} with {how}."
+    new = [idea for idea in dict.fromkeys(ideas) if not _was_run(job, idea)]
+    words = [_in_words(idea) for idea in new if not isinstance(idea, MoreWork)]
+    guesses = []
+    if words:
+        listed = " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+        guesses.append(f"{listed} may help. Time {'them' if words[1:] else 'it'} with {how}.")
+    for idea in (idea for idea in new if isinstance(idea, MoreWork)):
+        guesses.append(f"{idea.words} may raise the throughput. Add a job for that.")
+    return sentences(*(f"Not measured{' either' * (at > 0)}: {guess}" for at, guess in enumerate(guesses)))
 
 
 def sentences(*texts: str | None) -> str:
     return " ".join(filter(None, texts))
 
 
-def _in_words(idea: Idea) -> str:
+def _was_run(job: JobView, idea: Idea) -> bool:
+    ran = [job.result.settings, *(result.settings for _, result in job.siblings)]
+    if isinstance(idea, MoreWork):
+        return any((settings.get(idea.key) or 0) > (ran[0].get(idea.key) or 0) for settings in ran)
+    return not isinstance(idea, str) and any(settings.get(idea[0]) == idea[1] for settings in ran)
+
+
+def _in_words(idea: str | tuple[str, object]) -> str:
     if isinstance(idea, str):
         return idea
     key, value = idea

@@ -55,6 +55,10 @@ class JobBlock:
     log: str = ""
     broken: bool = False
 
+    @property
+    def in_view(self) -> bool:
+        return any(finding.in_view for finding in (self.section.findings if self.section else ()))
+
 
 def render(folder: Path) -> None:
     run = Run.read(folder / INDEX)

@@ -16,7 +16,7 @@ class Finding:
     text: str
     anchor: str
     next_step: str | None = None
-    in_view: bool = False  # Never folded under "more".
+    in_view: bool = False  # Neither it nor its job is folded under "more".
 
 
 @dataclass(frozen=True)

@@ -52,3 +52,12 @@ def test_signposts_that_slow_the_step_fail_though_the_parts_add_up(method, ms, w
 )
 def test_more_samples_are_proposed_only_where_the_gap_may_be_noise(ms, fields, words):
     assert words in checked({"ffn": ms}, **fields)[1][0].next_step
+
+
+@pytest.mark.parametrize(("samples_ms", "words"), [(STEADY, "adds to their time"), (NOISY, "`max_seconds`")])
+def test_a_profile_that_exceeds_a_steady_step_is_not_sent_for_more_samples(samples_ms, words):
+    assert words in checked({"ffn": 12}, samples_ms * 2)[1][0].next_step
+
+
+def test_nor_are_stages_that_exceed_it_while_the_layers_fit():
+    assert "adds to their time" in checked({"ffn": 10, "other": 3})[1][0].next_step

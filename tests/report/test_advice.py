@@ -8,7 +8,14 @@ from kprof.records.machine import best_ceilings
 from kprof.records.rates import Rate
 from kprof.records.run import Entry, JobView
 from kprof.records.variants import VariantOutcome
-from kprof.report.advice import at_ceiling, bandwidth_only, faster_dtype, roofline_advice, untested
+from kprof.report.advice import (
+    LARGER_BATCH,
+    at_ceiling,
+    bandwidth_only,
+    faster_dtype,
+    roofline_advice,
+    untested,
+)
 from tests.records.samples import ceiling, llm_result, probe
 
 
@@ -81,3 +88,13 @@ def test_a_measured_variant_takes_the_place_of_a_guess(status, guessed):
     variants = [VariantOutcome(name="int8", changes={"quantize": 8}, status=status)]
     entry = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok", variants=variants)
     assert bool(untested(JobView(entry, llm_result(), {}, Path()), [("mode", "compiled")])) == guessed
+
+
+@pytest.mark.parametrize(
+    ("siblings_batch", "said"),
+    [(1, "Not measured: a larger `batch` may raise the throughput. Add a job for that."), (8, "")],
+)
+def test_a_larger_batch_is_not_sent_to_variants_which_would_call_it_slower(siblings_batch, said):
+    entry, sibling = Entry(experiment="a", job="a", kind="llm", axes={}, status="ok"), llm_result()
+    sibling.settings["batch"] = siblings_batch
+    assert untested(JobView(entry, llm_result(), {}, Path(), [(entry, sibling)]), [LARGER_BATCH]) == said

@@ -8,6 +8,7 @@ from kprof.records.rates import Rate
 from kprof.records.run import JobView
 from kprof.report.advice import (
     Idea,
+    MoreWork,
     at_ceiling,
     bandwidth_only,
     breakdown_holds,
@@ -87,7 +88,8 @@ def _advice(job: JobView[FfnFacts], facts: FfnFacts, total: Rate) -> str | None:
     ideas.append(("repack", True))
     if "Q4_0" not in types:
         ideas.append("a type that takes less arithmetic (Q4_0)")
-    below, near = sentences(threads, untested(job, ideas)), untested(job, ["smaller types", "more `tokens`"])
+    below = sentences(threads, untested(job, ideas))
+    near = untested(job, ["smaller types", MoreWork("more `tokens`", "tokens")])
     return roofline_advice(total, {}, None, near_bandwidth=near, below_ceiling=below)
 
 

@@ -38,7 +38,8 @@ def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]
 def _outcomes(job: JobView[KernelFacts], facts: KernelFacts, outcome: str) -> Iterator[Finding]:
     for each in (each for each in facts.implementations if each.outcome == outcome):
         lost = " Without it there are no speed-ups." * (each.name == BASELINE)
-        yield Finding(f"`{each.name}` {_OUTCOME_TEXT[outcome]}: {each.reason}.{lost}", job.anchor("untimed"))
+        text = f"`{each.name}` {_OUTCOME_TEXT[outcome]}: {each.reason}.{lost}"
+        yield Finding(text, job.anchor("untimed"), in_view=outcome == "wrong")
 
 
 def _fastest(job: JobView[KernelFacts], ordered: list[Timing]) -> Finding:
@@ -66,7 +67,7 @@ def _triton_against_the_rest(job: JobView[KernelFacts], ordered: list[Timing]) -
         text += ", the fastest of the others."
         untuned = min(other.samples_ms) > 0 and clearly_slower(triton.over(other)) and not job.facts.tuned
         next_step = "Not measured: another config may help. Sweep it, and name the sweep under `tuned_by`."
-        if job.result.settings.get("tuned"):
+        if job.result.settings.get("tuned_by"):
             next_step = "It runs its default config, since the sweep gave it no winner: see the warning."
         yield Finding(text, job.anchor("timed"), next_step if untuned else None)
 

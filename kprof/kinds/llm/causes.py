@@ -8,7 +8,7 @@ from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.kinds.llm.findings import fewer_launches, to_try
 from kprof.plan.backends import LLAMA_CPP
 from kprof.records.run import JobView
-from kprof.report.advice import sentences
+from kprof.report.advice import LARGER_BATCH, sentences
 from kprof.report.formatting import UNKNOWN, count, duration, percent, size
 from kprof.report.parts import Finding
 
@@ -122,9 +122,7 @@ def _host_bound(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | No
     return (
         f"Decode is bound by the host: {what} for {percent(min(share, 1))} of a step "
         f"({duration(host.host_ms)}).",
-        sentences(
-            "Faster kernels will gain little.", to_try(job, [*fewer_launches(job), "a larger `batch`"])
-        ),
+        sentences("Faster kernels will gain little.", to_try(job, [*fewer_launches(job), LARGER_BATCH])),
     )
 
 

@@ -11,6 +11,7 @@ from kprof.records.run import JobView
 from kprof.records.stats import Estimate, estimate
 from kprof.records.timing import Timing
 from kprof.report.advice import (
+    LARGER_BATCH,
     Idea,
     at_ceiling,
     bandwidth_only,
@@ -46,7 +47,6 @@ _PART_NAMES = {
 }
 _SLOW_LAYER = 1.5
 _FLOATS = {"float32", "float16", "bfloat16", "F32", "F16", "BF16"}
-_LARGER_BATCH = "a larger `batch`"
 
 
 def findings(job: JobView[LlmFacts], charted: bool) -> Iterator[Finding]:
@@ -125,7 +125,7 @@ def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str:
     if whole.bytes and cache_bytes and whole.bytes < 2 * cache_bytes:
         sizes = f"A step reads {size(whole.bytes)} and the cache holds {size(cache_bytes)}"
         return sentences(f"{sizes}, so memory bandwidth may not be this model's limit.", below)
-    near = to_try(job, [*_fewer_bytes(job), _LARGER_BATCH])
+    near = to_try(job, [*_fewer_bytes(job), LARGER_BATCH])
     return roofline_advice(whole, parts, job.result.dtype, near_bandwidth=near, below_ceiling=below) or below
 
 
@@ -144,7 +144,7 @@ def _faster_kernels(job: JobView[LlmFacts]) -> list[Idea]:
     elif on_cpu:
         ideas += [("backend", "torch")] * (result.backend == "mlx" and not _is_quantised(job))
         ideas.append(f"its GGUF on {LLAMA_CPP}")
-    return ideas if on_cpu else [*ideas, _LARGER_BATCH]
+    return ideas if on_cpu else [*ideas, LARGER_BATCH]
 
 
 def _fewer_bytes(job: JobView[LlmFacts]) -> list[Idea]:

@@ -102,8 +102,9 @@ class KernelBreakdown:
 
     def _split(self, trace: Trace, timing: Timing) -> Parts:
         replays = [phase for phase in split_phases(trace) if phase.name.startswith(REPLAY)]
-        if not self._blocks or (self._uncaptured and not any(phase.labels_from for phase in replays)):
-            self.method = "op_classes"
+        unlabelled = self._uncaptured and not any(phase.labels_from for phase in replays)
+        self.method = "op_classes" if unlabelled or not self._blocks else "kernels"
+        if self.method == "op_classes":
             label_by_op_class(trace)
         phase = section_phase(trace, TRACE_SECTION if self._uncaptured else EAGER_SECTION, timing.phase)
         kernels = phase_measurement(trace, phase, "measured")

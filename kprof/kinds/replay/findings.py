@@ -11,6 +11,7 @@ from kprof.records.timing import Timing
 from kprof.report.advice import (
     WORTH_TRYING,
     Idea,
+    MoreWork,
     at_ceiling,
     beats_matmul_ceiling,
     checked_parts,
@@ -30,7 +31,7 @@ _NEXT_STEPS = {
     "CUDA graph": "Serve it as a CUDA graph.",
     "mx.compile": "Serve it with `mx.compile`.",
 }
-_LARGER_BATCH = "a larger batch"
+_LARGER_BATCH = MoreWork("a larger batch", "batch")  # A `source` sets its own, with no key.
 
 
 def main_timing(job: JobView[ReplayFacts], facts: ReplayFacts) -> Timing:
@@ -55,7 +56,8 @@ def findings(job: JobView[ReplayFacts], facts: ReplayFacts) -> Iterator[Finding]
         yield Finding(f"It could not be captured ({facts.method}): {facts.failure}", capture, next_step)
     if _is_wrong(facts):
         next_step = "A capture freezes Python state: keep what changes in arguments or buffers."
-        yield Finding("The replay differs by more than rounding: it may do other work.", capture, next_step)
+        text = "The replay differs by more than rounding: it may do other work."
+        yield Finding(text, capture, next_step, in_view=True)
     if ratio := replay_ratio(job.result.timings):
         gain = _NEXT_STEPS.get(facts.method) or untested(job, [*_compiling(job, facts), _LARGER_BATCH])
         worth_it = gain and _worth_replaying(ratio, facts)

@@ -91,6 +91,9 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
     if settings.eager and settings.signposts and not found.spans and not explained:
         message = "no breakdown: the callable ran no module that kprof can reach, and sent no signpost"
         next_step = "Return the module itself, not scripted or compiled, or add `kprof.signpost`."
+        if facts.compiled:
+            message = "no breakdown: it runs `torch.compile`, and timing its parts would break the graph"
+            next_step = "Add a job that returns it uncompiled, or set `signposts: false`."
         found.warnings.append(ResultWarning("no_breakdown", message, next_step))
     if not all(facts.finite.values()):
         next_step = "Check the inputs, or try a wider `dtype`: such values can change the time too."

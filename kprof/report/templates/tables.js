@@ -79,7 +79,7 @@ function savedColumn(heading, cells, flushRight) {
     if (!one?.alone) return isKnown(text) ? text : "";
     return one.size === 1 ? one.bare.replace(/^\+/, "") : String(Number(one.value.toPrecision(12)));
   };
-  return { heading: unit ? `${heading} (${unit})` : heading, saved };
+  return { heading: unit && unit !== heading ? `${heading} (${unit})` : heading, saved };
 }
 
 function csvField(text) {

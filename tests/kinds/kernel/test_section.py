@@ -89,3 +89,18 @@ def test_the_page_says_which_to_use(reports, browser, width):
     assert "A GPU would be timed at batch=32" in text
     assert "name the sweep under tuned_by" in text
     assert "geometric mean speed-up of 3.20x: at best 6.40x (tokens=1), and at worst 1.60x (tokens=2)" in text
+
+
+def test_a_late_job_with_a_wrong_answer_is_not_folded_and_a_named_sweep_is_not_asked_for(tmp_path):
+    results = [kernel_result(5, 1e6) for _ in range(5)]
+    for result in results:
+        result.settings["tuned_by"] = "sweep"
+    for result in results[:4]:
+        result.facts.implementations.pop()
+    in_view, _, folded = (
+        (rendered(tmp_path, *results) / "report.html").read_text().partition("more jobs of k")
+    )
+    assert in_view.endswith("<summary>2 ")
+    assert "gives a wrong answer" in in_view
+    assert "the sweep gave it no winner" in in_view
+    assert "name the sweep" not in in_view + folded

@@ -98,6 +98,16 @@ def test_a_real_step_gives_each_block_its_kernels_and_the_host_the_rest(tiny, tm
     assert owned == {(layer, kind) for layer in range(24) for kind in ("attention", "ffn")}
 
 
+@pytest.mark.parametrize(("step_ms", "steps"), [(60, 1), (20, 1 + 4)])
+def test_kernels_that_exceed_the_step_are_profiled_again(tiny, tmp_path, monkeypatch, mi300, step_ms, steps):
+    sections, real = [], torch_breakdown.eager_section
+    monkeypatch.setattr(torch_breakdown, "eager_section", lambda *given: sections.append(1) or real(*given))
+    *parts, _ = split(tiny, tmp_path, monkeypatch, mi300[0], step_ms)
+    assert len(sections) == steps
+    assert sum(span.self_ms for span, _ in parts) == pytest.approx(KERNEL_MS, abs=1e-3)
+    assert sum(bool(members) for _, members in parts) == 48
+
+
 def test_real_kernels_keep_their_labels_in_a_rocm_graph_which_has_no_grids(
     tiny, tmp_path, monkeypatch, mi300
 ):

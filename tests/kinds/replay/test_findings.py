@@ -36,7 +36,8 @@ def test_a_step_that_is_mostly_dispatch_is_judged_by_its_replay():
             "float32 matmul ceiling. Eager takes 40.0 ms, and the replayed output "
             "equals eager's bit for bit.",
             "The most headroom is in norm: 40% of the step, at 25% of memory bandwidth. "
-            "Not measured: `torch.compile` or a larger batch may help. Time them with `variants:`.",
+            "Not measured: `torch.compile` may help. Time it with `variants:`. "
+            "Not measured either: a larger batch may raise the throughput. Add a job for that.",
         ),
         ("Round by round, 75% of eager (75% to 75%) is dispatch overhead.", "Serve it as a CUDA graph."),
     ]

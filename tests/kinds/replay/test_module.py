@@ -51,6 +51,7 @@ def test_a_module_that_is_compiled_already_is_known_to_be_and_is_timed_so(tmp_pa
     (tmp_path / "mine.py").write_text(COMPILED)
     found = profile(f"{tmp_path}/mine.py:build")
     assert (found.facts.compiled, [warning.code for warning in found.warnings]) == (True, ["no_breakdown"])
+    assert "returns it uncompiled" in found.warnings[0].next_step
     assert min(found.timings[0].samples_ms) >= 50
     assert profile("plain").facts.compiled is False
 

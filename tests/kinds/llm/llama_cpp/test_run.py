@@ -212,3 +212,10 @@ def test_a_gpu_reads_what_the_cpu_reads(profile, model, family, layers):
     assert by_kind(found) == by_kind(profile(model(family)))
     assert "callback_cost" in codes(found)
     assert ("partly_offloaded" in codes(found)) == (layers == 1)
+
+
+def test_a_breakdown_that_fails_its_check_is_sampled_further(on_llama_cpp, model):
+    found = on_llama_cpp("profile_with_a_failing_check", model("dense"), breakdown="decode")
+    assert [len(timing.samples_ms) for timing in found.timings] == [3, 6]
+    assert {len(span.samples_ms) for span in found.spans[:-1]} == {6}
+    assert "coverage" in [warning.code for warning in found.timings[1].warnings]

@@ -2,6 +2,7 @@
 
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -115,6 +116,16 @@ def profile(values):
     settings, device = _open(values)
     manifests = (resolve(settings.sources()[0]),)
     return run.profile(Task("llm", settings, "", "", None, {}, 1, device, manifests))
+
+
+def profile_with_a_failing_check(values):
+    """No breakdown passes, and nothing else asks for more than the three samples of a spent budget."""
+    limits = {"needs_more_samples": lambda _: False, "OVERTIME_SHARE": 1e9, "MAX_SAMPLES": 6}
+    with (
+        mock.patch("kprof.measure.breakdown.TOLERANCE", 0),
+        mock.patch.multiple("kprof.measure.sampler", **limits),
+    ):
+        return profile({**values, "samples": None, "max_seconds": 1e-6})
 
 
 def decoded_logits(values, recurrent):
