@@ -16,7 +16,7 @@ from kprof.report.variants import config_lines, ranked
 TRIAL_KEYS = (VARIANTS, "variant_seconds", "timeout_seconds")
 _MOST = 4
 _SAMPLING_S = 20  # In one pair of processes.
-_PAIRS = 3  # At most, unless the first decides.
+_MORE_PAIRS = 3  # If the first leaves a phase undecided.
 
 
 def trial_settings(job: JobView, experiment: dict[str, Any], budget_s: float) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def trial_settings(job: JobView, experiment: dict[str, Any], budget_s: float) ->
             slowest_s, variants[candidate.name] = needed_s, candidate.changes
     if not variants:
         return {}
-    each_s = min(budget_s / len(variants), _PAIRS * slowest_s)
+    each_s = min(budget_s / len(variants), slowest_s + _MORE_PAIRS * pair_s)
     timeout_s = max(budget_s, 3 * result.duration_s)  # Which the job itself must meet too.
     return dict(zip(TRIAL_KEYS, (variants, int(each_s), round(timeout_s)), strict=True))
 

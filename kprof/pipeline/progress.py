@@ -19,8 +19,8 @@ _SAMPLED_SECONDS = 10  # Of a phase, unless `max_seconds` is set.
 _PHASES = 2.5  # Most kinds have two, each with its warm-up.
 _REPORT_S = 3
 _TAIL_BYTES = 4000
-# A sentence or a progress bar. Libraries' log lines start with a level, a path or a time.
-_WORTH_SHOWING = re.compile(r"[A-Z][a-z]+ |.*\d%\|")
+# As in "Timing decode", "Screened 3/8" or a progress bar, and unlike what libraries log.
+_WORTH_SHOWING = re.compile(r"[A-Z][a-z]+(ing | \d)|.*\d%\|")
 
 
 @dataclass(frozen=True)
