@@ -42,6 +42,15 @@ def test_a_binary_is_the_same_from_another_file_and_line(tmp_path, target):
         assert pool.ask("compile", {"BLOCK": 16}).kernels[0].binary == first != other
 
 
+def test_configs_share_their_triton_ir_unless_the_kernel_asks_for_its_warps():
+    with sweep_context("literal.py:asks").compilers(TARGETS["l40s"], 1) as pool:
+        first, shared = (pool.ask("screen", {"num_stages": stages}).kernels[0] for stages in (2, 4))
+        full = pool.ask("compile", {"num_stages": 4}).kernels[0]
+    assert first.shared_bytes < shared.shared_bytes == full.shared_bytes
+    with sweep_context("literal.py:counts_warps").compilers(TARGETS["l40s"], 1) as pool:
+        assert [pool.ask("screen", {"num_warps": warps}).status for warps in (4, 8)] == ["ok", "failed"]
+
+
 def test_a_large_tile_with_four_stages_is_rejected_on_l40s():
     tile = {"BLOCK_SIZE_M": [16, 128], "BLOCK_SIZE_N": 256, "BLOCK_SIZE_K": 128, "num_stages": [4, 2]}
     facts = pruned("fused_moe", target="l40s", space={**tile, "GROUP_SIZE_M": 1, "num_warps": 8}).facts

@@ -2,6 +2,7 @@
 
 import torch
 import triton
+import triton.language as tl
 
 import kprof
 from tests.tuning.kernels.probes import operands, square, tile
@@ -20,6 +21,12 @@ def asking(a, c, k):
     square[(1,)](a, torch.empty_like(c, device="cuda"), k, BLOCK=128 if roomy else 32)
 
 
+@triton.jit
+def four_warps(c):
+    tl.static_assert(tl.extra.cuda.num_warps() == 4)
+
+
+counts_warps = _kernel(lambda a, c, k: four_warps[(1,)](c), num_warps=[4, 8])
 tuned = triton.autotune([tile(128), tile(32)], ["k"])(square)
 asks = _kernel(asking, num_stages=[4])
 as_it_is = _kernel(tuned[(1,)])
