@@ -24,7 +24,8 @@ from kprof.hardware.sheets import SHEETS, Sheet
 from kprof.models.layers import Experts, Heads
 
 GEMM_TARGET = (0.10, 0.25)
-CHECKED = ("gemm, all", "gemm, bfloat16, layer-sized")
+ALL_GEMMS = "gemm, all but block-scaled fp8"
+CHECKED = (ALL_GEMMS, "gemm, bfloat16, layer-sized")
 LAYER_SIZED = 1024  # The least side of such a weight matrix.
 AT_RANDOM = 1e6  # An evenness at which no expert is favoured.
 FIT_ROWS = 6000
@@ -143,7 +144,7 @@ def main(folder: Path) -> bool:
     times = read_times(folder / "gpu_times")
     times = times.assign(error=unseen_errors(times), plain=times.roofline_us / times.us - 1).dropna()
     gemms = times[times.group.str.startswith("gemm")]
-    groups = {"gemm, all": gemms, **dict(list(times.groupby("group")))}
+    groups = {ALL_GEMMS: gemms, **dict(list(times.groupby("group")))}
     met = [
         report(name, rows.error, rows.plain, GEMM_TARGET if name in CHECKED else None)
         for name, rows in groups.items()

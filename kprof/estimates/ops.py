@@ -17,6 +17,8 @@ if TYPE_CHECKING:  # It loads pydantic, which `kprof trace` does without.
 _CLOCK_HZ = 2e9  # At which the constants that are times hold.
 _TILE_ROWS = 64  # A matmul computes whole tiles.
 _LEAST_ROWS = 16  # Of a matrix instruction, which the kernels for few rows use.
+_ROW_ELEMENTS = 4096  # A block scales one row, and takes as long to start and reduce as to read so many.
+_ROUNDED_BYTES = {"fp8": 1, "int8": 1, "fp4": 0.5 + 1 / 16}  # Of an activation, with its share of the scales.
 _PCIE_BYTES_PER_S = 64e9  # No PCIe link is faster, and no NVLink or Infinity Fabric is as slow.
 _AT_RANDOM = 0.1  # The share of choices taken to favour no expert, so that a large batch reaches them all.
 _AMD_PEERS = 7  # Each has a link of its own, so fewer GPUs leave links idle.
@@ -84,7 +86,7 @@ class Operands:
 
     @property
     def rounds_activations(self) -> bool:
-        return self.dtype in ("fp8", "int8", "fp4")
+        return self.dtype in _ROUNDED_BYTES
 
     @property
     def unpacks_weights(self) -> bool:
@@ -95,7 +97,10 @@ def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
     size = outputs * inputs * types.weight_bytes + rows * (inputs + outputs) * types.activation_bytes
     kernel, elements = "gemm", 0.0
     if types.rounds_activations:
-        kernel, elements = "quantised gemm", rows * inputs
+        kernel = "quantised gemm"
+        size += 2 * rows * inputs * _ROUNDED_BYTES[types.dtype]  # They are written, and read again.
+        if types.dtype != "fp4":  # Its scales are for 16 elements each, so it makes no pass over a row.
+            elements = rows * (inputs + _ROW_ELEMENTS)
     elif types.unpacks_weights:
         kernel, elements = "unpacking gemm", outputs * inputs
     row_flops = 2 * outputs * inputs

@@ -31,6 +31,13 @@ def test_a_layer_has_four_matmuls_and_two_all_reduces():
     assert counts == [2 * 4 + 1, 2 * 2 + 2]
 
 
+def test_rounding_activations_moves_them_again_and_only_eight_bits_scale_whole_rows():
+    fp8, fp4 = (ops.matmul(8, 64, 32, ops.Operands(dtype, weight_bytes=1)) for dtype in ("fp8", "fp4"))
+    assert fp8.bytes == 64 * 32 + 8 * (64 + 32) * 2 + 2 * 8 * 32
+    assert fp8.elements > 8 * 32
+    assert fp4.elements == 0
+
+
 def test_attention_reads_no_more_than_its_window():
     on = Deployment(costs("gpt_oss"), H100)  # One of its three layers sees everything.
     near, far = (total(on, "decode", context, 1, "attention", "bytes") for context in (100, 200))
