@@ -14,11 +14,13 @@ from kprof.models.matrices import Matrix
 # The rest is for activations, captured graphs and the runtime. It is also the default of vLLM.
 USABLE_MEMORY = 0.9
 _FLOAT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
-# The bytes of a weight with its share of the scales: one for 16 in fp4, and a zero too for 128 in int4.
+# The bytes of a weight with its share of the scales: one for 16 in fp4, one for 32 in mxfp4, and one with a
+# zero for 128 in int4.
 _PACKED = {
     "fp8": (1, WeightType("fp8", "fp8")),
     "int8": (1, WeightType("int8", "int8")),
     "fp4": (0.5 + 1 / 16, WeightType("fp4", "fp4")),
+    "mxfp4": (0.5 + 1 / 32, WeightType("mxfp4", "fp4")),
     "int4": (0.5 + 2.5 / 128, WeightType("int4")),
 }
 _STAYS_UNPACKED = ("router", "head", "embedding")

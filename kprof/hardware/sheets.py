@@ -26,7 +26,7 @@ h200                sm_90   132  140.4  4800   450       67    495      989     
 h200-nvl            sm_90   132  140.4  4800    64       60    418      835       835    1671    1671        -
 b200                sm_100  148    179  7700   900       75   1100     2250      2250    4500    4500     9000
 gb200               sm_100  152    185  8000   900       80   1250     2500      2500    5000    5000    10000
-b300                sm_103  148  268.6  7700   900       75   1100     2250      2250    4500     153    14000
+b300                sm_103  148  268.6  7750   900       75   1100     2250      2250    4500     153    14000
 gb300               sm_103  152  277.5  8000   900       80   1250     2500      2500    5000     165    15000
 rtx3090             sm_86    82     24   936    32     35.6   35.6       71        71       -     284        -
 rtx4090             sm_89   128     24  1008    32     82.6   82.6    165.2     165.2   330.3   660.6        -
@@ -41,49 +41,71 @@ mi325x              gfx942  304    256  6000   448    163.4  653.7   1307.4    1
 mi350x              gfx950  256    288  8000   538    144.2      -   2309.6    2309.6    4614    4614     9227
 mi355x              gfx950  256    288  8000   538    157.3      -   2516.6    2516.6  5033.2  5033.2  10066.3
 """
-# Its full name, a pattern for what the driver calls it, and the source of its figures.
-_ABOUT = {
-    "t4": ("T4", "(tesla )?t4", "NVIDIA T4 product brief and Turing white paper"),
-    "a10g": ("A10G", "a10g", "NVIDIA A10G data sheet"),
-    "a100": ("A100 80 GB SXM", r"a100 (sxm4? 80gb|pg5\d\d \d+)", "NVIDIA A100 data sheet"),
-    "a100-40gb": ("A100 40 GB SXM", r"a100 (sxm4? 40gb|pg5\d\d \d+)", "NVIDIA A100 data sheet"),
-    "a100-pcie": ("A100 80 GB PCIe", "a100 80gb pcie", "NVIDIA A100 data sheet"),
-    "a100-pcie-40gb": ("A100 40 GB PCIe", "a100 pcie 40gb", "NVIDIA A100 data sheet"),
-    "l4": ("L4", "l4", "NVIDIA L4 data sheet"),
-    "l40s": ("L40S", "l40s", "NVIDIA L40S data sheet"),
-    "h100": ("H100 SXM", "h100 (80gb hbm3|sxm5?( 80gb)?)", "NVIDIA H100 data sheet"),
-    "h100-pcie": ("H100 PCIe", "h100 pcie", "NVIDIA H100 data sheet"),
-    "h100-nvl": ("H100 NVL", "h100 nvl", "NVIDIA H100 data sheet, without the NVLink bridge"),
-    "h200": ("H200 SXM", "h200( sxm5?)?( 141gb)?", "NVIDIA H200 data sheet"),
-    "h200-nvl": ("H200 NVL", "h200 nvl", "NVIDIA H200 data sheet, without the NVLink bridge"),
-    "b200": ("B200", "b200", "NVIDIA Blackwell data sheet (HGX)"),
-    "gb200": ("GB200", "gb200", "NVIDIA Blackwell data sheet (NVL72)"),
-    "b300": ("B300", "b300( sxm6.*)?", "NVIDIA Blackwell Ultra data sheet (HGX)"),
-    "gb300": ("GB300", "gb300", "NVIDIA Blackwell Ultra data sheet (NVL72)"),
-    "rtx3090": ("RTX 3090", "rtx 3090", "NVIDIA Ampere GA102 white paper"),
-    "rtx4090": ("RTX 4090", "rtx 4090", "NVIDIA Ada white paper"),
-    "rtx5090": ("RTX 5090", "rtx 5090", "NVIDIA RTX Blackwell white paper"),
-    "rtx-pro-6000": (
-        "RTX PRO 6000 Workstation",
-        "rtx pro 6000 blackwell workstation edition",
-        "NVIDIA RTX PRO Blackwell white paper",
-    ),
-    "rtx-pro-6000-server": (
-        "RTX PRO 6000 Server",
-        "rtx pro 6000 blackwell server edition",
-        "NVIDIA product page, and aiconfigurator for the matrix rates",
-    ),
-    "dgx-spark": (
-        "DGX Spark",
-        "gb10",
-        "NVIDIA DGX Spark data sheet, for fp4; other types in the ratios of an RTX PRO 6000",
-    ),
-    "mi250": ("MI250 (one die)", "mi210|mi250x?( mi250)?", "AMD Instinct MI200 series data sheet, halved"),
-    "mi250x": ("MI250X (one die)", "mi250x( mi250)?", "AMD Instinct MI200 series data sheet, halved"),
-    "mi300x": ("MI300X", "mi300x( vf| oam| hf)?", "AMD Instinct MI300X data sheet"),
-    "mi325x": ("MI325X", "mi325x( vf| oam)?", "AMD Instinct MI325X data sheet"),
-    "mi350x": ("MI350X", "mi350x( vf| oam)?", "AMD Instinct MI350X data sheet"),
-    "mi355x": ("MI355X", "mi355x( vf| oam)?", "AMD Instinct MI355X data sheet"),
+# Its full name, and a pattern for what the driver calls it.
+_NAMES = {
+    "t4": ("T4", "(tesla )?t4"),
+    "a10g": ("A10G", "a10g"),
+    "a100": ("A100 80 GB SXM", r"a100 (sxm4? 80gb|pg5\d\d \d+)"),
+    "a100-40gb": ("A100 40 GB SXM", r"a100 (sxm4? 40gb|pg5\d\d \d+)"),
+    "a100-pcie": ("A100 80 GB PCIe", "a100 80gb pcie"),
+    "a100-pcie-40gb": ("A100 40 GB PCIe", "a100 pcie 40gb"),
+    "l4": ("L4", "l4"),
+    "l40s": ("L40S", "l40s"),
+    "h100": ("H100 SXM", "h100 (80gb hbm3|sxm5?( 80gb)?)"),
+    "h100-pcie": ("H100 PCIe", "h100 pcie"),
+    "h100-nvl": ("H100 NVL", "h100 nvl"),
+    "h200": ("H200 SXM", "h200( sxm5?)?( 141gb)?"),
+    "h200-nvl": ("H200 NVL", "h200 nvl"),
+    "b200": ("B200", "b200"),
+    "gb200": ("GB200", "gb200"),
+    "b300": ("B300", "b300( sxm6.*)?"),
+    "gb300": ("GB300", "gb300"),
+    "rtx3090": ("RTX 3090", "rtx 3090"),
+    "rtx4090": ("RTX 4090", "rtx 4090"),
+    "rtx5090": ("RTX 5090", "rtx 5090"),
+    "rtx-pro-6000": ("RTX PRO 6000 Workstation", "rtx pro 6000 blackwell workstation edition"),
+    "rtx-pro-6000-server": ("RTX PRO 6000 Server", "rtx pro 6000 blackwell server edition"),
+    "dgx-spark": ("DGX Spark", "gb10"),
+    "mi250": ("MI250 (one die)", "mi210|mi250x?( mi250)?"),
+    "mi250x": ("MI250X (one die)", "mi250x( mi250)?"),
+    "mi300x": ("MI300X", "mi300x( vf| oam| hf)?"),
+    "mi325x": ("MI325X", "mi325x( vf| oam)?"),
+    "mi350x": ("MI350X", "mi350x( vf| oam)?"),
+    "mi355x": ("MI355X", "mi355x( vf| oam)?"),
+}
+# What its figures were checked against, and those that were not found there. The makers' own documents were
+# seen only as public repositories quote them, and memory and SMs as people's logs and notes give them.
+# The repositories named are winston-zhang-orz/gpu-specs, lamonoai/gpumap and stas00/ml-engineering.
+_SOURCES = {
+    "t4": ("PyTorch Lightning's table, and others' tables", ""),
+    "a10g": ("Baseten's comparison with the A10, and others' tables", "link, float32, tf32, int8"),
+    "a100": ("NVIDIA's aiconfigurator, and PyTorch's table", ""),
+    "a100-40gb": ("gpu-specs", ""),
+    "a100-pcie": ("NVIDIA's aiconfigurator, and gpu-specs", ""),
+    "a100-pcie-40gb": ("gpu-specs", ""),
+    "l4": ("NVIDIA's aiconfigurator, and gpu-specs", ""),
+    "l40s": ("NVIDIA's aiconfigurator, and gpu-specs", ""),
+    "h100": ("NVIDIA's aiconfigurator, and PyTorch's table", ""),
+    "h100-pcie": ("NVIDIA's aiconfigurator, and PyTorch Lightning's table", ""),
+    "h100-nvl": ("NVIDIA H100 product page, as quoted; without the NVLink bridge", ""),
+    "h200": ("NVIDIA's aiconfigurator, and ml-engineering", ""),
+    "h200-nvl": ("gpumap; without the NVLink bridge", "float32, tf32, float16, bfloat16, fp8, int8"),
+    "b200": ("NVIDIA's aiconfigurator, and ml-engineering", "float32, tf32"),
+    "gb200": ("NVIDIA's aiconfigurator", "float32, tf32, int8"),
+    "b300": ("NVIDIA's aiconfigurator", "float32, tf32, int8"),
+    "gb300": ("NVIDIA's aiconfigurator", "float32, tf32, int8"),
+    "rtx3090": ("PyTorch Lightning's table, and NVIDIA's GA102 white paper, as quoted", "SMs, link"),
+    "rtx4090": ("NVIDIA's Ada white paper, as quoted, and gpumap", ""),
+    "rtx5090": ("NVIDIA's RTX Blackwell white paper, as quoted, and gpumap", ""),
+    "rtx-pro-6000": ("NVIDIA's RTX PRO Blackwell white paper, as quoted", "link, float32, tf32, int8"),
+    "rtx-pro-6000-server": ("NVIDIA's aiconfigurator, and its data sheet, as quoted", "tf32, int8"),
+    "dgx-spark": ("Its users' notes", "memory, link, float32, tf32, float16, bfloat16, fp8, int8, fp4"),
+    "mi250": ("ROCm's table, and ml-engineering, halved", "link, float32"),
+    "mi250x": ("ROCm's table, and ml-engineering, halved", "link, float32"),
+    "mi300x": ("AMD Instinct MI300X data sheet, as in PyTorch's and ROCm's tables", ""),
+    "mi325x": ("ROCm's table, and others' tables", "link, tf32, int8"),
+    "mi350x": ("AMD Instinct MI350X data sheet, as in PyTorch's and ROCm's tables", "fp4"),
+    "mi355x": ("ROCm's table, and AMD's brochure, as quoted", "float32, int8"),
 }
 _MAKERS = re.compile("^(nvidia |geforce |amd |instinct )+")
 _UNNAMED = ("", "radeon graphics")  # Without AMD's list of PCI ids, ROCm gives every Instinct one of these.
@@ -103,6 +125,7 @@ class Sheet:
     flops_per_s: Mapping[str, float]  # By type.
     driver_name: str
     source: str
+    unconfirmed: tuple[str, ...]  # The figures that its source does not bear out, if any.
 
     @property
     def amd(self) -> bool:
@@ -119,7 +142,8 @@ def _sheet(row: dict[str, str]) -> Sheet:
     name, architecture, sms, gib, bandwidth, link = map(
         row.pop, ("name", "arch", "SMs", "GiB", "GB/s", "link")
     )
-    title, driver_name, source = _ABOUT[name]
+    title, driver_name = _NAMES[name]
+    source, unconfirmed = _SOURCES[name]
     return Sheet(
         name,
         title,
@@ -131,6 +155,7 @@ def _sheet(row: dict[str, str]) -> Sheet:
         flops_per_s={dtype: float(rate) * 1e12 for dtype, rate in row.items() if rate != "-"},
         driver_name=driver_name,
         source=source,
+        unconfirmed=tuple(unconfirmed.split(", ")) if unconfirmed else (),
     )
 
 

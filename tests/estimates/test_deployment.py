@@ -60,6 +60,7 @@ def test_the_largest_batch_and_context_fit_and_one_more_does_not():
         ({}, (H100, 3), r"3 does not divide the model's 32 heads .* These do: 1, 2, 4, 8, 16, 32$"),
         ({}, (A100, 1, "fp8"), "A100 80 GB SXM cannot multiply in fp8. Choose"),
         ({}, (H100, 1, "fp4"), "cannot multiply in fp4"),
+        ({}, (H100, 1, "mxfp4"), "cannot multiply in fp4"),
         ({}, (SHEETS["t4"], 1, "bfloat16"), "cannot multiply in bfloat16"),
         ({"quantization_config": FP8}, (A100,), "fp8, which this checkpoint is in"),
         ({"quantization_config": {"quant_method": "hqq"}}, (H100,), "recipe of hqq .*: choose `weights`"),
@@ -80,3 +81,4 @@ def test_mxfp4_weights_are_unpacked_only_on_a_gpu_without_fp4():
     experts = next(matrix for matrix in packed.matrices if matrix.role == "experts")
     found = [Deployment(packed, SHEETS[name]).operands(experts).unpacks_weights for name in ("h100", "b200")]
     assert found == [True, False]
+    assert Deployment(packed, H100, weights="mxfp4").weight_bytes() == packed.weight_bytes

@@ -65,18 +65,21 @@ class Estimated(Choice):
     cache_type: str
     weight_bytes: int
     usable_bytes: int  # Of one GPU.
-    corrected: bool = False  # By a measured point.
     notes: list[str] = []
     steps: list[Step]
-    curves: dict[
-        int, dict[int, float]
-    ]  # A decode step's ms by context and batch, up to the largest that fits.
+    # A decode step's ms by context and batch, up to the largest that fits.
+    curves: dict[int, dict[int, float]]
 
     @property
     def label(self) -> str:
         gpus = f"{self.tensor_parallel} \N{MULTIPLICATION SIGN} " if self.tensor_parallel > 1 else ""
         cache = ", fp8 cache" if self.cache_type == "fp8" else ""
-        return f"{gpus}{self.title}, {self.weight_type}{cache}{', corrected' * self.corrected}"
+        return f"{gpus}{self.title}, {self.weight_type}{cache}"
+
+    def label_in(self, phase: str) -> str:
+        """A measured point corrects its own phase alone."""
+        corrected = any(step.phase == phase and "correction" in step.parts_ms for step in self.steps)
+        return f"{self.label}, corrected" if corrected else self.label
 
 
 class Refused(Choice):

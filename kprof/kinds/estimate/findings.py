@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kprof.estimates.parts import CORRECTION
 from kprof.kinds.estimate.facts import Estimated, EstimateFacts, Step
 from kprof.records.run import JobView
-from kprof.report.formatting import duration, number, percent, size
+from kprof.report.formatting import duration, percent, size
 from kprof.report.parts import Finding
 
 _MOST_NAMED = 3
@@ -19,16 +19,19 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
     if fitting:
         (each, step), others = fitting[0], fitting[1 : 1 + _MOST_NAMED]
         part = max(step.parts_ms.keys() - {CORRECTION}, key=step.parts_ms.__getitem__)
-        share = percent(step.parts_ms[part] / step.ms)
+        # A measured point says nothing of which part is off, so the share is of the step before it.
+        share = percent(step.parts_ms[part] / (step.ms - step.parts_ms.get(CORRECTION, 0)))
         text = (
-            f"At {point}, a good engine decodes in {duration(step.ms)} (modelled: {time_range(step)}) on "
-            f"{each.label}; {part} takes {share}, bound by {step.bounds[part]}."
+            f"At {point}, a good engine decodes in {duration(step.ms)} on {each.label_in('decode')} "
+            f"(modelled: {duration(step.low_ms)} to {duration(step.high_ms)}); "
+            f"{part} takes {share}, bound by {step.bounds[part]}."
         )
         if others:
-            text += f" Next: {'; '.join(f'{duration(s.ms)} on {e.label}' for e, s in others)}."
+            following = (f"{duration(s.ms)} on {e.label_in('decode')}" for e, s in others)
+            text += f" Next: {'; '.join(following)}."
         yield Finding(text, job.anchor("steps"))
     if unfit := [pair for pair in steps if not pair[1].fits]:
-        named = "; ".join(f"{each.label} ({shortfall(each, step)})" for each, step in unfit[:_MOST_NAMED])
+        named = "; ".join(f"{each.label} ({_shortfall(each, step)})" for each, step in unfit[:_MOST_NAMED])
         more = f"; and {len(unfit) - _MOST_NAMED} more" if len(unfit) > _MOST_NAMED else ""
         yield Finding(
             f"At {point}, it does not fit {named}{more}.",
@@ -37,11 +40,5 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
         )
 
 
-def time_range(step: Step) -> str:
-    """In the unit of its estimate."""
-    scale = 1e-3 if duration(step.ms).endswith(" s") else 1 if duration(step.ms).endswith("ms") else 1e3
-    return f"{number(step.low_ms * scale)} to {number(step.high_ms * scale)}"
-
-
-def shortfall(each: Estimated, step: Step) -> str:
+def _shortfall(each: Estimated, step: Step) -> str:
     return f"it needs {size(step.gpu_bytes)} of a GPU's usable {size(each.usable_bytes)}"

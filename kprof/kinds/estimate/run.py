@@ -100,7 +100,6 @@ def _estimated(on: Deployment, choice: Choice, settings: EstimateSettings) -> Es
         cache_type=on.cache_type,
         weight_bytes=on.weight_bytes(),
         usable_bytes=int(USABLE_MEMORY * on.sheet.memory_bytes),
-        corrected=bool(ratios),
         notes=list(_notes(on, max(settings.context), ratios)),
         steps=[
             _step(on, phase, context, batch, corrected(phase, context, batch))
@@ -115,11 +114,13 @@ def _estimated(on: Deployment, choice: Choice, settings: EstimateSettings) -> Es
 
 def _ratio(on: Deployment, point: dict[str, Any]) -> float:
     found = estimate_step(on, point["phase"], point["context"], point["batch"])
-    # Half, because a model's tokens may crowd onto fewer experts than the estimate reads.
-    if point["ms"] < found.roofline_ms / 2:
+    # Tokens may crowd onto fewer experts than the estimate reads, and some weights stay in the L2 cache.
+    least = 0.5 if on.costs.layout.expert_shapes() else 0.9
+    if point["ms"] < least * found.roofline_ms:
         raise KprofError(
-            f"the measured {point['ms']:g} ms is far below the {found.roofline_ms:.3g} ms that the data "
-            f"sheet of the {on.sheet.title} allows for that {point['phase']}: give a whole step, in ms"
+            f"the measured {point['ms']:g} ms is below the {found.roofline_ms:.3g} ms that the data sheet of "
+            f"the {on.sheet.title} allows for that {point['phase']}: give a whole step, in ms, and the "
+            "`weights` and `tensor_parallel` that it ran with"
         )
     return float(point["ms"] / found.ms)
 
@@ -164,5 +165,8 @@ def _notes(on: Deployment, context: int, ratios: list[tuple[dict[str, Any], floa
         yield "The checkpoint is in float32. Engines serve it in 16 bits: choose that under `weights`."
     if on.weight_type.endswith("fp4") and "fp4" not in on.sheet.flops_per_s:
         yield f"The {on.sheet.title} cannot multiply in fp4, so its kernels unpack the weights to 16 bits."
+    used = {"memory", on.dtype, on.packed and on.packed.multiplies_in, on.gpus > 1 and "link"}
+    if doubtful := [name for name in on.sheet.unconfirmed if name in used]:
+        yield f"No source confirms kprof's figure for the {on.sheet.title}'s {' or '.join(doubtful)}."
     if crosses_nodes(on):
         yield f"It takes nodes of {NODE_GPUS} GPUs, with 400 Gb/s of network for each GPU."

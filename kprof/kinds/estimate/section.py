@@ -46,7 +46,7 @@ def _charts(facts: EstimateFacts) -> Iterator[Chart]:
                 throughput_chart(curves),
                 "The batch doubles from 1, at the right, up to the most that fits or 1,024.",
                 [
-                    Swatch(f"{each.label}, to batch {max(points):,}", colour)
+                    Swatch(f"{each.label_in('decode')}, to batch {max(points):,}", colour)
                     for each, points, colour in zip(drawn, curves, SERIES, strict=False)
                 ],
             )
@@ -60,6 +60,7 @@ def _sheets_table(facts: EstimateFacts) -> Table:
         {
             "GPU": sheet.title,
             "Source": sheet.source,
+            "Not confirmed": ", ".join(sheet.unconfirmed),
             "Memory": size(sheet.memory_bytes),
             "Bandwidth": scaled(sheet.bytes_per_s, "B/s"),
             "Link": scaled(sheet.link_bytes_per_s, "B/s"),
@@ -67,4 +68,4 @@ def _sheets_table(facts: EstimateFacts) -> Table:
         | {name: scaled(sheet.flops_per_s.get(name), "FLOP/s") for name in ("float16", "fp8", "int8", "fp4")}
         for sheet in sheets
     ]
-    return Table.of("Data sheets", rows, "Dense rates. A link's is one way.", text_columns=2, folded=True)
+    return Table.of("Data sheets", rows, "Dense rates. A link's is one way.", text_columns=3, folded=True)

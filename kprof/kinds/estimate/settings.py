@@ -36,7 +36,8 @@ _WEIGHTS = {
     "int8": (),
     "4-bit": ("4", "4bit"),
     "int4": ("awq", "gptq"),
-    "fp4": ("nvfp4", "mxfp4"),
+    "fp4": ("nvfp4",),
+    "mxfp4": (),
 }
 _CACHES = {
     "checkpoint": ("auto",),

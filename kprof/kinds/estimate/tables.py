@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from kprof.estimates.deployment import USABLE_MEMORY
+from kprof.estimates.parts import CORRECTION, GAPS, HOST
 from kprof.kinds.estimate.facts import PARTS, Estimated, EstimateFacts, Step
-from kprof.kinds.estimate.findings import time_range
 from kprof.report.formatting import UNKNOWN, count, duration, number, size
 from kprof.report.parts import Table
 
 SCOPE = "Every figure is modelled. Queueing, and time to first token under load, are not estimated."
-_STEPS_NOTE = "A prefill is of the whole batch. A range should hold about 8 in 10 real steps."
+_STEPS_NOTE = "A prefill is of the whole batch. About 8 in 10 real steps should lie between low and high."
 _LEAST_SHARE = 0.05  # Of some step, for a part to have a column of its own.
+_UNBOUND = (GAPS, HOST, CORRECTION)
 
 
 def memory_table(facts: EstimateFacts) -> Table:
@@ -19,7 +20,8 @@ def memory_table(facts: EstimateFacts) -> Table:
         | {
             "Weights": size(each.weight_bytes),
             "Cache": size(step.cache_bytes),
-            "Each GPU": f"{size(step.gpu_bytes)} of {size(each.usable_bytes)}",
+            "Each GPU": size(step.gpu_bytes),
+            "Usable": size(each.usable_bytes),
             "Fits": "yes" if step.fits else "no",
             "Max batch": count(step.max_batch),
             "Max context": count(step.max_context),
@@ -40,7 +42,8 @@ def steps_table(facts: EstimateFacts) -> Table:
         | {
             "Phase": step.phase,
             "Time": duration(step.ms),
-            "Range": time_range(step),
+            "Low": duration(step.low_ms),
+            "High": duration(step.high_ms),
             "Tokens/s/user": number(1e3 / step.ms) if step.phase == "decode" else UNKNOWN,
             "Tokens/s/GPU": number(step.tokens_per_s / each.tensor_parallel),
         }
@@ -54,14 +57,15 @@ def steps_table(facts: EstimateFacts) -> Table:
 def parts_table(facts: EstimateFacts) -> Table:
     steps = list(_fitting(facts))
     large = {n for _, step in steps for n, ms in step.parts_ms.items() if abs(ms) >= _LEAST_SHARE * step.ms}
-    rows = [
-        _point(each, step)
-        | {"Phase": step.phase}
-        | {name: _part(step, name) for name in PARTS if name in large}
-        | {"rest": number(sum(ms for name, ms in step.parts_ms.items() if name not in large))}
-        for each, step in steps
-    ]
-    return Table.of("By op class, in ms, with what bounds each", rows)
+    shown = [name for name in PARTS if name in large]
+    columns, rows = ["Target", "Context", "Batch", "Phase"], []
+    for name in shown:
+        columns += [name] if name in _UNBOUND else [name, "Bound"]
+    for each, step in steps:
+        parts = [cell for name in shown for cell in _part(step, name)]
+        rest = sum(ms for name, ms in step.parts_ms.items() if name not in large)
+        rows.append([*_point(each, step).values(), step.phase, *parts, number(rest)])
+    return Table("By op class, in ms, with what bounds each", [*columns, "rest"], rows)
 
 
 def notes(facts: EstimateFacts) -> list[str]:
@@ -74,11 +78,9 @@ def _fitting(facts: EstimateFacts) -> Iterator[tuple[Estimated, Step]]:
 
 
 def _point(each: Estimated, step: Step) -> dict[str, str]:
-    return {"On": each.label, "Context": count(step.context), "Batch": count(step.batch)}
+    return {"Target": each.label_in(step.phase), "Context": count(step.context), "Batch": count(step.batch)}
 
 
-def _part(step: Step, name: str) -> str:
-    if name not in step.parts_ms:
-        return UNKNOWN
-    bound = "" if name in ("gaps", "host", "correction") else f" {step.bounds[name]}"
-    return number(step.parts_ms[name]) + bound
+def _part(step: Step, name: str) -> list[str]:
+    ms = number(step.parts_ms[name]) if name in step.parts_ms else UNKNOWN
+    return [ms] if name in _UNBOUND else [ms, step.bounds.get(name, UNKNOWN)]

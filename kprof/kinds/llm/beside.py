@@ -20,7 +20,8 @@ def beside_tables(job: JobView[LlmFacts]) -> Iterator[Table]:
         point = f"{ms:.4g},phase={phase},context={settings['context']},batch={settings['batch']}"
         note = (
             f"The step's range is {duration(good.low_ms)} to {duration(good.high_ms)}. To carry this time to "
-            f"other batches and contexts, give `kprof estimate` `--target {good.target} --measured {point}`."
+            f"other batches and contexts, give `kprof estimate` `--target {good.target} --measured {point}`, "
+            "and `--weights` if this job changed them."
         )
         classes = [*_classes(job, timing), Beside("whole step", ms, good.ms)]
         table = beside_table(f"Beside a good engine, in {phase}", classes, note, job.anchor(f"good-{phase}"))
@@ -32,7 +33,7 @@ def beside_findings(job: JobView[LlmFacts]) -> Iterator[Finding]:
         return
     timing = _timing(job, "decode")
     ms = timing.summary().median
-    verdict = "within that range" if good.low_ms <= ms <= good.high_ms else f"{ms / good.ms:.2g} times that"
+    verdict = "within that range" if good.low_ms <= ms <= good.high_ms else f"{ms / good.ms:.1f} times that"
     text = (
         f"A good engine is modelled to decode in {duration(good.ms)} on this {good.title} "
         f"({duration(good.low_ms)} to {duration(good.high_ms)}). This step takes {duration(ms)}, {verdict}"

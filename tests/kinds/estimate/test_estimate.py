@@ -2,13 +2,20 @@
 
 import itertools
 import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from kprof.cli import app
 from kprof.errors import KprofError
+from kprof.kinds.estimate import tables
 from kprof.kinds.estimate.facts import PARTS, EstimateFacts
+from kprof.kinds.estimate.findings import findings
+from kprof.kinds.estimate.run import estimate_all
+from kprof.kinds.estimate.settings import EstimateSettings
 from kprof.records.columns import column_names
 from tests.estimates.models import WIDE, wide
 from tests.models.families import write_config
@@ -61,6 +68,39 @@ def test_a_measured_point_corrects_its_own_curve_and_phase_alone(estimate):
     assert ratios == pytest.approx([1, 2, 1, 2, 1, 1, 1, 1])
 
 
+def facts_of(**settings):
+    checked = EstimateSettings.model_validate({"model": "a/b", **settings}, context={"folder": Path()})
+    return estimate_all(wide(), checked)
+
+
+def test_a_share_is_not_inflated_by_a_measured_point_below_the_estimate():
+    plain = facts_of(target="h100")
+    faster = facts_of(target="h100", measured={"ms": 0.8 * plain.estimated[0].steps[1].ms})
+    texts = [next(findings(SimpleNamespace(facts=each, anchor=str))).text for each in (plain, faster)]
+    [share] = {re.search(r"gemm takes ([\d.]+)%", text)[1] for text in texts}
+    assert 50 < float(share) < 100
+
+
+def test_only_the_measured_phase_is_called_corrected():
+    rows = tables.steps_table(facts_of(target="h100", measured={"ms": 9, "phase": "prefill"})).rows
+    assert {row[3]: "corrected" in row[0] for row in rows} == {"prefill": True, "decode": False}
+
+
+def test_a_figure_that_no_source_confirms_is_named_where_it_is_used():
+    alone, shared = facts_of(target="a10g", tensor_parallel=[1, 2]).estimated
+    assert (alone.notes, shared.notes) == ([], ["No source confirms kprof's figure for the A10G's link."])
+
+
+def test_a_cell_holds_one_figure_or_one_word_so_that_it_is_saved_as_such():
+    facts = facts_of(target="h100", context=4096, batch=[1, 256])
+    for table in (tables.memory_table(facts), tables.steps_table(facts), tables.parts_table(facts)):
+        for row in table.rows:
+            assert len(row) == len(table.columns)
+            assert all(re.fullmatch(r"[\d,.]+( ([kMG]?B|[µm]?s))?|[a-z]+|\N{EN DASH}", c) for c in row[1:]), (
+                row
+            )
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -72,7 +112,8 @@ def test_a_measured_point_corrects_its_own_curve_and_phase_alone(estimate):
         ("--target h100 --batch 1 --batch 2 --measured 5", "must say which `batch`"),
         ("--target h100 --measured 5,bacth=1", "'bacth' is not a key. Did you mean 'batch'"),
         ("--target h100 --measured 5,target=l4", "for a `target` that is not estimated"),
-        ("--target h100 --measured 0.005", "far below .* give a whole step, in ms"),
+        ("--target h100 --measured 0.005", "is below .* give a whole step, in ms"),
+        ("--target h100 --measured 0.4", "is below the 0.5.* ms that the data sheet"),
     ],
 )
 def test_bad_input_gets_a_message(estimate, options, message):
