@@ -44,6 +44,8 @@ def compare(task: Task[Settings]) -> Measurement:
     if base.status == "skipped":
         raise Skip(f"its base is skipped: {base.reason}")
     phases = [timing.phase for timing in base.timings if timing.evidence == "measured"]
+    if (awaited := task.variant.check.variant_phase) and awaited not in phases:
+        raise KprofError(f"`variant_phase`: the job has no phase '{awaited}'. It has {', '.join(phases)}")
     together = _needed_bytes(task.variant, base) <= free_memory_bytes()
     return Measurement(variant=compare_sides(task.variant, phases, together))
 
@@ -91,7 +93,8 @@ class _Comparison:
             self._add(pair.in_rounds(self._changed) if in_rounds else pair.one_by_one())
             rows = [self._row(phase) for phase in self._phases.values()]
             print(f"Pair {pairs}:", ", ".join(f"{r.phase} {r.ratio:.3f} ({r.verdict})" for r in rows))
-            undecided = [row.phase for row in rows if row.verdict == "inconclusive"]
+            awaited = [row for row in rows if self._check.variant_phase in (None, row.phase)]
+            undecided = [row.phase for row in awaited if row.verdict == "inconclusive"]
             if pairs < settings.repeats or self._doubted:
                 continue
             next_end_s = 2 * time.monotonic() - pair_started - self._started

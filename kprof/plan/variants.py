@@ -21,6 +21,7 @@ class VariantCheck(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     variant_seconds: Seconds | None = None
+    variant_phase: str | None = None
     variant_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.05
     variant_tolerance: Annotated[float, Field(ge=0)] | None = None
 

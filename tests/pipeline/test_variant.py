@@ -23,12 +23,14 @@ KEPT = []
 def compared(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def compare(base, own):
+    def compare(base, own, **check):
         # With more threads than cores, one side is loaded after the other.
         sides = [Timed(samples=3, warmup=0, env={"PIDS": str(tmp_path), **env}) for env in (base, own)]
         tasks = [Task("toy", settings, "", "", Path(), {}, 999) for settings in sides]
         try:
-            return compare_sides(VariantTask(*tasks, "tests.pipeline.toy_steps", VariantCheck()), ["step"])
+            return compare_sides(
+                VariantTask(*tasks, "tests.pipeline.toy_steps", VariantCheck(**check)), ["step"]
+            )
         finally:
             assert not [path for path in tmp_path.iterdir() if psutil.pid_exists(int(path.name))]
 
@@ -41,6 +43,11 @@ def test_the_idle_side_is_stopped_and_sampling_ends_with_the_verdict(compared):
     assert (row.verdict, row.ratio, row.pairs, row.base_ms) == ("slower", pytest.approx(1.5), 1, 2)
     assert (found.alternation, found.agreement.agrees, found.warnings) == ("rounds", True, [])
     assert [(samples.base_ms, samples.variant_ms) for samples in found.samples] == [([2] * 3, [3] * 3)]
+
+
+def test_no_more_pairs_are_spent_on_a_phase_that_is_not_awaited(compared):
+    found = compared({"MS": 2}, {"MS": 2}, variant_phase="another")
+    assert ([(row.verdict, row.pairs) for row in found.phases], found.warnings) == ([("inconclusive", 1)], [])
 
 
 def test_where_memory_runs_out_whole_processes_take_turns(compared, tmp_path):
