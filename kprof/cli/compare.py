@@ -80,15 +80,16 @@ def _tables(section: "Section") -> Iterator[tuple["Table", int, list[list[str]]]
 
 
 def _terminal(section: "Section") -> Iterator[str]:
+    from kprof.report.formatting import aligned
+
     for finding in section.findings:
         yield one_line(" ".join(filter(None, (finding.text, finding.next_step))))
     for table, left, rows in _tables(section):
         yield from ("", table.title)
         # A long note would push the figures off the screen, so it goes last.
         order = sorted(range(len(rows[0])), key=lambda index: rows[0][index] == "Note")
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            yield "  ".join((row[i].ljust if i < left else row[i].rjust)(widths[i]) for i in order).rstrip()
+        text_columns = [order.index(index) for index in range(left)]
+        yield from aligned([[row[index] for index in order] for row in rows], text_columns)
         yield from textwrap.wrap(table.note, _WIDTH)
 
 

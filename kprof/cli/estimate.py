@@ -4,7 +4,6 @@ import contextlib
 import json
 import sys
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -95,20 +94,15 @@ def _settings(values: dict[str, Any]) -> "EstimateSettings":
 def _show(facts: "EstimateFacts", model: str) -> None:
     from kprof.kinds.estimate import tables
     from kprof.redaction import printable
+    from kprof.report.formatting import aligned
 
     lines = [f"{printable(model)}: {facts.parameters:,} parameters", tables.SCOPE]
     for table in (tables.memory_table(facts), tables.steps_table(facts), tables.parts_table(facts)):
         if table.rows:
             rows = [list(map(str, row)) for row in (table.columns, *table.rows)]
-            lines += ["", table.title, *_aligned(rows), *textwrap.wrap(table.note, _WIDTH)]
+            lines += ["", table.title, *aligned(rows), *textwrap.wrap(table.note, _WIDTH)]
     if not tables.steps_table(facts).rows:
         lines += ["", "Nothing fits. Raise --tensor-parallel, or choose smaller --weights."]
     if notes := tables.notes(facts):
         lines += ["", *notes]
     print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
-
-
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *figures in rows:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])

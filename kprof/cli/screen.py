@@ -3,7 +3,7 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from kprof.cli.profile_config import finished_job, finished_run
@@ -12,7 +12,7 @@ from kprof.plan.folders import REPORTS
 from kprof.records.answer import ANSWER, Answer, Share
 from kprof.records.run import PAGE, JobView
 from kprof.redaction import one_line
-from kprof.report.formatting import percent, plural, shortened
+from kprof.report.formatting import aligned, percent, plural, shortened
 
 LINES = 24  # With the progress and the notes before it, that is at most 30.
 _NARROWEST, _WIDEST = 60, 100
@@ -75,11 +75,10 @@ def _wrapped(text: str, width: int, lines: int) -> list[str]:
     )
 
 
-def _columns(rows: Sequence[Sequence[str]], width: int, indent: str = "  ") -> list[str]:
-    """A row's last cell may run on through the columns that the row lacks."""
-    most = max(map(len, rows), default=0)
-    widths = [max((len(row[n]) for row in rows if row[n + 1 :]), default=0) for n in range(most)]
-    return [shortened(f"{indent}{'  '.join(map(str.ljust, row, widths))}".rstrip(), width) for row in rows]
+def _columns(
+    rows: Sequence[Sequence[str]], width: int, indent: str = "  ", left: Container[int] = range(4)
+) -> list[str]:
+    return [shortened(indent + line, width) for line in aligned(rows, left)]
 
 
 def _bars(parts: list[Share], most: int, width: int) -> list[str]:
@@ -88,8 +87,8 @@ def _bars(parts: list[Share], most: int, width: int) -> list[str]:
         rest = parts[most - 1 :]
         share = sum(part.share for part in rest)
         parts = [*parts[: most - 1], Share(name=f"{len(rest)} others", share=share, time="", ceiling="")]
-    rows = [(p.name, _bar(p.share), percent(p.share).rjust(5), p.time.rjust(9), p.ceiling) for p in parts]
-    return _columns(rows, width)
+    rows = [(p.name, _bar(p.share), percent(p.share), p.time, p.ceiling) for p in parts]
+    return _columns(rows, width, left=(0, 1, 4))
 
 
 def _bar(share: float) -> str:

@@ -1,6 +1,7 @@
 """Formats numbers for people: three significant digits, decimal units, and a dash for what is not known."""
 
 import math
+from collections.abc import Container, Sequence
 
 from kprof.records.stats import Estimate
 
@@ -62,6 +63,17 @@ def plural(amount: int, noun: str) -> str:
 
 def shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[: characters - 1]}…"
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> list[str]:
+    """A table for a terminal. The columns in `left` hold text. A short row's last cell may run on."""
+    columns = max(map(len, rows), default=0)
+    sized = [row if len(row) == columns else row[:-1] for row in rows]
+    widths = [max(len(row[n]) for row in sized if n < len(row)) for n in range(columns)]
+    padded = (
+        [(cell.ljust if n in left else cell.rjust)(widths[n]) for n, cell in enumerate(r)] for r in rows
+    )
+    return ["  ".join(cells).rstrip() for cells in padded]
 
 
 def ratio_range(low: float | None, high: float | None) -> str:

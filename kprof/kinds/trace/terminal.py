@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kprof.kinds.trace import tables
 from kprof.kinds.trace.beside import estimate_findings, projection_tables
 from kprof.kinds.trace.findings import findings
-from kprof.report.formatting import microseconds, shortened, times
+from kprof.report.formatting import aligned, microseconds, shortened, times
 from kprof.traces.estimates import PhaseEstimate
 from kprof.traces.summary import STEP_PHASES, PhaseSummary, Total, TraceSummary
 
@@ -57,10 +57,7 @@ def table(rows: tables.Rows, first_column: str | None = None) -> Iterator[str]:
     cells = [[first_column or next(iter(rows[0])), *list(rows[0])[1:]], *(list(row.values()) for row in rows)]
     for row in cells:
         row[0] = shortened(row[0], _NAME)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    yield ""
-    for name, *figures in cells:
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+    yield from ("", *aligned(cells))
 
 
 def _whole_range(summary: TraceSummary) -> str:
