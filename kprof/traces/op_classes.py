@@ -15,13 +15,17 @@ _FUSED = r"^(triton|cpp)_(\w+_)?fused\w*?"
 POINTWISE = (
     "add|sub|rsub|mul|div|neg|abs|pow|sqrt|rsqrt|exp|log|log1p|sin|cos|tanh|erf|sigmoid|silu|gelu|relu|softplus|mish|"
     "leaky_relu|hardtanh|hardswish|clamp|clamp_min|clamp_max|where|masked_fill|addcmul|addcdiv|lerp|reciprocal|"
-    "maximum|minimum|floor|ceil|round|remainder|floor_divide|eq|ne|lt|le|gt|ge|bitwise_\\w+?|logical_\\w+?|copy|fill"
+    "maximum|minimum|floor|ceil|round|remainder|floor_divide|eq|ne|lt|le|gt|ge|bitwise_\\w+?|logical_\\w+?|copy|fill|"
+    "hardsigmoid|elu|prelu|square|exp2|expm1|log2|sign|nan_to_num|isnan|isinf|__i?(and|or|xor)__"
 )
+_GEMM = r"gemm(?!(?-i:a))"  # Not Gemma, after which servers name norms.
 
 # The first match wins. Case does not matter.
 RULES: Rules = (
     # The many parameters in these names could spell anything
     ("gemm", r"^(Custom_)?Cijk_|^nvjet"),
+    # DeepGEMM's namespace holds more than matmuls
+    ("elementwise", r"deep_gemm::(transpose|pack)|(quant|_mul)\w*_deep_?gemm$"),
     # Inductor
     ("attention", r"^triton_(tem|per)_\w*(flex_(attention|decoding))|^triton_tem_\w*attention"),
     ("moe", r"^triton_tem_\w*grouped_mm"),
@@ -32,6 +36,7 @@ RULES: Rules = (
     ("elementwise", rf"{_FUSED}|^triton_(poi|for)_"),
     # Tenstorrent's matmuls with a collective, and ops whose names would mislead the rules below
     ("gemm", r"^(AllGather\w*Matmul|Matmul\w*ReduceScatter)"),
+    ("norm", r"^(Layer|RMS)Norm(Pre|Post)AllGather"),
     ("attention", r"(concat|create)_?(qkv)?_?heads|split_?(fused_?)?qkv"),
     ("reduce", r"top_?k_?(top_?p|sampling|mask|renorm)|top_?p_|sampling_?from|^sampling|gumbel"),
     ("elementwise", r"^aten::(convert|_?to\b|_to_copy)|^ConvertTo"),
@@ -41,52 +46,68 @@ RULES: Rules = (
     ("communication", r"deep_?ep|int(er|ra)node(_ll)?::|Ep(Dispatch|Combine)|moe_?(a2a|comm)|quick_?reduce"),
     ("communication", r"record_param_comms|PointToPoint"),
     # Experts: Triton, CUTLASS, DeepGEMM, TensorRT-LLM, CK and AITER; and their routing
-    ("moe", r"moe|expert|group(ed)?_?(mm|gemm|matmul)|GroupProblemShape|m_grouped|SparseMatmul"),
+    ("moe", rf"moe|expert|group(ed)?_?(mm|{_GEMM}|matmul)|GroupProblemShape|m_grouped|SparseMatmul"),
     (
         "moe",
         r"GemmType\)[1-3]|GemmType::\w*Grouped|^bmm_\w+_t\d+x\d+|matmul_(ogs|scatter)|^_p?_?matmul_[NT]{3}_",
     ),
     ("moe", r"routing|topk_?(gating|softmax|sigmoid|forward)|grouped_?topk|group_idx_and_topk|bitmatrix"),
+    ("moe", r"fused_(topk|gate)$|biased_topk|(pre|post)_reorder|src2dst|shuffleInputRows"),
+    ("moe", r"compute_(problem_sizes|arg_sorts)|mm_ids_helper"),
     (
         "moe",
         r"expandInputRows|do(Gated)?ActivationKernel|computeStrides|_ep_(scatter|gather)|_reduce_grouped|histc",
     ),
     # FlashAttention, FlashInfer, cuDNN, CK, AITER, the servers' Triton kernels, and linear attention
-    ("attention", r"attention|attn|fmha|flash(?!infer)|sdpa|(?<![a-z])(mha|mla|xqa|pa)(?![a-z])|_fa\d_C::"),
+    (
+        "attention",
+        r"attention|attn|fmha|(?<!d)flash(?!infer)|sdpa|(?<![a-z])(mha|mla|xqa|pa)(?![a-z])|_fa\d_C::",
+    ),
     ("attention", r"(Batch|Single)(Prefill|Decode)|MergeStates?|merge_state|reduce_segments|prepare_varlen"),
     (
         "attention",
         r"^_fwd_(grouped_)?kernel(_stage\d)?$|mqa_logits|delta_rule|^chunk_(fwd|scaled|local)|_w_u_",
     ),
+    ("attention", r"^_fwd_(kernel_(unified|alibi)|(none_)?diag|kv_)|split_?kv|paged_decode|copy_blocks"),
+    ("attention", r"^bwd_(kernel_d[kq]|preprocess)|(?<![a-z])(kda|gdn|gla|gqa)_(?!\w*(conv|norm))"),
+    ("attention", r"selective_(scan|state)|^_(chunk_(scan|state)|state_passing)"),
     ("attention", r"kv_?(cache|buffer|indices)|_and_cache|(store|update|fill)_?cache|index_copy"),
     # cuDNN and MIOpen, whose kernels may have `gemm` in their names
     ("conv", r"conv(olution|olve|\dd|_|new|$)|fprop|dgrad|wgrad|winograd|implicit_?gemm|igemm_|im2col|^Halo"),
-    ("conv", r"miopen\w*conv|nchwToNhwc|nhwcToNchw"),
+    ("conv", r"miopen\w*conv|nchwToNhwc|nhwcToNchw|AddPadding|_([sh]\d*|f?[\ds]+)cudnn_\d|^Im\dd2Col"),
     # cuBLAS, CUTLASS, DeepGEMM, Tensile, CK, AITER, and quantised matmuls
-    ("gemm", r"gemm|gemv|matmul|split_?k|aten::(linear|einsum|mv|addmv|dot)$|_linear(_\w+)?$"),
+    ("gemm", rf"{_GEMM}|gemv|matmul|(split|stream)_?k(?!ernel)|aten::(einsum|(add)?mv|(tensor)?dot)$"),
+    ("gemm", r"(::|_|::bi)linear(_\w+)?$|weight_only::|epilogue::impl"),
     (
         "gemm",
         r"(?<![a-z])(add|b|badd|addb)?mm(?![a-z])|marlin|machete|cublas|^dot_kernel|reduce_1Block|wvSplt",
     ),
+    ("gemm", r"LLMM|matvec|mul_mat|lora_(shrink|expand)|[bs]gmv"),
     (
         "norm",
         r"(rms|layer|group|batch|instance|l2|qk)_?norm|RowwiseMoments|ComputeFusedParams|bn_(fw|bw)|::norm::",
     ),
+    ("norm", r"gemma\d?_norm|^norm_f\d|(?<![a-z])ln_(fwd|bwd)_"),
     (
         "reduce",
-        r"reduc(e|tion)|softmax|topk|sort|scan|cumsum|argm(ax|in)|pool|Accumulation|(ro)?cub::|rocprim",
+        r"reduc(e|tion)|soft_?max|top_?k|sort|scan|cumsum|argm(ax|in)|pool|Accumulation|(ro)?cub::|rocprim",
     ),
     ("reduce", r"aten::(sum|mean|a?max|a?min|all|any|var|std|prod|nonzero|multinomial|\w*norm|\w*loss\w*)$"),
+    ("reduce", r"aten::(logsumexp|(var|std)_mean|cumprod|bincount|_?unique\w*|median)$"),
     ("elementwise", r"element_?wise|eltwise|_and_mul|act_?mul|activation|silu|gelu|swiglu|rotary|rope|quant"),
     (
         "elementwise",
-        r"CatArray|gather|scatter|index|embedding|copy|memcpy|memset|fill|transpose|upsample|triu",
+        r"CatArray|gather|scatter|index|embedding|copy|memcpy|memset|(?<!pre)fill|transpose|upsample|triu",
     ),
     (
         "elementwise",
         rf"aten::({POINTWISE}|cat|stack|clone|contiguous|repeat\w*|arange|zeros?|ones|tril|\w*pad\w*)_?$",
     ),
     ("elementwise", r"aten::(normal|uniform|randn?|dropout)_?$|^aclnn(Inplace)?(Add|Mul|Sub|Div|Cast|Cat)"),
+    ("elementwise", rf"aten::(_foreach_\w+|_fused_(adam|sgd)\w*|({POINTWISE}|threshold)_backward|full|glu)$"),
+    ("elementwise", r"aten::(roll|flip|reshape|type_as|exponential_|polar|pixel_\w+|grid_sampler\w*)$"),
+    ("elementwise", r"multi_tensor_apply|dropout|_pad\dd|cvt_|bin_bcast|^cpy_|get_rows|TensorOp(With|\d)"),
+    ("elementwise", r"op_generic_tensor|^Op\ddTensor"),
     # Tenstorrent
     (
         "elementwise",

@@ -111,6 +111,11 @@ def _weight_first(operator: Operator) -> Work | None:
     return _linear(Operator(operator.name, arguments=(x, weight)))
 
 
+def _each_with_its_scale(operator: Operator) -> Work | None:
+    x, _, weight = operator.arguments[:3]
+    return _linear(Operator(operator.name, arguments=(x, weight)))
+
+
 def _output_first(operator: Operator) -> Work | None:
     return _linear(Operator(operator.name, arguments=operator.arguments[1:]))
 
@@ -141,10 +146,12 @@ def _attention(operator: Operator, heads_first: bool = True) -> Work | None:
     if key.shape[-1] != size or (not heads_first and len(query.shape) != 4):
         return None
     # `is_causal` follows the dropout, or in flash-attn the scale after it: the last number before a Boolean.
-    pairs = zip(operator.values, operator.values[1:], strict=False)
-    causal = (
-        next((flag for number, flag in pairs if "." in number and flag in ("True", "False")), "") == "True"
-    )
+    values = operator.values
+    flags = (at for at in range(1, len(values)) if "." in values[at - 1] and values[at] in ("True", "False"))
+    flag, window = (*values[next(flags, len(values)) :], "", "")[:2]
+    if not heads_first and (key.shape[0] != query.shape[0] or (window.isdecimal() and int(window) < keys)):
+        return None  # Its keys are in pages, or a window hides some.
+    causal = flag == "True"
     seen, shorter = queries * keys, min(queries, keys)
     if causal:  # torch aligns the mask with the first key, and flash-attn with the last.
         seen = shorter * (shorter + 1) // 2
@@ -215,15 +222,13 @@ def _grouped_mm(operator: Operator) -> Work | None:
 _FORMULAS: tuple[tuple[str, Callable[[Operator], Work | None]], ...] = (
     (r"aten::(mm|bmm|matmul|mv|dot|_int_mm|_scaled_mm(_v2)?)|Matmul(DeviceOperation)?", _matmul),
     (r"aten::(addmm_?|baddbmm_?|addmv|_addmm_activation)|_C::cutlass_scaled_mm(_azp)?", _after_one),
-    (r"sgl_kernel::(fp8|int8)(_blockwise)?_scaled_mm", _matmul),
+    (r"sgl_kernel::(fp8|int8)(_blockwise)?_scaled_mm|\w+::bmm_fp8", _matmul),
     (
         r"aten::(linear|_weight_int8pack_mm)|(mkldnn|onednn)::_?q?linear_pointwise|aiter::gemm_a\d+w\d+\w*",
         _linear,
     ),
-    (
-        r"vllm::(rocm_unquantized_gemm|w8a8_\w*block\w*|\w*deep_?gemm\w*|rocm_aiter_gemm)\w*|sglang::deep_gemm\w*",
-        _linear,
-    ),
+    (r"vllm::(\w*unquantized_gemm|w8a8_\w*block|rocm_aiter_(triton_|w8a8_)?gemm)\w*", _linear),
+    (r"vllm::fp8_gemm_nt_op|sglang::deep_gemm_fp8_fp8_bf16_nt", _each_with_its_scale),
     (r"_C::cutlass_scaled_fp4_mm", _output_first),
     (r"_rocm_C::(wvSplitK|LLMM1)\w*", _weight_first),
     (r"\w+::(gptq_|awq_)?marlin_gemm", _marlin),
@@ -231,7 +236,7 @@ _FORMULAS: tuple[tuple[str, Callable[[Operator], Work | None]], ...] = (
     (r"aten::_?scaled_dot_product_(?!\w*backward)\w+", _attention),
     (r"flash_attn(_3)?::_flash_attn_forward|aiter::(mha|fmha_v3)_fwd", lambda call: _attention(call, False)),
     (r"aten::(_?convolution|conv[123]d|(cudnn|miopen|mkldnn)_convolution)", _convolution),
-    (r"\w+::((in|out)place_fused_experts|(rocm_aiter_)?fused_moe_?)", _fused_experts),
+    (r"\w+::((inplace_|outplace_)?fused_experts|(rocm_aiter_)?fused_moe_?)", _fused_experts),
     (r"\w+::_?(scaled_)?grouped_mm\w*", _grouped_mm),
 )
 

@@ -25,6 +25,10 @@ NAMES = {
         void ck::kernel_gemm_xdl_cshuffle_v3<ck::GridwiseGemm>(Argument)
         void wvSplitK_hf_sml_<__hip_bfloat16, 64, 2>(int)
         _w8a8_block_fp8_matmul
+        _rocm_C::LLMM1
+        _lora_shrink_kernel
+        quantized::linear_dynamic
+        _splitk_reduce_kernel
         MatmulDeviceOperation""",
     "attention": """
         aten::_scaled_dot_product_flash_attention_for_cpu
@@ -38,6 +42,8 @@ NAMES = {
         fmhaSm100aKernel_QkvE4m3OBfloat16H64PagedKvCausalP16VarSeqQ128Kv128PersistentContext
         aiter::pa_bf16_noquant_gqa8_1tg_4w
         _fwd_grouped_kernel_stage1
+        _paged_decode_split_kernel
+        chunk_kda_fwd_kernel_intra_sub_chunk
         void vllm::concat_and_cache_mla_kernel<__nv_bfloat16>(long const*)
         NLPCreateQKVHeadsDecodeDeviceOperation
         PagedUpdateCacheDeviceOperation""",
@@ -54,11 +60,17 @@ NAMES = {
         aten::convolution
         sm80_xmma_fprop_implicit_gemm_indexed_tf32f32_tf32f32_f32_nhwckrsc_nchw
         miopenSp3AsmConv_v30_3_1_gfx9_fp32_f2x3_stride1
+        _5x_cudnn_ampere_scudnn_128x64_relu_interior_nn_v1
+        ampere_h16816cudnn_256x128_ldg8_relu_f2f_exp_small_nhwc_tn_v1
         OptimizedConvNew""",
     "norm": """
         cpp_fused_add_embedding_index_copy_mean_mul_pow_rsqrt_10
         void flashinfer::norm::FusedAddRMSNormKernel<8u, __nv_bfloat16>(float)
         _ZN7ck_tile6kentryILi1ENS_12Rmsnorm2dFwdINS_27Rmsnorm2dFwdPipelineOnePassIfEEEEvDpT1_
+        _gemma_rmsnorm_kernel
+        _grouped_gemma_rmsnorm_kernel
+        _C::fused_add_gemma_rms_norm
+        LayerNormPreAllGather
         GroupNorm""",
     "elementwise": """
         cpp_fused_grouped_mm_fallback_mul_silu_split_transpose_9
@@ -67,6 +79,10 @@ NAMES = {
         void flashinfer::activation::act_and_mul_kernel<__nv_bfloat16>(int)
         void flashinfer::BatchQKApplyRotaryPosIdsCosSinCacheKernel<false>(float*)
         per_token_group_quant_8bit_kernel
+        void deep_gemm::transpose_fp32<512u>(float const*)
+        aten::hardsigmoid_
+        aten::upsample_bilinear2d
+        aten::upsample_linear1d
         BinaryNgDeviceOperation
         TilizeWithValPadding""",
     "reduce": """
@@ -81,7 +97,11 @@ NAMES = {
         void deep_ep::internode_ll::dispatch<true, false, 7168>(void*)
         void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>(Params)
         ReduceScatterMinimalAsyncDeviceOperation""",
-    "other": "command_summary",
+    "other": """
+        command_summary
+        _page_split_kernel
+        _prefill_lengths_kernel
+        _dflash_commit_block_kernel""",
 }
 
 
