@@ -101,8 +101,9 @@ def differences(old: ComparedJob, new: ComparedJob) -> Iterator[Difference]:
     for group in before:
         for name in before[group] | after[group]:
             was, now = before[group].get(name), after[group].get(name)
-            # A setting that only one kprof has is no choice of the user's.
-            if was != now and (group != "setting" or (name in before[group] and name in after[group])):
+            # A setting that only one kprof has is no choice of the user's, nor is hardware that one can name.
+            in_both = name in before[group] and name in after[group]
+            if was != now and (in_both or group not in ("setting", "hardware")):
                 values = {"group": group, "name": name, "old": _text(was), "new": _text(now), "jobs": [job]}
                 yield Difference.model_validate(values)
 

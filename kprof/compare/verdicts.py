@@ -31,7 +31,7 @@ def compare(
     matches = pair(before, after)
     finished = [job for job in before if job.entry.status == "ok"]
     both = {
-        job: (job.result, match.result)
+        job: (job.result, _split_like(job.result, match.result))
         for job in finished
         if (match := matches.get(job)) and job.result and match.result and match.entry.status == "ok"
     }
@@ -66,6 +66,11 @@ def compare(
 def _row(entry: Entry, phase: str | None, verdict: Verdict, reason: str | None, **figures: Any) -> Change:
     named = entry.model_dump(include={"experiment", "job", "axes"})
     return Change(**named, phase=phase, verdict=verdict, reason=reason, **figures)
+
+
+def _split_like(old: Result, new: Result) -> Result:
+    timings = new.facts.timings_split_like(old.facts) if type(old.facts) is type(new.facts) else None
+    return new.model_copy(update={"timings": timings, "spans": []}) if timings else new
 
 
 def _phases(result: Result) -> Mapping[str, Timing]:

@@ -65,6 +65,10 @@ class Facts:
         """Those to compare with another run's, under the names by which they pair up."""
         return timings
 
+    def timings_split_like(self, old: Self) -> list[Timing] | None:
+        """If a baseline splits the same work into other phases: this run's times in those."""
+        return None
+
     def unfit(self) -> list[str]:
         """Why the work is not known to run on the GPU that it was checked for."""
         return []

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import count, groupby, islice, pairwise
 
 from kprof.records.ops import Op
@@ -45,6 +46,25 @@ def imported_measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
     return result, summary
 
 
+def timings_without_steps(trace: Trace) -> list[Timing]:
+    """Makes the trace forget its steps and ranks, and times the phases that it has then."""
+    without = cache(lambda context: context._replace(step=None, rank=0))
+    for op, context in enumerate(trace.context):
+        trace.context[op] = without(context)
+    timings = []
+    for phase in split_phases(trace):
+        timings.append(_timing(phase, "imported"))
+        ops = (op for op in phase.middle[0] if trace.info[op].role == "device")
+        if trace.launch_coverage < 1 or not all(trace.duration_us[op] >= 0 for op in ops):
+            message = "some of its ops have no time in the trace"
+            timings[-1].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+    return timings
+
+
+def _timing(phase: TracePhase, evidence: Evidence) -> Timing:
+    return Timing(phase=phase.name, samples_ms=[_ms(us) for us in phase.samples_us], evidence=evidence)
+
+
 def phase_measurement(
     trace: Trace,
     phase: TracePhase,
@@ -54,9 +74,7 @@ def phase_measurement(
 ) -> Measurement:
     """Each run's device time is a sample. The spans, ops and timeline are those of the median run."""
     result = Measurement(
-        timings=[
-            Timing(phase=phase.name, samples_ms=[_ms(us) for us in phase.samples_us], evidence=evidence)
-        ],
+        timings=[_timing(phase, evidence)],
         spans=_spans(trace, phase, evidence, max_spans),
         timeline=list(_timeline(trace, phase, max_ops)),
     )

@@ -10,9 +10,10 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.traces.estimates import estimate_phases
 from kprof.traces.formats import read_trace
-from kprof.traces.measurement import imported_measurement
+from kprof.traces.measurement import imported_measurement, timings_without_steps
 from kprof.traces.op_classes import Rules
 from kprof.traces.script import script_trace
+from kprof.traces.summary import STEP_PHASES
 
 
 def import_trace(task: Task[TraceSettings]) -> Measurement:
@@ -31,8 +32,11 @@ def import_file(
     rules: Rules = (),
     targets: Sequence[str] = (),
 ) -> Measurement:
-    found, summary = imported_measurement(read_trace(path, start, end, capture, rules))
+    trace = read_trace(path, start, end, capture, rules)
+    found, summary = imported_measurement(trace)
     estimates, warnings = estimate_phases(summary, targets)
-    found.facts = TraceFacts(**vars(summary), estimates=estimates)
+    has_steps = any(phase.phase in STEP_PHASES for phase in summary.phases)
+    without_steps = timings_without_steps(trace) if has_steps or len(trace.ranks) > 1 else []
+    found.facts = TraceFacts(**vars(summary), estimates=estimates, timings_without_steps=without_steps)
     found.warnings += warnings
     return found
