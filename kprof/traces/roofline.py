@@ -50,7 +50,9 @@ def why_no_roofline(trace: Trace, sheet: Sheet | None, device_us: float) -> Iter
     elif shapeless_us > (1 - _MUCH) * device_us or (unmodelled_us and trace.source_format == "nsight"):
         yield f"For FLOPs and bytes, {_SHAPE_OPTIONS[trace.source_format]}."
     if names := [name for name, us in unmodelled_us.items() if us > _MUCH / 2 * device_us]:
-        yield f"The work of {', '.join(names[:3])} does not follow from what the trace records."
+        yield f"No FLOPs for {', '.join(names[:3])}: the recorded shapes do not give them."
+        if any(name.startswith("vllm::unified_attention") for name in names):
+            yield "Attention needs vLLM's `detailed_trace_annotation`, and layers without a sliding window."
     if trace.host_only:
         yield "A roofline needs a GPU's kernels."
     elif len(trace.gpus) > 1:

@@ -154,6 +154,10 @@ class TraceSummary:
         return (self.device or "").startswith(SYNTHETIC)
 
     @property
+    def copy_us(self) -> float:
+        return sum(total.time_us or 0 for total in self.copies)
+
+    @property
     def main_phase(self) -> PhaseSummary:
         """The kind of step with the most time. Else the replay, as that is served, unless it takes little."""
 

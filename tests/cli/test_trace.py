@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.project import ROOT
-from tests.traces.files import csv_text, op
+from tests.traces.files import csv_text, json_text, kernel, launch, op, ran
 
 SYNTHETIC, SERVER = "config/synthetic_trace.csv", "config/synthetic_server.json"
 
@@ -58,3 +58,11 @@ def test_it_loads_no_numeric_library_and_no_stored_record():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "kprof.traces.totals" in loaded
     assert not loaded & {"numpy", "pandas", "scipy", "torch", "matplotlib", "kprof.records.store"}
+
+
+def test_copies_that_outlast_the_kernels_are_named(tmp_path):
+    copy = [launch(100, 100, "cudaMemcpyAsync"), kernel("Memcpy HtoD", 105, 900, 100, category="gpu_memcpy")]
+    (tmp_path / "trace").write_text(json_text(*ran(10, "k", 50), *copy))
+    text = kprof_trace(tmp_path / "trace").stdout
+    assert "copies 0.900 ms, busy 0.950 ms" in text
+    assert "copies take 0.900 ms beside 50.0 µs of kernels. The most is Memcpy HtoD." in text

@@ -10,6 +10,7 @@ from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, STEP_PHASES, PhaseSumma
 
 Anchor = Callable[[str], str]
 _LEAST_SHARE = 0.02  # Of the phase's time, for a finding.
+_MANY_COPIES = 0.25  # Of the time of kernels and copies.
 _STALL_US = 100_000
 
 
@@ -21,6 +22,13 @@ def findings(facts: TraceSummary, anchor: Anchor = str) -> Iterator[Finding]:
         yield Finding(f"{origin}: none of its {facts.device_ops:,} ops has a time.", anchor("phases"))
         return
     yield _lead(facts, main, origin, anchor)
+    if facts.busy_us and facts.copy_us > _MANY_COPIES * (facts.copy_us + (facts.device_us or 0)):
+        yield Finding(
+            f"Over the whole range, copies take {microseconds(facts.copy_us)} beside "
+            f"{microseconds(facts.device_us)} of kernels. The most is {facts.copies[0].name}.",
+            anchor("copies"),
+            "Keep tensors on the device, or set `start` past the loading.",
+        )
     idle, saving = list(_idle(facts, main, main.device_us, anchor)), list(_saving(facts, main, anchor))
     mostly_idle = (main.idle_us or main.gap_us or 0) > sum(total.saving_us or 0 for total in main.by_class)
     yield from _ranks(facts, anchor) if len(facts.ranks) > 1 else ()
@@ -53,7 +61,7 @@ def _lead(facts: TraceSummary, main: PhaseSummary, origin: str, anchor: Anchor) 
     if main.timed_ops < main.device_ops:
         ops = f"the {main.timed_ops:,} of its {ops} that have a time"
     time = "time on the host" if facts.host_only else "device time"
-    name = "a step of prefill with decode" if main.phase == "mixed" else main.phase
+    name = {"mixed": "a step of prefill with decode", "step": "a step"}.get(main.phase, main.phase)
     text = f"{origin}: {name} takes {microseconds(main.device_us)} of {time} in {ops}"
     if main.runs > 1 and main.phase in STEP_PHASES:
         text += f" (a typical one of {plural(main.runs, 'step')})"

@@ -45,7 +45,8 @@ def section(job: JobView[TraceFacts]) -> Section:
         blocks += _breakdowns(job, phase, folded=phase is not main)
     blocks += [_op_types_table(job, main), _ops_table(job, main), _gaps_table(job, main)]
     note = "Over the whole range. They count as busy time, not as device time."
-    blocks.append(Table("Copies", ("Copy", "Count", "Time"), _total_rows(facts.copies), note))
+    columns = ("Copy", "Count", "Time")
+    blocks.append(Table("Copies", columns, _total_rows(facts.copies), note, job.anchor("copies")))
     note, columns = "Over the whole range. They do not count as device time.", ("Op", "Count", "Host time")
     blocks.append(Table("Host ops", columns, _total_rows(facts.host), note, job.anchor("host")))
     if any(len(timing.samples_ms) > 1 for timing in job.result.timings):

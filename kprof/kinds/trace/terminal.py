@@ -30,19 +30,18 @@ def lines(summary: TraceSummary, estimates: Sequence[PhaseEstimate] = ()) -> Ite
     yield from _parts(main)
     for phase in summary.phases:
         if phase is not main and phase.phase in STEP_PHASES:
-            yield _shares(f"Classes in {phase.phase}", phase.by_class[:_PARTS], phase)
-    yield from table(tables.shape_rows(main, _SHAPES))
-    if 2 * sum(total.counted_us for total in main.by_class) < (main.device_us or 1):
-        yield from table(tables.total_rows("Op", main.by_op[:_OPS], main.device_us))
-    if (summary.gap_us or 0) > 0.02 * (summary.busy_us or 0):
-        yield from table(tables.idle_rows(summary, _CAUSES))
+            yield _shares(f"Classes in {phase.phase}", phase.by_class[:_PARTS], phase.device_us)
+    if summary.idle and (summary.gap_us or 0) > 0.02 * (summary.busy_us or 0):
+        yield _shares("While idle, the host ran", summary.idle[:_CAUSES], summary.gap_us, _NAME)
+    for each in estimates[:1]:
+        if ratios := ", ".join(f"{one.name} {times(one.ratio)}" for one in each.classes):
+            yield f"Time over a good kernel's, where shapes are known: {ratios}"
+    yield from _shapes_and_ops(main)
     if len(summary.ranks) > 1:
         yield from table(
             sorted(tables.rank_rows(summary), key=lambda row: "slowest" not in row["Rank"])[:_RANKS]
         )
     for each in estimates[:1]:
-        if ratios := ", ".join(f"{one.name} {times(one.ratio)}" for one in each.classes):
-            yield f"Time over a good kernel's, where shapes are known: {ratios}"
         for shown in projection_tables(each):
             yield from table(
                 [dict(zip(shown.columns, map(str, row), strict=True)) for row in shown.rows], shown.title
@@ -63,29 +62,40 @@ def table(rows: tables.Rows, first_column: str | None = None) -> Iterator[str]:
 def _whole_range(summary: TraceSummary) -> str:
     noun = "operators on the host" if summary.host_only else "device ops"
     parts = [f"{summary.device_ops:,} {noun} in {microseconds(summary.device_us)}"]
-    parts += [
-        f"{name} {microseconds(us)}"
-        for name, us in (("busy", summary.busy_us), ("gaps", summary.gap_us))
-        if us
-    ]
+    times_us = {"copies": summary.copy_us, "busy": summary.busy_us, "gaps": summary.gap_us}
+    parts += [f"{name} {microseconds(us)}" for name, us in times_us.items() if us]
     if summary.host:
         parts.append(f"{summary.host_ops:,} host ops in {microseconds(summary.host_us)}")
     return f"Whole range: {', '.join(parts)}."
+
+
+def _shapes_and_ops(main: PhaseSummary) -> Iterator[str]:
+    """Where shapes cover under half of the time, the largest ops take some of their rows."""
+    whole_us = main.device_us or 1
+    if 2 * sum(total.counted_us for total in main.by_class) >= whole_us:
+        yield from table(tables.shape_rows(main, _SHAPES))
+        return
+    shown = sum(shape.time_us >= 0.01 * whole_us for shape in main.by_shape[: _OPS // 2])
+    yield from table(tables.shape_rows(main, shown))
+    yield from table(tables.total_rows("Op", main.by_op[: _OPS - shown], main.device_us))
 
 
 def _parts(main: PhaseSummary) -> Iterator[str]:
     named_kinds = _mostly_named(main.by_kind, main)
     title, totals = ("By layer kind", main.by_kind) if named_kinds else ("By stage", main.by_stage)
     if _mostly_named(totals, main):
-        yield _shares(title, totals[:_PARTS], main)
+        yield _shares(title, totals[:_PARTS], main.device_us)
     if main.other and sum(total.time_us or 0 for total in main.other) >= 0.005 * (main.device_us or 0):
-        yield _shares("In the class other", main.other[:3], main)
+        yield _shares("In the class other", main.other[:3], main.device_us)
 
 
 def _mostly_named(totals: Sequence[Total], main: PhaseSummary) -> bool:
     return sum(total.time_us or 0 for total in totals if total.name != "other") > 0.1 * (main.device_us or 0)
 
 
-def _shares(title: str, totals: Sequence[Total], main: PhaseSummary) -> str:
-    named = (f"{shortened(total.name, 30)} {tables.share(total.time_us, main.device_us)}" for total in totals)
-    return shortened(f"{title}: {', '.join(named)}", WIDTH)
+def _shares(title: str, totals: Sequence[Total], whole_us: float | None, longest: int = 30) -> str:
+    """As many as fit on the line."""
+    named = [f"{shortened(total.name, longest)} {tables.share(total.time_us, whole_us)}" for total in totals]
+    while len(line := f"{title}: {', '.join(named)}") > WIDTH and len(named) > 1:
+        named.pop()
+    return line
