@@ -87,20 +87,19 @@ def attend_in_order(
     """Adds `count` keys that lie STRIDE apart. Only blocks on the diagonal or at the end pay for a mask."""
     offsets = tl.arange(0, BLOCK_N)[:, None] * STRIDE + tl.arange(0, q.shape[1])[None, :]
     unmasked = (first_row if CAUSAL else count) // BLOCK_N * BLOCK_N
-    for _ in range(0, unmasked, BLOCK_N):
-        sums = attend(q, k_ptr + offsets, v_ptr + offsets, None, None, scale, sums, HEAD_SIZE, PRE_LOAD_V)
-        k_ptr += BLOCK_N * STRIDE
-        v_ptr += BLOCK_N * STRIDE
+    # The loops carry no pointer: for AMD, Triton 3.6 cannot compile one that passes from loop to loop.
+    for start in range(0, unmasked, BLOCK_N):
+        at = tl.cast(start, tl.int64) * STRIDE
+        k_ptrs, v_ptrs = k_ptr + at + offsets, v_ptr + at + offsets
+        sums = attend(q, k_ptrs, v_ptrs, None, None, scale, sums, HEAD_SIZE, PRE_LOAD_V)
     if CAUSAL or not WHOLE_BLOCKS:
         rows = first_row + tl.arange(0, q.shape[0])
         for start in range(unmasked, tl.minimum(first_row + q.shape[0], count) if CAUSAL else count, BLOCK_N):
             keys = start + tl.arange(0, BLOCK_N)
             visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < count
-            sums = attend(
-                q, k_ptr + offsets, v_ptr + offsets, keys < count, visible, scale, sums, HEAD_SIZE, PRE_LOAD_V
-            )
-            k_ptr += BLOCK_N * STRIDE
-            v_ptr += BLOCK_N * STRIDE
+            at = tl.cast(start, tl.int64) * STRIDE
+            k_ptrs, v_ptrs = k_ptr + at + offsets, v_ptr + at + offsets
+            sums = attend(q, k_ptrs, v_ptrs, keys < count, visible, scale, sums, HEAD_SIZE, PRE_LOAD_V)
     return sums
 
 

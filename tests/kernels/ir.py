@@ -14,8 +14,8 @@ from tests.tuning.sweeps import settings
 
 def loops(name, architecture, config):
     """The TritonGPU IR of each loop's body, in order."""
-    fake_gpu(TARGETS[architecture], "meta")
-    dry_run = DryRun(Problem(ProblemSpec(settings(name))))
+    fake_gpu(TARGETS[architecture])
+    dry_run = DryRun(Problem(ProblemSpec(settings(name))), lambda unit: True)
     dry_run.run(builtin(name).default_config | config)
     (unit,) = (launch.unit for launch in dry_run.launches)
     text = triton.compile(unit.source, target=unit.target, options=unit.options).asm["ttgir"]
