@@ -6,7 +6,7 @@ from kprof.traces.events import Events
 from kprof.traces.intervals import Intervals
 from kprof.traces.launches import Launches, sort_ops
 from kprof.traces.operators import VIEWS, Operator
-from kprof.traces.trace import OpInfo, Stream
+from kprof.traces.trace import UNKNOWN, OpInfo, Stream
 
 _JUST_BEFORE_US = 5e-4  # Less than the profiler's resolution.
 
@@ -21,14 +21,15 @@ def add_host_ops(events: Events, launches: Launches) -> None:
         own_us = _self_times_us(operators)
         stream = Stream("cpu", f"thread {thread}")
         for call, us in enumerate(own_us):
-            if us > _JUST_BEFORE_US:
+            timed = operators.end_us[call] >= operators.start_us[call]
+            if us > _JUST_BEFORE_US or not timed:
                 name = operators.values[call].name
                 events.info.append(infos.get(name) or infos.setdefault(name, OpInfo("device", name, name)))
                 events.streams.append(stream)
                 events.ids.append(-1)
                 events.threads.append(thread)
                 events.start_us.append(operators.end_us[call] - us)
-                events.duration_us.append(round(us, 3))
+                events.duration_us.append(round(us, 3) if timed else UNKNOWN)
                 launches.launch_us.append(operators.end_us[call] - _JUST_BEFORE_US)
     sort_ops(events, launches)
 
@@ -44,6 +45,6 @@ def _self_times_us(operators: Intervals[Operator]) -> "array[float]":
             continue
         own_us[call] = max(0, ends[call] - starts[call])
         if around:
-            own_us[around[-1]] -= min(ends[call], ends[around[-1]]) - starts[call]
+            own_us[around[-1]] -= max(0, min(ends[call], ends[around[-1]]) - starts[call])
         around.append(call)
     return own_us

@@ -3,7 +3,7 @@
 import statistics
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,11 +12,12 @@ from typing import Any
 from kprof.records.warning import ResultWarning
 from kprof.traces.events import ID_BITS, CallKind, Events, Process
 from kprof.traces.intervals import sorted_indices
-from kprof.traces.trace import UNKNOWN
+from kprof.traces.trace import UNKNOWN, Stream
 
 # The clocks of a host and its GPU disagree by milliseconds, and a queue is seconds long.
 _MOST_EARLY_US, _MOST_LATE_US, _MOST_APART_US, _LONGEST_US = 1e6, 600e6, 86_400e6, 60e6
 _SAME_LAUNCH_US = 1000  # A runtime call and the driver call within it share their id.
+_LONG_OP_US, _MOST_ENCLOSED = 1e5, 2
 BEFORE_THE_TRACE_US = -1e19
 
 
@@ -43,7 +44,7 @@ def find_launches(events: Events) -> Launches:
         if call < 0 or first == stop:
             continue
         at = first
-        if times_us[stop - 1] - times_us[first] > _SAME_LAUNCH_US:
+        if stop - first > 2 or times_us[stop - 1] - times_us[first] > _SAME_LAUNCH_US:
             reused += 1
             at = max(first, bisect_right(times_us, events.start_us[op], first, stop) - 1)
             events.ids[op] = events.call_ids[calls[at]] = -2 - at  # An id of its own.
@@ -57,6 +58,7 @@ def find_launches(events: Events) -> Launches:
         found.warnings.append(ResultWarning("ids_collide", message, next_step))
     _find_operators(events, found, launched)
     _drop_impossible_times(events, found, launched)
+    _drop_enclosing_times(events)
     found.warnings += _place_unlaunched(events, found, launched)
     _sort_calls(events, found, used)
     sort_ops(events, found)
@@ -140,6 +142,24 @@ def _drop_impossible_times(events: Events, found: Launches, launched: bytearray)
         # The profiler waits for the device before it stops, so no kernel ends long after all else.
         if starts[op] + us > last_us + _LONGEST_US:
             durations[op] = UNKNOWN
+
+
+def _drop_enclosing_times(events: Events) -> None:
+    """A stream runs its launches in turn, so a long op within which others begin and end has a wrong end."""
+    starts, durations = events.start_us, events.duration_us
+    if not any(us > _LONG_OP_US for us in durations):
+        return
+    running: dict[tuple[Stream, Process], int] = {}
+    enclosed: Counter[int] = Counter()
+    for op in sorted_indices((op for op, us in enumerate(durations) if us >= 0), starts.__getitem__):
+        stream = events.streams[op], events.processes[events.threads[op]]
+        outer = running.get(stream)
+        if outer is not None and starts[op] + durations[op] < starts[outer] + durations[outer]:
+            enclosed[outer] += events.ids[op] != events.ids[outer]  # A graph's branches may run together.
+            if enclosed[outer] > _MOST_ENCLOSED:
+                durations[outer] = UNKNOWN
+        elif durations[op] > _LONG_OP_US:
+            running[stream] = op
 
 
 def _place_unlaunched(events: Events, found: Launches, launched: bytearray) -> Iterator[ResultWarning]:

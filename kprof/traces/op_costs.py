@@ -51,8 +51,9 @@ def paged_attention_work(operator: Operator, lengths: Lengths, cache: Tensor | N
 
 def _checked(formula: Callable[[Operator], Work | None], operator: Operator) -> Work | None:
     """Another version of an operator may take other arguments, and then nothing is known."""
+    known = [t.bytes_each and min(t.shape) >= 0 and t.elements < 2**63 for t in operator.tensors]
     try:
-        return formula(operator) if operator.tensors and all(t.bytes_each for t in operator.tensors) else None
+        return formula(operator) if known and all(known) else None
     except (ValueError, IndexError, ZeroDivisionError):
         return None
 

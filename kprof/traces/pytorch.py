@@ -136,6 +136,8 @@ class _Reader:
             if len(self._operators) == _CACHED_OPERATORS:
                 self._operators.clear()
             found = self._operators[key] = operator(name, *recorded)
+        if us > _LATE_STAMP_US or not (us or event["ts"]):
+            us = -1  # As the profiler writes it for an operator without an end.
         self._events.operators[thread].add(start_us, start_us + us, found)
         self._events.operator_ids[thread].append(self._events.scoped(thread, _number(args, "External id")))
         return None

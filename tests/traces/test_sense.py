@@ -163,3 +163,26 @@ def test_a_kernel_is_tied_to_its_operator_by_an_external_id_or_a_flow(tmp_path):
     for events in (by_id, by_flow):
         (row,) = imported(tmp_path, json.dumps(events)).ops
         assert (row.op, row.kernel, row.op_class) == ("aten::mm", "k", "gemm")
+
+
+def test_a_long_kernel_within_which_its_stream_runs_others_has_no_time(tmp_path):
+    others = [one for ts in (100, 200, 300) for one in ran(ts, "k", 50)]
+    facts = imported(tmp_path, json_text(*ran(10, "k", 30e6), *others, *ran(400, "k", 2e6))).facts
+    assert (facts.coverage, facts.device_us) == (0.8, 2e6 + 150)
+
+
+def test_ids_that_collide_within_a_millisecond(tmp_path):
+    events = []
+    for ts, name in ((100, "aten::mm"), (200, "aten::softmax"), (300, "aten::add")):
+        events += [event("cpu_op", name, ts - 1, 3), launch(ts, 1), kernel("k", ts + 5, 50, 1)]
+    result = imported(tmp_path, json_text(*events))
+    assert [row.op for row in result.ops] == ["aten::mm", "aten::softmax", "aten::add"]
+    assert list(warnings(result)) == ["ids_collide"]
+
+
+@pytest.mark.parametrize(("ts", "us"), [(90, -1), (90, 1e15), (0, 0)])
+def test_an_operator_on_the_host_with_impossible_stamps_has_no_time(tmp_path, ts, us):
+    result = imported(
+        tmp_path, json_text(event("cpu_op", "aten::add", ts, us), event("cpu_op", "aten::mm", 100, 5))
+    )
+    assert (result.facts.coverage, result.facts.device_us, list(warnings(result))) == (0.5, 5, ["coverage"])

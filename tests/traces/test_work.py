@@ -48,6 +48,8 @@ MM_FLOPS, MM_BYTES = 2 * 16 * 4096 * 8192, 2 * (16 * 4096 + 4096 * 8192 + 16 * 8
         (("aten::mul", (2, 8), (8,)), 16, 16 + 8 + 16),
         (("triton_poi_fused_embedding_0", (1000, 8), (2, 8), 16), 16, 16 + 16),
         (("aten::mm", (2, 4), (5, 8)), None, None),
+        (("aten::mm", (-1, 4), (4, 8)), None, None),
+        (("aten::mm", (10**200, 4), (4, 10**200)), None, None),
         (("aten::index_select", (1000, 8), 0, (2,)), None, None),
     ],
 )

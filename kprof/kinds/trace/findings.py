@@ -57,7 +57,7 @@ def findings(facts: TraceSummary, anchor: Anchor = str) -> Iterator[Finding]:
 
 
 def _lead(facts: TraceSummary, main: PhaseSummary, origin: str, anchor: Anchor) -> Finding:
-    ops = f"{main.device_ops:,} ops"
+    ops = plural(main.device_ops, "op")
     if main.timed_ops < main.device_ops:
         ops = f"the {main.timed_ops:,} of its {ops} that have a time"
     time = "time on the host" if facts.host_only else "device time"
