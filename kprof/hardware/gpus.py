@@ -77,7 +77,7 @@ ARCHITECTURES = {
 GPUS = {
     "t4": Gpu.of("t4", "Tesla T4"),
     "a10g": Gpu.of("a10g", "NVIDIA A10G"),
-    "a100": Gpu.of("a100", "NVIDIA A100-SXM4-80GB", "a100(?!.*40gb)"),
+    "a100": Gpu.of("a100", "NVIDIA A100-SXM4-80GB"),  # Any A100 counts as one, as any H100 does.
     "a100-40gb": Gpu.of("a100-40gb", "NVIDIA A100-SXM4-40GB", "a100.*40gb"),
     "h100": Gpu.of("h100", "NVIDIA H100 80GB HBM3"),
     "h200": Gpu.of("h200", "NVIDIA H200"),

@@ -19,7 +19,7 @@ def test_a_target_may_be_spelt_as_on_the_box(written, architecture):
         ("NVIDIA L40S", "sm_89", {"l40s", "sm_89"}),
         ("NVIDIA GeForce RTX 4090", "sm_89", {"rtx4090", "sm_89"}),
         ("NVIDIA A100-SXM4-80GB", "sm_80", {"a100", "sm_80"}),
-        ("NVIDIA A100-PCIE-40GB", "sm_80", {"a100-40gb", "sm_80"}),
+        ("NVIDIA A100-PCIE-40GB", "sm_80", {"a100", "a100-40gb", "sm_80"}),
         ("NVIDIA GB10", "sm_121", {"dgx-spark", "sm_121"}),
         ("AMD Instinct MI250X/MI250", "gfx90a", {"mi250", "gfx90a"}),
     ],
@@ -36,7 +36,9 @@ def test_a_drivers_name_finds_its_own_row_alone(name):
     gpu = GPUS[name]
     device = DeviceInfo(id="cuda:0", name=gpu.driver_name, architecture=gpu.architecture)
     assert target_name(gpu.driver_name) == name
-    assert [key for key in GPUS if is_device(TARGETS[key], device)] == [name]
+    assert [key for key in GPUS if is_device(TARGETS[key], device)] == ["a100"] * (name == "a100-40gb") + [
+        name
+    ]
 
 
 @pytest.mark.parametrize(
