@@ -64,8 +64,7 @@ STEPS = sorted(set(next_steps()))
 
 def test_each_next_step_says_what_to_do():
     assert len(STEPS) > 70
-    timed = [(path, text) for path, text in STEPS if path.parts[0] != "tuning"]
-    assert [(str(path), text) for path, text in timed if not IMPERATIVE.search(text)] == []
+    assert [(str(path), text) for path, text in STEPS if not IMPERATIVE.search(text)] == []
 
 
 def test_each_key_that_it_names_is_one_of_its_kind():
