@@ -26,6 +26,8 @@ from kprof.tuning.launches import ScriptLaunch
 from kprof.tuning.outcomes import after_compiling
 from kprof.tuning.screen_cache import ScreenCache, Step
 
+_MOST_CUDA_BLOCKS = 65535  # On a grid's second and third axes.
+
 
 @dataclass
 class _Call:
@@ -106,6 +108,7 @@ class LaunchCatcher:
         for known, earlier in list(self._launches.items()):  # Another thread may add one.
             if keys == known or (keys <= known and launch.fitting(None) and not call.tuned):
                 earlier.optional &= launch.optional
+                earlier.fault = earlier.fault or launch.fault
                 return
         if keys:
             self._launches[keys] = launch
@@ -165,6 +168,8 @@ class LaunchCatcher:
         self.units.setdefault(unit.key, (unit, row))
         if attempt.status in ("failed", "unknown") and call.tuned:
             call.launch.fault = f"its autotuner does not skip {config_label(row.config)}: {attempt.reason}"
+        if not warmup:
+            self._check_grid(call.launch, row, bound.call[0])
         # An error that nobody catches would end the script, and hide the launches after this one.
         raises = row.outcome != "fits" and not warmup and is_caught("OutOfResources")
         call.launch.optional |= warmup or (raises and not call.tuner)
@@ -172,9 +177,19 @@ class LaunchCatcher:
             raise triton.OutOfResources(row.shared_bytes, self._target.shared_bytes, "shared memory")
         return _Compiled(unit, attempt, self._cache, lambda *given: self._launched(kernel, call, given))
 
+    def _check_grid(self, launch: ScriptLaunch, row: ConfigRow, grid: Any) -> None:
+        is_cuda = str(self._target.architecture).startswith("sm_")
+        over = any(isinstance(size, int) and size > _MOST_CUDA_BLOCKS for size in grid[1:])
+        if is_cuda and over and row.outcome == "fits" and not self.guessed_at:
+            launch.fault = (
+                f"at {launch.called_at} its grid is {tuple(grid)}, "
+                f"and CUDA allows {_MOST_CUDA_BLOCKS} on the second and third axes"
+            )
+
     def _launched(self, kernel: Any, call: _Call, arguments: tuple[Any, ...]) -> None:
         """Through the object that a warm-up returned."""
         call.launch.optional = False
+        self._keep(call)  # It may repeat an earlier warm-up, which is the one that was kept.
         self._values.skipped(kernel, dict(zip(kernel.arg_names, arguments, strict=False)))
 
     def _row(self, unit: CompileUnit, config: KernelConfig) -> ConfigRow:

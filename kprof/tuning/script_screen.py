@@ -8,8 +8,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -25,25 +24,29 @@ from kprof.tuning.fake_values import FakeValues
 from kprof.tuning.host_code import caller, only_shown, passing_truth, short_path
 from kprof.tuning.launches import Gap, Screened, ScriptSpec
 from kprof.tuning.outcomes import disagreement
-from kprof.tuning.run_script import run_script, stopped
+from kprof.tuning.run_script import run_script
 from kprof.tuning.screen import can_stop_early
 from kprof.tuning.screen_cache import ScreenCache
 from kprof.tuning.script_launches import LaunchCatcher
 
 _MOST_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
+_GENERATED = (
+    "the kernels that torch.compile generates are not screened. "
+    "Set TORCH_COMPILE_DISABLE=1 to check only the others"
+)
 _PYTHONS = re.compile(r"python[\d.]*|torchrun|pytest")
 
 
 def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
     early &= can_stop_early()
     cache = ScreenCache(spec.cache, spec.workers, spec.timeout_s)
-    follower = Follower(spec.file, target, cache, early)
+    follower = Follower(target, cache, early)
     with follower.following():
-        end = run_script(spec.file, spec.arguments, spec.seed, lambda: bool(follower.guesses))
+        errors = run_script(spec.file, spec.arguments, spec.seed, lambda: bool(follower.guesses))
     catcher = follower.catcher
     found = Screened(
         launches=catcher.launches,
-        gaps=[*follower.gaps.values(), *filter(None, [end])],
+        gaps=[*follower.gaps.values(), *errors],
         warnings=list(follower.warnings()),
         early=early,
         configs=len(catcher.units),
@@ -63,24 +66,19 @@ def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
 class Follower:
     """Makes this process one with the target for its GPU."""
 
-    def __init__(self, script: Path, target: Target, cache: ScreenCache, early: bool) -> None:
+    def __init__(self, target: Target, cache: ScreenCache, early: bool) -> None:
         fake_gpu(target, self._guess)
-        self._script, self._values = script, FakeValues(GpuTensors(), self._guess)
+        self._values = FakeValues(GpuTensors(), self._guess)
         self.catcher = LaunchCatcher(target, cache, "screen" if early else "compile", self._values)
-        self.gaps: dict[str, Gap] = {}  # By file:line, as are the next three.
+        self.gaps: dict[str, Gap] = {}  # By file:line, as are the next two.
         self.guesses: Counter[str] = Counter()
         self._shown: dict[str, None] = {}
-        self._compiled: dict[str, None] = {}
 
     def warnings(self) -> Iterator[ResultWarning]:
         if self._shown:
             message = f"values that are printed or checked were not computed: {', '.join(self._shown)}"
             next_step = "Run the script on a GPU to check its answers. No launch depends on these."
             yield ResultWarning(code="not_computed", message=message, next_step=next_step)
-        if self._compiled:
-            message = f"kernels that torch.compile generates were not screened: {', '.join(self._compiled)}"
-            next_step = "Run the script on the GPU to try those. Its own Triton kernels were screened."
-            yield ResultWarning(code="torch_compile", message=message, next_step=next_step)
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -96,15 +94,10 @@ class Follower:
                 self._gap("another process starts here, and its launches are not seen")
             fork(child)
 
-        def thread_ended(failure: Any) -> None:
-            gap = stopped(failure.exc_value, self._script, f"raised {failure.exc_value!r} in a thread")
-            self.gaps[str(gap)] = gap
-
         sys.addaudithook(self._audit)
         torch.serialization.register_package(0, lambda storage: None, _loaded_on_the_gpu)
         with (
             mock.patch.object(threading.Thread, "_bootstrap_inner", in_thread),
-            mock.patch.object(threading, "excepthook", thread_ended),
             mock.patch.object(process, "start", in_process),
             mock.patch.object(torch, "compile", self._uncompiled),
             mock.patch.object(torch.testing, "assert_close", self._unchecked),
@@ -129,8 +122,8 @@ class Follower:
         self.catcher.guessed_at = self.catcher.guessed_at or where
         return passing_truth(frame) if dtype == torch.bool else 1  # A count of 0 would skip launches.
 
-    def _gap(self, reason: str) -> None:
-        file, _, line = (where := _here()).rpartition(":")
+    def _gap(self, reason: str, where: str | None = None) -> None:
+        file, _, line = (where := where or _here()).rpartition(":")
         self.gaps.setdefault(where, Gap(file=file, line=int(line), reason=reason))
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -143,16 +136,15 @@ class Follower:
     def _unchecked(self, *_: object, **__: object) -> None:
         self._shown[_here()] = None
 
-    def _uncompiled(self, model: Any = None, **_: object) -> Callable[..., Any]:
+    def _uncompiled(self, model: Any = None, **options: object) -> Any:
         if model is None:
-            return self._uncompiled
-        where = _here()
-
-        def note(*_: object) -> None:
-            self._compiled[where] = None
-
-        if isinstance(model, torch.nn.Module):
-            model.register_forward_pre_hook(note)
+            return functools.partial(self._uncompiled, **options)
+        off = options.get("disable") or os.environ.get("TORCH_COMPILE_DISABLE") == "1"
+        if off or options.get("backend") in ("eager", "aot_eager"):
+            return model
+        note = functools.partial(self._gap, _GENERATED, _here())
+        if isinstance(model, torch.nn.Module):  # At once: a hook would miss a call of its `forward`.
+            note()
             return model
 
         @functools.wraps(model)

@@ -12,7 +12,7 @@ import triton
 from triton.runtime.autotuner import Autotuner
 
 from kprof.tuning.configs import config_key
-from kprof.tuning.launches import ScriptLaunch, ScriptSpec, Tuned
+from kprof.tuning.launches import Gap, ScriptLaunch, ScriptSpec, Tuned
 from kprof.tuning.run_script import run_script
 from kprof.tuning.script_launches import definition, key_label, tuned_config, wrappers
 from kprof.tuning.winners import Winner, config_values, tuning_key
@@ -21,16 +21,14 @@ _FINALISTS, _ROUNDS = 5, 10
 _TRIAL_MS, _ROUND_MS, _WARMUP_MS = 50, 10, 2
 
 
-def tune_script(
-    spec: ScriptSpec, screened: list[ScriptLaunch], device: str
-) -> tuple[list[Tuned], str | None]:
-    """Also why the script ended early, if it did."""
+def tune_script(spec: ScriptSpec, screened: list[ScriptLaunch], device: str) -> tuple[list[Tuned], list[Gap]]:
+    """Also where the script raised errors."""
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
     tuner = _ScriptTuner(screened)
     with tuner.tuning():
-        end = run_script(spec.file, spec.arguments, spec.seed)
-    return tuner.tuned, str(end) if end else None
+        errors = run_script(spec.file, spec.arguments, spec.seed)
+    return tuner.tuned, errors
 
 
 class _ScriptTuner:

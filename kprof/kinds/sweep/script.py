@@ -85,17 +85,20 @@ def execute_script(context: SweepContext[SweepSettings], pruned: Measurement) ->
         assert facts.launches is not None
         with Worker({"TRITON_INTERPRET": "0"}) as worker:
             arguments = _spec(context), facts.launches, context.device.id
-            tuned, ended = worker.call(SCRIPT_TUNER, *arguments, timeout_s=DEFAULT_TIMEOUT_S)
+            tuned, errors = worker.call(SCRIPT_TUNER, *arguments, timeout_s=DEFAULT_TIMEOUT_S)
         for number, each in enumerate(tuned, 1):
             timings += _add_times(facts.launches, each, number)
-            facts.winners.append(each.winner)
-        if ended:
-            next_step = "Fix that, and the launches after it are tuned too."
-            warnings.append(
-                ResultWarning(code="script_ended", message=f"on the GPU, {ended}", next_step=next_step)
-            )
+        # The script goes on with each winner, so its own checks are the only ones that a winner gets.
+        if errors:
+            message = f"no winner was stored, as a wrong config may have caused this on the GPU: {errors[0]}"
+            warnings.append(ResultWarning("script_ended", message, "Fix that error, and run it again."))
         else:
             warnings = [warning for warning in warnings if warning.code != "not_computed"]
+            facts.winners = [each.winner for each in tuned]
+        if facts.winners:
+            message = "kprof did not check the winners' outputs: a config that is wrong may be the fastest"
+            next_step = "Add asserts on its results to the script: if one fails, no winner is stored."
+            warnings.append(ResultWarning("unchecked_winners", message, next_step))
     return Measurement(facts=facts, timings=timings, warnings=warnings)
 
 

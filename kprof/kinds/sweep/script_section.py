@@ -63,6 +63,7 @@ def _launches_table(job: JobView[SweepFacts], launches: list[ScriptLaunch], limi
     columns = ("Kernel", "Defined at", "Autotuner's key", "Configs that fit", "Least shared bytes", "Most")
     note = "In the order of their first launch."
     note += " The five fastest configs of each were timed again, in turns, after cache flushes." * timed
+    note += " Their outputs were not checked." * timed
     return Table("Launches", (*columns, *("Fastest", "Time") * timed), rows, note, job.anchor("launches"), 3)
 
 

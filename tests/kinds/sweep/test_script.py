@@ -103,6 +103,50 @@ def test_what_is_not_followed_is_named_with_its_line_and_never_fits(screen):
     assert len(facts.unfit()) == 5
 
 
+def test_an_error_that_the_script_survives_is_named(screen):
+    facts = screen("""
+        import concurrent.futures, pytest, time
+        def broken():
+            torch.ones(1, device="cuda:1")
+        try:
+            torch.ones(1).cuda(1)
+        except Exception:
+            note("fallback")
+        try:
+            import no_such_library
+        except Exception:
+            pass
+        def test_dropped():
+            raise ValueError("before its launch")
+        if __name__ == "__main__":
+            pytest.main([__file__, "-p", "no:cacheprovider"])
+            pool = concurrent.futures.ThreadPoolExecutor(1)
+            pool.submit(broken), pool.submit(lambda: time.sleep(0.3) or note("after the last line"))
+    """)
+    assert notes(facts) == {"fallback": "fits", "after the last line": "fits"}
+    assert [gap.line for gap in facts.gaps] == [7, 15, 5]
+    for problem, words in zip(facts.unfit(), ("caught", "in test_dropped", "in a thread"), strict=True):
+        assert words in problem
+
+
+def test_generated_kernels_a_large_grid_and_a_launched_warm_up_do_not_pass(screen):
+    facts = screen("""
+        torch.compile(torch.nn.ReLU()).forward(note(1))
+        torch.compile(backend="eager")(note)(2), torch.compile(note)
+        torch.compile(note)(3)
+        square[(70000, 65535)](*operands(), 32)
+        square[(1, 65536)](*operands(), 32)
+        for _ in range(2):
+            warmed = square.warmup(*operands(), 128, num_stages=4, grid=(1,))
+        warmed[(1, 1, 1)](*operands(), 128)
+    """)
+    grid, warmed, *generated = facts.unfit()
+    assert "script.py:7 its grid is (1, 65536)" in grid
+    assert "has no config that fits" in warmed
+    assert [gap.line for gap in facts.gaps] == [3, 5]
+    assert all("torch.compile generates are not screened" in problem for problem in generated)
+
+
 @pytest.mark.parametrize("body", ["torch.ones(1).cuda()", "import os; os._exit(3)", "def broken(:"])
 def test_a_script_with_no_launch_does_not_pass(screen, body):
     assert screen(body).unfit()[-1] == "no Triton launch was seen, so nothing was checked"
@@ -131,15 +175,32 @@ def test_a_config_that_crashes_or_breaks_the_compiler_costs_no_other(screen):
     assert "its autotuner does not skip BLOCK=24" in facts.unfit()[0]
 
 
-def test_on_its_gpu_a_script_ends_in_stored_winners(tmp_path, monkeypatch):
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
     """With the stand-in in place of the GPU, and a clock that makes the smaller tile the faster."""
-    (tmp_path / "script.py").write_text(
-        HEAD + 'triton.autotune([tile(128), tile(32), tile(16)], ["k"])(square)[(1,)](*operands())'
-    )
     monkeypatch.setattr("kprof.kinds.sweep.script.SCRIPT_TUNER", "tests.tuning.replayed_script:tune_script")
-    settings = SweepSettings.model_validate({"script": "script.py"}, context={"folder": tmp_path})
-    context = SweepContext(settings, 2, DeviceInfo(id="cuda:0", name="NVIDIA L40S", architecture="sm_89"))
-    result = execute_script(context, prune_script(context))
+
+    def run(ending=""):
+        body = 'tuned = triton.autotune([tile(128), tile(32), tile(16)], ["k"])(square)\n'
+        (tmp_path / "script.py").write_text(f"{HEAD}{body}tuned[(1,)](*operands())\n{ending}")
+        settings = SweepSettings.model_validate({"script": "script.py"}, context={"folder": tmp_path})
+        device = DeviceInfo(id="cuda:0", name="NVIDIA L40S", architecture="sm_89")
+        context = SweepContext(settings, 2, device)
+        return execute_script(context, prune_script(context))
+
+    return run
+
+
+def test_a_winner_with_which_the_script_fails_is_not_stored(tune):
+    result = tune('assert tuned.best_config.kwargs["BLOCK"] != 16')
+    assert (result.facts.winners, result.facts.gaps) == ([], [])
+    (warning,) = result.warnings
+    assert "script.py:5: the script raised AssertionError" in warning.message
+
+
+def test_on_its_gpu_a_script_ends_in_stored_winners(tune, tmp_path):
+    result = tune()
+    assert [warning.code for warning in result.warnings] == ["unchecked_winners"]
     rows = [(row["outcome"], row["final_ms"], row["rank"]) for row in result.facts.table()]
     assert rows == [("rejected", None, None), ("measured", 32, 2), ("measured", 16, 1)]
     (winner,) = result.facts.winners

@@ -66,7 +66,7 @@ def test_a_scripts_launches_are_tuned(device):
         ["measured"] * 3,
         ["fits"],
     ]
-    assert result.warnings == []
+    assert [warning.code for warning in result.warnings] == ["unchecked_winners"]
     for winner, launch in zip(result.facts.winners, (early, model), strict=True):
         assert launch.finalists()[0].config.items() <= winner.config.items()
         assert 0 < launch.finalists()[0].final_ms < 1
