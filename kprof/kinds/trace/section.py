@@ -126,14 +126,14 @@ def _work_tables(job: JobView[TraceFacts], phase: PhaseSummary, folded: bool) ->
     note += job.facts.no_roofline or ""
     yield Table.of(f"Classes in {phase.phase}", classes, note, anchor("classes"), folded=folded)
     shapes = [
-        row | {"Kernel": shortened(shape.kernel, 48)}
+        {"Shape": shape.name, "Kernel": shortened(shape.kernel, 48)} | row
         for row, shape in zip(tables.shape_rows(phase, _OP_ROWS), phase.by_shape, strict=False)
     ]
     note = (
         "Ranked by what could be saved at the data sheet's rates, which is modelled and an upper limit. "
         "One above the roof found its data in a cache, or did less than its shapes say."
     ) * bool(job.facts.roof)
-    yield Table.of(f"Shapes in {phase.phase}", shapes, note, anchor("shapes"), text_columns=2, folded=folded)
+    yield Table.of(f"Shapes in {phase.phase}", shapes, note, anchor("shapes"), text_columns=3, folded=folded)
     others = tables.total_rows("Kernel", phase.other[:_BARS], phase.device_us)
     note = "Add a pattern under `op_classes` to give one a class."
     yield Table.of(f"The class other in {phase.phase}", others, note, folded=True)
