@@ -124,12 +124,15 @@ def valid(config: dict[str, Any], shape: dict[str, Any]) -> bool:
     return bool(shape["block_k"] % config["BLOCK_SIZE_K"] == 0)
 
 
+def flops(tokens: int, output_size: int, input_size: int, **_: Any) -> int:
+    return 2 * tokens * output_size * input_size
+
+
 def bytes_moved(tokens: int, output_size: int, input_size: int, dtype: str, **_: Any) -> int:
     """Scales aside."""
     return int((tokens + output_size) * input_size + tokens * output_size * getattr(torch, dtype).itemsize)
 
 
-# It has no `flops`: they would be set against the ceiling of a 16-bit matmul, which 8 bits can double.
 KERNEL = Kernel(
     inputs=inputs,
     launch=launch,
@@ -146,6 +149,7 @@ KERNEL = Kernel(
         "num_stages": 3,
     },
     valid=valid,
+    flops=flops,
     bytes_moved=bytes_moved,
     cpu_shape={"output_size": 512, "input_size": 1024},
 )

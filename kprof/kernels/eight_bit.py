@@ -106,8 +106,8 @@ def quantise(
 
 
 def as_quantised(x: torch.Tensor, dtype: torch.dtype, group: int, one_scale: bool) -> torch.Tensor:
-    """The values that `quantise` leaves, in plain PyTorch, as float32 or wider."""
-    x, k = x.to(torch.promote_types(x.dtype, torch.float32)), x.shape[1]
+    """The values that `quantise` leaves, in plain PyTorch and in float32, so that ties fall the same way."""
+    x, k = x.float(), x.shape[1]
     groups = torch.nn.functional.pad(x, (0, -k % group)).reshape(len(x), -1, group)
     peak = x.abs().amax() if one_scale else groups.abs().amax(2, keepdim=True)
     scale = peak.clamp(min=_LEAST_PEAK.value) * (1 / largest(dtype))

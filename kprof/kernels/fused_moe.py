@@ -238,7 +238,7 @@ def best(
     chosen: torch.Tensor,
     expert_shards: int,
 ) -> torch.Tensor:
-    """Sorts the choices by expert, then `grouped_mm` twice, and one `bmm` for the weighted sum."""
+    """`grouped_mm` twice. Except for bfloat16 on Hopper or sm_100, it may loop over experts on the host."""
     sorted_experts, order = chosen.flatten().sort()
     experts = torch.arange(len(down), device=x.device, dtype=sorted_experts.dtype)
     ends = torch.searchsorted(sorted_experts, experts, right=True, out_int32=True)
@@ -250,13 +250,13 @@ def best(
     return torch.bmm(routing[:, None].to(x.dtype), by_token)[:, 0]
 
 
-def served_experts(tokens: int, experts: int, top_k: int, expert_shards: int) -> list[int]:
+def served_experts(tokens: int, experts: int, top_k: int, expert_shards: int, **_: Any) -> list[int]:
     """The expert of each choice that this GPU serves."""
-    _, chosen = route(tokens, experts * expert_shards, top_k)
+    chosen = route(tokens, experts * expert_shards, top_k)[1]
     return chosen[chosen < experts].tolist()
 
 
-def flops(hidden_size: int, expert_size: int, dtype: str, **shape: Any) -> int:
+def flops(hidden_size: int, expert_size: int, **shape: Any) -> int:
     return 6 * len(served_experts(**shape)) * hidden_size * expert_size
 
 

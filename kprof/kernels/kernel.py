@@ -23,6 +23,7 @@ class Kernel:
     flops: Callable[..., float] | None = None  # (**shape)
     bytes_moved: Callable[..., float] | None = None  # (**shape)
     tolerance: float | None = None  # Relative; otherwise chosen by the output's dtype.
+    norm_tolerance: float | None = None  # The error's norm over the output's, where `tolerance` must be wide.
     alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
     # The rest is only for comparing implementations. The first three are like `reference`.
     unfused: Callable[..., Any] | None = None  # The baseline, in plain PyTorch. Otherwise `reference` is.
@@ -47,10 +48,10 @@ class Kernel:
         for name, known in parts.items():
             if unknown := [key for key in getattr(self, name) or {} if key not in getattr(self, known)]:
                 raise ValueError(f"Kernel: `{name}` has '{unknown[0]}', which `{known}` does not")
-        if self.tolerance is not None and not (
-            isinstance(self.tolerance, int | float) and self.tolerance >= 0
-        ):
-            raise ValueError(f"Kernel: `tolerance` must be a number, 0 or more, not {self.tolerance!r}")
+        for name in ("tolerance", "norm_tolerance"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
+                raise ValueError(f"Kernel: `{name}` must be a number, 0 or more, not {value!r}")
 
     @property
     def default_config(self) -> dict[str, Any]:

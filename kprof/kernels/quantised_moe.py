@@ -40,8 +40,8 @@ CHOICES = {
     "projection": ["both", "down"],
 }
 # The reference quantises activations too, but a last bit may tip one to the next fp8 value, 6 to 12% away.
-# With 1% of noise in the sums, the worst of half a million elements needed 0.2.
-_TOLERANCE = 0.3
+# With 1% of noise in the sums, the worst of half a million elements needs 0.2, and the norm 0.055.
+_TOLERANCE, _NORM_TOLERANCE = 0.3, 0.07
 
 
 @dataclass(frozen=True)
@@ -246,16 +246,20 @@ def valid(config: dict[str, Any], shape: dict[str, Any]) -> bool:
     return bool(shape["scales"] != "block" or shape["block_k"] % config["BLOCK_SIZE_K"] == 0)
 
 
+def flops(hidden_size: int, expert_size: int, projection: str, **shape: Any) -> int:
+    matmuls = 3 if projection == "both" else 1
+    return 2 * matmuls * len(fused_moe.served_experts(**shape)) * hidden_size * expert_size
+
+
 def bytes_moved(hidden_size: int, expert_size: int, dtype: str, projection: str, **shape: Any) -> int:
     """Scales aside."""
     tokens, top_k, both = shape["tokens"], shape["top_k"], projection == "both"
-    used = set(fused_moe.served_experts(tokens, shape["experts"], top_k, shape["expert_shards"]))
+    used = set(fused_moe.served_experts(**shape))
     activations = tokens * (hidden_size + (hidden_size if both else top_k * expert_size))
     weights = len(used) * (3 if both else 1) * expert_size * hidden_size
     return int(weights + activations * getattr(torch, dtype).itemsize)
 
 
-# It has no `flops`: they would be set against the ceiling of a 16-bit matmul, which 8 bits can double.
 KERNEL = Kernel(
     inputs=inputs,
     launch=launch,
@@ -272,7 +276,9 @@ KERNEL = Kernel(
         "num_stages": 3,
     },
     valid=valid,
+    flops=flops,
     bytes_moved=bytes_moved,
     tolerance=_TOLERANCE,
+    norm_tolerance=_NORM_TOLERANCE,
     cpu_shape={"hidden_size": 512, "expert_size": 128},
 )

@@ -52,10 +52,7 @@ def builtin_literal(kernel: str, name: str) -> dict[str, Any]:
 
 
 def builtin_parameters(kernel: str) -> list[str]:
-    functions = (node for node in _tree(kernel).body if isinstance(node, ast.FunctionDef))
-    optional = (each for node in functions if node.name == "launch" for each in node.args.kwonlyargs)
-    names = [*builtin_literal(kernel, "SPACE"), *(argument.arg for argument in optional), *COMPILE_OPTIONS]
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*builtin_literal(kernel, "SPACE"), *COMPILE_OPTIONS]))
 
 
 def check_keys(given: Collection[str], known: Collection[str], what: str, kernel: str) -> None:
@@ -121,6 +118,12 @@ def check_builtin_shape(shape: Mapping[str, Any]) -> None:
 def heads_share_hidden(shape: Mapping[str, Any]) -> bool:
     """Whether a built-in kernel's `hidden_size` is the width of its heads together."""
     return {"heads", "hidden_size"} <= shape.keys() and "head_size" not in shape
+
+
+def eight_bit_matmul(shape: Mapping[str, Any]) -> str | None:
+    """The scheme, if both operands have 8 bits. The matmul ceiling of `dtype` is then no limit."""
+    scheme = shape.get("quantisation")
+    return scheme if scheme in ("fp8_w8a8", "int8_w8a8") else None
 
 
 @cache

@@ -50,7 +50,7 @@ class OutputChecker:
         self._inputs = [tensor for tensor in _tensors(self.arguments) if _has_memory(tensor)]
         memory = {view.data_ptr(): view for view in map(_bytes, self._inputs)}
         self._memory = {address: (view, view.clone()) for address, view in memory.items()}
-        self._tolerance = kernel.tolerance
+        self._tolerance, self._norm_tolerance = kernel.tolerance, kernel.norm_tolerance
         with _naming_errors_of("reference"):
             self._expected = [tensor.clone() for tensor in _tensors(kernel.reference(*self.arguments))]
         if not any(tensor.numel() for tensor in self._expected):
@@ -85,9 +85,26 @@ class OutputChecker:
         if len(outputs) != len(self._expected):
             return f"returned {len(outputs)} tensors, and the reference {len(self._expected)}"
         for number, (actual, expected) in enumerate(zip(outputs, self._expected, strict=True), 1):
-            fault = difference(actual, expected, self._tolerance) or self._wrong_update(actual, expected)
+            fault = (
+                difference(actual, expected, self._tolerance)
+                or self._wrong_update(actual, expected)
+                or self._wrong_in_norm(actual, expected)
+            )
             if fault:
                 return f"output {number} {fault}" if len(outputs) > 1 else f"the output {fault}"
+        return None
+
+    def _wrong_in_norm(self, actual: torch.Tensor, expected: torch.Tensor) -> str | None:
+        """A few large errors add little to a norm, and a small one in many elements adds much."""
+        if self._norm_tolerance is None or not (actual.numel() and expected.is_floating_point()):
+            return None
+        theirs = _real(expected)
+        masked = masks(theirs)
+        error = (_real(actual.to(expected.device)) - theirs).masked_fill(masked, 0)
+        share = float(error.norm() / theirs.masked_fill(masked, 0).norm())
+        if share > self._norm_tolerance:
+            allowance = f"norm_tolerance {self._norm_tolerance:g}"
+            return f"differs from the reference by {share:.2g} of its norm ({allowance})"
         return None
 
     def _wrong_update(self, actual: torch.Tensor, expected: torch.Tensor) -> str | None:

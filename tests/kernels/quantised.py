@@ -33,7 +33,7 @@ def fault_of_wrong_scales(name, shape, mistake):
     scales = checker.arguments[2][1] if "moe" in name else checker.arguments[3]
 
     def run():
-        scales.copy_(scales.roll(1) if mistake == "shifted" else scales * (4 / 3))
+        scales.copy_(scales.roll(1) if mistake == "shifted" else scales * 1.1)
         return kernel.reference(*checker.arguments)
 
     return checker.check(run)[0]

@@ -43,10 +43,29 @@ def test_right_with_the_operands_swapped_as_on_hopper(interpreted, shape):
     assert interpreted("fault", "quantised_moe", shape, {}, "sm_90") is None
 
 
-@pytest.mark.parametrize("mistake", ["shifted", "third_too_large"])
+@pytest.mark.parametrize("mistake", ["shifted", "tenth_too_large"])
 @pytest.mark.parametrize(("name", "shape"), [case[:2] for case in CASES if not case[2]])
 def test_the_kernels_own_tolerance_catches_a_wrong_scale(name, shape, mistake):
     assert "differs from the reference" in quantised.fault_of_wrong_scales(name, shape, mistake)
+
+
+@pytest.mark.parametrize(("name", "shape"), [CASES[at][:2] for at in (0, 7, 8, 9)])
+def test_the_flops_counted_are_those_that_torch_counts(name, shape):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    kernel, checker = quantised.checker_of(name, shape, None)
+    with FlopCounterMode(display=False) as counter:
+        kernel.reference(*checker.arguments)
+    assert kernel.flops(**kernel.shape | kernel.check_shape | shape) == counter.get_total_flops()
+
+
+def test_an_8_bit_matmul_is_not_set_against_the_ceiling_of_its_outputs_dtype():
+    from tests.kinds.sweep.test_section import moe_result
+
+    facts = moe_result(1).facts
+    for scheme, dtype in [("int8_w8a8", "int8_w8a8"), ("int8_w8a16", "bfloat16")]:
+        facts.shape = {"dtype": "bfloat16", "quantisation": scheme}
+        assert facts.dtype == dtype
 
 
 def test_a_step_along_k_beyond_one_scale_is_wrong_and_no_part_of_a_sweep(interpreted):

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from kprof.errors import Skip
+from kprof.kernels.registry import eight_bit_matmul
 from kprof.kinds.kernel.cpu_shape import NARROW, cpu_shape, in_float32
 from kprof.kinds.kernel.facts import LAUNCH, TRITON
 from kprof.kinds.kernel.float64 import Float64Checker
@@ -47,11 +48,12 @@ class DeviceWorker:
         kernel, arguments = self._problem.kernel, self._checker.arguments
         floats = [tensor for tensor in tensors_in(arguments) if tensor.is_floating_point()]
         size_bytes = None if self._widened else self._problem.count("bytes_moved", self._shape)
+        largest = str(max(floats, key=torch.numel).dtype).removeprefix("torch.") if floats else None
         return ProblemInfo(
             shape=plain_shape(self._shape),
             full_shape=plain_shape(self._problem.shape),
             check_shape=None if self._check_shape is None else plain_shape(self._check_shape),
-            dtype=str(max(floats, key=torch.numel).dtype).removeprefix("torch.") if floats else None,
+            dtype=eight_bit_matmul(self._shape) or largest,
             flops=self._problem.count("flops", self._shape),
             bytes=self._tensor_bytes() if size_bytes is None else size_bytes,
             bytes_from="tensors" if size_bytes is None else "kernel",

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from kprof.hardware.gpus import Target
+from kprof.kernels.registry import eight_bit_matmul
 from kprof.records.facts import Columns, Facts, Fault, Loss, Row, first_few
 from kprof.records.run import JobView
 from kprof.records.store import Record
@@ -58,7 +59,8 @@ class SweepFacts(Record, Facts):
 
     @property
     def dtype(self) -> str | None:
-        return str(self.shape["dtype"]).removeprefix("torch.") if "dtype" in self.shape else None
+        stated = str(self.shape["dtype"]).removeprefix("torch.") if "dtype" in self.shape else None
+        return eight_bit_matmul(self.shape) or stated
 
     def rows_and_default(self) -> list[ConfigRow]:
         return [*self.rows, *self.rivals()]
