@@ -36,7 +36,7 @@ def compare(script: Path, target_name: str, count: int) -> None:
 
     target = TARGETS[target_name]
     cache = ScreenCache(Path(os.environ["KPROF_CACHE"], "screened"), usable_threads(), 900)
-    follower = Follower(script, target, cache, early=True)
+    follower = Follower(target, cache, early=True)
     with follower.following():
         run_script(script, (), 0, lambda: True)
     screened, pairs = list(follower.catcher.units.values()), []

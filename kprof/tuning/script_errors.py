@@ -73,9 +73,8 @@ class ScriptErrors:
         ):
             yield
             # A pool's threads never end, so its tasks are waited for.
-            for thread in (
-                set(threading.enumerate()) - before - set(concurrent.futures.thread._threads_queues)
-            ):
+            pooled = set(concurrent.futures.thread._threads_queues)
+            for thread in set(threading.enumerate()) - before - pooled:
                 thread.join(0 if thread.daemon else None)
             for task in list(tasks):
                 ended(None if task.cancelled() else task.exception())

@@ -179,7 +179,7 @@ class LaunchCatcher:
 
     def _check_grid(self, launch: ScriptLaunch, row: ConfigRow, grid: Any) -> None:
         is_cuda = str(self._target.architecture).startswith("sm_")
-        over = any(isinstance(size, int) and size > _MOST_CUDA_BLOCKS for size in grid[1:])
+        over = all(grid) and any(isinstance(size, int) and size > _MOST_CUDA_BLOCKS for size in grid[1:])
         if is_cuda and over and row.outcome == "fits" and not self.guessed_at:
             launch.fault = (
                 f"at {launch.called_at} its grid is {tuple(grid)}, "
