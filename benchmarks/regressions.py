@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import importlib
 import io
+import math
 import os
 import statistics
 import subprocess
@@ -15,23 +16,25 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from kprof.backends import find_devices, open_device
+from kprof.compare.sequential import PairRatio
 from kprof.kinds.replay.mlx_program import program
 from kprof.kinds.replay.settings import ModuleSettings
-from kprof.measure.sampler import Budget, sample, wall_timer
+from kprof.measure import turns
+from kprof.measure.sampler import wall_timer
+from kprof.measure.steps import Step
 from kprof.pipeline.variant import compare_sides
 from kprof.plan.host import this_host, usable_cpus
 from kprof.plan.task import Task, VariantTask
 from kprof.plan.variants import VariantCheck
 from kprof.records.variants import VariantMeasurement
-from kprof.report.formatting import change
 
 EXAMPLE = Path(__file__).parent.parent / "config/examples/my_block.py"
 PHASES = ["eager", "replay"]
-TOLERANCE, MARGIN = 0.01, 0.03  # How near to its target an injected slowdown must be, and how precisely.
+TOLERANCE, CALIBRATION_ROUNDS = 0.01, 200  # How near to its target an injected slowdown must be.
+MAX_EXCESS = 0.02  # Of the runs' median ratio over that target. A larger slowdown is easier to catch.
 MIN_RIGHT, MAX_FALSE, MAX_SECONDS = 18 / 20, 1 / 20, 60
 # A stage is slowed by making it wider: its name, the argument of `build`, and the usual value.
 WIDENED_STAGES = (("mlp", "mlp_size", 256), ("attn", "attention_size", 96))
@@ -47,20 +50,22 @@ def task_of(source: str, seed: int = 0) -> Task[ModuleSettings]:
 
 
 def calibrate(argument: str, usual: int, slowdown: float) -> str:
-    """The width that slows the eager step that much. Both are timed in this one process, interleaved."""
+    """The width that slows the eager step that much. The two take their turns in this one process."""
     sys.path.insert(0, str(EXAMPLE.parent))
     build, device = importlib.import_module(EXAMPLE.stem).build, open_device("mlx", CPU, 1)
-    settings, width = task_of(f"{EXAMPLE}:build").settings, 2 * usual
+    settings, width = task_of(f"{EXAMPLE}:build").settings, 3 * usual // 2
     for _ in range(20):
-        cases = []
-        for name, (block, x) in (("usual", build()), ("wider", build(**{argument: width}))):
-            cases.append(replace(program(block, (x,), {}, settings, device).eager(False).step, name=name))
-        timings = sample(cases, wall_timer(device), Budget(samples=500))
-        found = timings["wider"].over(timings["usual"])
-        if abs(found.median - slowdown) <= TOLERANCE and found.margin <= MARGIN:
-            print(f"  {argument} {usual} -> {width} changes the step by {change(found)}")
+        programs = [
+            program(block, (x,), {}, settings, device) for block, x in (build(), build(**{argument: width}))
+        ]
+        steps = [Step(each.eager(False).step, wall_timer(device)) for each in programs]
+        rounds = [[turns.take(step, skip_first=True) for step in steps] for _ in range(CALIBRATION_ROUNDS)]
+        found = PairRatio.of_rounds(*turns.times_ms(list(zip(*rounds, strict=True))))
+        ratio = math.exp(found.change)
+        if abs(ratio - slowdown) <= TOLERANCE and found.error <= TOLERANCE:
+            print(f"  {argument} {usual} -> {width}: {ratio:.3f}, with a standard error of {found.error:.3f}")
             return f"{argument}={width}"
-        width = usual + round((width - usual) * (slowdown - 1) / max(found.median - 1, 0.03))
+        width = usual + round((width - usual) * (slowdown - 1) / max(ratio - 1, 0.03))
     sys.exit(f"no {argument} slows the step by {slowdown - 1:.0%} on this machine: is it busy?")
 
 
@@ -99,13 +104,17 @@ def meets_targets(name: str, runs: int, folder: Path) -> bool:
             named = eager.stages[0].stage if eager.stages else None
             counts["same"] += eager.verdict == replay.verdict == "same"
             counts["slower"] += "slower" in (eager.verdict, replay.verdict)
+            counts["eager slower"] += eager.verdict == "slower"
             counts["with its stage"] += eager.verdict == "slower" and named == stage
             said = "; ".join(f"{r.phase} {r.ratio:.3f} {r.verdict}, {r.pairs} pairs" for r in rows)
             print(f"  {number + 1:2}: {said}; stage {named}; {seconds[-1]:.0f} s", flush=True)
     took = f"median {statistics.median(seconds):.0f} s a run, at most {max(seconds):.0f} s"
     print(f"  of {runs}: {', '.join(f'{what} {count}' for what, count in counts.items())}; {took}")
     print(f"  eager's ratio: {min(ratios):.3f} to {max(ratios):.3f}, median {statistics.median(ratios):.3f}")
-    right = counts["slower" if busy else "with its stage" if injected else "same"]
+    if injected and statistics.median(ratios) > slowdown * (1 + MAX_EXCESS):
+        print(f"  the injected slowdown was more than {slowdown - 1:.0%}, so these runs do not count")
+        return False
+    right = counts["eager slower" if busy else "with its stage" if injected else "same"]
     false = 0 if injected else counts["slower"]
     return right / runs >= MIN_RIGHT and false / runs <= MAX_FALSE and max(seconds) < MAX_SECONDS
 

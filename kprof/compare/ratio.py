@@ -16,7 +16,7 @@ ASSUMED_SPREAD = {"measured": 0.10, "imported": 0.03}
 SLOPE_PROCESSES = 4  # On each side, to fit how the time follows the calibration loop.
 _MIN_SPREAD = 0.002  # A coarse clock can give several processes the very same median.
 _MAX_SLOPE = 1.5  # A matmul on a shared core has slowed by the calibration loop's ratio to this power.
-_MAX_HALF_WIDTH = 30  # In log time: it keeps a bound finite.
+MAX_HALF_WIDTH = 30  # In log time: it keeps a bound finite.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def ratio(old: Timing, new: Timing, error_rate: float, calibrate: bool) -> Ratio
 
     def bounded(change: float, variance: float, dof: float, biases: Sequence[float] = ()) -> Ratio:
         """Each bias is a part of the change that may be the machine's."""
-        half_width = min(student_t(error_rate / 2, dof) * math.sqrt(variance), _MAX_HALF_WIDTH)
+        half_width = min(student_t(error_rate / 2, dof) * math.sqrt(variance), MAX_HALF_WIDTH)
         return Ratio(
             math.exp(change),
             math.exp(change - half_width - sum(bias for bias in biases if bias > 0)),

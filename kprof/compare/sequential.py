@@ -1,6 +1,6 @@
 """The ratio of a variant to its base, with an interval that holds at whichever pair of processes it stops.
 
-Two processes of the same code differ, so each pair counts once, however many rounds it took. The interval is
+Two processes of the same code differ, so no pair counts more than once, whatever its rounds. The interval is
 looked at after each pair and never within one, and those looks share the error rate between them.
 """
 
@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kprof.compare.ratio import Ratio
+from kprof.compare.ratio import MAX_HALF_WIDTH, Ratio
 from kprof.records.stats import student_t
 
 ERROR_RATE = 0.05  # That any look at any phase of a variant misses.
 # The standard deviation of the log ratio of two processes of the same code, until several pairs show it.
 ASSUMED_SPREAD = {"rounds": 0.015, "processes": 0.05}
 _ASSUMED_DOF = 2  # What that guess weighs. It is so little that a spread several times as large is allowed.
+_ALLOWED_SPREAD = 3  # Times the guess. Pairs weigh about the same until their own errors come near it.
 # The first look's share of the error rate, which lets one pair show a large change. Each later one takes
 # this share of what is left.
 _FIRST_SHARE, _LATER_SHARE = 0.2, 0.2
@@ -42,18 +43,24 @@ class PairRatio:
 
 
 def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: int = 1) -> Ratio:
-    """Student's interval over the pairs, with a guess at their spread. `phases` share the error rate."""
-    count, changes = len(pairs), [pair.change for pair in pairs]
+    """Student's interval over the pairs, with a guess at their spread. `phases` share the error rate.
+
+    A pair that other work disturbed counts for less, as in Hartung and Knapp's meta-analysis.
+    """
+    count, assumed = len(pairs), assumed_spread**2
     tail = ERROR_RATE * _share_of_look(count) / phases / 2
-    seen, assumed = statistics.variance(changes) if count > 1 else 0, assumed_spread**2
+    precisions = [1 / ((_ALLOWED_SPREAD * assumed_spread) ** 2 + pair.error**2) for pair in pairs]
+    change = statistics.fmean([pair.change for pair in pairs], precisions)
+    mean_square = statistics.fmean([(pair.change - change) ** 2 for pair in pairs], precisions)
+    seen = mean_square * count / max(count - 1, 1)
     # The guess weighs less, the more the pairs exceed it.
     weight = _ASSUMED_DOF * math.sqrt(assumed / max(seen, assumed))
     dof = weight + count - 1
     between, within = student_t(tail, dof) ** 2, student_t(tail, sum(pair.dof for pair in pairs)) ** 2
     # What the pairs show includes the noise within them, and the guess does not.
-    guessed = between * assumed + within * statistics.fmean(pair.error**2 for pair in pairs)
+    guessed = between * assumed + within * statistics.fmean([pair.error**2 for pair in pairs], precisions)
     variance = max(between * seen, (weight * guessed + (count - 1) * between * seen) / dof)
-    change, half_width = statistics.fmean(changes), math.sqrt(variance / count)
+    half_width = min(math.sqrt(variance / count), MAX_HALF_WIDTH)
     return Ratio(math.exp(change), math.exp(change - half_width), math.exp(change + half_width))
 
 

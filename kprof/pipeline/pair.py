@@ -12,6 +12,7 @@ import psutil
 
 from kprof.compare.sequential import PairRatio
 from kprof.errors import KprofError
+from kprof.measure import turns
 from kprof.measure.memory import cgroup_free_bytes
 from kprof.measure.steps import Outputs
 from kprof.pipeline.side import Opened, Side
@@ -23,9 +24,9 @@ from kprof.records.timing import Span
 
 SIDES = BASE, VARIANT = 0, 1
 _MIN_ROUNDS, _MIN_FIXED_ROUNDS = 7, 3  # Whatever the time, and whatever `samples` is.
-_SETTLED_ROUNDS, _SETTLED_S = 10, 0.25
+_SETTLED_ROUNDS, _SETTLED_S = 10, 0.2
 _ENOUGH_ERROR = 0.007  # Of a pair's ratio. Below it, only another pair narrows the interval.
-_PHASE_S = 1.0  # Or more, where processes are slow to start.
+_PHASE_S = 0.5  # Or more, where processes are slow to start. More pairs tell more than longer ones.
 _OVERDUE_SHARE = 0.2
 _BREAKDOWN_STEPS, _BREAKDOWN_S = 16, 2.0  # It gets the time of so many steps, up to so many seconds.
 _LONG_STEP_MS = 100  # From here on, what the other side left in the caches does not matter.
@@ -44,6 +45,7 @@ class SideSamples:
     times_ms: dict[str, list[float]] = field(default_factory=dict)
     spans: dict[str, list[Span]] = field(default_factory=dict)
     outputs: Outputs | None = None
+    interrupted: bool = False  # Whether the fastest runs stand for the turns of some phase.
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ class Pair:
             phases = [phase for phase in found[BASE].opened.phases if phase in found[VARIANT].opened.phases]
             for done, phase in enumerate(phases):
                 limit_s = self._limit_s(start_s / len(phases), len(phases) - done)
-                for samples, times in zip(found, self._rounds(sides, phase, limit_s), strict=True):
+                taken = self._rounds(sides, phase, limit_s)
+                for samples, times in zip(found, turns.times_ms(taken), strict=True):
                     samples.times_ms[phase] = times
+                    samples.interrupted |= turns.interrupted(taken)
             wanted = [p for p in phases if changed(p, PairRatio.of_rounds(*(s.times_ms[p] for s in found)))]
             for n in SIDES:
                 self._finish(sides[n], n, found[n], wanted)
@@ -91,7 +95,7 @@ class Pair:
                 phases, start_s = samples.opened.phases, time.monotonic() - started
                 for done, phase in enumerate(phases):
                     limit_s = self._limit_s(start_s / len(phases), 2 * len(phases) - done)
-                    (samples.times_ms[phase],) = self._rounds([side], phase, limit_s)
+                    (samples.times_ms[phase],) = turns.times_ms(self._rounds([side], phase, limit_s))
                 self._finish(side, n, samples, phases)
         return [found[n] for n in SIDES]
 
@@ -106,22 +110,22 @@ class Pair:
         left_s = max((self.deadline_s - time.monotonic()) / phases_left, start_s * _OVERDUE_SHARE)
         return min(max(_PHASE_S, start_s / 2), settings.max_seconds or math.inf, left_s)
 
-    def _rounds(self, sides: Sequence[Side], phase: str, limit_s: float) -> list[list[float]]:
+    def _rounds(self, sides: Sequence[Side], phase: str, limit_s: float) -> list[list[turns.Turn]]:
         """They end by their precision or their time, and never by the ratio that they show."""
         settings = self.tasks[BASE].settings
         short = min(side.call("warm_up", phase, settings.warmup) for side in sides) < _LONG_STEP_MS
-        times: list[list[float]] = [[] for _ in sides]
+        taken: list[list[turns.Turn]] = [[] for _ in sides]
         start, cpu = time.monotonic(), None
-        while not self._enough(times, time.monotonic() - start, limit_s):
+        while not self._enough(taken, time.monotonic() - start, limit_s):
             for n in self.order.sample(range(len(sides)), len(sides)):
-                ms, cpu = sides[n].call("take_turn", phase, short, cpu)
-                if ms <= 0:
+                turn, cpu = sides[n].call("take_turn", phase, short, cpu)
+                if min(turn) <= 0:
                     raise KprofError(f"{phase} is shorter than the timer can resolve: time a larger shape")
-                times[n].append(ms)
-        return times
+                taken[n].append(turn)
+        return taken
 
-    def _enough(self, times: list[list[float]], elapsed_s: float, limit_s: float) -> bool:
-        rounds, wanted = len(times[0]), self.tasks[BASE].settings.samples
+    def _enough(self, taken: list[list[turns.Turn]], elapsed_s: float, limit_s: float) -> bool:
+        rounds, wanted = len(taken[0]), self.tasks[BASE].settings.samples
         if rounds < (_MIN_FIXED_ROUNDS if wanted else _MIN_ROUNDS):
             return False
         if elapsed_s > limit_s or wanted:
@@ -129,6 +133,7 @@ class Pair:
         # Not after every round, which would soon take longer than the rounds do.
         if rounds % _SETTLED_ROUNDS or elapsed_s < _SETTLED_S:
             return False
+        times = turns.times_ms(taken)
         paired = times if len(times) == len(SIDES) else [[1.0] * rounds, *times]
         return PairRatio.of_rounds(*paired).error <= _ENOUGH_ERROR
 

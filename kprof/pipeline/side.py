@@ -2,15 +2,13 @@
 
 import contextlib
 import ctypes
-import gc
 import importlib
 import os
 import random
 import signal
-import statistics
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +18,7 @@ import psutil
 
 from kprof.errors import KprofError, Skip
 from kprof.isolate import Raised, Worker
+from kprof.measure import turns
 from kprof.measure.sampler import Budget
 from kprof.measure.steps import Outputs, Steps
 from kprof.pipeline.job import peak_rss_bytes
@@ -30,9 +29,7 @@ from kprof.records.timing import Span
 from kprof.records.verdict import Verdict
 from kprof.records.warning import ResultWarning
 
-# A turn is short, so that both sides see the same machine. Of its few runs, one may be interrupted.
-_TURN_RUNS, _SHORTEST_TURN_S, _LONGEST_TURN_S = 5, 0.002, 0.05
-_WARMUP_S = 0.1
+_WARMUP_S = 0.05
 _STEPS_PER_CALL = 8  # For a kind whose `timeout_seconds` limits each of its steps.
 _PR_SET_PDEATHSIG = 1
 
@@ -109,7 +106,7 @@ def open_steps(task: Task[Timed], module: str, phases: Sequence[str]) -> Opened:
 
 def warm_up(phase: str, runs: int | None) -> float:
     """Returns the last run's milliseconds."""
-    times = _runs(phase)
+    times = turns.runs(_steps.phases[phase])
     if runs is not None:
         return [next(times) for _ in range(max(runs, 1))][-1]
     next(times)  # It may take far longer than the others.
@@ -119,19 +116,11 @@ def warm_up(phase: str, runs: int | None) -> float:
     return ms
 
 
-def take_turn(phase: str, skip_first: bool, cpu: int | None) -> tuple[float, int | None]:
-    """The median of its runs, and the core that it ended on.
-
-    The first run finds the other side's data in the caches. `cpu` is where the turn before this one ended.
-    """
+def take_turn(phase: str, skip_first: bool, cpu: int | None) -> tuple[turns.Turn, int | None]:
+    """Also returns the core that it ended on. `cpu` is where the turn before this one ended."""
     _move_to(cpu)
-    times = _runs(phase)
-    if skip_first:
-        next(times)
-    start, taken = time.perf_counter(), [next(times)]
-    while time.perf_counter() - start < (_LONGEST_TURN_S if len(taken) < _TURN_RUNS else _SHORTEST_TURN_S):
-        taken.append(next(times))
-    return statistics.median(taken), psutil.Process().cpu_num() if sys.platform == "linux" else None
+    turn = turns.take(_steps.phases[phase], skip_first)
+    return turn, psutil.Process().cpu_num() if sys.platform == "linux" else None
 
 
 def outputs() -> Outputs:
@@ -153,16 +142,6 @@ def imported_from(entries: Sequence[str]) -> bool:
             if any(parts and parts[0].partition(".")[0] == top for parts in below):
                 return True
     return False
-
-
-def _runs(phase: str) -> Iterator[float]:
-    step = _steps.phases[phase]
-    while True:
-        with step.case.around():
-            gc.disable()  # As in the sampler.
-            ms = step.timer(step.case.run) / step.case.steps
-            gc.enable()
-        yield ms
 
 
 def _move_to(cpu: int | None) -> None:

@@ -23,6 +23,7 @@ from kprof.records.timing import Span
 from kprof.records.variants import OutputAgreement, PairSamples, VariantMeasurement, VariantPhase
 from kprof.records.warning import ResultWarning
 
+_TIMEOUT_SHARE = 0.7  # Of `timeout_seconds`. A comparison that ran into it would lose all its pairs.
 _OUT_OF_MEMORY = re.compile(
     r"memory ran out|out of memory|MemoryError|allocate memory|bad_alloc|memory (limit|free)|GB is free"
     r"|could not (load|make a cache)",
@@ -77,6 +78,7 @@ class _Comparison:
         self._assumed_spread = ASSUMED_SPREAD[alternation]
         self._phases: dict[str, _Phase] = {}
         self._lost: dict[str, VariantPhase] = {}
+        self._interrupted, self._limit = False, "variant_seconds"
         self._tests = 0  # The phases that share the error rate.
         self._doubted: Outputs | None = None  # The base's, until a second process has given the same.
 
@@ -98,8 +100,7 @@ class _Comparison:
             if pairs < settings.repeats or self._doubted:
                 continue
             next_end_s = 2 * time.monotonic() - pair_started - self._started
-            spent = next_end_s > (seconds or DEFAULT_SECONDS) and bool(seconds or pairs >= DEFAULT_PAIRS)
-            if spent or not undecided:
+            if not undecided or not self._has_time(next_end_s, pairs):
                 break
             phases = undecided
         self._found.phases = [*rows, *self._lost.values()]
@@ -107,10 +108,19 @@ class _Comparison:
         self._found.warnings += self._warnings(bool(undecided))
         return self._found
 
+    def _has_time(self, end_s: float, pairs: int) -> bool:
+        """For another pair, which would end then."""
+        timeout_s, seconds = self._tasks[VARIANT].settings.job_timeout_s(), self._check.variant_seconds
+        if self._tasks[VARIANT].settings.timeout_seconds and timeout_s and end_s > _TIMEOUT_SHARE * timeout_s:
+            self._limit = "timeout_seconds"
+            return False
+        return end_s <= seconds if seconds else end_s <= DEFAULT_SECONDS or pairs < DEFAULT_PAIRS
+
     def _add(self, sides: list[SideSamples]) -> None:
         base, variant = sides
         if not base.opened.phases:
             raise Skip("its base has no timed phase to compare")
+        self._interrupted |= base.interrupted
         self._tests = self._tests or len(base.opened.phases)
         estimate = PairRatio.of_rounds if self._found.alternation == "rounds" else PairRatio.of_processes
         # One that the first pair had, and a later one lacks, must not keep the verdict that it had then.
@@ -186,7 +196,11 @@ class _Comparison:
             message = "base and variant do not fit in memory together, so whole processes took turns"
             next_step = "The interval is wider for it. Free memory, or compare them on a smaller model."
             warnings.append(ResultWarning("whole_processes", message, next_step))
+        if self._interrupted:
+            message = "both sides were often interrupted, so each turn's fastest run was compared"
+            next_step = "A delay in only some runs is not seen that way. Measure again on an idle machine."
+            warnings.append(ResultWarning("busy", message, next_step))
         if undecided:
             message = f"the time was up after {time.monotonic() - self._started:.0f} s, with no clear verdict"
-            warnings.append(ResultWarning("undecided", message, "Raise `variant_seconds`."))
+            warnings.append(ResultWarning("undecided", message, f"Raise `{self._limit}`."))
         return warnings

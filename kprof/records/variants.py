@@ -40,7 +40,7 @@ class OutputAgreement(Record):
 
 
 class PairSamples(Record):
-    """One phase in one pair of processes: the median of each turn, in the order taken."""
+    """One phase in one pair of processes: the time that stands for each turn, in the order taken."""
 
     phase: str
     base_ms: list[float]

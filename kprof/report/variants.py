@@ -12,6 +12,7 @@ from kprof.report.formatting import UNKNOWN, count, duration, percent, ratio_ran
 from kprof.report.parts import CodeBlock, Finding, Section, Table
 
 _MOST_CHARACTERS, _LOG_CHARACTERS = 300, 6000
+_WIDEST_INTERVAL = 100  # Its top over its bottom. Beyond that, its ends tell a reader nothing.
 _AGREES = {True: "yes", False: "no", None: "not known"}
 
 
@@ -89,6 +90,8 @@ def _time(row: VariantPhase) -> str:
     if not (row.ratio and row.ci_low and row.ci_high):
         state = "failed" if row.verdict == "failed" else f"is {row.verdict}"
         return f"{row.phase} {state} ({_short(row.reason)})"
+    if row.verdict == "inconclusive" and row.ci_high / row.ci_low > _WIDEST_INTERVAL:
+        return f"{row.phase} is undecided (its pairs of processes differ too much to bound it)"
     interval = ratio_range(row.ci_low, row.ci_high)
     if row.verdict in ("same", "inconclusive"):
         verdict = "the same" if row.verdict == "same" else "undecided"

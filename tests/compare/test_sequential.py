@@ -64,3 +64,14 @@ def test_one_pair_shows_a_large_change_but_never_that_there_is_none():
         )
 
     assert [verdict(ratio) for ratio in (1, 1.1, 1.25, 0.8)] == [*["inconclusive"] * 2, "slower", "faster"]
+
+
+def test_one_disturbed_pair_does_not_undo_the_others():
+    pairs = [PairRatio(0.1 + offset, 0.01, 20) for offset in (0, 0, 0.01, -0.01)] + [PairRatio(-0.2, 0.3, 20)]
+    found = sequential_ratio(pairs, ASSUMED_SPREAD["rounds"], 2)
+    assert (found.verdict(0.05), found.value) == ("slower", pytest.approx(1.1, abs=0.01))
+
+
+def test_pairs_that_are_far_apart_give_a_finite_interval():
+    found = sequential_ratio([PairRatio(0, 0.01, 20), PairRatio(4, 0.01, 20)], ASSUMED_SPREAD["rounds"], 10)
+    assert 0 < found.low < 1 < found.high < math.inf

@@ -23,9 +23,12 @@ KEPT = []
 def compared(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
-    def compare(base, own, **check):
+    def compare(base, own, timeout_seconds=None, **check):
         # With more threads than cores, one side is loaded after the other.
-        sides = [Timed(samples=3, warmup=0, env={"PIDS": str(tmp_path), **env}) for env in (base, own)]
+        sides = [
+            Timed(samples=3, warmup=0, env={"PIDS": str(tmp_path), **env}, timeout_seconds=timeout_seconds)
+            for env in (base, own)
+        ]
         tasks = [Task("toy", settings, "", "", Path(), {}, 999) for settings in sides]
         try:
             return compare_sides(
@@ -48,6 +51,12 @@ def test_the_idle_side_is_stopped_and_sampling_ends_with_the_verdict(compared):
 def test_no_more_pairs_are_spent_on_a_phase_that_is_not_awaited(compared):
     found = compared({"MS": 2}, {"MS": 2}, variant_phase="another")
     assert ([(row.verdict, row.pairs) for row in found.phases], found.warnings) == ([("inconclusive", 1)], [])
+
+
+def test_sampling_ends_before_the_timeout_would_lose_it(compared):
+    found = compared({"MS": 2}, {"MS": 2}, timeout_seconds=0.01)
+    assert (found.phases[0].verdict, found.phases[0].pairs) == ("inconclusive", 1)
+    assert [warning.next_step for warning in found.warnings] == ["Raise `timeout_seconds`."]
 
 
 def test_where_memory_runs_out_whole_processes_take_turns(compared, tmp_path):

@@ -29,3 +29,9 @@ def test_a_variant_that_did_not_finish_has_a_row_with_its_reason_and_no_figure()
     rows = {row["variant"]: row for row in variant_rows(outcomes())}
     assert rows["broken"] == {"variant": "broken", "verdict": "failed", "reason": "it has no weights"}
     assert (rows["int4"]["verdict"], rows["int4"]["agrees"]) == ("faster", False)
+
+
+def test_an_interval_that_bounds_nothing_is_not_printed():
+    found = outcome("v", {}, "inconclusive", 1)
+    found.phases[0].ci_low, found.phases[0].ci_high = 1e-13, 1e13
+    assert "is undecided (its pairs of processes differ too much to bound it)" in sentence(found)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from kprof.kinds.replay.program import Arrays, ProgramPhase
@@ -15,6 +16,8 @@ from kprof.plan.task import Task
 from kprof.records.timing import Span
 from kprof.records.verdict import Verdict
 from kprof.traces.summary import EAGER, REPLAY
+
+_SAMPLES_ALONE = 20
 
 
 def imports(settings: ReplaySettings) -> list[str]:
@@ -48,6 +51,8 @@ def steps(task: Task[ReplaySettings], phases: Sequence[str]) -> Iterator[Steps]:
 
 
 def _spans(phase: ProgramPhase, timer: Timer, budget: Budget) -> list[Span]:
+    if not phase.cases:  # The step would be sampled alone, for a remainder at most.
+        budget = replace(budget, samples=_SAMPLES_ALONE)
     timings = sample([phase.step, *phase.cases], timer, budget)
     parts = phase.breakdown(timings).spans
     return with_remainder(parts, timings[phase.step.name]) if parts else []
