@@ -114,7 +114,7 @@ class Searcher(Generic[Config]):
             if len(self._favourites) < _FAVOURITES and 2 * len(self._favourites) <= turn:
                 return self._favourite(self._expected)
             if turn >= 2 * _FAVOURITES and borne_out(self._expected, self._ms):
-                proposer.expected = self._expected
+                proposer.follow(self._expected)
                 while self._aside:
                     proposer.record(index := self._aside.pop(), self._ms[index])
         while (index := proposer.propose()) in self._aside:

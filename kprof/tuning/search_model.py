@@ -19,8 +19,10 @@ _NEWTON_STEPS = 8
 class Covariance:
     """How alike two configs' outcomes are: a weight for each feature, and a level of noise."""
 
-    def __init__(self, features: int) -> None:
-        self._prior = np.log([_PRIOR_WEIGHT / max(features, 1)] * features + [_PRIOR_NOISE])
+    def __init__(self, features: int, summaries: int = 0) -> None:
+        """A summary is a further feature that starts with the weight of all the others together."""
+        weights = [_PRIOR_WEIGHT / max(features, 1)] * features + [_PRIOR_WEIGHT] * summaries
+        self._prior = np.log([*weights, _PRIOR_NOISE])
         self._logs = self._prior.copy()
 
     @property

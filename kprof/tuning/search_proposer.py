@@ -33,6 +33,11 @@ class Proposer:
         """Whether it has left its random start."""
         return self._refit_at > 0
 
+    def follow(self, expected: Floats) -> None:
+        """Makes a prior's speeds a feature of both models, and the trend of the first. Before any fit."""
+        self.expected = expected
+        self._covariances = Covariance(len(self._space.features), 1), Covariance(len(self._space.features), 1)
+
     def record(self, index: int, ms: float) -> None:
         """NaN while the outcome is awaited, and infinite for a failure."""
         if self._free[index]:
@@ -98,14 +103,22 @@ class Proposer:
         self._refit_at = len(self._taken) + period
         for covariance, values in zip(self._covariances, self._outcomes(kept), strict=True):
             known = ~np.isnan(values)
-            covariance.fit(self._space.features[:, kept[known]], values[known])
+            covariance.fit(self._features(kept[known]), values[known])
         self._pool = np.append(kept, self._candidates())
-        features = np.ascontiguousarray(self._space.features[:, self._pool])
+        features = self._features(self._pool)
         self._speed, self._works = (
             Posterior(each, features, len(kept) + period) for each in self._covariances
         )
-        self._ordered = features[self._space.ordered]
+        self._ordered = np.vstack([features[self._space.ordered], features[len(self._space.features) :]])
         self._modelled = np.zeros(len(self._pool), dtype=bool)
+
+    def _features(self, indices: Indices) -> Floats:
+        """The prior's comes last, and is all zeros while the trials contradict it."""
+        features = np.ascontiguousarray(self._space.features[:, indices])
+        if self.expected is None:
+            return features
+        speeds = self.expected[indices] * borne_out(self.expected, self._ms)
+        return np.vstack([features, speeds.astype(np.float32)])
 
     def _add(self, places: Indices) -> None:
         self._modelled[places] = True

@@ -3,9 +3,12 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from kprof.tuning.search import Searcher, search
+from kprof.tuning.search_proposer import Proposer
+from kprof.tuning.search_space import Space
 
 GRID = [dict(zip("abcd", values, strict=True)) for values in itertools.product(range(7), repeat=4)]
 
@@ -65,3 +68,17 @@ def test_a_prior_works_in_batches_and_to_the_end_of_the_space():
         for config in batch:
             searcher.tell(config, bowl(config))
     assert sorted(tuple(config.values()) for config in tried) == [tuple(c.values()) for c in GRID[:40]]
+
+
+def test_a_prior_that_later_trials_contradict_stops_steering():
+    def proposal(speed_of):
+        """Both priors are reversed on the configs tried, and differ on all others."""
+        proposer = Proposer(Space(GRID), seed=0)
+        expected, tried = np.array([speed_of(config) for config in GRID]), range(0, len(GRID), 101)
+        for index in tried:
+            expected[index] = bowl(GRID[index]) / 10
+            proposer.record(index, bowl(GRID[index]))
+        proposer.follow(expected)
+        return proposer.propose()
+
+    assert proposal(lambda config: config["a"] / 6) == proposal(lambda config: 1 - config["a"] / 6)
