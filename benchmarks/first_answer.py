@@ -16,17 +16,19 @@ from kprof.records.run import Run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_LINES, MOST_RATIO, LEAST_GAIN, PAIRS = 30, 1.5, 1.2, 3
-# It reads no tokenizer, and takes none of the steps that kprof's breakdown needs.
+# It has kprof's threads, type, warm-up and samples. It reads no tokenizer, and takes no instrumented step.
 BARE = """
 import sys, time, torch, transformers
-model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
+threads, prefills, decodes = map(int, sys.argv[2:])
+torch.set_num_threads(threads)
+model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype="auto")
 tokens, times = torch.randint(1000, (1, 128)), []
 with torch.inference_mode():
-    for _ in range(int(sys.argv[2])):
+    for _ in range(prefills):
         start = time.perf_counter()
         cache = model(tokens, logits_to_keep=1).past_key_values
         times.append(time.perf_counter() - start)
-    for _ in range(int(sys.argv[3])):
+    for _ in range(decodes):
         start = time.perf_counter()
         model(tokens[:, :1], past_key_values=cache).logits.argmax()
         times.append(time.perf_counter() - start)
@@ -52,7 +54,7 @@ def against_bare(folder: Path) -> tuple[float, int]:
     seconds, output = kprof(folder, "profile", MODEL)
     [result] = (json.loads(path.read_text()) for path in folder.glob("reports/results/*.json"))
     steps = [timing["warmup"] + len(timing["samples_ms"]) for timing in result["timings"]]
-    bare_s, lines = timed(folder, BARE, MODEL, *steps)[0], len(output.splitlines())
+    bare_s, lines = timed(folder, BARE, MODEL, result["threads"], *steps)[0], len(output.splitlines())
     print(
         f"kprof {seconds:.1f} s in {lines} lines, bare {bare_s:.1f} s, steps {steps}: {seconds / bare_s:.2f}"
     )
@@ -61,7 +63,7 @@ def against_bare(folder: Path) -> tuple[float, int]:
 
 def first_answer(scratch: Path) -> bool:
     os.environ["KPROF_CACHE"] = str(scratch / "cache")
-    timed(scratch, BARE, MODEL, 1, 1)  # Downloads it, and brings it and torch into the page cache.
+    timed(scratch, BARE, MODEL, 1, 1, 1)  # Downloads it, and brings it and torch into the page cache.
     print("The first call on a machine, which also measures its ceilings. It is outside the target:")
     _, first_lines = against_bare(scratch / "first")
     print("In a new folder:")

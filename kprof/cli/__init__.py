@@ -15,6 +15,7 @@ from kprof.cli.prune import prune
 from kprof.cli.run import run
 from kprof.cli.trace import trace
 from kprof.errors import KprofError
+from kprof.redaction import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (profile, init, run, doctor, prune, trace, estimate, compare, clean):
@@ -42,5 +43,5 @@ def main() -> None:
     try:
         app()
     except KprofError as error:
-        print(f"kprof: {error}", file=sys.stderr)
+        print(printable(f"kprof: {error}"), file=sys.stderr)
         sys.exit(2)

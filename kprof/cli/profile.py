@@ -1,6 +1,5 @@
 """`kprof profile`: from a model's name to an answer, through the workflow."""
 
-import contextlib
 import shlex
 import sys
 from pathlib import Path
@@ -38,7 +37,9 @@ def profile(
     from kprof.cli import profile_config
     from kprof.cli.recognise import model_name, on_the_hub
     from kprof.cli.screen import show
-    from kprof.cli.trying import TRIAL_KEYS, trial_settings
+    from kprof.cli.trying import trial_settings
+    from kprof.pipeline.folder import nothing_stale
+    from kprof.plan.config import load_config
 
     model = model_name(model)
     options = {"kind": kind, "backend": backend, "context": context, "batch": batch, "threads": threads}
@@ -46,17 +47,19 @@ def profile(
     command = shlex.join(["kprof", "profile", model, *(f"{_flag(key)}={v}" for key, v in given.items())])
     path = profile_config.config_path()
     earlier = profile_config.earlier_experiment(path, command)
-    # A second call need not ask the hub what the model is, nor write a report without what was tried.
+    # A second call need not ask the hub what the model is.
     known = {key: earlier[key] for key in ("kind", "backend") if earlier and on_the_hub(model)}
-    trial = {key: earlier[key] for key in TRIAL_KEYS if key in earlier and try_changes}
     experiment = _experiment(model, known | given)
     if note := profile_config.keep_users_report():
         print(note, file=sys.stderr)
-    profile_config.write_config(path, command, experiment | trial)
-    status = _run(path, verbose, progress_lines=2 if try_changes else 3)
-    job = profile_config.finished_job(path) if try_changes and not status else None
-    if job and (wanted := trial_settings(job, experiment, try_seconds)) != trial:
-        profile_config.write_config(path, command, experiment | wanted)
+    status = 0
+    # Earlier variants stay only if they are finished: they were chosen for another budget or result.
+    if not (try_changes and earlier and nothing_stale(load_config(path))):
+        profile_config.write_config(path, command, experiment)
+        status = _run(path, verbose, progress_lines=2 if try_changes else 3)
+    if try_changes and not status and (job := profile_config.finished_job(path)):
+        trial = trial_settings(job, experiment, profile_config.ranked_phase(), try_seconds)
+        profile_config.write_config(path, command, experiment | trial)
         status = _run(path, verbose, progress_lines=2)
     raise typer.Exit(show(path, status, try_changes))
 
@@ -100,19 +103,12 @@ def _experiment(model: str, given: dict[str, str]) -> dict[str, Any]:
 
 
 def _run(path: Path, verbose: bool, progress_lines: int) -> int:
-    from kprof.isolate import spare_worker
     from kprof.pipeline.folder import nothing_stale
+    from kprof.pipeline.spares import importing_ahead
     from kprof.plan.config import load_config
-    from kprof.plan.host import this_host
-    from kprof.plan.variables import THREAD_VARIABLES
 
     config = load_config(path)
     if nothing_stale(config):
         return 0
-    job, *variants = config.jobs
-    threads = job.settings.axis_values()["threads"] or this_host().threads
-    modules = [name.partition(":")[0] for name in job.modules(job.settings.task_specs()[-1])]
-    # The framework's import then overlaps Snakemake's start. Variants start processes of their own.
-    spare = spare_worker(dict.fromkeys(THREAD_VARIABLES, str(threads)), modules)
-    with contextlib.nullcontext() if variants else spare:
+    with importing_ahead(config):
         return run_workflow(path, verbose=verbose, summary=False, most_lines=progress_lines)

@@ -15,6 +15,7 @@ from kprof.errors import KprofError
 from kprof.plan.config import load_config
 from kprof.plan.fingerprint import digest
 from kprof.plan.folders import REPORTS, RESULTS
+from kprof.records.answer import ANSWER, Answer
 from kprof.records.ledger import Ledger
 from kprof.records.run import CHANGED, INDEX, PAGE, JobView, Run
 from kprof.records.store import unwritable, write_atomically
@@ -61,6 +62,11 @@ def finished_job(path: Path) -> JobView | None:
     if not (run := finished_run(path)) or run.entries[0].status != "ok":
         return None
     return run.views(REPORTS, run.results(REPORTS))[run.entries[0].job]
+
+
+def ranked_phase() -> str | None:
+    """The one whose parts the finished report's screen shows."""
+    return Answer.read(REPORTS / ANSWER).phase if (REPORTS / ANSWER).exists() else None
 
 
 def keep_users_report() -> str | None:

@@ -51,7 +51,9 @@ def recognise(model: str, backend: str | None) -> tuple[str, str]:
         return "diffusion", backend or "torch"
     if config and not _continues_text(config):
         return "module", backend or "torch"
-    return "llm", backend or _llm_backend(config)  # Without a config, fetching it says what is wrong.
+    if "config.json" not in names and not ggufs and not on_the_hub(model):
+        checkpoint.needed_files(model, names, Path(model).joinpath, code=False)  # Raises what is wrong.
+    return "llm", backend or _llm_backend(config)
 
 
 def _is_gguf(model: str) -> bool:

@@ -13,13 +13,15 @@ from kprof.records.variants import OutputAgreement, VariantOutcome, VariantPhase
 from kprof.report.formatting import UNKNOWN, ratio_range, times
 from kprof.report.variants import config_lines, ranked
 
-TRIAL_KEYS = (VARIANTS, "variant_seconds", "timeout_seconds")
 _MOST = 4
 _SAMPLING_S = 20  # In one pair of processes.
-_MORE_PAIRS = 3  # If the first leaves a phase undecided.
+_WIDEST_INTERVAL = 100  # Of its ends' ratio. Two pairs that differ give one that says nothing.
+_MORE_PAIRS = 3  # If the first leaves the phase undecided.
 
 
-def trial_settings(job: JobView, experiment: dict[str, Any], budget_s: float) -> dict[str, Any]:
+def trial_settings(
+    job: JobView, experiment: dict[str, Any], phase: str | None, budget_s: float
+) -> dict[str, Any]:
     """The keys to add to the experiment. Empty if nothing is worth trying."""
     result, slowest_s, variants = job.result, 0.0, dict[str, object]()
     sampled_ms = sum(sum([*t.samples_ms, *t.instrumented_ms]) * t.steps_per_sample for t in result.timings)
@@ -33,8 +35,10 @@ def trial_settings(job: JobView, experiment: dict[str, Any], budget_s: float) ->
     if not variants:
         return {}
     each_s = min(budget_s / len(variants), slowest_s + _MORE_PAIRS * pair_s)
-    timeout_s = max(budget_s, 3 * result.duration_s)  # Which the job itself must meet too.
-    return dict(zip(TRIAL_KEYS, (variants, int(each_s), round(timeout_s)), strict=True))
+    # A variant's last pair may overrun its budget, and the job itself must meet the limit too.
+    timeout_s = max(budget_s, 2 * each_s, 3 * result.duration_s)
+    limits = {"variant_phase": phase, "variant_seconds": int(each_s), "timeout_seconds": round(timeout_s)}
+    return {VARIANTS: variants, **limits}
 
 
 def ranking(job: JobView, phase: str) -> tuple[list[list[str]], list[str]]:
@@ -54,7 +58,7 @@ def ranking(job: JobView, phase: str) -> tuple[list[list[str]], list[str]]:
     if best:
         return rows, _how_to_apply(job, best)
     closing = ["None was shown to be both faster and right."]
-    if any(row.verdict == "inconclusive" for outcome in outcomes for row in outcome.phases):
+    if any((row := outcome.phase(phase)) and row.verdict == "inconclusive" for outcome in outcomes):
         closing.append("For a verdict, raise `--try-seconds`, or close other programs.")
     return rows, closing
 
@@ -81,7 +85,8 @@ def _speed(row: VariantPhase | None, interval: bool) -> str:
     else:
         words = {"faster": f"{times(1 / row.ratio)} faster", "inconclusive": "undecided"}
         text, low, high = words.get(row.verdict, row.verdict), 1 / row.ci_high, 1 / row.ci_low
-    return f"{text} ({ratio_range(low, high)})" if interval else text
+    spread = ratio_range(low, high) if high < _WIDEST_INTERVAL * low else "too few pairs"
+    return f"{text} ({spread})" if interval else text
 
 
 def _agreement(found: OutputAgreement | None) -> str:

@@ -68,8 +68,9 @@ class Worker:
         echo: bool = True,
         python: Sequence[str] = (sys.executable,),
     ) -> None:
-        spare = _spares.pop(_spare_key(env, python), None)
-        self._connection, self._process = spare or _start(env, python)
+        key = _spare_key(env, python)
+        has_spare = key in _spares and _spares[key][1].poll() is None  # Ctrl-C ends a spare too.
+        self._connection, self._process = _spares.pop(key) if has_spare else _start(env, python)
         assert self._process.stdout
         self.process = psutil.Process(self._process.pid)
         self._relay = Relay(self._process.stdout, log, echo)
@@ -220,6 +221,7 @@ def _serve() -> None:
         try:
             function, arguments = connection.recv()
         except EOFError:
+            gc.freeze()  # The parent waits for the exit, where a framework's cycles take most of the time.
             return
         try:
             connection.send((True, pkgutil.resolve_name(function)(*arguments)))

@@ -65,6 +65,9 @@ class Progress:
         if (step := self._running.pop(number, None)) and step.job:
             self._spent_s[step.job] += self._clock() - step.start_s
 
+    def message(self, number: int) -> str:
+        return step.message if (step := self._running.get(number)) else f"Step {number}"
+
     def status(self) -> Status | None:
         running, spent_s = list(self._running.copy().values()), self._spent_s.copy()
         if not running:

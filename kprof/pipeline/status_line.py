@@ -13,6 +13,7 @@ from kprof.redaction import one_line
 
 _SHORTEST_STEP_S = 2  # That gets a line in a log.
 _LEAST_GAP_S, _LONGEST_GAP_S = 5, 300
+_SHORTEST_NAME = 30
 _GAP_SHARE = 0.2  # Of the time so far, so that a run of hours has dozens of lines.
 
 
@@ -24,6 +25,11 @@ class Status(NamedTuple):
     def __str__(self) -> str:
         timing = f" ({self.timing})" if self.timing else ""
         return one_line(f"{self.step}{timing}{': ' if self.detail else ''}{self.detail}")
+
+    def fitted(self, width: int) -> str:
+        """A long job name gives way to the time left, and in part to what the job is doing."""
+        room = max(_SHORTEST_NAME, width - len(str(self._replace(step=""))))
+        return str(self if len(self.step) <= room else self._replace(step=f"{self.step[: room - 1]}…"))
 
 
 def rough_time(seconds: float) -> str:
@@ -40,10 +46,15 @@ def status_line(status: Callable[[], Status | None], most_lines: int | None = No
         from rich.live import Live
         from rich.text import Text
 
-        if (console := Console(stderr=True)).is_interactive:
+        console = Console(stderr=True)
+
+        def line() -> Text:
+            return Text((status() or Status("")).fitted(console.width), no_wrap=True, overflow="ellipsis")
+
+        if console.is_interactive:
             with Live(
                 console=console,
-                get_renderable=lambda: Text(str(status() or ""), no_wrap=True, overflow="ellipsis"),
+                get_renderable=line,
                 refresh_per_second=1,
                 transient=True,
                 redirect_stdout=False,

@@ -19,7 +19,7 @@ from kprof.plan.folders import REPORTS
 from kprof.plan.jobs import Job
 from kprof.plan.task import TIMING_RULES
 from kprof.records.run import PAGE, SUMMARY
-from kprof.redaction import printable
+from kprof.redaction import one_line, printable
 
 _LOGGER = logging.getLogger("snakemake.logging")
 _PREAMBLE = "Assuming unrestricted"
@@ -29,6 +29,9 @@ _FRAME = re.compile(
     r"^(RuleException:|WorkflowError( in .*)?:|  File \".*|Exiting because a job .*|At least one job .*)$",
     re.MULTILINE,
 )
+# How the Slurm executor and the generic one announce a job.
+_SUBMITTED = re.compile(r"(?:Submitted job|Job) (\d+) .*?(?:SLURM|external) jobid '?([^\s']+)")
+_INTERRUPTION = re.compile(r"ended on signal (2|15)\b")
 _MOST_ERRORS = 10
 _open: list["Terminal"] = []
 
@@ -46,6 +49,7 @@ class Terminal(contextlib.ExitStack):
         self._running = self._nothing_stale = self._interrupted = False
         self._began_s, self._log = float("inf"), ""
         self._errors: dict[str, None] = {}
+        self._warned: set[str] = set()
 
     @classmethod
     def current(cls) -> "Terminal":
@@ -98,7 +102,8 @@ class Terminal(contextlib.ExitStack):
             message = record.rule_msg or ""  # A cluster's executor says there how the job ended.
         if record.levelno >= logging.ERROR:
             self._errors[printable(_FRAME.sub("", message)).strip()] = None
-        elif record.levelno == logging.WARNING:
+        elif record.levelno == logging.WARNING and message not in self._warned:
+            self._warned.add(message)  # Slurm's executor repeats one for each job.
             print(printable(message), file=sys.stderr)
         self._interrupted |= message.startswith("Terminating processes on user request")
         if not (self._progress and self._graph):
@@ -107,6 +112,9 @@ class Terminal(contextlib.ExitStack):
             of_a_job = "key" in record.wildcards.keys() and not record.is_checkpoint  # noqa: SIM118
             job = self._graph.task(record.wildcards["key"])[0] if of_a_job else None
             self._progress.start(record.jobid, record.rule_msg, next(map(Path, record.log), None), job)
+        elif submitted := _SUBMITTED.match(message):  # A user needs the id to look the job up, or cancel it.
+            step = self._progress.message(int(submitted[1]))
+            print(one_line(f"{step}: cluster job {submitted[2]}"), file=sys.stderr)
         elif event == "JOB_FINISHED":
             self._progress.end(record.job_id)
         elif event == "JOB_ERROR":
@@ -119,6 +127,7 @@ class Terminal(contextlib.ExitStack):
                 summary = (REPORTS / SUMMARY).read_text(encoding="utf-8")
         # An error names its job or input, and then the cause, which is what the summary has.
         errors = [error for error in self._errors if error and error.split(": ", 1)[-1] not in summary]
+        errors = [error for error in errors if not (self._interrupted and _INTERRUPTION.search(error))]
         for error in errors[:_MOST_ERRORS]:
             print(f"kprof: {error}", file=sys.stderr)
         if errors and self._log:

@@ -20,6 +20,7 @@ from kprof.pipeline.failures import DEVICE_FAULT, FAILURE_MARK, NODE_CHANGED, fa
 from kprof.pipeline.folder import withdraw_report
 from kprof.pipeline.graph import Graph, read_probe
 from kprof.pipeline.markers import marker
+from kprof.pipeline.spares import RENDER_VARIABLES, RENDERER
 from kprof.plan.backends import BACKENDS
 from kprof.plan.environment import installed_as
 from kprof.plan.fingerprint import edited_source, versions
@@ -111,7 +112,7 @@ class Work:
 
     def render(self) -> None:
         with _logged(RUN_FILES / "render.log", "the report") as call:
-            call("kprof.report.page:render", REPORTS)
+            call(f"{RENDERER}:render", REPORTS, env=RENDER_VARIABLES)
 
     def report_despite_failures(self) -> None:
         """Leaves no stamp, so that the next run renders again."""

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
-from kprof.cli import app, profile_config
+from kprof.cli import app, main, profile_config
 from kprof.cli.recognise import model_name, recognise
 from kprof.errors import KprofError
 from tests.project import ROOT, kprof
@@ -63,6 +64,7 @@ def test_a_gguf_file_is_known_by_its_content_or_its_tag(here):
     [
         (["./absent"], "there is no file or folder ./absent"),
         (["models/absent.gguf"], "there is no file or folder models/absent.gguf"),
+        (["m/notes"], "has no config.json"),
         ([""], "MODEL is empty"),
         (["m/config.json"], "name the folder that holds config.json"),
         (["m", "--backend", "trch"], "--backend: 'trch' is not a backend. Did you mean 'torch'"),
@@ -76,10 +78,32 @@ def test_a_gguf_file_is_known_by_its_content_or_its_tag(here):
 )
 def test_a_mistake_names_its_cause_and_writes_nothing(here, arguments, words):
     model(here, named("LlamaForCausalLM"), "model.safetensors", "a.gguf", "b.gguf")
+    (here / "m/notes").mkdir()
     with pytest.raises(KprofError) as caught:
         CliRunner().invoke(app, ["profile", *arguments], catch_exceptions=False)
     assert words in str(caught.value)
     assert [path.name for path in here.iterdir()] == ["m"]
+
+
+def test_a_name_cannot_steer_the_terminal(here, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["kprof", "profile", "./a\x1b[2Jb"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert "there is no file or folder ./ab." in capsys.readouterr().err
+
+
+def test_variants_that_were_interrupted_are_chosen_again_for_the_new_budget(here, monkeypatch):
+    name, ran = model(here, named("LlamaForCausalLM")), []
+    earlier = {"name": "m", "kind": "llm", "model": name, "variants": {"compiled": {"mode": "compiled"}}}
+    profile_config.write_config(here / "kprof.yaml", f"kprof profile {name}", earlier)
+
+    def run(path, *_, **__):
+        ran.extend(yaml.safe_load(path.read_text())["experiments"])
+        return 1
+
+    monkeypatch.setattr(sys.modules["kprof.cli.profile"], "_run", run)
+    CliRunner().invoke(app, ["profile", name, "--try", "--try-seconds", "30"], catch_exceptions=False)
+    assert ["variants" in experiment for experiment in ran] == [False]
 
 
 def test_only_an_untouched_config_of_its_own_is_replaced(here):

@@ -52,15 +52,18 @@ def test_what_is_tried_follows_the_job_and_the_machine(found, expected, monkeypa
     view = job(**found)
     experiment = EXPERIMENT | {"backend": view.result.backend}
     experiment |= {"libllama": __file__} if view.result.backend == "llama.cpp" else {}
-    assert list(trial_settings(view, experiment, 480)["variants"]) == expected
+    assert list(trial_settings(view, experiment, "decode", 480)["variants"]) == expected
 
 
 def test_nothing_is_tried_that_cannot_run_or_does_not_fit_the_time(monkeypatch):
-    assert trial_settings(job(), EXPERIMENT, 10) == {}
-    assert list(trial_settings(job(), EXPERIMENT, 25)["variants"]) == ["threads-2"]
-    assert trial_settings(job(), EXPERIMENT, 70)["variant_seconds"] == 35
+    assert trial_settings(job(), EXPERIMENT, "decode", 10) == {}
+    assert list(trial_settings(job(), EXPERIMENT, "decode", 25)["variants"]) == ["threads-2"]
+    trial = trial_settings(job(), EXPERIMENT, "decode", 70)
+    assert (trial["variant_phase"], trial["variant_seconds"]) == ("decode", 35)
+    alone = trial_settings(job(), EXPERIMENT, "decode", 25)
+    assert alone["timeout_seconds"] > alone["variant_seconds"] == 25
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert list(trial_settings(job(), EXPERIMENT, 480)["variants"]) == ["threads-2"]
+    assert list(trial_settings(job(), EXPERIMENT, "decode", 480)["variants"]) == ["threads-2"]
 
 
 def outcome(name, changes, ratio, same):
@@ -94,3 +97,9 @@ def test_the_fastest_that_is_right_is_recommended_and_a_wrong_one_never():
     ):
         assert words in text
     assert "None was shown to be both faster and right" in shown(wrong, slower)
+
+
+def test_an_interval_that_says_nothing_is_not_printed():
+    unsure = outcome("float32", {"dtype": "float32"}, 1, 100)
+    unsure.phases = [VariantPhase(phase="decode", verdict="inconclusive", ratio=1, ci_low=1e-9, ci_high=1e9)]
+    assert "float32 undecided (too few pairs)" in shown(unsure)

@@ -1,6 +1,7 @@
 import pathlib
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -98,6 +99,17 @@ def test_a_log_is_bounded_and_keeps_both_ends(tmp_path, capfd, monkeypatch):
     assert len(log) <= 3 * output.END_BYTES
     assert len(capfd.readouterr().err) < output.ECHO_BYTES + 200
     assert len(str(caught.value) + caught.value.details) < 50_000
+
+
+def test_a_spare_that_has_ended_is_not_taken():
+    before = psutil.Process().children()
+    with spare_worker({}, []):
+        [spare] = (child for child in psutil.Process().children() if child not in before)
+        spare.kill()
+        while spare.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+        with Worker() as worker:
+            assert worker.call("os:getpid") != spare.pid
 
 
 def test_a_spare_goes_to_the_first_worker_with_its_environment_and_never_outlasts_its_use():

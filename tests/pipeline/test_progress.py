@@ -35,3 +35,8 @@ def test_a_log_gets_few_lines_and_is_never_silent_for_long():
     assert logged(10**6, 700) == [2, 302, 602]
     assert logged(1, 700) == [300, 600]
     assert len(logged(5, 3600)) < 40
+
+
+def test_a_long_name_leaves_room_for_the_time_left():
+    line = Status(f"Profiling {'model' * 20}", "about 5 s left", "Timing decode").fitted(80)
+    assert (len(line), line.endswith("… (about 5 s left): Timing decode")) == (80, True)

@@ -59,7 +59,8 @@ def run(slurm, new_project, tiny):
 
     threading.Thread(target=cancel_one).start()
     try:
-        project.run(*SLURM, *PROMPT, **project.on_slurm)
+        quiet = project.on_slurm | {"env": slurm.env | {"KPROF_VERBOSE": ""}}
+        project.output = project.run(*SLURM, *PROMPT, **quiet)
     finally:
         finished.set()
     project.submitted = slurm.jobs()
@@ -82,6 +83,12 @@ def test_timing_takes_whole_gpu_nodes_and_pruning_a_cpu_node(run):
     assert {row["machine"] for row in run.table("jobs")} == {"node"}
     assert "Measured ceilings of node" in run.page()
     assert all(row["bandwidth_share"] for row in run.table("timings") if row["phase"] == "decode")
+
+
+def test_the_terminal_gives_each_jobs_id_and_says_how_one_ended(run):
+    assert all(f": cluster job {job['JobId']}\n" in run.output for job in run.submitted), run.output
+    assert "CANCELLED" in run.output
+    assert len(run.output.splitlines()) < 60
 
 
 def test_hardware_is_probed_on_the_node_after_its_set_up(run):
