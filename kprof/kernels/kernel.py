@@ -25,9 +25,9 @@ class Kernel:
     tolerance: float | None = None  # Relative; otherwise chosen by the output's dtype.
     norm_tolerance: float | None = None  # The error's norm over the output's, where `tolerance` must be wide.
     alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
-    # The rest is only for comparing implementations. The first three are like `reference`.
+    best: Callable[..., Any] | None = None  # Like `reference`: the fastest that eager PyTorch offers.
+    # The rest is only for comparing implementations. The first two are like `reference`.
     unfused: Callable[..., Any] | None = None  # The baseline, in plain PyTorch. Otherwise `reference` is.
-    best: Callable[..., Any] | None = None  # The fastest that eager PyTorch offers.
     mlx: Callable[..., Any] | None = None  # Takes and returns MLX arrays in place of tensors.
     # (output, *arguments) -> what is compared in its place, where several outputs are right.
     comparable: Callable[..., Any] | None = None

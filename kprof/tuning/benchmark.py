@@ -10,7 +10,7 @@ from kprof.records.machine import DeviceInfo
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import REFERENCE, KernelConfig, config_label
+from kprof.tuning.configs import BEST, REFERENCE, KernelConfig, config_label
 from kprof.tuning.correctness import OutputChecker
 from kprof.tuning.launch_winners import winners_of
 from kprof.tuning.pinning import PinnedLaunch
@@ -49,13 +49,15 @@ class BenchmarkWorker:
         return Attempt(samples_ms=self._time({config_label(config): checked}, budget)[0].samples_ms)
 
     def final(self, configs: Sequence[KernelConfig]) -> tuple[list[Timing], list[ResultWarning]]:
-        """These configs, the reference and the alternatives, interleaved."""
+        """These configs, the alternatives, the reference and PyTorch's fastest form, interleaved."""
         runs, warnings = {}, []
         for config in configs:
             runs[config_label(config)] = checked = self._check(config)
             if checked.fault:
                 raise WrongInFinal(config, checked.fault)
-        for name, function in {**self._kernel.alternatives, REFERENCE: self._kernel.reference}.items():
+        kernel = self._kernel
+        best = {BEST: kernel.best} if kernel.best and kernel.best is not kernel.reference else {}
+        for name, function in {**kernel.alternatives, REFERENCE: kernel.reference, **best}.items():
             try:
                 checked = check_call(function, self._checker)
                 self._device.finish()

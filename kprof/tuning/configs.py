@@ -10,7 +10,7 @@ from kprof.records.timing import Evidence
 
 KernelConfig = dict[str, Any]
 Outcome = Literal["rejected", "fits", "verified", "measured", "wrong", "failed"]
-REFERENCE = "reference"  # The phase of the kernel's reference among the finalists' timings.
+REFERENCE, BEST = "reference", "torch_best"  # The phases of a kernel's `reference` and `best`, when timed.
 LAUNCH_OPTIONS = ("num_warps", "num_stages")  # They change how a kernel runs, and not what it computes.
 TIE = 1.005  # A smaller ratio of two times comes and goes with where the tensors lie in memory.
 

@@ -12,10 +12,11 @@ from kprof.records.stats import Estimate
 from kprof.records.store import Record
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
-from kprof.tuning.configs import ConfigRow, KernelConfig
+from kprof.tuning.configs import BEST, ConfigRow, KernelConfig
 
 # Each implementation's name is the phase of its timing. A kernel's `alternatives` keep their own names.
-BASELINE, BEST, COMPILED, MLX = STANDARD_NAMES = ("torch_unfused", "torch_best", "torch_compile", "mlx")
+BASELINE, COMPILED, MLX = "torch_unfused", "torch_compile", "mlx"
+STANDARD_NAMES = (BASELINE, BEST, COMPILED, MLX)
 TRITON, LAUNCH = "triton", "launch"  # The kernel's own launch, with Triton in it or without.
 
 # `verified` is right in Triton's interpreter, and not timed. `rejected` does not fit the GPU.

@@ -12,11 +12,11 @@ from torch.utils._pytree import tree_map_only
 from kprof.backends import find_devices, open_device
 from kprof.errors import KprofError, Skip
 from kprof.kernels.kernel import Kernel
-from kprof.kinds.kernel.facts import BASELINE, BEST, COMPILED, LAUNCH, MLX, STANDARD_NAMES, TRITON
+from kprof.kinds.kernel.facts import BASELINE, COMPILED, LAUNCH, MLX, STANDARD_NAMES, TRITON
 from kprof.kinds.kernel.float64 import Float64Checker, converted
 from kprof.plan.environment import install_hint
 from kprof.records.machine import DeviceInfo
-from kprof.tuning.configs import KernelConfig
+from kprof.tuning.configs import BEST, KernelConfig
 from kprof.tuning.timing import CheckedRun, check_call, check_launch
 
 _NO_TOOLS = {

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from kprof.kinds.kernel.experiment import experiment_section
 from kprof.kinds.kernel.facts import (
     BASELINE,
-    BEST,
     COMPILED,
     LAUNCH,
     MLX,
@@ -33,7 +32,7 @@ from kprof.report.formatting import (
 )
 from kprof.report.parts import Chart, Part, Section, Swatch, Table, Tile
 from kprof.report.timed import rate_tiles, timings_table
-from kprof.tuning.configs import config_label
+from kprof.tuning.configs import BEST, config_label
 
 _COLOURS = {BASELINE: "#9aa0a6", BEST: "#56b4e9", COMPILED: "#0072b2", MLX: "#009e73"}
 _COLOURS |= dict.fromkeys((TRITON, LAUNCH), "#d55e00")

@@ -9,7 +9,7 @@ from kprof.records.stats import estimate, paired_ratio
 from kprof.records.timing import Timing
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WrongInFinal
-from kprof.tuning.configs import REFERENCE, ConfigRow, KernelConfig, clearly_slower, config_label
+from kprof.tuning.configs import BEST, REFERENCE, ConfigRow, KernelConfig, clearly_slower, config_label
 from kprof.tuning.outcomes import after_running
 from kprof.tuning.pool import CALL_ERRORS, WorkerPool
 
@@ -62,7 +62,7 @@ def not_slower(facts: SweepFacts, timings: Sequence[Timing]) -> dict[str, str]:
     """How the default config and each alternative stand to the winner, where they are not slower."""
     samples = {timing.phase: timing.samples_ms for timing in timings}
     best = samples[_phase(facts.finalists()[0])]
-    not_alternatives = {REFERENCE, *map(_phase, facts.rows_and_default())}
+    not_alternatives = {REFERENCE, BEST, *map(_phase, facts.rows_and_default())}
     found = {f"'{name}'": own for name, own in samples.items() if name not in not_alternatives}
     found = {name: own for name, own in found.items() if not clearly_slower(paired_ratio(own, best))}
     if facts.default_row and facts.default_row.rank == 1:

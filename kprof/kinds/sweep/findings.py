@@ -1,5 +1,6 @@
 """What a sweep shows, in sentences."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 
@@ -9,7 +10,9 @@ from kprof.records.run import JobView
 from kprof.records.stats import paired_ratio
 from kprof.report.formatting import duration, percent, plural, times
 from kprof.report.parts import Finding
-from kprof.tuning.configs import REFERENCE, ConfigRow, Outcome, config_label
+from kprof.tuning.configs import BEST, REFERENCE, ConfigRow, Outcome, config_label
+
+_PYTORCH = {REFERENCE: "the PyTorch reference", BEST: "the fastest form in eager PyTorch"}
 
 
 def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
@@ -17,7 +20,7 @@ def findings(job: JobView[SweepFacts], facts: SweepFacts) -> Iterator[Finding]:
     yield from _faulty(job, facts, "wrong", "gave a wrong answer")  # First, as the terminal shows the first.
     if finalists := facts.finalists():
         yield _winner(job, facts, finalists)
-        yield from _against_reference(job, finalists[0])
+        yield from _against_pytorch(job, finalists[0])
     if facts.screening != "none":
         yield _fit(job, facts, counts)
     if not facts.target.present and counts["rejected"] < len(facts.rows):
@@ -51,18 +54,20 @@ def _winner(job: JobView[SweepFacts], facts: SweepFacts, finalists: list[ConfigR
     elif default_is:
         text += ". The default config is as fast"
     else:
-        text += f": {times(best.speedup)} the speed of the default config"
+        text += f": {times(best.speedup)} the speed of the default config, round by round"
     text += "".join(f". The alternative {name} is {how} the fastest config" for name, how in others.items())
     return Finding(f"{text}.", job.anchor("top"), next_step)
 
 
-def _against_reference(job: JobView[SweepFacts], best: ConfigRow) -> Iterator[Finding]:
+def _against_pytorch(job: JobView[SweepFacts], winner: ConfigRow) -> Iterator[Finding]:
+    """A reference is written to be right, so a gain over it flatters where PyTorch has a faster form."""
     samples = {timing.phase: timing.samples_ms for timing in job.result.timings}
-    if REFERENCE in samples:
-        ratio = paired_ratio(samples[REFERENCE], samples[config_label(best.config)])
-        text = f"It has {times(ratio.median)} the speed of the PyTorch reference."
+    if timed := [phase for phase in _PYTORCH if phase in samples]:
+        phase = min(timed, key=lambda phase: statistics.median(samples[phase]))
+        ratio = paired_ratio(samples[phase], samples[config_label(winner.config)])
+        text = f"It has {times(ratio.median)} the speed of {_PYTORCH[phase]}, round by round."
         if ratio.low is None or ratio.high is None or ratio.low <= 1 <= ratio.high:
-            text = "It ties with the PyTorch reference."
+            text = f"It ties with {_PYTORCH[phase]}."
         yield Finding(text, job.anchor("timings"))
 
 

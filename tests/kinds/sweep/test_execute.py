@@ -67,7 +67,8 @@ def test_finalists_are_timed_with_the_default_and_the_reference_and_ties_are_tie
     assert finalists[0].speedup == pytest.approx(4.0)
     assert (result.facts.default_row.config, result.facts.default_row.rank) == ({"BLOCK": 16}, 6)
     medians = {timing.phase: estimate(timing.samples_ms).median for timing in result.timings}
-    assert [medians[phase] for phase in ("BLOCK=16", "reference", "sum")] == pytest.approx([4.0, 10.0, 6.0])
+    others = ("BLOCK=16", "reference", "torch_best", "sum")
+    assert [medians[phase] for phase in others] == pytest.approx([4.0, 10.0, 8.0, 6.0])
     assert len({timing.group for timing in result.timings}) == 1
     assert "broken" not in medians
     assert any("'broken' was not timed" in warning.message for warning in result.warnings)

@@ -128,6 +128,14 @@ def test_the_winner_stands_beside_the_findings(tmp_path):
     assert f"<b>{winner} 1.00 ms</b>" in (rendered(tmp_path, result) / "report.html").read_text()
 
 
+def test_the_gain_is_over_the_fastest_that_pytorch_offers(tmp_path):
+    result = moe_result(32)
+    result.timings.append(Timing(phase="torch_best", samples_ms=[2] * 6))
+    page = (rendered(tmp_path, result) / "report.html").read_text()
+    assert "2.00\N{MULTIPLICATION SIGN} the speed of the fastest form in eager PyTorch, round by" in page
+    assert "the PyTorch reference" not in page
+
+
 def test_the_config_list_can_be_pasted(browser, timed):
     triton = pytest.importorskip("triton")
     text = part(open_page(browser, timed), "The fastest, for").locator("pre").inner_text()

@@ -68,6 +68,7 @@ kernel = kprof.Kernel(
     inputs=lambda device, size: (torch.arange(size, dtype=torch.float32).to(device),),
     launch=launch,
     reference=reference,
+    best=lambda x: (stand_in.replay(8.0) or x + x, x + 1),
     space={"BLOCK": [16, 32, 64]},
     shape={"size": 100},
     check_shape={"size": 37},
