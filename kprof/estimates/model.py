@@ -16,7 +16,7 @@ from kprof.hardware.sheets import Sheet
 # What the constants were fitted on.
 _SERVED_ARCHITECTURES = ("sm_90", "sm_100", "sm_103", "gfx942", "gfx950")
 _TIMED_ARCHITECTURES = ("sm_80", "sm_89", "sm_120")
-_MOST_BATCH, _MOST_CONTEXT, _LEAST_MS = 128, 16384, 3
+_MAX_BATCH, _MAX_CONTEXT, _MIN_MS = 128, 16384, 3
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def estimate_step(
     parts = kernel_parts(calls, sheet, constants)
     parts |= {name: Part(factor * us / 1e3, "latency") for name, us in ((GAPS, gaps_us), (HOST, host_us))}
     reasons = (*gpu_without_data(sheet), *_step_without_data(on, calls, phase, context, batch))
-    if sum(part.ms for part in parts.values()) < _LEAST_MS:
-        reasons += (f"steps under {_LEAST_MS} ms",)
+    if sum(part.ms for part in parts.values()) < _MIN_MS:
+        reasons += (f"steps under {_MIN_MS} ms",)
     spread = _widened(constants.spreads[error_group(on)], len(reasons), constants)
     return Estimate(parts, roofline_ms(calls, sheet), spread, reasons)
 
@@ -86,8 +86,8 @@ def _step_without_data(
     layout, kernels = on.costs.layout, Counter(call.work.kernel for call in calls)
     cases = {
         "whole prefills": phase == "prefill",
-        f"batches above {_MOST_BATCH}": phase == "decode" and batch > _MOST_BATCH,
-        f"contexts above {_MOST_CONTEXT:,}": context > _MOST_CONTEXT,
+        f"batches above {_MAX_BATCH}": phase == "decode" and batch > _MAX_BATCH,
+        f"contexts above {_MAX_CONTEXT:,}": context > _MAX_CONTEXT,
         "recurrent layers": any(layer.state_bytes for layer in layout.layers),
         "sparse attention": any(attention.indexer for attention in layout.attention()),
         "matmuls that unpack their weights": kernels["unpacking gemm"],

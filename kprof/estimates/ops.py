@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # It loads pydantic, which `kprof trace` does without.
 
 _CLOCK_HZ = 2e9  # At which the constants that are times hold.
 _TILE_ROWS = 64  # A matmul computes whole tiles.
-_LEAST_ROWS = 16  # Of a matrix instruction, which the kernels for few rows use.
+_MIN_ROWS = 16  # Of a matrix instruction, which the kernels for few rows use.
 _ROW_ELEMENTS = 4096  # A block scales one row, and takes as long to start and reduce as to read so many.
 _ROUNDED_BYTES = {"fp8": 1, "int8": 1, "fp4": 0.5 + 1 / 16}  # Of an activation, with its share of the scales.
 _PCIE_BYTES_PER_S = 64e9  # No PCIe link is faster, and no NVLink or Infinity Fabric is as slow.
@@ -104,7 +104,7 @@ def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
     elif types.unpacks_weights:
         kernel, elements = "unpacking gemm", outputs * inputs
     row_flops = 2 * outputs * inputs
-    flops = _padded(rows, _TILE_ROWS if rows > _TILE_ROWS else _LEAST_ROWS) * row_flops
+    flops = _padded(rows, _TILE_ROWS if rows > _TILE_ROWS else _MIN_ROWS) * row_flops
     return Work(kernel, size, flops, types.dtype, elements, loop_steps(inputs), useful_flops=rows * row_flops)
 
 
@@ -123,7 +123,7 @@ def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Op
     # A row is read, and its result is written and read again to be summed. So is what lies between.
     activations = rows * (3 * shape.input_size + 2 * matrices * width) * types.activation_bytes
     each = rows / active
-    flops = 2 * weights * active * max(_LEAST_ROWS, each + min(each, _TILE_ROWS) / 2)
+    flops = 2 * weights * active * max(_MIN_ROWS, each + min(each, _TILE_ROWS) / 2)
     size = active * weights * types.weight_bytes + activations
     unpacked = active * weights if types.unpacks_weights else 0
     steps = loop_steps(shape.input_size) + loop_steps(width)
@@ -133,7 +133,7 @@ def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Op
 def decode_attention(batch: int, positions: int, shape: "Heads", position_bytes: float, dtype: str) -> Work:
     width = shape.key_size + shape.value_size
     size = batch * (positions * position_bytes + 2 * shape.heads * width)
-    rows = shape.kv_heads * _padded(shape.heads / shape.kv_heads, _LEAST_ROWS)
+    rows = shape.kv_heads * _padded(shape.heads / shape.kv_heads, _MIN_ROWS)
     row_flops = 2 * batch * positions * width
     outputs, useful = batch * shape.heads * shape.value_size, shape.heads * row_flops
     return Work(

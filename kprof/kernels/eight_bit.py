@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-_LEAST_PEAK = tl.constexpr(1e-10)  # A row of zeros still gets a scale.
+_MIN_PEAK = tl.constexpr(1e-10)  # A row of zeros still gets a scale.
 
 
 def triton_architecture() -> Any:
@@ -64,7 +64,7 @@ def quantise_row(
     GROUPS: tl.constexpr,
     WIDTH: tl.constexpr,
     TOP: tl.constexpr,
-    LEAST_NORMAL: tl.constexpr,
+    MIN_NORMAL: tl.constexpr,
 ):
     row, groups, within = tl.program_id(0).to(tl.int64), tl.arange(0, GROUPS), tl.arange(0, WIDTH)
     columns = groups[:, None] * GROUP + within[None, :]
@@ -73,15 +73,15 @@ def quantise_row(
     peak = tl.max(tl.abs(x), 1)
     if peak_ptr is not None:
         peak = tl.maximum(peak, tl.load(peak_ptr).to(tl.float32))
-    scale = tl.maximum(peak, _LEAST_PEAK) * (1 / TOP)
+    scale = tl.maximum(peak, _MIN_PEAK) * (1 / TOP)
     x = tl.math.div_rn(x, scale[:, None])
     # Adding a large number and taking it away rounds to the nearest step. A cast to int8 truncates, and
     # the interpreter's cast to fp8 loses a carry.
-    if LEAST_NORMAL is None:
+    if MIN_NORMAL is None:
         large = 1.5 * 2**23
     else:
         power = (x.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
-        large = tl.maximum(power, LEAST_NORMAL) * (1.5 * 2**20)
+        large = tl.maximum(power, MIN_NORMAL) * (1.5 * 2**20)
     tl.store(out_ptr + row * K + columns, ((x + large) - large).to(out_ptr.dtype.element_ty), inside)
     count = tl.cdiv(K, GROUP)
     tl.store(scales_ptr + row * count + groups, scale, groups < count)
@@ -100,7 +100,7 @@ def quantise(
         GROUPS=triton.next_power_of_2(groups),
         WIDTH=triton.next_power_of_2(group),
         TOP=largest(dtype),
-        LEAST_NORMAL=None if dtype == torch.int8 else torch.finfo(dtype).tiny,
+        MIN_NORMAL=None if dtype == torch.int8 else torch.finfo(dtype).tiny,
     )
     return out, scales
 
@@ -110,6 +110,6 @@ def as_quantised(x: torch.Tensor, dtype: torch.dtype, group: int, one_scale: boo
     x, k = x.float(), x.shape[1]
     groups = torch.nn.functional.pad(x, (0, -k % group)).reshape(len(x), -1, group)
     peak = x.abs().amax() if one_scale else groups.abs().amax(2, keepdim=True)
-    scale = peak.clamp(min=_LEAST_PEAK.value) * (1 / largest(dtype))
+    scale = peak.clamp(min=_MIN_PEAK.value) * (1 / largest(dtype))
     steps = (groups / scale).round() if dtype == torch.int8 else (groups / scale).to(dtype).to(x.dtype)
     return (steps * scale).flatten(1)[:, :k]

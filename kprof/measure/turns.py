@@ -10,7 +10,7 @@ from kprof.measure.steps import Step
 Turn = list[float]  # Milliseconds.
 
 # A turn is short, so that both sides see the same machine. It takes more runs only while they differ.
-_FEWEST_RUNS, _MOST_RUNS, _ALIKE = 3, 9, 1.1
+_MIN_RUNS, _MAX_RUNS, _ALIKE = 3, 9, 1.1
 _SHORTEST_S, _LONGEST_S = 0.001, 0.05
 # A median this far above its turn's fastest run was interrupted. A trimmed mean can ignore that share.
 _INTERRUPTED, _INTERRUPTED_SHARE = 1.5, 0.2
@@ -37,7 +37,7 @@ def take(step: Step, skip_first: bool) -> Turn:
 
 
 def _is_settled(turn: Turn) -> bool:
-    return len(turn) >= _MOST_RUNS or (len(turn) >= _FEWEST_RUNS and max(turn) <= _ALIKE * min(turn))
+    return len(turn) >= _MAX_RUNS or (len(turn) >= _MIN_RUNS and max(turn) <= _ALIKE * min(turn))
 
 
 def interrupted(sides: Sequence[Sequence[Turn]]) -> bool:

@@ -23,7 +23,7 @@ class Matrix:
     packed: bool = False
     tied: bool = False  # Another matrix holds its weights.
     split: Literal["outputs", "inputs"] | None = "outputs"  # Without one, every GPU has all of it.
-    most_shards: int | None = None  # Keys and values are copied once there are more GPUs than heads.
+    max_shards: int | None = None  # Keys and values are copied once there are more GPUs than heads.
 
     @property
     def elements(self) -> int:
@@ -35,7 +35,7 @@ class Matrix:
         return found[0] if (found := _BLOCK.match(self.parent)) else self.parent
 
     def shards(self, gpus: int) -> int:
-        return min(gpus, self.most_shards or gpus) if self.split else 1
+        return min(gpus, self.max_shards or gpus) if self.split else 1
 
 
 def read_matrices(tree: ModuleNode, layout: Layout, packed_bytes: Mapping[int, int]) -> list[Matrix]:
@@ -115,11 +115,11 @@ def _split_by_heads(matrix: Matrix, attention: Attention, hidden_size: int | Non
         compresses = matrix.inputs == hidden_size and matrix.outputs != queries
         yield replace(matrix, split=None) if compresses else matrix
     elif matrix.outputs in (keys, values):
-        yield replace(matrix, most_shards=shape.kv_heads)
+        yield replace(matrix, max_shards=shape.kv_heads)
     elif matrix.outputs == queries + keys + values:
         query_bytes = matrix.size_bytes * queries // matrix.outputs
         yield replace(matrix, outputs=queries, size_bytes=query_bytes)
         rest_bytes = matrix.size_bytes - query_bytes
-        yield replace(matrix, outputs=keys + values, size_bytes=rest_bytes, most_shards=shape.kv_heads)
+        yield replace(matrix, outputs=keys + values, size_bytes=rest_bytes, max_shards=shape.kv_heads)
     else:
         yield matrix

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kprof.redaction import one_line
 
 _SHORTEST_STEP_S = 2  # That gets a line in a log.
-_LEAST_GAP_S, _LONGEST_GAP_S = 5, 300
+_MIN_GAP_S, _LONGEST_GAP_S = 5, 300
 _SHORTEST_NAME = 30
 _GAP_SHARE = 0.2  # Of the time so far, so that a run of hours has dozens of lines.
 
@@ -89,7 +89,7 @@ def worth_logging(seen: Iterable[tuple[float, Status | None]]) -> Iterator[Statu
             continue
         if status.step != step:
             step, step_s = status.step, now_s
-        gap_s = max(_LEAST_GAP_S, _GAP_SHARE * now_s) if step != logged else math.inf
+        gap_s = max(_MIN_GAP_S, _GAP_SHARE * now_s) if step != logged else math.inf
         lasts = now_s - step_s >= _SHORTEST_STEP_S or now_s - max(logged_s, 0) >= _LONGEST_GAP_S
         if lasts and now_s - logged_s >= min(gap_s, _LONGEST_GAP_S):
             logged, logged_s = step, now_s

@@ -32,7 +32,7 @@ _FRAME = re.compile(
 # How the Slurm executor and the generic one announce a job.
 _SUBMITTED = re.compile(r"(?:Submitted job|Job) (\d+) .*?(?:SLURM|external) jobid '?([^\s']+)")
 _INTERRUPTION = re.compile(r"ended on signal (2|15)\b")
-_MOST_ERRORS = 10
+_MAX_ERRORS = 10
 _open: list["Terminal"] = []
 
 
@@ -128,10 +128,10 @@ class Terminal(contextlib.ExitStack):
         # An error names its job or input, and then the cause, which is what the summary has.
         errors = [error for error in self._errors if error and error.split(": ", 1)[-1] not in summary]
         errors = [error for error in errors if not (self._interrupted and _INTERRUPTION.search(error))]
-        for error in errors[:_MOST_ERRORS]:
+        for error in errors[:_MAX_ERRORS]:
             print(f"kprof: {error}", file=sys.stderr)
         if errors and self._log:
-            more = f"{len(errors) - _MOST_ERRORS} more errors, and " if errors[_MOST_ERRORS:] else ""
+            more = f"{len(errors) - _MAX_ERRORS} more errors, and " if errors[_MAX_ERRORS:] else ""
             print(f"kprof: {self._log} has {more}all of Snakemake's output", file=sys.stderr)
         if self._interrupted:
             print("kprof: interrupted. Finished results are kept", file=sys.stderr)

@@ -19,7 +19,7 @@ REPORTS = Path("reports")
 PROBES = RESULTS / "machine"
 RUN_FILES = RESULTS / ".run"  # What one run needs, and no later one.
 REMEASURE = RUN_FILES / "remeasure"  # Its time tells a task on any node which samples are too old.
-_LEAST_FREE_BYTES = 64 * 1024
+_MIN_FREE_BYTES = 64 * 1024
 JOURNALS = "sweeps"
 _FOLDERS = (
     "sources",
@@ -55,7 +55,7 @@ def disk_problem() -> str | None:
     for folder in filter(Path.is_dir, (Path(), RESULTS, REPORTS)):
         try:
             with tempfile.TemporaryFile(dir=folder) as file:
-                file.write(os.urandom(_LEAST_FREE_BYTES))
+                file.write(os.urandom(_MIN_FREE_BYTES))
         except OSError as error:
             return f"{folder.resolve()} cannot be written: {error.strerror}"
     return None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, object]
 Columns = Mapping[str, str]  # A table's name to its columns, separated by spaces.
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -95,5 +95,5 @@ class Facts:
 
 def first_few(texts: Iterable[str]) -> str:
     listed = list(dict.fromkeys(texts))
-    more = f"; and {len(listed) - _MOST_NAMED} more" if len(listed) > _MOST_NAMED else ""
-    return "; ".join(listed[:_MOST_NAMED]) + more
+    more = f"; and {len(listed) - _MAX_NAMED} more" if len(listed) > _MAX_NAMED else ""
+    return "; ".join(listed[:_MAX_NAMED]) + more

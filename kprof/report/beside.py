@@ -7,7 +7,7 @@ from kprof.report.formatting import duration, times
 from kprof.report.parts import Table
 
 _SLOW = 1.5  # Less than this may be the estimate's own error.
-_LEAST_SHARE = 0.05  # Of the step, that the class would have to lose.
+_MIN_SHARE = 0.05  # Of the step, that the class would have to lose.
 _SUBJECTS = {"gemm": "matmuls take", "moe": "the experts take", SMALL_KERNELS: "small kernels take"}
 
 
@@ -23,9 +23,7 @@ def slowest_class(classes: Sequence[Beside], whole_ms: float) -> str | None:
         for each in classes
         if each.name != IDLE and each.measured_ms and each.estimate_ms
     ]
-    slow = [
-        (ms, name, ratio) for ms, name, ratio in losses if ratio >= _SLOW and ms >= _LEAST_SHARE * whole_ms
-    ]
+    slow = [(ms, name, ratio) for ms, name, ratio in losses if ratio >= _SLOW and ms >= _MIN_SHARE * whole_ms]
     if not slow:
         return None
     lost_ms, name, ratio = max(slow)

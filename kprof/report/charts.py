@@ -25,14 +25,14 @@ MARKER_SIGNS = "●▲■"  # The first of `_MARKERS`, as text for a caption.
 LABEL_CHARACTERS = 24
 _MARKERS = "o^sDv<>p"
 _LOG_BEYOND = 12  # The ratio of the largest value to the smallest.
-_MOST_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
+_MAX_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
 _CUT = "An arrowhead marks an interval that goes on beyond it."
 _LINE_CHARACTERS, _PLOT_CHARACTERS = 50, 40  # Across a whole chart, and beside an axis of figures.
-_LEAST_BAR_CHARACTERS = 7  # The length of the longest bar, below which panels go one under another.
+_MIN_BAR_CHARACTERS = 7  # The length of the longest bar, below which panels go one under another.
 _MARKER_PT = 7
 _ROOFLINE_PT = 210.0, 135.0  # The least that its labels leave of a chart.
 _FAINTEST, _STRONGEST = 0.08, 0.52  # Opacities on which text can be read, on the light page and the dark one.
-_MOST_DOTS, _MOST_STRIP_DOTS, _MOST_LABELLED_ROWS = 300, 80, 16
+_MAX_DOTS, _MAX_STRIP_DOTS, _MAX_LABELLED_ROWS = 300, 80, 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def bars(
     tops = dict(zip(rows, starts, strict=True))
     every = [bar for panel in panels.values() for bar in panel]
     line = _beside(rows)
-    needed = max(_longest(panels) + 3, _longest(bar.text for bar in every) + _LEAST_BAR_CHARACTERS)
+    needed = max(_longest(panels) + 3, _longest(bar.text for bar in every) + _MIN_BAR_CHARACTERS)
     across = len(panels) if needed * len(panels) <= line else 1
     down = len(panels) // across
     least_in = 0 if compact else HEIGHT_IN
@@ -74,7 +74,7 @@ def bars(
             next_row[bar.label] += 1
             axes.barh(row, bar.value, color=bar.colour, height=0.7)
             if bar.low is not None:
-                shown = left, _MOST_WHISKER * longest
+                shown = left, _MAX_WHISKER * longest
                 high = bar.value if bar.high is None else bar.high
                 cut |= _draw_interval(axes, "x", row, (bar.low, high), shown, FOREGROUND)
                 end = max(end, min(high, shown[1]))
@@ -138,7 +138,7 @@ def lines(series: Sequence[Mapping[int, Estimate]], x_label: str, y_label: str, 
     estimates = [y for points in series for y in points.values()]
     medians = [y.median for y in estimates] or [1]
     # The axis makes room for intervals, as far as that leaves the medians apart.
-    least, most = min(medians) / _MOST_WHISKER, max(medians) * _MOST_WHISKER
+    least, most = min(medians) / _MAX_WHISKER, max(medians) * _MAX_WHISKER
     low, high = _limits(medians, log)
     low = min([low, *(y.low / 1.05 for y in estimates if y.low and y.low >= least)])
     high = max([high, *(y.high * 1.05 for y in estimates if y.high and y.high <= most)])
@@ -191,7 +191,7 @@ def samples(rows: Sequence[tuple[str, Sequence[float], Estimate]], unit: str) ->
     figure = new_figure(max(HEIGHT_IN, len(rows)))
     grid = figure.subplots(len(rows), 2, width_ratios=(5, 1), sharey="row", squeeze=False)
     for (axes, histogram), (title, values, centre) in zip(grid, rows, strict=True):
-        stride = math.ceil(len(values) / _MOST_DOTS)
+        stride = math.ceil(len(values) / _MAX_DOTS)
         axes.plot(range(1, len(values) + 1, stride), values[::stride], "o", color=ACCENT, markersize=3)
         axes.axhline(centre.median, color=FOREGROUND, linewidth=0.8)
         if centre.low and centre.high:
@@ -213,7 +213,7 @@ def strips(rows: Sequence[tuple[str, Sequence[float], str]], unit: str, limit: f
     axes = (figure := new_figure(_rows_height_in(len(rows)))).add_subplot()
     drawn = [limit] if limit else []
     for row, (_, values, colour) in enumerate(rows):
-        dots = values[:: math.ceil(len(values) / _MOST_STRIP_DOTS)]
+        dots = values[:: math.ceil(len(values) / _MAX_STRIP_DOTS)]
         heights = [row + 0.5 * ((index + 0.5) / len(dots) - 0.5) for index in range(len(dots))]
         axes.plot(dots, heights, "o", color=colour, markersize=3, markeredgewidth=0)
         axes.vlines(statistics.median(values), row - 0.36, row + 0.36, color=FOREGROUND, linewidth=1.2)
@@ -239,8 +239,8 @@ def heatmap(
     fits = needed * len(across[1]) <= _beside(shortened(str(value), 14) for value in down[1]) - 4
     if not fits and len(across[1]) > len(down[1]):
         return heatmap({(y, x): cell for (x, y), cell in cells.items()}, down, across)
-    labelled = fits and len(down[1]) <= _MOST_LABELLED_ROWS
-    height_in = max(HEIGHT_IN, 0.3 + _rows_height_in(min(len(down[1]), _MOST_LABELLED_ROWS)))
+    labelled = fits and len(down[1]) <= _MAX_LABELLED_ROWS
+    height_in = max(HEIGHT_IN, 0.3 + _rows_height_in(min(len(down[1]), _MAX_LABELLED_ROWS)))
     axes, key = (figure := new_figure(height_in)).subplots(2, height_ratios=(8 * height_in, 1))
     for (x, y), (shade, text) in cells.items():
         axes.bar(x, 0.94, 0.96, y - 0.47, **_shaded(shade))
@@ -301,7 +301,7 @@ def _scale(
 
 def _categories(axes: Axes, name: Literal["x", "y"], label: str, values: Sequence[object]) -> None:
     texts = [shortened(str(value), 14) for value in values]
-    most = _MOST_LABELLED_ROWS if name == "y" else (_PLOT_CHARACTERS - 6) // (_longest(texts) + 1)
+    most = _MAX_LABELLED_ROWS if name == "y" else (_PLOT_CHARACTERS - 6) // (_longest(texts) + 1)
     places = range(0, len(values) if label else 0, math.ceil(len(values) / most))
     (axes.xaxis if name == "x" else axes.yaxis).set_ticks(places, [texts[at] for at in places])
     axes.update({f"{name}label": label, f"{name}lim": (-0.5, len(values) - 0.5)})

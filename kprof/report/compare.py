@@ -12,9 +12,9 @@ from kprof.report.parts import Finding, Section, Table
 __all__ = ["ANCHOR", "COMPARISON_COLUMNS", "section"]
 
 ANCHOR = "baseline"  # The id that the page gives this section.
-_MOST_FINDINGS = 8
-_MOST_JOBS = 3
-_MOST_CHARACTERS = 200
+_MAX_FINDINGS = 8
+_MAX_JOBS = 3
+_MAX_CHARACTERS = 200
 _NOTABLE = 1.05  # The calibration loop's ratio from which it is mentioned, even if it changed nothing.
 _VISIBLE = 0.01  # The smallest adjustment that is mentioned.
 
@@ -38,7 +38,7 @@ def _findings(comparison: Comparison, rows: list[Change]) -> Iterator[Finding]:
         yield Finding(f"The runs cannot be compared, since {reason}.", ANCHOR, next_step)
     yield Finding(f"Against the baseline: {counts or 'no times to compare, and nothing broke'}.", ANCHOR)
     notable = [row for row in rows if row.verdict not in ("same", "inconclusive")]
-    for row in notable[:_MOST_FINDINGS] if comparison.matched else []:
+    for row in notable[:_MAX_FINDINGS] if comparison.matched else []:
         yield Finding(_sentence(row), ANCHOR)
     if not reason:
         yield from _caveats(comparison, rows)
@@ -189,7 +189,7 @@ def _stages(rows: list[Change]) -> Table:
 def _differences(comparison: Comparison) -> Table:
     cells = []
     for one in comparison.differences:
-        jobs = ", ".join(one.jobs) if len(one.jobs) <= _MOST_JOBS else f"{len(one.jobs)} jobs"
+        jobs = ", ".join(one.jobs) if len(one.jobs) <= _MAX_JOBS else f"{len(one.jobs)} jobs"
         cells.append([one.group, one.name, _short(one.old or UNKNOWN), _short(one.new or UNKNOWN), jobs])
     return Table("What differs", ("What", "Name", "Old", "New", "In"), cells, text_columns=5)
 
@@ -208,4 +208,4 @@ def _limit(comparison: Comparison) -> str:
 
 
 def _short(text: str) -> str:
-    return shortened(" ".join(text.split()), _MOST_CHARACTERS)
+    return shortened(" ".join(text.split()), _MAX_CHARACTERS)

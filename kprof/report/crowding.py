@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 Place = tuple[float, float]
-_MOST_RINGS = 4
+_MAX_RINGS = 4
 
 
 def spread(places: Sequence[Place], gap: float, box: Place) -> list[Place | None]:
@@ -20,7 +20,7 @@ def spread(places: Sequence[Place], gap: float, box: Place) -> list[Place | None
 def _around(place: Place, gap: float) -> Iterator[Place]:
     """Itself, then rings. Each starts straight below it, since above may be over a roof."""
     yield place
-    for ring in range(1, _MOST_RINGS + 1):
+    for ring in range(1, _MAX_RINGS + 1):
         radius, count = (ring + 0.5) * gap, 8 * ring
         for step in sorted(range(-count // 2, count // 2), key=abs):
             angle = 2 * math.pi * step / count

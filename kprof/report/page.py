@@ -34,7 +34,7 @@ from kprof.report.variants import ranked, sentence, with_variants
 
 _LOG_CHARACTERS = 12_000
 _SUMMARY_JOBS = 24
-_MOST_EMBEDDED_BYTES = 200_000
+_MAX_EMBEDDED_BYTES = 200_000
 _SCRIPTS = ("tables.js", "navigation.js")
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -156,7 +156,7 @@ def _breakable(name: str, after: str) -> Markup:
 def _embedded(folder: Path, name: str) -> str | None:
     """A small file of `reports/` as an address, which still works when the page is sent alone."""
     path = folder / name
-    if not path.is_file() or path.stat().st_size > _MOST_EMBEDDED_BYTES:
+    if not path.is_file() or path.stat().st_size > _MAX_EMBEDDED_BYTES:
         return None
     return f"data:application/octet-stream;base64,{base64.b64encode(path.read_bytes()).decode()}"
 

@@ -11,7 +11,7 @@ from kprof.records.verdict import WORST_FIRST
 from kprof.report.formatting import UNKNOWN, count, duration, percent, ratio_range, shortened
 from kprof.report.parts import CodeBlock, Finding, Section, Table
 
-_MOST_CHARACTERS, _LOG_CHARACTERS = 300, 6000
+_MAX_CHARACTERS, _LOG_CHARACTERS = 300, 6000
 _WIDEST_INTERVAL = 100  # Its top over its bottom. Beyond that, its ends tell a reader nothing.
 _AGREES = {True: "yes", False: "no", None: "not known"}
 
@@ -186,4 +186,4 @@ def _logs(job: JobView) -> Iterator[CodeBlock]:
 
 
 def _short(text: str | None) -> str:
-    return shortened(" ".join((text or "").split()), _MOST_CHARACTERS).rstrip(".")
+    return shortened(" ".join((text or "").split()), _MAX_CHARACTERS).rstrip(".")

@@ -12,10 +12,10 @@ from kprof.traces.trace import UNKNOWN, Trace
 
 QUEUED, UNTRACED = "nothing: the next op was already queued", "code between operators"
 _LAUNCH_US = 1000  # The launch of a large graph takes this long.
-_SHORT_US, _SAMPLE_US, _MOST_SAMPLES = 20, 50, 32
+_SHORT_US, _SAMPLE_US, _MAX_SAMPLES = 20, 50, 32
 _STALL_US = 5000
 _WAITS = re.compile("Synchronize|MemcpyWithStream")
-LEAST_OVERLAP = 0.02  # Of the busy time. A kernel may begin a little before the last one ends.
+MIN_OVERLAP = 0.02  # Of the busy time. A kernel may begin a little before the last one ends.
 
 
 def add_busy_and_idle(trace: Trace, after_unrecorded: Collection[int]) -> None:
@@ -40,7 +40,7 @@ def add_busy_and_idle(trace: Trace, after_unrecorded: Collection[int]) -> None:
             max(stream_us, start_us + us),
         )
     trace.overlap_us = max(0, total_us - trace.busy_us)
-    if on_one_stream_us > LEAST_OVERLAP * trace.busy_us:
+    if on_one_stream_us > MIN_OVERLAP * trace.busy_us:
         trace.warnings.append(overlap_warning("ops on one stream", on_one_stream_us, trace.busy_us))
 
 
@@ -84,7 +84,7 @@ def add_host_activity(trace: Trace, events: Events, launch_us: Sequence[float]) 
 
 def _sample_times(trace: Trace, op: int) -> list[float]:
     gap_us = trace.gap_us[op]
-    count = min(_MOST_SAMPLES, 1 + int(gap_us / _SAMPLE_US))
+    count = min(_MAX_SAMPLES, 1 + int(gap_us / _SAMPLE_US))
     return [trace.start_us[op] - gap_us * (1 - (number + 0.5) / count) for number in range(count)]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 S = TypeVar("S")
 T = TypeVar("T")
-_BATCH, _MOST_REENTERED = 100_000, 64
+_BATCH, _MAX_REENTERED = 100_000, 64
 
 
 def sorted_indices(indices: Iterable[int], key: Callable[[int], Any]) -> "array[int]":
@@ -70,7 +70,7 @@ class Intervals(Generic[T]):
         for time_us in times_us:
             while stack and ends[stack[-1][0]] <= time_us:
                 stack.pop()
-            if stack and stack[-1][2] <= time_us and len(stack) <= _MOST_REENTERED:
+            if stack and stack[-1][2] <= time_us and len(stack) <= _MAX_REENTERED:
                 # An outer one has ended before an inner one.
                 ended = next(depth for depth, (_, _, end_us) in enumerate(stack) if end_us <= time_us)
                 still_open, stack[ended:] = (

@@ -15,9 +15,9 @@ from kprof.traces.intervals import sorted_indices
 from kprof.traces.trace import UNKNOWN, Stream
 
 # The clocks of a host and its GPU disagree by milliseconds, and a queue is seconds long.
-_MOST_EARLY_US, _MOST_LATE_US, _MOST_APART_US, _LONGEST_US = 1e6, 600e6, 86_400e6, 60e6
+_MAX_EARLY_US, _MAX_LATE_US, _MAX_APART_US, _LONGEST_US = 1e6, 600e6, 86_400e6, 60e6
 _SAME_LAUNCH_US = 1000  # A runtime call and the driver call within it share their id.
-_LONG_OP_US, _MOST_ENCLOSED = 1e5, 2
+_LONG_OP_US, _MAX_ENCLOSED = 1e5, 2
 BEFORE_THE_TRACE_US = -1e19
 
 
@@ -131,9 +131,9 @@ def _drop_impossible_times(events: Events, found: Launches, launched: bytearray)
     for op, start_us in enumerate(starts):
         if launched[op]:
             unstamped = start_us <= 0 < found.launch_us[op]
-            possible = not unstamped and -_MOST_EARLY_US < start_us - found.launch_us[op] < _MOST_LATE_US
+            possible = not unstamped and -_MAX_EARLY_US < start_us - found.launch_us[op] < _MAX_LATE_US
         else:
-            possible = abs(start_us - middle_us) < _MOST_APART_US
+            possible = abs(start_us - middle_us) < _MAX_APART_US
         if not possible:
             durations[op] = UNKNOWN
     last_us = max((start_us for start_us, us in zip(starts, durations, strict=True) if us >= 0), default=0)
@@ -156,7 +156,7 @@ def _drop_enclosing_times(events: Events) -> None:
         outer = running.get(stream)
         if outer is not None and starts[op] + durations[op] < starts[outer] + durations[outer]:
             enclosed[outer] += events.ids[op] != events.ids[outer]  # A graph's branches may run together.
-            if enclosed[outer] > _MOST_ENCLOSED:
+            if enclosed[outer] > _MAX_ENCLOSED:
                 durations[outer] = UNKNOWN
         elif durations[op] > _LONG_OP_US:
             running[stream] = op

@@ -10,7 +10,7 @@ from typing import TextIO
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
 from kprof.records.warning import ResultWarning
 from kprof.traces.csv_reader import CsvReader, find_header
-from kprof.traces.idle import LEAST_OVERLAP, overlap_warning
+from kprof.traces.idle import MIN_OVERLAP, overlap_warning
 from kprof.traces.op_classes import Rules
 from kprof.traces.signpost_names import SECTIONS, missing_signpost, user_signposts
 from kprof.traces.tenstorrent_columns import DURATION, GAP, OP_CODE, OP_TYPE, OpColumns
@@ -186,7 +186,7 @@ class _TraceBuilder:
             min(self._overlaps_us.get(row, 0), trace.duration_us[row]) for row in timed[1:]
         )
         busy_us = math.fsum(trace.duration_us[row] for row in timed) - trace.overlap_us
-        if trace.overlap_us > LEAST_OVERLAP * busy_us:
+        if trace.overlap_us > MIN_OVERLAP * busy_us:
             trace.busy_us = busy_us
             trace.warnings.append(overlap_warning("ops", trace.overlap_us, busy_us))
 

@@ -8,11 +8,11 @@ from kprof.errors import KprofError
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import KernelConfig
 
-MOST_FAULTS = 8  # Configs that may each cost a worker before any has worked.
+MAX_FAULTS = 8  # Configs that may each cost a worker before any has worked.
 _SUSPICIOUS = (
     3  # After these, the rest are chosen: neighbours in a space often fail for a reason of their own.
 )
-_MOST_CANDIDATES = 2000
+_MAX_CANDIDATES = 2000
 
 
 class CommonFault(KprofError):
@@ -32,7 +32,7 @@ class FaultWatch:
 
     def probes(self) -> Iterator[KernelConfig]:
         """The default, and then each time the config that is farthest from all those tried."""
-        sample = random.Random(0).sample(self._configs, min(len(self._configs), _MOST_CANDIDATES))
+        sample = random.Random(0).sample(self._configs, min(len(self._configs), _MAX_CANDIDATES))
         values = {k: list(dict.fromkeys(config[k] for config in self._configs)) for k in self._configs[0]}
 
         def distance(a: KernelConfig, b: KernelConfig) -> float:
@@ -44,7 +44,7 @@ class FaultWatch:
             tried.append(default)
             yield default
         # More than are needed, since one that is rejected or does not compile shows nothing.
-        for _ in range(3 * MOST_FAULTS):
+        for _ in range(3 * MAX_FAULTS):
             if not (untried := [config for config in sample if config not in tried]):
                 return
             tried.append(max(untried, key=lambda one: min((distance(one, t) for t in tried), default=0)))

@@ -18,7 +18,7 @@ from kprof.tuning.custom_ops import GpuBodyMode, tensor_leaves
 from kprof.tuning.fake_tensors import GpuTensors, memory_of, on_gpu
 
 # The most elements that are computed. Integers get more: they are the lengths and labels that code reads.
-_MOST_FLOATS, _MOST_INTEGERS, _MOST_MULTIPLIED = 2**20, 2**24, 2**16
+_MAX_FLOATS, _MAX_INTEGERS, _MAX_MULTIPLIED = 2**20, 2**24, 2**16
 _MULTIPLIES = re.compile(r"mm$|convolution|attention")
 _TAKES_NO_VALUES = re.compile(r"_like$|^new_")
 _NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE: a mapping may be larger than the machine's memory.
@@ -143,8 +143,8 @@ def _is_large(name: str, tensors: list[torch.Tensor], args: Any, kwargs: Any) ->
         dtype = kwargs.get("dtype") or (tensors[0].dtype if tensors else torch.float32)
         sizes = [(math.prod(shape), dtype.is_floating_point and name != "randint")]
     if _MULTIPLIES.search(name):
-        return any(count > _MOST_MULTIPLIED for count, _ in sizes)
-    return any(count > (_MOST_FLOATS if floats else _MOST_INTEGERS) for count, floats in sizes)
+        return any(count > _MAX_MULTIPLIED for count, _ in sizes)
+    return any(count > (_MAX_FLOATS if floats else _MAX_INTEGERS) for count, floats in sizes)
 
 
 def _written(op: Any, args: Any, kwargs: Any) -> list[torch.Tensor]:
@@ -185,7 +185,7 @@ def _from_meta(op: Any, args: Any, kwargs: Any) -> Any:
 def _blank(like: torch.Tensor) -> torch.Tensor:
     """Zeros. The pages of a large one are never touched, so they take no memory."""
     size_bytes = like.untyped_storage().nbytes()
-    if size_bytes <= _MOST_FLOATS:
+    if size_bytes <= _MAX_FLOATS:
         memory = torch.zeros(size_bytes, dtype=torch.uint8, device="cpu")
     else:
         pages = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)

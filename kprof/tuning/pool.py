@@ -11,7 +11,7 @@ from typing import Any, Self
 from kprof.errors import KprofError
 from kprof.isolate import Died, Raised, TimedOut, Worker
 from kprof.tuning.attempt import Attempt, WorkerStep, is_transient
-from kprof.tuning.common_fault import MOST_FAULTS, CommonFault, FaultWatch
+from kprof.tuning.common_fault import MAX_FAULTS, CommonFault, FaultWatch
 from kprof.tuning.configs import KernelConfig
 from kprof.tuning.journal import Journal
 
@@ -80,7 +80,7 @@ class WorkerPool:
 
     def watch(self, step: WorkerStep, configs: Sequence[KernelConfig], default: KernelConfig) -> None:
         """From now on, raises CommonFault if these configs all seem to cost a worker at this step."""
-        if len(configs) > MOST_FAULTS and not any(map(_worked, self.journal.entries(step).values())):
+        if len(configs) > MAX_FAULTS and not any(map(_worked, self.journal.entries(step).values())):
             self._watches[step] = FaultWatch(configs, default)
 
     def attempt_anew(self, step: WorkerStep, config: KernelConfig) -> Attempt:
@@ -118,7 +118,7 @@ class WorkerPool:
             self._record(step, config, *self._run(step, config))
             if step not in self._watches:
                 return
-            if len(watch.faults) >= MOST_FAULTS:
+            if len(watch.faults) >= MAX_FAULTS:
                 self.journal.forget_failures()  # The fix, such as a new driver, may change no key.
                 self._common_fault = watch.error()
                 raise self._common_fault

@@ -26,7 +26,7 @@ from kprof.tuning.launches import ScriptLaunch
 from kprof.tuning.outcomes import after_compiling
 from kprof.tuning.screen_cache import ScreenCache, Step
 
-_MOST_CUDA_BLOCKS = 65535  # On a grid's second and third axes.
+_MAX_CUDA_BLOCKS = 65535  # On a grid's second and third axes.
 
 
 @dataclass
@@ -179,11 +179,11 @@ class LaunchCatcher:
 
     def _check_grid(self, launch: ScriptLaunch, row: ConfigRow, grid: Any) -> None:
         is_cuda = str(self._target.architecture).startswith("sm_")
-        over = all(grid) and any(isinstance(size, int) and size > _MOST_CUDA_BLOCKS for size in grid[1:])
+        over = all(grid) and any(isinstance(size, int) and size > _MAX_CUDA_BLOCKS for size in grid[1:])
         if is_cuda and over and row.outcome == "fits" and not self.guessed_at:
             launch.fault = (
                 f"at {launch.called_at} its grid is {tuple(grid)}, "
-                f"and CUDA allows {_MOST_CUDA_BLOCKS} on the second and third axes"
+                f"and CUDA allows {_MAX_CUDA_BLOCKS} on the second and third axes"
             )
 
     def _launched(self, kernel: Any, call: _Call, arguments: tuple[Any, ...]) -> None:

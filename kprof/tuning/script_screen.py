@@ -29,7 +29,7 @@ from kprof.tuning.screen import can_stop_early
 from kprof.tuning.screen_cache import ScreenCache
 from kprof.tuning.script_launches import LaunchCatcher
 
-_MOST_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
+_MAX_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
 _GENERATED = (
     "the kernels that torch.compile generates are not screened. "
     "Set TORCH_COMPILE_DISABLE=1 to check only the others"
@@ -116,8 +116,8 @@ class Follower:
         if only_shown(frame):
             self._shown[where] = None
             return passing_truth(frame) if dtype == torch.bool else 0
-        if self.guesses[where] > _MOST_GUESSES:
-            raise RuntimeError(f"it read an unknown value {_MOST_GUESSES} times")
+        if self.guesses[where] > _MAX_GUESSES:
+            raise RuntimeError(f"it read an unknown value {_MAX_GUESSES} times")
         self._gap(f"it reads a value that {why}, so later launches may differ or be missed")
         self.catcher.guessed_at = self.catcher.guessed_at or where
         return passing_truth(frame) if dtype == torch.bool else 1  # A count of 0 would skip launches.

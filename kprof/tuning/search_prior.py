@@ -11,9 +11,9 @@ from kprof.tuning.search_space import Floats, Space, identity
 
 Prior = Iterable[tuple[Mapping[str, Any], float | None]]
 
-_MOST_FITTED = 300
+_MAX_FITTED = 300
 _FAILED_SHARE = 0.5  # Of its neighbours' speed. It may have failed for a limit that this problem lacks.
-_LEAST_Z = 1.5  # Standard errors of a rank correlation. Chance gives as much once in 15 times.
+_MIN_Z = 1.5  # Standard errors of a rank correlation. Chance gives as much once in 15 times.
 
 
 def expected_speeds(configs: Sequence[Mapping[str, Any]], prior: Prior) -> Floats | None:
@@ -31,8 +31,8 @@ def expected_speeds(configs: Sequence[Mapping[str, Any]], prior: Prior) -> Float
     speeds = np.array([known.get(identity(config), (None, np.nan))[1] for config in ours])
     if len(missing := np.flatnonzero(~(speeds > 0))):
         ranked = sorted((pair for pair in known.values() if pair[1]), key=lambda pair: -pair[1])
-        rest = ranked[_MOST_FITTED // 2 :]
-        sample = ranked[: _MOST_FITTED // 2] + rest[:: math.ceil(len(rest) / (_MOST_FITTED // 2)) or 1]
+        rest = ranked[_MAX_FITTED // 2 :]
+        sample = ranked[: _MAX_FITTED // 2] + rest[:: math.ceil(len(rest) / (_MAX_FITTED // 2)) or 1]
         features = Space([*(config for config, _ in sample), *(ours[at] for at in missing)]).features
         values = np.array([speed for _, speed in sample])
         guessed = interpolate(features[:, : len(sample)], values, features[:, len(sample) :]).clip(0, 1)
@@ -46,7 +46,7 @@ def borne_out(expected: Floats, ms: Floats) -> bool:
     if timed.sum() < 3 or not np.ptp(expected[timed]) or not np.ptp(ms[timed]):
         return False
     correlation = np.corrcoef(_ranks(expected[timed]), _ranks(-ms[timed]))[0, 1]
-    return bool(correlation * math.sqrt(timed.sum() - 1) >= _LEAST_Z)
+    return bool(correlation * math.sqrt(timed.sum() - 1) >= _MIN_Z)
 
 
 def _ranks(values: Floats) -> Floats:

@@ -10,7 +10,7 @@ from kprof.tuning.search_space import Floats, Indices, Space
 
 _RANDOM_TRIALS = 16
 _POOL = 10_000  # The most untried configs that are scored for a proposal.
-_MOST_FITTED = 300  # The most outcomes that a model is fitted to.
+_MAX_FITTED = 300  # The most outcomes that a model is fitted to.
 _CENTRES = 10
 # Proposals take turns: (only among neighbours of the best?, by how much the model's uncertainty is scaled).
 # Rugged spaces need both ends: a spike beside a good config, and a better region that looked poor.
@@ -129,8 +129,8 @@ class Proposer:
     def _training_set(self) -> Indices:
         """Every config taken; in a long search, the fastest of them and a sample of the rest."""
         ranked = np.array(self._taken)[np.argsort(self._ms[self._taken], kind="stable")]
-        fastest, rest = np.split(ranked, [_MOST_FITTED // 2])
-        return np.append(fastest, self._random.permutation(rest))[:_MOST_FITTED]
+        fastest, rest = np.split(ranked, [_MAX_FITTED // 2])
+        return np.append(fastest, self._random.permutation(rest))[:_MAX_FITTED]
 
     def _candidates(self) -> Indices:
         """Every untried config; in a large space, those nearest to the fastest and a sample of the rest."""

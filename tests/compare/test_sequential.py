@@ -8,7 +8,7 @@ import pytest
 
 from kprof.compare.sequential import ASSUMED_SPREAD, ERROR_RATE, PairRatio, sequential_ratio
 
-TRIALS, ROUNDS, MOST_PAIRS = 300, 16, 12
+TRIALS, ROUNDS, MAX_PAIRS = 300, 16, 12
 
 
 def pair(random, ratio, process_spread):
@@ -23,7 +23,7 @@ def pair(random, ratio, process_spread):
 
 def looks(random, ratio, process_spread):
     pairs = []
-    for _ in range(MOST_PAIRS):
+    for _ in range(MAX_PAIRS):
         pairs.append(pair(random, ratio, process_spread))
         yield sequential_ratio(pairs, ASSUMED_SPREAD["rounds"])
 

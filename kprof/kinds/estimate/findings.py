@@ -8,7 +8,7 @@ from kprof.records.run import JobView
 from kprof.report.formatting import duration, percent, size
 from kprof.report.parts import Finding
 
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 
 
 def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
@@ -17,7 +17,7 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
     fitting = sorted((pair for pair in steps if pair[1].fits), key=lambda pair: pair[1].ms)
     point = f"context {steps[0][1].context:,} and batch {steps[0][1].batch:,}"
     if fitting:
-        (each, step), others = fitting[0], fitting[1 : 1 + _MOST_NAMED]
+        (each, step), others = fitting[0], fitting[1 : 1 + _MAX_NAMED]
         part = max(step.parts_ms.keys() - {CORRECTION}, key=step.parts_ms.__getitem__)
         # A measured point says nothing of which part is off, so the share is of the step before it.
         share = percent(step.parts_ms[part] / (step.ms - step.parts_ms.get(CORRECTION, 0)))
@@ -31,8 +31,8 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
             text += f" Next: {'; '.join(following)}."
         yield Finding(text, job.anchor("steps"))
     if unfit := [pair for pair in steps if not pair[1].fits]:
-        named = "; ".join(f"{each.label} ({_shortfall(each, step)})" for each, step in unfit[:_MOST_NAMED])
-        more = f"; and {len(unfit) - _MOST_NAMED} more" if len(unfit) > _MOST_NAMED else ""
+        named = "; ".join(f"{each.label} ({_shortfall(each, step)})" for each, step in unfit[:_MAX_NAMED])
+        more = f"; and {len(unfit) - _MAX_NAMED} more" if len(unfit) > _MAX_NAMED else ""
         yield Finding(
             f"At {point}, it does not fit {named}{more}.",
             job.anchor("memory"),

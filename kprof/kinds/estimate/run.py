@@ -21,7 +21,7 @@ from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.warning import ResultWarning
 
-_MOST_CURVE_BATCH = 1024
+_MAX_CURVE_BATCH = 1024
 
 
 def estimate(task: Task[EstimateSettings]) -> Measurement:
@@ -147,7 +147,7 @@ def _step(on: Deployment, phase: Phase, context: int, batch: int, found: Estimat
 
 
 def _batches(on: Deployment, context: int) -> list[int]:
-    most = min(on.max_batch(context), _MOST_CURVE_BATCH)
+    most = min(on.max_batch(context), _MAX_CURVE_BATCH)
     return sorted({*(2**power for power in range(most.bit_length())), most} - {0})
 
 

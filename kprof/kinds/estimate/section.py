@@ -13,13 +13,13 @@ from kprof.report.formatting import scaled, size
 from kprof.report.parts import Chart, Part, Section, Swatch, Table, Tile
 from kprof.report.throughput import throughput_chart
 
-_MOST_CHARTS = 6
+_MAX_CHARTS = 6
 
 
 def section(job: JobView[EstimateFacts]) -> Section:
     facts = job.facts
     blocks: list[Part] = [
-        *list(_charts(facts))[:_MOST_CHARTS],
+        *list(_charts(facts))[:_MAX_CHARTS],
         tables.SCOPE,
         *tables.notes(facts),
         replace(tables.steps_table(facts), anchor=job.anchor("steps")),

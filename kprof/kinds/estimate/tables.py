@@ -10,7 +10,7 @@ from kprof.report.parts import Table
 
 SCOPE = "Every figure is modelled. Queueing, and time to first token under load, are not estimated."
 _STEPS_NOTE = "A prefill is of the whole batch. About 8 in 10 real steps should lie between low and high."
-_LEAST_SHARE = 0.05  # Of some step, for a part to have a column of its own.
+_MIN_SHARE = 0.05  # Of some step, for a part to have a column of its own.
 _UNBOUND = (GAPS, HOST, CORRECTION)
 
 
@@ -56,7 +56,7 @@ def steps_table(facts: EstimateFacts) -> Table:
 
 def parts_table(facts: EstimateFacts) -> Table:
     steps = list(_fitting(facts))
-    large = {n for _, step in steps for n, ms in step.parts_ms.items() if abs(ms) >= _LEAST_SHARE * step.ms}
+    large = {n for _, step in steps for n, ms in step.parts_ms.items() if abs(ms) >= _MIN_SHARE * step.ms}
     shown = [name for name in PARTS if name in large]
     columns, rows = ["Target", "Context", "Batch", "Phase"], []
     for name in shown:

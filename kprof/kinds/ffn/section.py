@@ -26,7 +26,7 @@ from kprof.report.timed import bandwidth_cells, layer_chart, rate_tiles, timings
 
 _COLOURS = dict(zip(("gate", "up", "activation", "down", "gate_up"), SERIES, strict=False))
 _GAIN_COLUMNS = ("Speed-up", "95% interval", "Saved per layer", "Saved per token")
-_MOST_BARS = 12
+_MAX_BARS = 12
 
 
 def section(job: JobView[FfnFacts]) -> Section:
@@ -64,7 +64,7 @@ def _stage_swatch(span: Span) -> Swatch:
 def _bandwidth_chart(job: JobView[FfnFacts]) -> Chart:
     matmuls = [found for found in stage_rates(job.result, job.ceilings) if found.first.weight_bytes]
     bars = []
-    for found in sorted(matmuls, key=lambda found: -found.total_ms)[:_MOST_BARS]:
+    for found in sorted(matmuls, key=lambda found: -found.total_ms)[:_MAX_BARS]:
         label, speed = f"{stage_name(found.first, job.facts)} {found.first.type}", found.rate.gb_per_s or 0
         bars.append(charts.Bar(label, speed, number(speed), _COLOURS[found.first.part]))
     note, limit = "The stage that takes most time comes first.", None

@@ -10,7 +10,7 @@ from kprof.tuning.correctness import tensors_in
 from kprof.tuning.problem import Problem
 
 # About a tenth of a second on two cores, and 64 MiB of float32.
-MOST_FLOPS, MOST_ELEMENTS = 5e9, 2**24
+MAX_FLOPS, MAX_ELEMENTS = 5e9, 2**24
 NARROW = (torch.float16, torch.bfloat16)  # Most CPUs emulate these, many times more slowly.
 
 
@@ -40,8 +40,8 @@ def in_float32(shape: Mapping[str, Any]) -> dict[str, Any]:
 
 def _too_large(problem: Problem, shape: Mapping[str, Any]) -> bool:
     with contextlib.suppress(Exception):
-        if problem.kernel.flops and problem.kernel.flops(**shape) > MOST_FLOPS:
+        if problem.kernel.flops and problem.kernel.flops(**shape) > MAX_FLOPS:
             return True
         on_meta = problem.arguments(torch.device("meta"), shape)
-        return sum(map(torch.numel, tensors_in(on_meta))) > MOST_ELEMENTS
+        return sum(map(torch.numel, tensors_in(on_meta))) > MAX_ELEMENTS
     return False

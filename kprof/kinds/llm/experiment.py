@@ -19,7 +19,7 @@ _Finished = tuple[Entry, Result[LlmFacts]]
 
 # A chart takes a few tenths of a second and tens of kB, so their number must not grow with a run's size.
 CHARTED_JOBS = 12
-_MOST_BARS = 12
+_MAX_BARS = 12
 _LEGEND_CHARACTERS = 44
 _PHASES = ("decode", "prefill")
 _WORKLOAD = {"context": "context, in tokens", "batch": "sequences in the batch"}
@@ -92,7 +92,7 @@ def _side_by_side(job: JobView[LlmFacts]) -> Section:
         differing.append("job")
     results = {label: {name_of(one): one[1] for one in members} for label, members in workloads.items()}
     names = list(dict.fromkeys(map(name_of, round_robin(compared, _platform))))[: len(SERIES)]
-    drawn = list(results)[: _MOST_BARS // len(names)]
+    drawn = list(results)[: _MAX_BARS // len(names)]
     decode, prefill = ([b for w in drawn for b in _bars(w, results[w], names, phase)] for phase in _PHASES)
     note = "Medians with their 95% intervals." + " Each group has its own scale." * (len(drawn) > 1)
     if any(bar.marker for bar in decode):

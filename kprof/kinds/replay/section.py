@@ -16,7 +16,7 @@ from kprof.report.parts import Part, Section, Swatch, Table, Tile
 from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
 from kprof.traces.summary import EAGER, REPLAY
 
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 _ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")
 
 
@@ -123,7 +123,7 @@ def _stage_table(
     times = [{name: rate.ms for name, rate in grouped_rates(job.result, p, key, {}).items()} for p in phases]
     totals = [sum(span.self_ms for span in job.result.spans if span.phase == phase) for phase in phases]
     names = list(dict.fromkeys(name for found in times for name in found))
-    slowest = sorted(names, key=lambda name: (name == REMAINDER, -times[0].get(name, 0)))[:_MOST_ROWS]
+    slowest = sorted(names, key=lambda name: (name == REMAINDER, -times[0].get(name, 0)))[:_MAX_ROWS]
     rows = [[name] for name in (slowest if ranked else names)]
     for found, total in zip(times, totals, strict=True):
         for row in rows:
@@ -139,7 +139,7 @@ def _ops_table(job: JobView[ReplayFacts]) -> Table:
     groups = grouped((op for op in job.result.ops if op.time_ms is not None), lambda o: (o.op, o.layer_kind))
     times = {key: sum(op.time_ms or 0 for op in ops) for key, ops in groups.items()}
     rows: list[list[str | Swatch]] = []
-    for (name, kind), ms in sorted(times.items(), key=lambda item: -item[1])[: _MOST_ROWS // 2]:
+    for (name, kind), ms in sorted(times.items(), key=lambda item: -item[1])[: _MAX_ROWS // 2]:
         figures = count(len(groups[name, kind])), duration(ms), percent(ms / sum(times.values()))
         rows.append([name, swatch(kind) if kind else "", *figures])
     columns = ("Op", "Layer kind", "Count", "Time", "Share")

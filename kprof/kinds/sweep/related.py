@@ -12,7 +12,7 @@ from kprof.kinds.sweep.facts import SweepFacts
 from kprof.records.result import Result
 from kprof.tuning.configs import KernelConfig, config_label
 
-_MOST_RELATED = 3  # Further shapes have other winners, and would blur those of the nearest.
+_MAX_RELATED = 3  # Further shapes have other winners, and would blur those of the nearest.
 
 
 def stored_sweeps(folder: Path) -> Iterator[SweepFacts]:
@@ -39,7 +39,7 @@ def nearest_sweeps(facts: SweepFacts, others: Iterable[SweepFacts]) -> list[Swee
     return sorted(
         timed.values(),
         key=lambda other: other.distance(facts.shape) + (other.target.name != facts.target.name),
-    )[:_MOST_RELATED]
+    )[:_MAX_RELATED]
 
 
 def prior_of(sweeps: Iterable[SweepFacts]) -> Iterator[tuple[KernelConfig, float]]:

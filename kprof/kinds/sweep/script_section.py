@@ -10,7 +10,7 @@ from kprof.report.parts import Finding, Part, Section, Table, Tile
 from kprof.tuning.configs import config_label
 from kprof.tuning.launches import ScriptLaunch
 
-_MOST_ROWS, _MOST_FINDINGS = 300, 3
+_MAX_ROWS, _MAX_FINDINGS = 300, 3
 
 
 def script_section(job: JobView[SweepFacts]) -> Section:
@@ -37,7 +37,7 @@ def _findings(job: JobView[SweepFacts], launches: list[ScriptLaunch], fitting: i
     if facts.target.stand_in:
         text += f" (modelled: compiled for {facts.target.architecture} in its place)"
     problems = facts.unfit()
-    for problem in problems[:_MOST_FINDINGS]:
+    for problem in problems[:_MAX_FINDINGS]:
         yield Finding(f"On {facts.target.name}, {problem}.", anchor)
     if launches:
         yield Finding(f"{text}.", anchor)
@@ -52,7 +52,7 @@ def _findings(job: JobView[SweepFacts], launches: list[ScriptLaunch], fitting: i
 
 def _launches_table(job: JobView[SweepFacts], launches: list[ScriptLaunch], limit: int) -> Table:
     rows, timed = [], any(launch.finalists() for launch in launches)
-    for launch in launches[:_MOST_ROWS]:
+    for launch in launches[:_MAX_ROWS]:
         sizes = [row.shared_bytes for row in launch.rows if row.shared_bytes is not None]
         fit = "unknown" if launch.guessed_at else f"{len(launch.fitting(limit))} of {len(launch.rows)}"
         rows.append([launch.name, f"{launch.file}:{launch.line}", launch.key or "", fit])
@@ -72,7 +72,7 @@ def _configs_table(launches: list[ScriptLaunch], limit: int) -> Table:
         ((each, row) for each in launches for row in each.rows), key=lambda p: p[1].outcome == "fits"
     )
     rows = []
-    for launch, row in pairs[:_MOST_ROWS]:
+    for launch, row in pairs[:_MAX_ROWS]:
         outcome, reason = launch.verdict(row)
         share = None if row.shared_bytes is None else row.shared_bytes / limit
         sizes = [count(row.shared_bytes), percent(share)]

@@ -22,8 +22,8 @@ from kprof.report.parts import Chart, CodeBlock, Part, Section, Table, Tile
 from kprof.report.timed import rate_tiles, timings_table
 from kprof.tuning.configs import ConfigRow, config_label
 
-_MOST_ROWS = 300
-_MOST_HEATMAPS = 3
+_MAX_ROWS = 300
+_MAX_HEATMAPS = 3
 _ORDER = ("wrong", "failed", "measured", "verified", "fits", "rejected")
 _SCREENING = {
     "early": "by Triton's compiler, stopped once memory is laid out",
@@ -106,7 +106,7 @@ def _heatmaps(facts: SweepFacts) -> Iterator[Chart]:
     varied: list[tuple[str, list[Any]]] = [item for item in facts.space.items() if len(item[1]) > 1]
     # An odd one out is paired with the first, or with nothing.
     varied += [varied[0] if len(varied) > 1 else ("", [None])] if len(varied) % 2 else []
-    for axes in list(zip(varied[::2], varied[1::2], strict=True))[:_MOST_HEATMAPS]:
+    for axes in list(zip(varied[::2], varied[1::2], strict=True))[:_MAX_HEATMAPS]:
         groups = grouped(facts.rows, partial(_position, *axes))
         cells = {position: (slowdown if fastest else fit)(rows) for position, rows in groups.items()}
         names = " and ".join(name for name, _ in axes if name)
@@ -168,10 +168,10 @@ def _configs_table(job: JobView[SweepFacts], facts: SweepFacts) -> Table:
     ordered = sorted(
         facts.rows, key=lambda r: (_ORDER.index(r.outcome), r.median_ms or 0, r.shared_bytes or 0)
     )
-    if len(ordered) > _MOST_ROWS:
+    if len(ordered) > _MAX_ROWS:
         # The first of every outcome, so that a long list of one does not hide the others.
         outcomes = [[row for row in ordered if row.outcome == outcome] for outcome in _ORDER]
-        ordered = [row for rows in outcomes for row in rows[: _MOST_ROWS // sum(map(bool, outcomes))]]
+        ordered = [row for rows in outcomes for row in rows[: _MAX_ROWS // sum(map(bool, outcomes))]]
     timed, varied = facts.target.present, _varied(facts, ordered)
     rows = []
     for row in ordered:
@@ -215,7 +215,7 @@ def _about_table(facts: SweepFacts) -> Table:
 def _autotune_lists(job: JobView[SweepFacts], top: list[ConfigRow]) -> Iterator[CodeBlock]:
     fitting = [row for row in job.facts.rows if row.outcome in ("fits", "verified")]
     lists = {"Each shape's fastest": [one.finalists()[0] for one in shape_sweeps(job)], "The fastest": top}
-    if not top and len(fitting) <= _MOST_ROWS:
+    if not top and len(fitting) <= _MAX_ROWS:
         lists["Those that fit, unranked"] = fitting
     for title, rows in lists.items():
         if (rows := offered(rows, job.facts.rows)) and job.facts.screening != "none":

@@ -13,7 +13,7 @@ from kprof.kinds.sweep.runners import Runners
 from kprof.plan.fingerprint import digest
 from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
-from kprof.tuning.common_fault import MOST_FAULTS
+from kprof.tuning.common_fault import MAX_FAULTS
 from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
 from kprof.tuning.outcomes import after_compiling, after_running, disagreement, unpruned
 from kprof.tuning.pinning import fixed_grid_warnings
@@ -49,7 +49,7 @@ class Trials:
             self._watch(fitting)
             self.run_each(fitting, "Tried")
         else:
-            self._watch(described.configs if budget > MOST_FAULTS else [])
+            self._watch(described.configs if budget > MAX_FAULTS else [])
             self._search(described, budget, seed, prior)
         facts.default_row = next((row for row in facts.rows if row.config == described.default), None)
         if facts.default_row is None and described.default_is_valid:

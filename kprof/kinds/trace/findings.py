@@ -9,7 +9,7 @@ from kprof.traces.kernel_names import short_name
 from kprof.traces.summary import LOW_CORE_SHARE, REPLAY, STEP_PHASES, PhaseSummary, Total, TraceSummary
 
 Anchor = Callable[[str], str]
-_LEAST_SHARE = 0.02  # Of the phase's time, for a finding.
+_MIN_SHARE = 0.02  # Of the phase's time, for a finding.
 _MANY_COPIES = 0.25  # Of the time of kernels and copies.
 _STALL_US = 100_000
 
@@ -34,14 +34,14 @@ def findings(facts: TraceSummary, anchor: Anchor = str) -> Iterator[Finding]:
     yield from _ranks(facts, anchor) if len(facts.ranks) > 1 else ()
     yield from idle + saving if mostly_idle else saving + idle
     yield from _ranks(facts, anchor) if len(facts.ranks) == 1 else ()
-    if main.low_core_us and main.low_core_us >= _LEAST_SHARE * main.device_us:
+    if main.low_core_us and main.low_core_us >= _MIN_SHARE * main.device_us:
         yield Finding(
             f"{share(main.low_core_us, main.device_us)} of the device time is in ops that use under "
             f"{LOW_CORE_SHARE:.0%} of {facts.cores} cores: {_largest(main.low_core)}.",
             anchor("op-names"),
             "Shard their inputs, or give them a larger core grid.",
         )
-    if main.conversion_us >= _LEAST_SHARE * main.device_us:
+    if main.conversion_us >= _MIN_SHARE * main.device_us:
         yield Finding(
             f"Layout conversions take {share(main.conversion_us, main.device_us)} of the device time, in "
             f"{_largest(main.conversions)}.",
@@ -86,7 +86,7 @@ def _saving(facts: TraceSummary, main: PhaseSummary, anchor: Anchor) -> Iterator
         facts.roof
         and shape
         and shape.roof_share
-        and (shape.saving_us or 0) >= _LEAST_SHARE * (main.device_us or 0)
+        and (shape.saving_us or 0) >= _MIN_SHARE * (main.device_us or 0)
     ):
         operation, _, sizes = shape.name.partition(", ")
         whole = "step" if main.phase in STEP_PHASES else "time"
@@ -107,7 +107,7 @@ def _ranks(facts: TraceSummary, anchor: Anchor) -> Iterator[Finding]:
     whole_us = exposed.compute_us + exposed.exposed_us
     if slowest := next((rank for rank in facts.ranks if rank.name == facts.slowest_rank), None):
         least_us = min(rank.compute_us for rank in facts.ranks)
-        if slowest.compute_us > (1 + _LEAST_SHARE) * least_us:
+        if slowest.compute_us > (1 + _MIN_SHARE) * least_us:
             sentences.append(
                 f"The slowest of {len(facts.ranks)} ranks is {slowest.name}, with "
                 f"{microseconds(slowest.compute_us)} of compute; the least is {microseconds(least_us)}."
@@ -116,7 +116,7 @@ def _ranks(facts: TraceSummary, anchor: Anchor) -> Iterator[Finding]:
             sentences.append(
                 f"In collectives a rank waits up to {microseconds(wait_us)}, and {slowest.name} least."
             )
-    if exposed.exposed_us >= _LEAST_SHARE * whole_us > 0:
+    if exposed.exposed_us >= _MIN_SHARE * whole_us > 0:
         sentences.append(
             f"Communication that no compute hides takes {microseconds(exposed.exposed_us)} on "
             f"{exposed.name}, {share(exposed.exposed_us, whole_us)} of its kernels' time."
@@ -129,7 +129,7 @@ def _idle(facts: TraceSummary, main: PhaseSummary, device_us: float, anchor: Anc
     """Where kernels or times are missing, the gaps may hold work."""
     idle_us = main.gap_us if main.idle_us is None else main.idle_us
     whole = facts.source_format == "tenstorrent" or min(facts.coverage, facts.launch_coverage or 1) >= 0.99
-    if not whole or not main.gaps or not idle_us or idle_us < _LEAST_SHARE * device_us:
+    if not whole or not main.gaps or not idle_us or idle_us < _MIN_SHARE * device_us:
         return
     longest = main.gaps[0]
     text = (

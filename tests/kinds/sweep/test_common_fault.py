@@ -6,7 +6,7 @@ import pytest
 
 from kprof.isolate import Died, Raised, TimedOut
 from kprof.tuning.attempt import Attempt
-from kprof.tuning.common_fault import MOST_FAULTS, CommonFault
+from kprof.tuning.common_fault import MAX_FAULTS, CommonFault
 from kprof.tuning.journal import Journal
 from kprof.tuning.pool import WorkerPool
 from tests.kinds.sweep.test_execute import ON_H100, launches
@@ -34,7 +34,7 @@ def test_a_few_configs_are_tried_and_none_is_stored(tmp_path, error, size):
 
     with pytest.raises(CommonFault, match=f"8 configs .* For all: .*{error}"):
         attempts(Journal(tmp_path / "journal"), answer, size)
-    assert MOST_FAULTS <= len(asked) < MOST_FAULTS + size
+    assert MAX_FAULTS <= len(asked) < MAX_FAULTS + size
     assert Journal(tmp_path / "journal").entries("time") == {}
 
 
@@ -76,5 +76,5 @@ def test_a_whole_sweep_stops_and_names_the_fault(tmp_path, monkeypatch, fault, b
     space = {"BLOCK": [16, 32], "fault": fault, "UNUSED": list(range(8))}
     with pytest.raises(CommonFault, match=message):
         swept("planted.py:kernel", space=space, budget=budget, folder=tmp_path, **ON_H100)
-    assert sum(count for line, count in launches(log).items() if line.startswith(launch)) == MOST_FAULTS
+    assert sum(count for line, count in launches(log).items() if line.startswith(launch)) == MAX_FAULTS
     assert not any('"failed"' in journal.read_text() for journal in tmp_path.glob("*.jsonl"))
