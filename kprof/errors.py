@@ -28,3 +28,13 @@ def nearest(word: object, valid: Iterable[object]) -> str:
     close = difflib.get_close_matches(str(word).lower(), lowered, n=1, cutoff=0.4)
     guess = f"Did you mean '{lowered[close[0]]}'? " if close else ""
     return f"{guess}Valid: {', '.join(names)}."
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's message, whose other lines are advice or a traceback."""
+    return str(error).strip().partition("\n")[0]
+
+
+def type_and_message(error: BaseException) -> str:
+    """On one line, and short enough to quote in a message."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

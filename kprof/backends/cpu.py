@@ -6,9 +6,7 @@ import resource
 import sys
 from pathlib import Path
 
-import psutil
-
-from kprof.measure.memory import cgroup_free_bytes
+from kprof.measure.memory import free_memory_bytes
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
 
@@ -34,7 +32,7 @@ class HostDevice:
         pass
 
     def free_bytes(self) -> int:
-        return min([int(psutil.virtual_memory().available), *(cgroup_free_bytes() or ())])
+        return free_memory_bytes()
 
     def reset_peak(self) -> None:
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import constants, get_token
 
 from kprof.backends import find_devices, try_device
-from kprof.errors import KprofError
+from kprof.errors import KprofError, first_line
 from kprof.isolate import Died, Worker
 from kprof.plan.backends import BACKENDS, LLAMA_CPP
 from kprof.plan.environment import install_hint
@@ -86,7 +86,7 @@ def _on_gpu(what: str, work: str, function: str, *arguments: object) -> Check:
         with Worker({"TRITON_INTERPRET": "0"}, echo=False) as worker:
             worker.call(function, *arguments, timeout_s=_IMPORT_LIMIT_S)
     except KprofError as error:
-        return False, what, f"{work} failed: {str(error).partition(chr(10))[0]}"
+        return False, what, f"{work} failed: {first_line(error)}"
     return True, what, f"{work} ran"
 
 

@@ -9,6 +9,7 @@ import typer
 
 from kprof.cli.run import default_config
 from kprof.errors import KprofError
+from kprof.report.formatting import plural
 
 
 def clean(
@@ -33,7 +34,7 @@ def clean(
             return
         for stem, paths in groupby(sizes, lambda path: path.with_suffix("")):
             print(f"{size(sum(sizes[path] for path in paths)):>9}  {stem}.*  {_description(stem)}".rstrip())
-        total = f"{len(sizes):,} file{'s' * (len(sizes) > 1)}, {size(sum(sizes.values()))}"
+        total = f"{plural(len(sizes), 'file')}, {size(sum(sizes.values()))}"
         print(f"{loaded.path} does not need these: {total}. Another config that ran in this folder may.")
         if not (yes or _confirmed()):
             print("Nothing was removed. `--yes` removes them without asking.")

@@ -1,7 +1,6 @@
 """`kprof run`: the workflow, from any folder."""
 
 import contextlib
-import gc
 import io
 import os
 import shlex
@@ -15,6 +14,7 @@ import typer
 from kprof.cli.prune import FailIfUnfit, check_fit
 from kprof.cli.variants import FailOnInconclusive, FailOnRegression, check
 from kprof.errors import ConfigError
+from kprof.gc_pause import gc_paused
 
 CONFIG_NAMES = ("kprof.yaml", "config.yaml", "config/config.yaml")
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -66,14 +66,12 @@ def run_workflow(
 
     on_cluster = any(option.partition("=")[0] == "--profile" for option in options)
     loaded = load_config(config)  # Snakemake would refuse broken YAML first, without naming the line.
-    gc.disable()  # Looking for cycles among what these import would only cost time.
-    import snakemake.cli  # noqa: F401
+    with gc_paused(freeze=True):
+        import snakemake.cli  # noqa: F401
 
-    from kprof.pipeline.start import refuse_disk
-    from kprof.pipeline.terminal import Terminal
+        from kprof.pipeline.start import refuse_disk
+        from kprof.pipeline.terminal import Terminal
 
-    gc.freeze()
-    gc.enable()
     if disk_problem():  # Snakemake would fail on its own log.
         refuse_disk(loaded, on_cluster)
     home = _PACKAGE / "_workflow" if (_PACKAGE / "_workflow").is_dir() else _PACKAGE.parent

@@ -95,7 +95,7 @@ def _job_rows(
             continue
         if phase not in timed:
             reason = new.facts.why_untimed() or "the new run did not time it"
-            yield _row(entry, phase, "missing", reason, old_ms=statistics.median(was.samples_ms))
+            yield _row(entry, phase, "missing", reason, old_ms=was.median_ms)
         else:
             row = _row(entry, phase, "inconclusive", None)
             yield _with_verdict(row, (old, was), (new, timed[phase]), threshold, error_rate, same_hardware)
@@ -105,7 +105,7 @@ def _with_verdict(
     row: Change, before: _Timed, after: _Timed, threshold: float, error_rate: float, same_hardware: bool
 ) -> Change:
     (old, was), (new, now) = before, after
-    old_ms, new_ms = statistics.median(was.samples_ms), statistics.median(now.samples_ms)
+    old_ms, new_ms = was.median_ms, now.median_ms
     row.old_ms, row.new_ms, row.evidence = old_ms, new_ms, now.evidence
     row.old_processes, row.new_processes = was.processes, now.processes
     if min(statistics.median(samples) for timing in (was, now) for samples in timing.by_process()) <= 0:

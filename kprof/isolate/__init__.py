@@ -20,6 +20,7 @@ from typing import Any, Self
 import psutil
 
 from kprof.errors import KprofError
+from kprof.gc_pause import gc_paused
 from kprof.isolate import hangs
 from kprof.isolate.output import Relay
 from kprof.redaction import redact
@@ -198,12 +199,10 @@ def _exit_with_parent(lifeline: int) -> None:
 
 
 def _import_ahead(modules: Sequence[str]) -> None:
-    gc.disable()  # Looking for cycles among what a framework imports would only cost time.
-    with contextlib.suppress(Exception):  # The call that needs the module raises it again.
+    # The call that needs the module raises it again.
+    with gc_paused(freeze=True), contextlib.suppress(Exception):
         for module in modules:
             importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
 
 
 def _serve() -> None:

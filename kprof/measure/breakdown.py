@@ -30,7 +30,7 @@ def with_remainder(parts: Sequence[Span], step: Timing) -> list[Span]:
         phase=step.phase,
         stage=REMAINDER,
         layer_kind=OTHER,
-        self_ms=statistics.median(step.samples_ms) - sum(part.self_ms for part in parts),
+        self_ms=step.median_ms - sum(part.self_ms for part in parts),
         bytes=None if step.bytes is None else step.bytes - sum(part.bytes or 0 for part in parts),
         flops=None if step.flops is None else step.flops - sum(part.flops or 0 for part in parts),
     )

@@ -34,3 +34,8 @@ def free_with_swap_bytes() -> int | None:
 def read_counter(text: str, name: str) -> int | None:
     found = re.search(rf"^{name}\s+(\d+)", text, re.MULTILINE)
     return int(found[1]) if found else None
+
+
+def free_memory_bytes() -> int:
+    """Without swap, which would be timed."""
+    return min([int(psutil.virtual_memory().available), *(cgroup_free_bytes() or ())])

@@ -1,7 +1,6 @@
 """The one sampler: warms up, then samples alternatives interleaved until their intervals are tight."""
 
 import contextlib
-import gc
 import math
 import random
 import statistics
@@ -11,6 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
 
+from kprof.gc_pause import gc_paused
 from kprof.measure.device import Device, EventDevice, Workload
 from kprof.measure.noise import CpuContention, needs_more_samples, noise_warnings
 from kprof.plan.settings import Timed
@@ -121,7 +121,8 @@ def sample(
     def one_round(done: int = 0) -> dict[str, float]:
         times, taking_part = {}, [case for case in cases if done < (case.rounds or math.inf)]
         for case in order.sample(taking_part, len(taking_part)):
-            with case.around(), _gc_paused():
+            # A collection is paid for by whichever case is running, whoever made the garbage.
+            with case.around(), gc_paused():
                 times[case.name] = timer(case.run) / case.steps
         return times
 
@@ -211,15 +212,3 @@ def _reason_to_stop(
     if settled and all(estimate(times).margin <= budget.margin for times in samples):
         return "interval"
     return "budget" if count >= MIN_SAMPLES and elapsed_s >= budget.limit_s else None
-
-
-@contextlib.contextmanager
-def _gc_paused() -> Iterator[None]:
-    """A collection is paid for by whichever case happens to be running, whoever made the garbage."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

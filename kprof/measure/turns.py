@@ -1,10 +1,10 @@
 """A turn: the few runs that one side of a comparison takes in a row, and which of them stands for it."""
 
-import gc
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 
+from kprof.gc_pause import gc_paused
 from kprof.measure.steps import Step
 
 Turn = list[float]  # Milliseconds.
@@ -18,10 +18,8 @@ _INTERRUPTED, _INTERRUPTED_SHARE = 1.5, 0.2
 
 def runs(step: Step) -> Iterator[float]:
     while True:
-        with step.case.around():
-            gc.disable()  # As in the sampler.
+        with step.case.around(), gc_paused():
             ms = step.timer(step.case.run) / step.case.steps
-            gc.enable()
         yield ms
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kprof.errors import KprofError
+from kprof.errors import KprofError, first_line
 from kprof.models import checkpoint
 from kprof.plan.sources import CONFIG_FILES, Source
 from kprof.records.manifest import Manifest
@@ -194,7 +194,7 @@ def _hub_errors(repo: str, revision: str | None) -> Iterator[None]:
                 f"(HTTP {_status(error)}): check the name; "
                 "if it is private, run `hf auth login` or set HF_TOKEN"
             ) from None
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        cause = f"{type(error).__name__}: {first_line(error)}"
         raise KprofError(
             f"model {repo} is not fully cached and could not be fetched ({cause}). Check the network, "
             "HF_HUB_OFFLINE and free disk space, then run again: finished files are kept"

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from kprof.errors import type_and_message
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS, match
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.layers import Attention, Experts, Heads, Indexer, Layer, Layout
@@ -193,8 +194,7 @@ class LayerTrace:
 
 
 def failed_pass(error: Exception) -> Layout:
-    cause = " ".join(str(error).split())[:200]
-    return Layout(failure=f"a pass through it raised {type(error).__name__}: {cause}")
+    return Layout(failure=f"a pass through it raised {type_and_message(error)}")
 
 
 def _kept_in_modules(layer: ModuleNode) -> int:

@@ -8,12 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-import psutil
-
 from kprof.compare.sequential import PairRatio
 from kprof.errors import KprofError
 from kprof.measure import turns
-from kprof.measure.memory import cgroup_free_bytes
+from kprof.measure.memory import free_memory_bytes
 from kprof.measure.steps import Outputs
 from kprof.pipeline.side import Opened, Side
 from kprof.plan.host import this_host
@@ -154,8 +152,3 @@ class Pair:
                 f"{'its base' if n == BASE else 'it'} imported nothing from {', '.join(entries)} on its "
                 "PYTHONPATH: name the folder that holds the package, or name the other file in the config"
             )
-
-
-def free_memory_bytes() -> int:
-    """Without swap, which would be timed."""
-    return int(min([psutil.virtual_memory().available, *(cgroup_free_bytes() or ())]))

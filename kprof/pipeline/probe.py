@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from kprof.backends import find_devices, try_device, unused_gpu, use_library
-from kprof.errors import KprofError
+from kprof.errors import KprofError, first_line
 from kprof.hardware.gpus import device_names
 from kprof.measure.ceilings import measure_ceilings
 from kprof.measure.sampler import wall_timer
@@ -64,7 +64,7 @@ def _measure(found: Probe, request: ProbeRequest, threads: int) -> None:
         except Exception as error:  # torch's checks at its first use of a GPU raise no RuntimeError.
             if info.id == "cpu":
                 raise
-            found.faults[info.id] = str(error).strip().partition("\n")[0]
+            found.faults[info.id] = first_line(error)
             found.devices.remove(info)
             continue
         found.ceilings, found.warnings = measure_ceilings(device, found.backend, wall_timer(device))

@@ -63,7 +63,7 @@ def beats(result: Result, probe: Probe, ceilings: Mapping[str, Ceiling]) -> bool
     if not result.device or result.finished_at < probe.finished_at:
         return False
     cache_bytes = result.device.cache_bytes or _LARGEST_CACHE_BYTES
-    for timing in (t for t in result.timings if t.samples_ms and statistics.median(t.samples_ms) > 0):
+    for timing in (t for t in result.timings if t.samples_ms and t.median_ms > 0):
         rate = step_rate(result, timing, ceilings)
         bandwidth, matmul = rate.bandwidth_share or 0, rate.matmul_share or 0
         if bandwidth > _BEATEN_SHARE and (timing.bytes or 0) > 2 * cache_bytes:

@@ -13,8 +13,9 @@ from kprof.compare.ratio import Ratio
 from kprof.compare.sequential import ASSUMED_SPREAD, PairRatio, sequential_ratio
 from kprof.errors import KprofError, Skip
 from kprof.measure.breakdown import TOLERANCE, coverage
+from kprof.measure.memory import free_memory_bytes
 from kprof.measure.steps import ArrayOutputs, Outputs
-from kprof.pipeline.pair import BASE, SIDES, VARIANT, Pair, SideSamples, free_memory_bytes
+from kprof.pipeline.pair import BASE, SIDES, VARIANT, Pair, SideSamples
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task, VariantTask
 from kprof.plan.variants import DEFAULT_PAIRS, DEFAULT_SECONDS

@@ -35,18 +35,18 @@ def merge(runs: Sequence[Measurement]) -> Measurement:
 
 def _representative(runs: Sequence[Measurement], timings: dict[str, Timing]) -> Measurement:
     """The process with most faults, so that none is hidden. Of equals, the nearest to the pooled medians."""
-    medians = {phase: statistics.median(timing.samples_ms) for phase, timing in timings.items()}
+    medians = {phase: timing.median_ms for phase, timing in timings.items()}
 
     def distance(run: Measurement) -> float:
         own = (timing for timing in run.timings if medians.get(timing.phase))
-        return sum(abs(statistics.median(t.samples_ms) / medians[t.phase] - 1) for t in own)
+        return sum(abs(t.median_ms / medians[t.phase] - 1) for t in own)
 
     return min(runs, key=lambda run: (-len(run.faults()), len(run.timings), distance(run)))
 
 
 def _timing(each: Sequence[Timing]) -> Timing:
     warnings = _warnings([timing.warnings for timing in each])
-    medians = [statistics.median(timing.samples_ms) for timing in each]
+    medians = [timing.median_ms for timing in each]
     if max(medians) > SPREAD * min(medians) > 0:
         ratio = max(medians) / min(medians)
         message = f"the slowest of {len(each)} processes took {ratio:.2f} times the fastest"
@@ -90,7 +90,7 @@ def _weights(timing: Timing) -> list[float]:
 
     Each process's spans add up to its own median, so the same mix of their spans adds up to the pooled one.
     """
-    median, own = statistics.median(timing.samples_ms), [statistics.median(s) for s in timing.by_process()]
+    median, own = timing.median_ms, [statistics.median(s) for s in timing.by_process()]
     below = max((ms for ms in own if ms <= median), default=min(own))
     above = min((ms for ms in own if ms >= median), default=max(own))
     share = (median - below) / (above - below) if above > below else 0

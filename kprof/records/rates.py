@@ -1,6 +1,5 @@
 """Compares time, bytes and FLOPs with the ceilings. That is done here, so no stored job holds a ceiling."""
 
-import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -72,7 +71,7 @@ def rate(
 
 
 def step_rate(result: Result, timing: Timing, ceilings: Mapping[str, Ceiling]) -> Rate:
-    return rate(statistics.median(timing.samples_ms), timing.bytes, timing.flops, result.dtype, ceilings)
+    return rate(timing.median_ms, timing.bytes, timing.flops, result.dtype, ceilings)
 
 
 def grouped_rates(

@@ -1,5 +1,6 @@
 """The one shape of every measurement: timings hold raw samples, and spans say where the time went."""
 
+import statistics
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, Literal
@@ -38,6 +39,10 @@ class Timing(Record):
     process_samples: list[int] = []  # With `repeats`: how many of the samples each process took, in turn.
     # For each process: the median time of a fixed loop, run between rounds.
     calibration_us: Annotated[list[float], Field(alias="yardstick_us")] = []
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(self.samples_ms)
 
     @property
     def processes(self) -> int:

@@ -9,7 +9,7 @@ from kprof.records.machine import Probe, best_ceilings
 from kprof.records.result import Result
 from kprof.records.run import Run
 from kprof.records.warning import ResultWarning
-from kprof.report.formatting import duration, scaled, size
+from kprof.report.formatting import duration, plural, scaled, size
 from kprof.report.parts import Table
 
 
@@ -107,7 +107,7 @@ def _probed(probes: list[Probe]) -> list[tuple[str, int | None]]:
 
 
 def _device_label(device: str, threads: int | None) -> str:
-    return f"{device}, {threads} thread{'s' * (threads > 1)}" if threads else device
+    return f"{device}, {plural(threads, 'thread')}" if threads else device
 
 
 def provenance_table(result: Result) -> Table:

@@ -1,6 +1,5 @@
 """Tells a trace's format from its content, and reads it."""
 
-import gc
 import re
 import shlex
 from collections import Counter
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kprof.errors import KprofError
+from kprof.gc_pause import gc_paused
 from kprof.traces import nsight, pytorch, tenstorrent
 from kprof.traces.events import Events
 from kprof.traces.from_events import trace_from
@@ -34,7 +34,7 @@ def read_trace(
 ) -> Trace:
     """`path` is a file, or a folder with one trace or one for each rank. `start` and `end` name signposts."""
     files = trace_files(path)
-    with _no_collection():
+    with gc_paused():  # Parsing makes millions of short-lived containers.
         found = _read(files, start, end, rules)
         captured = _read(trace_files(capture), None, None, ()) if capture else None
         if isinstance(captured, Trace) or (captured and isinstance(found, Trace)):
@@ -106,15 +106,3 @@ def _naming(file: Path) -> Iterator[None]:
         raise KprofError(f"{file}: {error}") from None
     except OSError as error:
         raise KprofError(f"{file} cannot be read: {error.strerror}") from None
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Parsing makes millions of short-lived containers, and looking for cycles in them slows it."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 S = TypeVar("S")
 T = TypeVar("T")
+Range = TypeVar("Range", bound=tuple[float, float, Any])  # A start, an end and a value.
 _BATCH, _MAX_REENTERED = 100_000, 64
 
 
@@ -31,6 +32,15 @@ def union(intervals: Iterable[tuple[float, float]]) -> float:
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total
+
+
+def outermost(ranges: Iterable[Range]) -> Iterator[Range]:
+    """In order, without those that begin inside an earlier one."""
+    reached = -math.inf
+    for one in sorted(ranges, key=lambda one: (one[0], -one[1])):
+        if one[0] >= reached:
+            reached = one[1]
+            yield one
 
 
 class Intervals(Generic[T]):

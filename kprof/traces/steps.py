@@ -4,16 +4,16 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from kprof.traces.intervals import outermost
 from kprof.traces.op_costs import Lengths
 from kprof.traces.summary import DECODE, MIXED, PREFILL, STEP
 from kprof.traces.trace import Trace
 
-T = TypeVar("T")
 Annotation = tuple[float, float, str]  # Its start, its end and its name.
 
 _VLLM = re.compile(r"execute_(?:\d+_)?context_(\d+)(?:\((.*?)\))?_generation_(\d+)(?:\((.*?)\))?")
@@ -46,12 +46,12 @@ def annotated_steps(
 ) -> list[Step]:
     """Of one rank, by the best marks that it has."""
     if served := [(start, end, step) for start, end, name in annotations if (step := _server_step(name))]:
-        return [step._replace(start_us=start) for start, _, step in _outermost(served)]
+        return [step._replace(start_us=start) for start, _, step in outermost(served)]
     kinds = list(
-        _outermost((a, b, found[1].lower()) for a, b, n in annotations if (found := _NAMED_KIND.match(n)))
+        outermost((a, b, found[1].lower()) for a, b, n in annotations if (found := _NAMED_KIND.match(n)))
     )
     for pattern in (_PROFILER, _PLAIN):
-        if marks := list(_outermost(mark for mark in annotations if pattern.match(mark[2]))):
+        if marks := list(outermost(mark for mark in annotations if pattern.match(mark[2]))):
             break
     else:
         marks = max(kinds, _model_calls(modules, launch_us), key=len)
@@ -119,19 +119,11 @@ def _server_step(name: str) -> Step | None:
     return Step(0, kind, tokens, Lengths(keys, products - (squares - queries) // 2))
 
 
-def _outermost(marks: Iterable[tuple[float, float, T]]) -> Iterator[tuple[float, float, T]]:
-    reached_us = None
-    for mark in sorted(marks, key=lambda mark: (mark[0], -mark[1])):
-        if reached_us is None or mark[0] >= reached_us:
-            reached_us = mark[1]
-            yield mark
-
-
 def _model_calls(modules: Sequence[Annotation], launch_us: Sequence[float]) -> list[Annotation]:
     """Those of the module that launches most of all modules' ops, if it is called more than once."""
     calls: dict[str, list[Annotation]] = defaultdict(list)
     ops: Counter[str] = Counter()
-    for start_us, end_us, name in _outermost(modules):
+    for start_us, end_us, name in outermost(modules):
         calls[name].append((start_us, end_us, name))
         ops[name] += bisect_left(launch_us, end_us) - bisect_left(launch_us, start_us)
     model = max(ops, key=ops.__getitem__, default="")

@@ -32,5 +32,5 @@ def test_cgroup_v1_in_a_container_that_sees_only_its_own_group(tmp_path):
 
 
 def test_a_probes_buffer_fits_under_the_cgroups_limit(monkeypatch):
-    monkeypatch.setattr(cpu, "cgroup_free_bytes", lambda: (2**28, 2**29))
+    monkeypatch.setattr(memory, "cgroup_free_bytes", lambda: (2**28, 2**29))
     assert buffer_bytes(cpu.HostDevice(cpu.info())) == 2**26

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kprof.estimates.parts import CORRECTION
 from kprof.kinds.estimate.facts import Estimated, EstimateFacts, Step
+from kprof.records.facts import first_few
 from kprof.records.run import JobView
 from kprof.report.formatting import duration, percent, size
 from kprof.report.parts import Finding
@@ -31,10 +32,9 @@ def findings(job: JobView[EstimateFacts]) -> Iterator[Finding]:
             text += f" Next: {'; '.join(following)}."
         yield Finding(text, job.anchor("steps"))
     if unfit := [pair for pair in steps if not pair[1].fits]:
-        named = "; ".join(f"{each.label} ({_shortfall(each, step)})" for each, step in unfit[:_MAX_NAMED])
-        more = f"; and {len(unfit) - _MAX_NAMED} more" if len(unfit) > _MAX_NAMED else ""
+        named = first_few(f"{each.label} ({_shortfall(each, step)})" for each, step in unfit)
         yield Finding(
-            f"At {point}, it does not fit {named}{more}.",
+            f"At {point}, it does not fit {named}.",
             job.anchor("memory"),
             "Raise `tensor_parallel`, or set smaller `weights`.",
         )

@@ -1,7 +1,5 @@
 """Estimates every deployment that the settings name."""
 
-import contextlib
-import gc
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from kprof.errors import KprofError, Skip
 from kprof.estimates.deployment import USABLE_MEMORY, CannotRun, Deployment, check_costs
 from kprof.estimates.model import Estimate, estimate_step
 from kprof.estimates.step import NODE_GPUS, Phase, crosses_nodes
+from kprof.gc_pause import gc_paused
 from kprof.hardware.sheets import SHEETS
 from kprof.kinds.estimate.facts import Choice, Estimated, EstimateFacts, Refused, Step
 from kprof.kinds.estimate.settings import CURVE_AXES, EstimateSettings
@@ -34,18 +33,7 @@ def estimate(task: Task[EstimateSettings]) -> Measurement:
     return Measurement(facts=facts, warnings=warnings)
 
 
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """Looking for cycles among what torch and transformers import, now or on exit, takes seconds."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@_uncollected()
+@gc_paused(freeze=True)  # It imports torch and transformers.
 def read_model(folder: Path, model: str) -> ModelCosts:
     from kprof.backends.torch import quieten_libraries
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from kprof.backends.float32_matmul import Float32Matmul, best_accelerator, blas
 from kprof.backends.ggml import GgmlDevice, filled_matrix
+from kprof.errors import first_line
 from kprof.kinds.ffn.blocks import FeedForward
 from kprof.kinds.ffn.correctness import TOLERANCE, by_expert, dequantise, relative_error
 from kprof.kinds.ffn.facts import GATE_ACCELERATOR, GATE_BLAS, GATE_GGML, GateFacts, GateRun
@@ -52,7 +53,7 @@ def compare_gates(
                 else:
                     ready[phase] = matmul.linear(scratch[:1], [(slice(None), scratch)]), calls
         except (ImportError, OSError, RuntimeError, MemoryError) as error:  # The other timings stay valid.
-            run.reason = f"it could not run ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+            run.reason = f"it could not run ({type(error).__name__}: {first_line(error)})"
 
     # The library that is about to be timed does the evicting, which also wakes its threads.
     sleep = partial(let_threads_sleep, threads)

@@ -1,6 +1,5 @@
 """What follows from a feed-forward job's samples: each stage's rate, the totals, and the gate's speed-ups."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -73,7 +72,7 @@ def model_timing(result: Result[FfnFacts]) -> Timing:
 
 def total_rate(timing: Timing, ceilings: Ceilings) -> Rate:
     """Without a matmul ceiling: ggml multiplies quantised weights as integers."""
-    return rate(statistics.median(timing.samples_ms), timing.bytes, timing.flops, None, ceilings)
+    return rate(timing.median_ms, timing.bytes, timing.flops, None, ceilings)
 
 
 def gate_rates(result: Result[FfnFacts], ceilings: Ceilings) -> list[GateRate]:
@@ -81,13 +80,13 @@ def gate_rates(result: Result[FfnFacts], ceilings: Ceilings) -> list[GateRate]:
     found = []
     for run in (run for run in gate.runs if not run.reason):
         timing, base = timings[run.phase], timings[GATE_GGML]
-        saved = statistics.median(base.samples_ms) - statistics.median(timing.samples_ms)
+        saved = base.median_ms - timing.median_ms
         limits = {} if run.phase == GATE_ACCELERATOR else ceilings  # They are the CPU's.
         found.append(
             GateRate(
                 run,
                 timing.summary(),
-                rate(statistics.median(timing.samples_ms), run.bytes, None, None, limits),
+                rate(timing.median_ms, run.bytes, None, None, limits),
                 base.over(timing),
                 saved,
                 saved * gate.model_layers / result.facts.tokens,

@@ -3,7 +3,6 @@
 import contextlib
 import platform
 import resource
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -166,7 +165,7 @@ def _whole_model(
     scale = total_ms / sum(ms[stage.path] for stage in timed)
     whole = Timing(
         phase=WHOLE_MODEL,
-        samples_ms=[statistics.median(measured.samples_ms) * scale],
+        samples_ms=[measured.median_ms * scale],
         evidence="modelled",
         tokens=tokens,
     )

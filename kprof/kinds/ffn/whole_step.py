@@ -1,6 +1,5 @@
 """Compares a feed-forward job's total with the step of each `llm` job that has the same model."""
 
-import statistics
 from dataclasses import dataclass
 
 from kprof.kinds.ffn.facts import FfnFacts
@@ -25,7 +24,7 @@ class _LlmStep:
 
     @property
     def ms(self) -> float:
-        return statistics.median(self.timing.samples_ms)
+        return self.timing.median_ms
 
     @property
     def ffn_ms(self) -> float | None:
@@ -50,7 +49,7 @@ def beside_llm(job: JobView[FfnFacts]) -> Section:
     ]
     if not steps:
         return Section([])
-    ms = statistics.median(whole.samples_ms)
+    ms = whole.median_ms
     types = dict.fromkeys(stage.type for stage in facts.stages if stage.weight_bytes)
     own = [job.entry.job, _backend(job.result), ", ".join(types), "FFN alone", whole.evidence]
     rows = [[*own, count(facts.tokens), duration(ms), UNKNOWN, UNKNOWN]]

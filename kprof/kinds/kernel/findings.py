@@ -1,6 +1,5 @@
 """What a comparison of implementations shows, in sentences."""
 
-import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.kernel.facts import BASELINE, TRITON, KernelFacts, speedups
@@ -17,7 +16,7 @@ _OUTCOME_TEXT = {"wrong": "gives a wrong answer", "failed": "failed", "rejected"
 
 
 def by_speed(job: JobView[KernelFacts]) -> list[Timing]:
-    return sorted(job.result.timings, key=lambda timing: statistics.median(timing.samples_ms))
+    return sorted(job.result.timings, key=lambda timing: timing.median_ms)
 
 
 def findings(job: JobView[KernelFacts], facts: KernelFacts) -> Iterator[Finding]:

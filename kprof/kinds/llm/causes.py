@@ -1,6 +1,5 @@
 """Findings that name why a language model ran slower than it could, each from what its job recorded."""
 
-import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.llm.deployment import token_text
@@ -143,7 +142,7 @@ def _new_depth(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | Non
 def _host_share(job: JobView[LlmFacts], facts: LlmFacts) -> float | None:
     host = facts.host_time
     timing = next((timing for timing in job.result.timings if host and timing.phase == host.phase), None)
-    return host.host_ms / statistics.median(timing.samples_ms) if host and timing else None
+    return host.host_ms / timing.median_ms if host and timing else None
 
 
 def _recommended_bytes(job: JobView[LlmFacts]) -> int | None:

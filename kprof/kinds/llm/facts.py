@@ -1,6 +1,5 @@
 """What a language-model job stores beside its timings and spans."""
 
-import statistics
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
@@ -148,5 +147,5 @@ def moe_rates(result: Result[LlmFacts], timing: Timing, ceilings: Mapping[str, C
         routing,
         routing.expert_bytes / timing.tokens,
         grouped_rates(result, timing.phase, lambda span: "moe" if span.part else None, ceilings).get("moe"),
-        rate(statistics.median(timing.samples_ms), routing.expert_bytes, None, result.dtype, ceilings),
+        rate(timing.median_ms, routing.expert_bytes, None, result.dtype, ceilings),
     )

@@ -185,7 +185,7 @@ def _slow_layer(job: JobView[LlmFacts], timing: Timing, anchor: str) -> Iterator
             slow += [(s, usual) for s in peers if (estimate(s.samples_ms).low or 0) > _SLOW_LAYER * usual]
     if slow:
         span, usual = max(slow, key=lambda pair: pair[0].self_ms - pair[1])
-        if span.self_ms - usual > 0.03 * statistics.median(timing.samples_ms):
+        if span.self_ms - usual > 0.03 * timing.median_ms:
             text = f"{span.stage} takes {duration(span.self_ms)} in decode"
             yield Finding(f"{text}, against {duration(usual)} in other layers.", anchor)
 

@@ -34,6 +34,6 @@ def idle_time(timing: Timing, profiled: Iterable[tuple[float, float]]) -> HostTi
     The profiler slows the host, and a busy machine may have slowed the samples. Whichever step was shorter
     counts, so that neither looks like host work.
     """
-    step_ms = statistics.median(timing.samples_ms)
+    step_ms = timing.median_ms
     idle = [max(0, min(step_ms, whole_ms) - busy_ms) for busy_ms, whole_ms in profiled if busy_ms]
     return HostTime(phase=timing.phase, method="idle", host_ms=statistics.median(idle)) if idle else None

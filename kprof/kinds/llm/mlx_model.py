@@ -21,7 +21,6 @@ from kprof.kinds.llm.mlx_layers import cache_parts, read_layout
 from kprof.kinds.llm.mlx_load import load_module, module_tree
 from kprof.kinds.llm.module_tree import Block, find_blocks
 from kprof.kinds.llm.settings import LlmSettings
-from kprof.measure.memory import cgroup_free_bytes
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.records.timing import OTHER
@@ -142,8 +141,7 @@ class MlxModel:
         return self.on_host(self._module(mx.array([tokens]), cache=make_prompt_cache(self._module))[0]), 0
 
     def breakdown(self, step: Case, blocks: Sequence[Block]) -> Chains:
-        free_bytes = min([self._device.free_bytes(), *(cgroup_free_bytes() or ())])
-        return Chains(self, step, blocks, free_bytes // 2)
+        return Chains(self, step, blocks, self._device.free_bytes() // 2)
 
     def caches_in(self, arguments: Sequence[object]) -> list[Any]:
         ours = {id(part) for part in self._cache_objects}

@@ -16,7 +16,7 @@ from kprof.kinds.llm.facts import HOST_WAIT
 from kprof.kinds.llm.host_time import idle_time
 from kprof.kinds.llm.language_model import NoBreakdown
 from kprof.kinds.llm.module_tree import Block
-from kprof.kinds.llm.torch_ops import HostOp, outermost, watching_ops
+from kprof.kinds.llm.torch_ops import HostOp, watching_ops
 from kprof.measure.breakdown import TOLERANCE, typical_ms
 from kprof.measure.labels import Label, Labeller
 from kprof.measure.sampler import Case, wall_timer
@@ -25,6 +25,7 @@ from kprof.measure.timeline import Timeline
 from kprof.records.ops import Op
 from kprof.records.timeline import Slice
 from kprof.records.timing import Method, Span, Timing
+from kprof.traces.intervals import outermost
 from kprof.traces.measurement import busy_ms, label_by_op_class, phase_measurement
 from kprof.traces.op_classes import op_class
 from kprof.traces.phases import section_phase, split_phases

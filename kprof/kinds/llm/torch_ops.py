@@ -1,7 +1,6 @@
 """Watches the ops that torch dispatches on the host, with the kernels that inductor generates for a CPU."""
 
 import contextlib
-import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,33 +13,24 @@ _GENERATED = "cpp_fused"
 
 
 class HostOp(NamedTuple):
-    name: str
     start_ms: float
     end_ms: float
+    name: str
 
 
 @contextlib.contextmanager
 def watching_ops(ops: list[HostOp]) -> Iterator[None]:
-    """Adds to `ops` on leaving, in the order in which they began. Some are within others."""
+    """Adds to `ops` on leaving. Some are within others."""
     profiler = torch.autograd.profiler.profile(use_kineto=True)
     with Signposts(_generated_kernels(), _recorded).installed(), profiler:
         yield
     events = profiler.kineto_results.events() if profiler.kineto_results else []
     origin_ns = events[0].start_ns() if events else 0
-    found = [
-        HostOp(event.name(), (event.start_ns() - origin_ns) / 1e6, (event.end_ns() - origin_ns) / 1e6)
+    ops += [
+        HostOp((event.start_ns() - origin_ns) / 1e6, (event.end_ns() - origin_ns) / 1e6, event.name())
         for event in events
         if "::" in event.name() or event.name().startswith(_GENERATED)
     ]
-    ops += sorted(found, key=lambda op: (op.start_ms, -op.end_ms))
-
-
-def outermost(ops: list[HostOp]) -> Iterator[HostOp]:
-    reached_ms = -math.inf
-    for op in ops:
-        if op.start_ms >= reached_ms:
-            reached_ms = op.end_ms
-            yield op
 
 
 def _generated_kernels() -> list[CallSite]:

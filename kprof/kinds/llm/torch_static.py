@@ -19,7 +19,7 @@ from transformers.cache_utils import StaticLayer
 
 from kprof.backends.cuda_capture import capture
 from kprof.backends.torch import TorchDevice
-from kprof.errors import KprofError, Skip
+from kprof.errors import KprofError, Skip, first_line
 from kprof.kinds.llm.facts import Deployment
 from kprof.kinds.llm.language_model import Breakdown, NoBreakdown
 from kprof.kinds.llm.module_tree import Block
@@ -150,8 +150,9 @@ class StaticModel(TorchModel):
         try:
             self._run(step)
         except TorchDynamoException as error:
+            cause = first_line(error).rstrip(".")
             raise KprofError(
-                f"torch.compile failed: {_first_line(error)}. It needs a C++ compiler and Python's headers, "
+                f"torch.compile failed: {cause}. It needs a C++ compiler and Python's headers, "
                 "and on a GPU Triton. The job's log has the rest; `mode: eager` needs none of them"
             ) from error
         found.compile_ms = (time.perf_counter() - start) * 1e3
@@ -165,7 +166,7 @@ class StaticModel(TorchModel):
         except RuntimeError as error:
             if isinstance(error, torch.OutOfMemoryError):
                 raise
-            reason = f"decode cannot be captured as a CUDA graph: {_first_line(error)}"
+            reason = f"decode cannot be captured as a CUDA graph: {first_line(error).rstrip('.')}"
             if not self._compiles:
                 raise Skip(f"{reason}. Try `mode: compiled`") from None
             next_step = "Its kernels were launched one by one. Remove that cause to time a graph."
@@ -173,7 +174,3 @@ class StaticModel(TorchModel):
             return step
         self._uncaptured = step
         return replace(step, run=replay)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -1,6 +1,5 @@
 """What a diffusion or module job shows: what is slow, how far from the limit, and what to try."""
 
-import statistics
 from collections.abc import Iterator
 
 from kprof.kinds.replay.facts import ROUNDING, ForwardPass, ReplayFacts, replay_ratio
@@ -136,7 +135,7 @@ def _lead(job: JobView[ReplayFacts], facts: ReplayFacts) -> Finding:
         name, part = next(iter(parts.items()))
         text += f"; {share_of(part, whole)} goes to {name}{against_ceiling(part)}"
     for other in (other for other in job.result.timings if other is not timing):
-        text += f". {other.phase.capitalize()} takes {duration(statistics.median(other.samples_ms))}"
+        text += f". {other.phase.capitalize()} takes {duration(other.median_ms)}"
     if facts.agreement:
         text += f", and {'its' if timing.phase != REPLAY else 'the replayed'} output {agreement(facts)}"
     if not all(facts.finite.values()):

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from kprof.backends import torch as torch_backend
-from kprof.errors import KprofError
+from kprof.errors import KprofError, type_and_message
 from kprof.kinds.replay.facts import ForwardPass
 from kprof.kinds.replay.inputs import with_saved
 from kprof.kinds.replay.pretrained_inputs import ModelInputs
@@ -54,7 +54,7 @@ def load(task: Task[ModuleSettings]) -> LoadedProgram:
                 f"model {settings.model} needs to run Python code of its own. Read that code, "
                 "and if you trust it, set `trust_remote_code: true` in the experiment"
             ) from None
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        cause = type_and_message(error)
         fix = "Install the library that it needs" if isinstance(error, ImportError) else _USE_SOURCE
         raise KprofError(f"kprof cannot run model {settings.model} by name ({cause}). {fix}") from None
     forward = ForwardPass(

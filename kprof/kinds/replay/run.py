@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from kprof.errors import KprofError
+from kprof.errors import KprofError, type_and_message
 from kprof.kinds.replay.facts import ReplayFacts
 from kprof.kinds.replay.program import Program, ProgramPhase, ReplayPhase, all_finite, compare_outputs
 from kprof.kinds.replay.settings import ReplaySettings
@@ -37,7 +37,7 @@ class LoadedProgram:
 
 def capture_failure(error: Exception) -> str:
     traceback.print_exception(error)
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return type_and_message(error)
 
 
 def measure(program: Program, settings: ReplaySettings, device: Device) -> Measurement[ReplayFacts]:

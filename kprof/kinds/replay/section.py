@@ -1,7 +1,6 @@
 """The report's section for a diffusion model or a user's module: eager beside replay."""
 
 import re
-import statistics
 from collections.abc import Callable, Iterator
 
 from kprof.kinds.replay.facts import ForwardPass, ReplayFacts, replay_ratio
@@ -22,7 +21,7 @@ _ITERATION = re.compile(r"(eval|solver)(\d+)\.?(.*)")
 
 def section(job: JobView[ReplayFacts]) -> Section:
     facts = job.facts
-    medians = {timing.phase: statistics.median(timing.samples_ms) for timing in job.result.timings}
+    medians = {timing.phase: timing.median_ms for timing in job.result.timings}
     main = main_timing(job, facts)
     timings = sorted(job.result.timings, key=lambda timing: timing is not main)
     split = [timing for timing in timings if by_kind(job, timing.phase)]

@@ -100,7 +100,7 @@ def run_warnings(
 
 def callback_warning(timing: Timing, stops: int) -> ResultWarning:
     """On a GPU, where llama.cpp synchronises at each node that the callback asks for."""
-    plain_ms, timed_ms = statistics.median(timing.samples_ms), statistics.median(timing.instrumented_ms)
+    plain_ms, timed_ms = timing.median_ms, statistics.median(timing.instrumented_ms)
     return ResultWarning(
         "callback_cost",
         f"the breakdown waits for the GPU at {stops:,} nodes, which changes the step by "
