@@ -44,8 +44,8 @@ def check(reports: Path, fail_on_inconclusive: bool = False, run_failed: bool = 
     _say(f"Check {'failed' if failed else 'passed'}. Variants known to be right and no slower: {clear}.")
     for job, outcome in (*regressed, *undecided):
         _say(f"  {job} with {outcome.name}: {', '.join(_faults(outcome))}")
-    if any(row.verdict == "inconclusive" for _, outcome in undecided for row in outcome.phases):
-        _say("For a verdict, raise `variant_seconds`, or sample again with --remeasure.")
+    for step in dict.fromkeys(filter(None, (outcome.step_to_a_verdict for _, outcome in undecided))):
+        _say(step)
     if undecided and not failed:
         _say("What is undecided may hide a regression: --fail-on-inconclusive fails on it.")
     return int(failed)

@@ -16,6 +16,14 @@ _RULED_OUT = -1e4  # In place of a logit of -inf.
 
 
 def agreement(base: Outputs, variant: Outputs, tolerance: float | None = None) -> OutputAgreement:
+    found = _of_outputs(base, variant, tolerance)
+    if found.agrees and isinstance(base, ArrayOutputs) and isinstance(variant, ArrayOutputs):
+        for name in (name for name, code in variant.not_run.items() if base.not_run.get(name) != code):
+            return OutputAgreement(agrees=None, reason=f"{name} may have changed, and did not run")
+    return found
+
+
+def _of_outputs(base: Outputs, variant: Outputs, tolerance: float | None) -> OutputAgreement:
     if base.inputs != variant.inputs:
         if isinstance(variant, ArrayOutputs) and variant.verified:
             reason = "its inputs differ from the base's, so it was checked against its own reference alone"

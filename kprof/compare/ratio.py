@@ -9,6 +9,7 @@ from typing import Literal
 from kprof.records.stats import estimate, student_t
 from kprof.records.timing import Timing
 
+ERROR_RATE = 0.05  # That any interval of one comparison misses. It is shared out among them.
 # With fewer processes than this, their spread is not known, and is taken to be at least `ASSUMED_SPREAD`.
 SPREAD_PROCESSES = 3
 # Standard deviations of log time. An imported time is the device's alone, with no host in it.

@@ -10,17 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kprof.compare.ratio import MAX_HALF_WIDTH, Ratio
+from kprof.compare.ratio import ERROR_RATE, MAX_HALF_WIDTH, Ratio
 from kprof.records.stats import student_t
 
-ERROR_RATE = 0.05  # That any look at any phase of a variant misses.
 # The standard deviation of the log ratio of two processes of the same code, until several pairs show it.
 ASSUMED_SPREAD = {"rounds": 0.015, "processes": 0.05}
 _ASSUMED_DOF = 2  # What that guess weighs. It is so little that a spread several times as large is allowed.
 _ALLOWED_SPREAD = 3  # Times the guess. Pairs weigh about the same until their own errors come near it.
-# The first look's share of the error rate, which lets one pair show a large change. Each later one takes
-# this share of what is left.
-_FIRST_SHARE, _LATER_SHARE = 0.2, 0.2
+_FIRST_SHARE = 0.2  # Of the error rate, for the first look. It lets one pair show a large change.
+_SPENDING_POWER = 4
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: 
     A pair that other work disturbed counts for less, as in Hartung and Knapp's meta-analysis.
     """
     count, assumed = len(pairs), assumed_spread**2
-    tail = ERROR_RATE * _share_of_look(count) / phases / 2
+    tail = ERROR_RATE * (_unspent(count - 1) - _unspent(count)) / phases / 2
     precisions = [1 / ((_ALLOWED_SPREAD * assumed_spread) ** 2 + pair.error**2) for pair in pairs]
     change = statistics.fmean([pair.change for pair in pairs], precisions)
     mean_square = statistics.fmean([(pair.change - change) ** 2 for pair in pairs], precisions)
@@ -64,11 +62,10 @@ def sequential_ratio(pairs: Sequence[PairRatio], assumed_spread: float, phases: 
     return Ratio(math.exp(change), math.exp(change - half_width), math.exp(change + half_width))
 
 
-def _share_of_look(number: int) -> float:
-    """They add up to 1."""
-    if number == 1:
-        return _FIRST_SHARE
-    return (1 - _FIRST_SHARE) * _LATER_SHARE * (1 - _LATER_SHARE) ** (number - 2)
+def _unspent(looks: int) -> float:
+    """The share of the error rate left after these. If it fell geometrically, more pairs would not help."""
+    step = (1 - _FIRST_SHARE) ** (-1 / _SPENDING_POWER) - 1
+    return float((1 + step * looks) ** -_SPENDING_POWER)
 
 
 def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:

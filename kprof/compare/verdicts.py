@@ -9,7 +9,7 @@ from typing import Any
 from kprof.compare.attribution import attribute, changed_parts
 from kprof.compare.comparison import Change, Comparison, Difference, JobNote
 from kprof.compare.pairing import ComparedJob, differences, pair, read_jobs
-from kprof.compare.ratio import ratio
+from kprof.compare.ratio import ERROR_RATE, ratio
 from kprof.errors import KprofError
 from kprof.records.facts import first_few
 from kprof.records.result import Result
@@ -18,7 +18,6 @@ from kprof.records.timing import Timing
 from kprof.records.verdict import Verdict
 
 _Timed = tuple[Result, Timing]
-ERROR_RATE = 0.05  # That any interval of a comparison misses. It is shared out among them.
 _NOISY_MACHINE = ("busy", "drift", "oversubscribed", "shared_node")
 
 

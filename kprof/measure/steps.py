@@ -27,6 +27,7 @@ class ArrayOutputs:
     inputs: object = None  # Equal for two sides that were given the same.
     tolerance: float = FLOAT32_TOLERANCE  # The larger of the two sides' holds.
     verified: bool = False  # Whether it was also checked against a reference of its own.
+    not_run: Mapping[str, object] = field(default_factory=dict)  # Code, with all that could change it.
     remark: str | None = None
 
 

@@ -1,5 +1,6 @@
 """Compares a variant with its base, in one pair of processes after another, until each phase is decided."""
 
+import math
 import random
 import re
 import statistics
@@ -16,6 +17,7 @@ from kprof.measure.breakdown import TOLERANCE, coverage
 from kprof.measure.memory import free_memory_bytes
 from kprof.measure.steps import ArrayOutputs, Outputs
 from kprof.pipeline.pair import BASE, SIDES, VARIANT, Pair, SideSamples
+from kprof.pipeline.side import Opened
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task, VariantTask
 from kprof.plan.variants import DEFAULT_PAIRS, DEFAULT_SECONDS
@@ -25,6 +27,7 @@ from kprof.records.variants import OutputAgreement, PairSamples, VariantMeasurem
 from kprof.records.warning import ResultWarning
 
 _TIMEOUT_SHARE = 0.7  # Of `timeout_seconds`. A comparison that ran into it would lose all its pairs.
+_BEYOND_THE_BASE = 30  # Times the base's error against itself. From there on, an error is the variant's.
 _OUT_OF_MEMORY = re.compile(
     r"memory ran out|out of memory|MemoryError|allocate memory|bad_alloc|memory (limit|free)|GB is free"
     r"|could not (load|make a cache)",
@@ -71,6 +74,13 @@ def _needed_bytes(task: VariantTask, base: Result) -> float:
     return 2 * (base.peak_rss_bytes or 0) + max(0, ours - theirs)
 
 
+def _lost(name: str, base: Opened, variant: Opened) -> VariantPhase:
+    if name in base.untimed:
+        return VariantPhase(phase=name, verdict="missing", reason=f"in its base: {base.untimed[name][1]}")
+    verdict, reason = variant.untimed.get(name, ("missing", "the variant does not time it"))
+    return VariantPhase(phase=name, verdict=verdict, reason=reason)
+
+
 class _Comparison:
     def __init__(self, task: VariantTask, alternation: Literal["rounds", "processes"], started: float):
         self._tasks = cast(tuple[Task[Timed], Task[Timed]], (task.base, task.own))
@@ -81,12 +91,12 @@ class _Comparison:
         self._lost: dict[str, VariantPhase] = {}
         self._interrupted, self._limit = False, "variant_seconds"
         self._tests = 0  # The phases that share the error rate.
-        self._doubted: Outputs | None = None  # The base's, until a second process has given the same.
+        self._doubted: Outputs | None = None  # The base's, until a second process has given its own.
 
     def run(self, phases: list[str]) -> VariantMeasurement:
         settings, seconds = self._tasks[BASE].settings, self._check.variant_seconds
         order, pairs = random.Random(settings.seed), 0
-        deadline_s = self._started + seconds if seconds else float("inf")
+        deadline_s = self._started + seconds if seconds else math.inf
         while True:
             pair_started, pairs = time.monotonic(), pairs + 1
             pair = Pair(
@@ -119,18 +129,19 @@ class _Comparison:
 
     def _add(self, sides: list[SideSamples]) -> None:
         base, variant = sides
-        if not base.opened.phases:
+        names, in_rounds = [*base.opened.phases, *base.opened.untimed], self._found.alternation == "rounds"
+        if not names:
             raise Skip("its base has no timed phase to compare")
+        for _, reason in (*base.opened.untimed.values(), *variant.opened.untimed.values()):
+            if in_rounds and _OUT_OF_MEMORY.search(reason):  # Alone, it may have the room.
+                raise KprofError(reason)
         self._interrupted |= base.interrupted
         self._tests = self._tests or len(base.opened.phases)
-        estimate = PairRatio.of_rounds if self._found.alternation == "rounds" else PairRatio.of_processes
-        # One that the first pair had, and a later one lacks, must not keep the verdict that it had then.
-        for name in dict.fromkeys([*base.opened.phases, *base.opened.untimed.keys() & self._phases]):
+        estimate = PairRatio.of_rounds if in_rounds else PairRatio.of_processes
+        for name in names:
             if name not in base.times_ms or name not in variant.times_ms:
-                absent = base.opened.untimed.get(name, ("missing", "the variant does not time it"))
-                verdict, reason = variant.opened.untimed.get(name, absent)
-                self._lost[name] = VariantPhase(phase=name, verdict=verdict, reason=reason)
-                self._phases.pop(name, None)
+                self._lost[name] = _lost(name, base.opened, variant.opened)
+                self._phases.pop(name, None)  # It must not keep the verdict of earlier pairs.
             elif name not in self._lost:
                 phase, times = self._phases.setdefault(name, _Phase(name)), [s.times_ms[name] for s in sides]
                 phase.ratios.append(estimate(*times))
@@ -145,13 +156,17 @@ class _Comparison:
             self._found.agreement, self._doubted = OutputAgreement(agrees=False, reason=reason), None
 
     def _check_outputs(self, base: Outputs, variant: Outputs) -> None:
-        """A user's code can differ from itself, so a difference is believed only if the base repeats."""
+        """A user's code can differ from itself, so a second base must show how far it does."""
         tolerance = self._check.variant_tolerance
         if not self._doubted:
             self._found.agreement = found = agreement(base, variant, tolerance)
             self._doubted = base if found.agrees is False and isinstance(base, ArrayOutputs) else None
             return
-        if agreement(self._doubted, base, tolerance).agrees is False:
+        assert self._found.agreement
+        own = agreement(self._doubted, base, tolerance)
+        # Other shapes, or a NaN, have no error.
+        own_error, error = (math.inf if a.error is None else a.error for a in (own, self._found.agreement))
+        if own.agrees is False and error <= _BEYOND_THE_BASE * own_error:
             reason = "the base's own outputs differ from one process to the next: seed its weights and inputs"
             self._found.agreement = OutputAgreement(agrees=None, reason=reason)
         self._doubted = None
@@ -203,5 +218,5 @@ class _Comparison:
             warnings.append(ResultWarning("busy", message, next_step))
         if undecided:
             message = f"the time was up after {time.monotonic() - self._started:.0f} s, with no clear verdict"
-            warnings.append(ResultWarning("undecided", message, f"Raise `{self._limit}`."))
+            warnings.append(ResultWarning("undecided", message, f"Raise `{self._limit}` for a verdict."))
         return warnings

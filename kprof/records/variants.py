@@ -10,6 +10,7 @@ VARIANT_COLUMNS = (
     "variant phase ratio ci_low ci_high verdict agrees base_ms variant_ms stage error positions:int "
     "top_token_share kl_divergence:float pairs:int alternation:str evidence reason"
 )
+_WIDEST_INTERVAL = 100  # Its top over its bottom.
 
 
 class VariantPhase(Record):
@@ -25,6 +26,11 @@ class VariantPhase(Record):
     variant_ms: float | None = None
     pairs: int | None = None  # Of processes.
     stages: list[StageChange] = []
+
+    @property
+    def bounded(self) -> bool:
+        """Whether its interval tells a reader anything. Two pairs that differ give one that does not."""
+        return bool(self.ci_low and self.ci_high and self.ci_high <= _WIDEST_INTERVAL * self.ci_low)
 
 
 class OutputAgreement(Record):
@@ -85,6 +91,14 @@ class VariantOutcome(VariantSummary):
         """It may hide a regression, in its time or in its outputs."""
         unsure = self.agrees is None or any(row.verdict == "inconclusive" for row in self.phases)
         return unsure and not self.regressed
+
+    @property
+    def step_to_a_verdict(self) -> str | None:
+        """Sampling leaves a phase undecided when it meets a limit, or when it waits only for another."""
+        if not any(row.verdict == "inconclusive" for row in self.phases):
+            return None
+        steps = (warning.next_step for warning in self.warnings if warning.code == "undecided")
+        return next(steps, "For a verdict on every phase, leave out `variant_phase`.")
 
     def phase(self, name: str) -> VariantPhase | None:
         return next((row for row in self.phases if row.phase == name), None)

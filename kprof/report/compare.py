@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kprof.compare.comparison import COMPARISON_COLUMNS, Change, Comparison
+from kprof.compare.comparison import Change, Comparison
 from kprof.compare.ratio import ASSUMED_SPREAD, SLOPE_PROCESSES, SPREAD_PROCESSES
 from kprof.records.verdict import WORST_FIRST
 from kprof.report.formatting import UNKNOWN, duration, percent, ratio_range, shortened
 from kprof.report.parts import Finding, Section, Table
-
-__all__ = ["ANCHOR", "COMPARISON_COLUMNS", "section"]
 
 ANCHOR = "baseline"  # The id that the page gives this section.
 _MAX_FINDINGS = 8

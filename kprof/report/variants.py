@@ -12,7 +12,6 @@ from kprof.report.formatting import UNKNOWN, count, duration, percent, ratio_ran
 from kprof.report.parts import CodeBlock, Finding, Section, Table
 
 _MAX_CHARACTERS, _LOG_CHARACTERS = 300, 6000
-_WIDEST_INTERVAL = 100  # Its top over its bottom. Beyond that, its ends tell a reader nothing.
 _AGREES = {True: "yes", False: "no", None: "not known"}
 
 
@@ -68,9 +67,7 @@ def next_step(outcome: VariantOutcome) -> str | None:
         )
         lines = " and ".join(f"`{line}`" for line in config_lines(outcome))
         return f"Set {lines} to use it" + (f", though {but}." if but else ".")
-    if any(row.verdict == "inconclusive" for row in outcome.phases):
-        return "Raise `variant_seconds` for a verdict."
-    return None
+    return outcome.step_to_a_verdict
 
 
 def config_lines(outcome: VariantOutcome) -> list[str]:
@@ -90,7 +87,7 @@ def _time(row: VariantPhase) -> str:
     if not (row.ratio and row.ci_low and row.ci_high):
         state = "failed" if row.verdict == "failed" else f"is {row.verdict}"
         return f"{row.phase} {state} ({_short(row.reason)})"
-    if row.verdict == "inconclusive" and row.ci_high / row.ci_low > _WIDEST_INTERVAL:
+    if row.verdict == "inconclusive" and not row.bounded:
         return f"{row.phase} is undecided (its pairs of processes differ too much to bound it)"
     interval = ratio_range(row.ci_low, row.ci_high)
     if row.verdict in ("same", "inconclusive"):

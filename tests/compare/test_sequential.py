@@ -6,7 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from kprof.compare.sequential import ASSUMED_SPREAD, ERROR_RATE, PairRatio, sequential_ratio
+from kprof.compare.ratio import ERROR_RATE
+from kprof.compare.sequential import ASSUMED_SPREAD, PairRatio, sequential_ratio
 
 TRIALS, ROUNDS, MAX_PAIRS = 300, 16, 12
 
@@ -64,6 +65,11 @@ def test_one_pair_shows_a_large_change_but_never_that_there_is_none():
         )
 
     assert [verdict(ratio) for ratio in (1, 1.1, 1.25, 0.8)] == [*["inconclusive"] * 2, "slower", "faster"]
+
+
+def test_more_pairs_go_on_narrowing_the_interval():
+    pairs = [PairRatio(0.07, 0.01, 20), PairRatio(-0.07, 0.01, 20)] * 50
+    assert sequential_ratio(pairs, ASSUMED_SPREAD["processes"], 2).verdict(0.05) == "same"
 
 
 def test_one_disturbed_pair_does_not_undo_the_others():

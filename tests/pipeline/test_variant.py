@@ -48,19 +48,22 @@ def test_the_idle_side_is_stopped_and_sampling_ends_with_the_verdict(compared):
     assert [(samples.base_ms, samples.variant_ms) for samples in found.samples] == [([2] * 3, [3] * 3)]
 
 
-def test_no_more_pairs_are_spent_on_a_phase_that_is_not_awaited(compared):
-    found = compared({"MS": 2}, {"MS": 2}, variant_phase="another")
-    assert ([(row.verdict, row.pairs) for row in found.phases], found.warnings) == ([("inconclusive", 1)], [])
+def test_no_more_pairs_are_spent_on_a_phase_that_is_not_awaited_and_one_that_the_base_lost_is_told(compared):
+    found = compared({"MS": 2, "LOST": "no capture"}, {"MS": 2}, variant_phase="replay")
+    step, replay = found.phases
+    assert (step.verdict, step.pairs, found.warnings) == ("inconclusive", 1, [])
+    assert (replay.verdict, replay.reason) == ("missing", "in its base: no capture")
 
 
 def test_sampling_ends_before_the_timeout_would_lose_it(compared):
     found = compared({"MS": 2}, {"MS": 2}, timeout_seconds=0.01)
     assert (found.phases[0].verdict, found.phases[0].pairs) == ("inconclusive", 1)
-    assert [warning.next_step for warning in found.warnings] == ["Raise `timeout_seconds`."]
+    assert [warning.next_step for warning in found.warnings] == ["Raise `timeout_seconds` for a verdict."]
 
 
-def test_where_memory_runs_out_whole_processes_take_turns(compared, tmp_path):
-    found = compared({"MS": 9}, {"MS": 3, "LARGE": str(tmp_path)})
+@pytest.mark.parametrize("large", ["weights", "capture"])
+def test_where_memory_runs_out_whole_processes_take_turns(compared, large):
+    found = compared({"MS": 9}, {"MS": 3, "LARGE": large})
     assert (found.alternation, [warning.code for warning in found.warnings]) == (
         "processes",
         ["whole_processes"],
@@ -71,6 +74,10 @@ def test_where_memory_runs_out_whole_processes_take_turns(compared, tmp_path):
 def test_a_base_that_differs_from_itself_does_not_make_the_variant_wrong(compared):
     found = compared({"MS": 2, "UNSEEDED": 1}, {"MS": 3, "UNSEEDED": 1}).agreement
     assert (found.agrees, "the base's own outputs differ" in found.reason) == (None, True)
+
+
+def test_a_base_that_differs_from_itself_does_not_excuse_a_nan(compared):
+    assert compared({"MS": 2, "UNSEEDED": 1}, {"MS": 3, "OUTPUT": "nan"}).agreement.agrees is False
 
 
 def test_a_checkout_that_nothing_was_imported_from_fails(compared, tmp_path_factory):

@@ -15,7 +15,9 @@ from kprof.measure.steps import ArrayOutputs, Step, Steps
 @contextlib.contextmanager
 def steps(task, phases):
     others = [p for p in psutil.Process().parent().children() if p.pid != os.getpid()]
-    if os.environ.get("LARGE") and any(Path(os.environ["LARGE"], str(p.pid)).exists() for p in others):
+    large = os.environ.get("LARGE")
+    crowded = large and any(Path(os.environ["PIDS"], str(p.pid)).exists() for p in others)
+    if crowded and large == "weights":
         raise MemoryError
     if folder := os.environ.get("PIDS"):
         Path(folder, str(os.getpid())).touch()
@@ -28,5 +30,8 @@ def steps(task, phases):
                 assert time.monotonic() < deadline
         return float(os.environ["MS"])
 
-    output = np.array([float(os.getpid() if os.environ.get("UNSEEDED") else 1)])
-    yield Steps({"step": Step(Case("step", list), timer)}, lambda: ArrayOutputs({"step": [output]}, None, 0))
+    output = np.array([float(os.environ.get("OUTPUT", 1)) * (os.getpid() if "UNSEEDED" in os.environ else 1)])
+    timed = {"step": Step(Case("step", list), timer)}
+    lost = "CUDA out of memory" if crowded else os.environ.get("LOST")
+    untimed = {"replay": ("failed", lost)} if lost else {}
+    yield Steps(timed, lambda: ArrayOutputs({"step": [output]}, None, 0), untimed)

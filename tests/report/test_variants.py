@@ -1,6 +1,7 @@
 import yaml
 
 from kprof.records.variants import variant_rows
+from kprof.records.warning import ResultWarning
 from kprof.report.variants import config_lines, next_step, ranked, sentence
 from tests.records.variants import outcome, outcomes
 
@@ -29,6 +30,12 @@ def test_a_variant_that_did_not_finish_has_a_row_with_its_reason_and_no_figure()
     rows = {row["variant"]: row for row in variant_rows(outcomes())}
     assert rows["broken"] == {"variant": "broken", "verdict": "failed", "reason": "it has no weights"}
     assert (rows["int4"]["verdict"], rows["int4"]["agrees"]) == ("faster", False)
+
+
+def test_the_step_to_a_verdict_is_the_one_that_helps():
+    timed_out = [ResultWarning("undecided", "the time was up", "Raise `timeout_seconds`.")]
+    assert next_step(outcome("v", {}, "inconclusive", 1, warnings=timed_out)) == "Raise `timeout_seconds`."
+    assert "leave out `variant_phase`" in next_step(outcome("v", {}, "inconclusive", 1))
 
 
 def test_an_interval_that_bounds_nothing_is_not_printed():

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +70,23 @@ class _Implementations(DeviceWorker):
         for name, checked in self._right.items():
             (case,), timer = cases_and_timer(self._device, {name: checked}, args.by_events, args.cold)
             timed[name] = Step(case, timer)
-        warnings += [] if launches & set(phases) else [_UNTIMED_LAUNCH]
-        return Steps(timed, lambda: self._outputs(info.dtype), untimed, warnings)
+        not_run = {}
+        if not launches & set(phases):
+            warnings.append(_UNTIMED_LAUNCH)
+            files = [manifest.version for manifest in task.manifests]
+            code = task.settings.kernel, files, task.settings.env, config
+            not_run = {"the kernel's own launch": code} if launches & offered else {}
+        return Steps(timed, lambda: self._outputs(info.dtype, not_run), untimed, warnings)
 
-    def _outputs(self, dtype: str | None) -> ArrayOutputs:
+    def _outputs(self, dtype: str | None, not_run: Mapping[str, object]) -> ArrayOutputs:
         inputs = [
             (tuple(tensor.shape), _on_host(tensor.flatten()[:_SAMPLED_VALUES]).tobytes())
             for tensor in tensors_in(self._checker.arguments)
         ]
         expected = {"reference": [_on_host(tensor) for tensor in self._checker.expected()]}
-        return ArrayOutputs(expected, inputs, tolerance_of([dtype]), verified=True, remark=_REMARK)
+        return ArrayOutputs(
+            expected, inputs, tolerance_of([dtype]), verified=True, not_run=not_run, remark=_REMARK
+        )
 
 
 def _on_host(tensor: torch.Tensor) -> Any:

@@ -30,4 +30,6 @@ def test_each_implementation_is_checked_and_so_is_the_reference(tmp_path, monkey
     assert agreement(base.outputs, side("another").outputs).agrees is False
     larger = agreement(base.outputs, side("right", shape={"size": 128}).outputs)
     assert (larger.agrees, "its own reference alone" in larger.reason) == (True, True)
-    assert side("right", ["torch_unfused"]).warnings == ["launch_not_compared"]
+    base, same, wrong = (side(name, ["torch_unfused"]) for name in ("right", "right", "wrong"))
+    assert base.warnings == ["launch_not_compared"]
+    assert [agreement(base.outputs, each.outputs).agrees for each in (same, wrong)] == [True, None]
