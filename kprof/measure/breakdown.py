@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from kprof.measure.noise import more_samples_step
 from kprof.records.stats import paired_ratio
 from kprof.records.timing import OTHER, REMAINDER, Span, Timing
-from kprof.records.warning import ResultWarning
+from kprof.records.warning import ResultWarning, has_warning
 
 TOLERANCE = 0.10
 
@@ -53,7 +53,7 @@ def coverage_warnings(spans: Sequence[Span], step: Timing, stages: bool = False)
     """A breakdown's own check. One that fails it is shown in its table, and gives no finding."""
     larger = "Time more work in a step, such as a larger batch"
     if message := _misfit(spans, stages):
-        if any(warning.code == "busy" for warning in step.warnings):
+        if has_warning(step.warnings, "busy"):
             next_step = "Measure again on an idle machine."
         elif _may_be_noise(spans, step, stages):
             next_step = more_samples_step(step)

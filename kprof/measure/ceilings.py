@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from kprof.measure.device import Device, Workload
 from kprof.measure.sampler import Budget, Case, Timer, sample
+from kprof.records.dtypes import FLOAT_TYPES
 from kprof.records.machine import Ceiling
 from kprof.records.warning import ResultWarning
 
-DTYPES = ("float32", "bfloat16", "float16")
 _MIB = 2**20
 _CACHES_PER_BUFFER = 8
 _LARGEST_MATMUL = 8192
@@ -69,7 +69,7 @@ def measure_ceilings(
     with attempt("bandwidth"):
         measure(_streams(device))
     matmuls = []
-    for dtype in getattr(device, "matmul_dtypes", DTYPES):
+    for dtype in getattr(device, "matmul_dtypes", FLOAT_TYPES):
         with attempt(f"{dtype} matmul"):
             matmuls += _matmuls(device, dtype, timer)
     with attempt("matmul"):

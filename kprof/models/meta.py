@@ -12,18 +12,16 @@ from transformers.initialization import no_init_weights
 from kprof.models.costs import ModelCosts
 from kprof.models.family import auto_classes, load_error, read_config
 from kprof.models.matrices import count_norms, read_matrices
-from kprof.models.modules import FLOAT_TYPES
 from kprof.models.quantisation import read_quantisation
 from kprof.models.sizes import read_sizes
 from kprof.models.torch_layers import module_tree, read_layout
+from kprof.records.dtypes import FLOAT_TYPES, dtype_name
 
 
 def read_costs(folder: Path, model: str) -> ModelCosts:
     """From the config alone. `model` is its name for the user."""
     config = read_config(folder, model)
-    stated = (
-        str(part.dtype).removeprefix("torch.") for part in (config, config.get_text_config(decoder=True))
-    )
+    stated = map(dtype_name, (config, config.get_text_config(decoder=True)))
     dtype = next((name for name in stated if name in FLOAT_TYPES), None)
     module = empty_model(config, auto_classes(config, model)[-1], dtype or "bfloat16", "meta", model)
     parameters, layout = module.num_parameters(), read_layout(module)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-FLOAT_TYPES = ("float32", "float16", "bfloat16")
+from kprof.records.dtypes import dtype_name
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,6 @@ class Weight:
     def of(cls, name: str, tensor: Any) -> Self:
         """Of a torch tensor or an MLX array that is not quantised."""
         return cls(name, tuple(tensor.shape), tensor.nbytes, dtype_name(tensor), id(tensor))
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
 
 
 @dataclass(eq=False)

@@ -15,7 +15,8 @@ from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.layer_trace import TOKENS, CacheWrite, LayerTrace, failed_pass
 from kprof.models.layers import Layout
 from kprof.models.meta_values import MetaValues
-from kprof.models.modules import ModuleNode, Weight, dtype_name
+from kprof.models.modules import ModuleNode, Weight
+from kprof.records.dtypes import dtype_name
 
 _BY_POSITION = ("keys", "values", "compressed_states", "compression_tails")
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from kprof.records.run import JobView
 
 CANDIDATES_MODULE = "candidates"
-HALF_TYPES = ("bfloat16", "float16")
-_FASTER_MATMUL = 1.5
 _MANY_THREADS = 4
 
 
@@ -22,28 +20,14 @@ class Candidate:
     start_s: float = 0  # What it takes beyond loading the model, such as compiling.
 
 
-def on_cpu(job: JobView) -> bool:
-    return not job.result.device or job.result.device.id == "cpu"
-
-
 def thread_counts(job: JobView) -> Iterator[int]:
     """All cores, or half: hyperthreads share a core's units, and each op waits for its slowest thread."""
     threads, usable = job.result.threads, job.result.host.threads
-    if on_cpu(job) and job.result.backend != "mlx":  # MLX has no such setting.
+    if job.result.on_cpu and job.result.backend != "mlx":  # MLX has no such setting.
         if threads != usable:
             yield usable
         elif threads >= _MANY_THREADS:
             yield threads // 2
-
-
-def faster_matmul_type(job: JobView) -> str | None:
-    """The float type that the job's backend was measured to multiply much faster than the job's own."""
-    rates = {
-        c.dtype: c.per_second for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend
-    }
-    best = max(rates, key=rates.__getitem__, default=None)
-    ran = job.ceilings.get(job.result.dtype or "")
-    return best if best and ran and rates[best] > _FASTER_MATMUL * ran.per_second else None
 
 
 def torch_threads(job: JobView) -> Iterator[Candidate]:

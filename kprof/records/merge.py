@@ -16,7 +16,7 @@ SPREAD = 1.10  # The slowest process's median over the fastest's, from which a w
 
 def merge(runs: Sequence[Measurement]) -> Measurement:
     """Ops, the timeline and a kind's own facts cannot be pooled: they are those of one process."""
-    timed = [{timing.phase: timing for timing in run.timings} for run in runs]
+    timed = [run.by_phase for run in runs]
     phases = list(dict.fromkeys(phase for one in timed for phase in one))
     timings = {p: _timing([one[p] for one in timed]) for p in phases if all(p in one for one in timed)}
     warnings = _warnings([run.warnings for run in runs])

@@ -10,6 +10,7 @@ from kprof.records.timing import Span, Timing
 
 K = TypeVar("K")
 NEAR_CEILING = 0.7  # From this share on, a better kernel has little to gain.
+_MUCH_FASTER = 1.5
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,14 @@ def grouped_rates(
         )
         for name, spans in groups.items()
     }
+
+
+def faster_matmul(result: Result, ceilings: Mapping[str, Ceiling]) -> Ceiling | None:
+    """Of the type that the result's backend was measured to multiply much faster than the one that ran."""
+    ran = ceilings.get(result.dtype or "")
+    own = (c for c in ceilings.values() if c.dtype and c.backend == result.backend)
+    best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
+    return best if best and ran and best.per_second > _MUCH_FASTER * ran.per_second else None
 
 
 def _total(counts: Iterable[int | None]) -> int | None:

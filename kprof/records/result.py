@@ -39,6 +39,10 @@ class Measurement(Record, Generic[F_co]):
     variant: VariantMeasurement | None = None  # Of a variant against its base, which has nothing else.
     facts: F_co = Field(cast(F_co, Facts()), exclude=True)
 
+    @property
+    def by_phase(self) -> dict[str, Timing]:
+        return {timing.phase: timing for timing in self.timings}
+
     def faults(self) -> list[Fault]:
         return self.facts.faults(self.warnings)
 
@@ -63,6 +67,15 @@ class Result(Stored, Measurement[F_co], Generic[F_co]):
     peak_rss_bytes: int | None = None  # Of the largest of its processes.
     duration_s: float
     finished_at: str
+
+    @property
+    def on_cpu(self) -> bool:
+        return not self.device or self.device.id == "cpu"
+
+    @property
+    def on_cuda(self) -> bool:
+        """ROCm too."""
+        return bool(self.device and self.device.id.startswith("cuda"))
 
     @model_validator(mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """The one type of warning. It is a plain dataclass, so that `kprof trace` has no pydantic model to build."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -10,3 +11,7 @@ class ResultWarning:
     code: str
     message: str
     next_step: str
+
+
+def has_warning(warnings: Iterable[ResultWarning], code: str) -> bool:
+    return any(warning.code == code for warning in warnings)

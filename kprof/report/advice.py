@@ -8,15 +8,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from kprof.measure.breakdown import TOLERANCE, coverage, coverage_warnings
-from kprof.records.rates import NEAR_CEILING, Rate, grouped_rates
+from kprof.records.rates import NEAR_CEILING, Rate, faster_matmul, grouped_rates
 from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.timing import OTHER, REMAINDER, Timing
-from kprof.records.warning import ResultWarning
+from kprof.records.warning import ResultWarning, has_warning
 from kprof.report.formatting import percent, scaled
 
 WORTH_TRYING = 0.1  # Of the step.
-_FASTER_DTYPE = 1.5
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,13 @@ def timing_warnings(job: JobView, timing: Timing) -> list[ResultWarning]:
 
 def breakdown_holds(result: Result, timing: Timing) -> bool:
     warnings = [*timing.warnings, *_unstored_warnings(result, timing)]
-    return timing.evidence != "measured" or all(warning.code != "coverage" for warning in warnings)
+    return timing.evidence != "measured" or not has_warning(warnings, "coverage")
 
 
 def _unstored_warnings(result: Result, timing: Timing) -> list[ResultWarning]:
     spans = [span for span in result.spans if span.phase == timing.phase]
     own = timing.evidence == "measured" and any(span.stage == REMAINDER for span in spans)
-    stored = any(warning.code == "coverage" for warning in timing.warnings)
+    stored = has_warning(timing.warnings, "coverage")
     if stored or not own or sum(span.self_ms for span in spans) <= 0:
         return []
     # Every kprof stores a warning for parts that fall short, by its kind's own count of them.
@@ -52,12 +51,15 @@ def _unstored_warnings(result: Result, timing: Timing) -> list[ResultWarning]:
     return [] if falls_short else coverage_warnings(spans, timing, stages=True)
 
 
-def checked_parts(job: JobView, timing: Timing) -> dict[str, Rate]:
-    """By layer kind, slowest first and `other` last. Empty if the breakdown fails its check."""
-    if not breakdown_holds(job.result, timing):
-        return {}
-    rates = grouped_rates(job.result, timing.phase, lambda span: span.layer_kind, job.ceilings)
+def by_kind(job: JobView, phase: str) -> dict[str, Rate]:
+    """By layer kind, slowest first and `other` last."""
+    rates = grouped_rates(job.result, phase, lambda span: span.layer_kind, job.ceilings)
     return dict(sorted(rates.items(), key=lambda item: (item[0] == OTHER, -item[1].ms)))
+
+
+def checked_parts(job: JobView, timing: Timing) -> dict[str, Rate]:
+    """Empty if the breakdown fails its check."""
+    return by_kind(job, timing.phase) if breakdown_holds(job.result, timing) else {}
 
 
 def named_parts(rates: Mapping[str, Rate], names: Mapping[str, str] = {}) -> dict[str, Rate]:
@@ -136,12 +138,11 @@ def faster_dtype(job: JobView, whole: Rate, min_matmul_share: float = 0) -> tupl
 
     The sentence that says so, and the change to try.
     """
-    ran = job.ceilings.get(job.result.dtype or "")
-    own = [c for c in job.ceilings.values() if c.dtype and c.backend == job.result.backend]
-    best = max(own, key=lambda ceiling: ceiling.per_second, default=None)
+    best = faster_matmul(job.result, job.ceilings)
     limited = whole.compute_bound and (whole.matmul_share or 0) > min_matmul_share
-    if not (limited and ran and best and best.per_second > _FASTER_DTYPE * ran.per_second):
+    if not (limited and best):
         return "", []
+    ran = job.ceilings[job.result.dtype or ""]
     cost = ", though it takes twice the memory" if best.dtype == "float32" else ""
     text = (
         f"This device multiplies {best.dtype} at {scaled(best.per_second, 'FLOP/s')}{cost}, "

@@ -8,20 +8,15 @@ from kprof.measure.breakdown import coverage
 from kprof.records.rates import Rate, grouped_rates, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import P99_SAMPLES
-from kprof.records.timing import OTHER, Span, Timing
+from kprof.records.timing import Span, Timing
 from kprof.report import charts
+from kprof.report.advice import by_kind
 from kprof.report.colours import layer_colour, swatch
 from kprof.report.formatting import UNKNOWN, change, count, duration, interval, number, percent, scaled, size
 from kprof.report.grouping import grouped
 from kprof.report.parts import Cells, Chart, Swatch, Table, Tile
 
 _STOPPED = {"interval": "tight interval", "budget": "time budget", "count": "sample count"}
-
-
-def by_kind(job: JobView, phase: str) -> dict[str, Rate]:
-    """Slowest first, and `other` last."""
-    rates = grouped_rates(job.result, phase, lambda span: span.layer_kind, job.ceilings)
-    return dict(sorted(rates.items(), key=lambda item: (item[0] == OTHER, -item[1].ms)))
 
 
 def bandwidth_cells(rate: Rate) -> Cells:

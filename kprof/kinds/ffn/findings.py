@@ -6,6 +6,7 @@ from kprof.kinds.ffn.facts import GATE_GGML, FfnFacts, FfnStage
 from kprof.kinds.ffn.rates import GateRate, gate_rates, graph_timing, model_timing, stage_rates, total_rate
 from kprof.records.rates import Rate
 from kprof.records.run import JobView
+from kprof.records.warning import has_warning
 from kprof.report.advice import (
     Idea,
     MoreWork,
@@ -75,7 +76,7 @@ def _total(job: JobView[FfnFacts], facts: FfnFacts) -> Finding:
 def _advice(job: JobView[FfnFacts], facts: FfnFacts, total: Rate) -> str | None:
     """What makes the time unreliable comes first."""
     result = job.result
-    if any(warning.code == "slow_build" for warning in result.warnings):
+    if has_warning(result.warnings, "slow_build"):
         return "This ggml was built without fast kernels: build it on this machine, and set `libggml`."
     if facts.in_cache:
         fix = " Add to `layers`." if len(facts.layers) < facts.model_layers else ""

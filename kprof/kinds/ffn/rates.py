@@ -62,12 +62,12 @@ def layer_rates(result: Result[FfnFacts], ceilings: Ceilings) -> dict[int, Rate]
 
 
 def graph_timing(result: Result[FfnFacts]) -> Timing:
-    return next(timing for timing in result.timings if timing.phase == GRAPH)
+    return result.by_phase[GRAPH]
 
 
 def model_timing(result: Result[FfnFacts]) -> Timing:
     """Of all the model's feed-forward blocks. Its evidence says whether all were timed."""
-    return next((timing for timing in result.timings if timing.phase == WHOLE_MODEL), graph_timing(result))
+    return result.by_phase.get(WHOLE_MODEL) or graph_timing(result)
 
 
 def total_rate(timing: Timing, ceilings: Ceilings) -> Rate:
@@ -76,7 +76,7 @@ def total_rate(timing: Timing, ceilings: Ceilings) -> Rate:
 
 
 def gate_rates(result: Result[FfnFacts], ceilings: Ceilings) -> list[GateRate]:
-    gate, timings = result.facts.gate, {timing.phase: timing for timing in result.timings}
+    gate, timings = result.facts.gate, result.by_phase
     found = []
     for run in (run for run in gate.runs if not run.reason):
         timing, base = timings[run.phase], timings[GATE_GGML]

@@ -92,7 +92,7 @@ def _backend(result: Result) -> str:
 
 
 def _nearest_step(result: Result, tokens: int) -> Timing:
-    timings = {timing.phase: timing for timing in result.timings}
+    timings = result.by_phase
     return timings["prefill" if timings["decode"].tokens != tokens == timings["prefill"].tokens else "decode"]
 
 

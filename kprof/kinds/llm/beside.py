@@ -15,8 +15,8 @@ from kprof.report.parts import Finding, Table
 
 def beside_tables(job: JobView[LlmFacts]) -> Iterator[Table]:
     for phase, good in job.facts.estimates.items():
-        timing = _timing(job, phase)
-        ms, settings = timing.summary().median, job.result.settings
+        timing = job.result.by_phase[phase]
+        ms, settings = timing.median_ms, job.result.settings
         point = f"{ms:.4g},phase={phase},context={settings['context']},batch={settings['batch']}"
         note = (
             f"The step's range is {duration(good.low_ms)} to {duration(good.high_ms)}. To carry this time to "
@@ -31,8 +31,8 @@ def beside_tables(job: JobView[LlmFacts]) -> Iterator[Table]:
 def beside_findings(job: JobView[LlmFacts]) -> Iterator[Finding]:
     if not (good := job.facts.estimates.get("decode")):
         return
-    timing = _timing(job, "decode")
-    ms = timing.summary().median
+    timing = job.result.by_phase["decode"]
+    ms = timing.median_ms
     verdict = "within that range" if good.low_ms <= ms <= good.high_ms else f"{ms / good.ms:.1f} times that"
     text = (
         f"A good engine is modelled to decode in {duration(good.ms)} on this {good.title} "
@@ -40,10 +40,6 @@ def beside_findings(job: JobView[LlmFacts]) -> Iterator[Finding]:
     )
     slowest = slowest_class(_classes(job, timing), ms)
     yield Finding(f"{text}; {slowest}." if slowest else f"{text}.", job.anchor("good-decode"))
-
-
-def _timing(job: JobView[LlmFacts], phase: str) -> Timing:
-    return next(timing for timing in job.result.timings if timing.phase == phase)
 
 
 def _classes(job: JobView[LlmFacts], timing: Timing) -> list[Beside]:

@@ -7,17 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
+from kprof.kinds.llm.findings import is_quantised
 from kprof.plan.backends import LLAMA_CPP
-from kprof.plan.candidates import (
-    HALF_TYPES,
-    Candidate,
-    faster_matmul_type,
-    on_cpu,
-    thread_counts,
-    torch_threads,
-)
+from kprof.plan.candidates import Candidate, thread_counts, torch_threads
 from kprof.plan.fingerprint import installed_version
-from kprof.records.rates import NEAR_CEILING, Rate, step_rate
+from kprof.records.dtypes import HALF_TYPES
+from kprof.records.rates import NEAR_CEILING, Rate, faster_matmul, step_rate
 from kprof.records.run import JobView
 from kprof.report.advice import WORTH_TRYING, checked_parts, least_ms
 
@@ -28,7 +23,7 @@ _STATIC_CACHE = 'model.generate(**inputs, cache_implementation="static")'
 
 
 def candidates(job: JobView[LlmFacts]) -> Iterator[Candidate]:
-    timing = next(timing for timing in job.result.timings if timing.phase == "decode")
+    timing = job.result.by_phase["decode"]
     decode = step_rate(job.result, timing, job.ceilings)
     shares = {kind: part.ms / decode.ms for kind, part in checked_parts(job, timing).items()}
     by_backend = {"torch": _on_torch, "mlx": _on_mlx, LLAMA_CPP: _on_llama_cpp}
@@ -38,9 +33,9 @@ def candidates(job: JobView[LlmFacts]) -> Iterator[Candidate]:
 
 def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
     device = job.result.device.id if job.result.device else "cpu"
-    on_cuda, eager = device.startswith("cuda"), job.result.settings.get("mode", "eager") == "eager"
+    on_cuda, eager = job.result.on_cuda, job.result.settings.get("mode", "eager") == "eager"
     has_headroom = least_ms(decode) < NEAR_CEILING * decode.ms
-    if device == "metal" and _is_plain(job):
+    if device == "metal" and not is_quantised(job):
         yield Candidate("mlx", {"backend": "mlx"}, ["model, tokenizer = mlx_lm.load(name)"])
     if on_cuda and eager and (has_headroom or shares.get(HOST_WAIT, 0) >= WORTH_TRYING):
         code = "# Capture a decode step on a StaticCache with torch.cuda.graph, and replay it."
@@ -49,7 +44,7 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
     if compiled and has_headroom:
         yield compiled
     # torchao's kernels gain only on CUDA, and only once compiled: on a CPU int8 was seen to be twice as slow.
-    if compiled and on_cuda and _is_plain(job) and job.result.dtype in HALF_TYPES:
+    if compiled and on_cuda and not is_quantised(job) and job.result.dtype in HALF_TYPES:
         code = "torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())"
         changes, lines = compiled.changes | {"quantize": 8}, [code, *compiled.in_code]
         yield replace(compiled, name="compiled-int8", changes=changes, in_code=lines)
@@ -77,9 +72,9 @@ def _compiled(job: JobView[LlmFacts], on_cuda: bool) -> Candidate | None:
 
 
 def _on_mlx(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
-    if not _is_plain(job):
+    if is_quantised(job):
         return
-    if on_cpu(job):  # MLX's CPU kernels are there for completeness.
+    if job.result.on_cpu:  # MLX's CPU kernels are there for completeness.
         yield Candidate("torch", {"backend": "torch"}, [_loading("dtype='auto'")])
         return
     for bits in (8, 4) if (decode.bandwidth_share or 1) >= _READS_MATTER else ():
@@ -104,9 +99,10 @@ def _on_llama_cpp(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]
 
 def _other_dtype(job: JobView[LlmFacts], decode: Rate) -> str | None:
     """One that this device multiplies much faster, or one of half the bytes where reading them matters."""
-    if not _is_plain(job):
+    if is_quantised(job):
         return None
-    dtype = faster_matmul_type(job)
+    best = faster_matmul(job.result, job.ceilings)
+    dtype = best.dtype if best else None
     if dtype == "float32":
         device = job.result.device
         memory_bytes = (device and device.memory_bytes) or job.result.host.memory_bytes
@@ -121,14 +117,6 @@ def _cache_matters(job: JobView[LlmFacts], shares: dict[str, float]) -> bool:
     """At a short context, attention's time is that of its projections."""
     long: bool = job.result.settings["context"] >= _LONG_CONTEXT
     return long and shares.get("attention", 0) >= _ATTENTION_MATTERS
-
-
-def _is_plain(job: JobView[LlmFacts]) -> bool:
-    """Not quantised."""
-    return not job.result.settings.get("quantize") and job.facts.weight_types.keys() <= {
-        "float32",
-        *HALF_TYPES,
-    }
 
 
 def _loading(argument: str) -> str:

@@ -141,7 +141,7 @@ def _new_depth(job: JobView[LlmFacts], facts: LlmFacts) -> tuple[str, str] | Non
 
 def _host_share(job: JobView[LlmFacts], facts: LlmFacts) -> float | None:
     host = facts.host_time
-    timing = next((timing for timing in job.result.timings if host and timing.phase == host.phase), None)
+    timing = job.result.by_phase.get(host.phase) if host else None
     return host.host_ms / timing.median_ms if host and timing else None
 
 

@@ -17,10 +17,10 @@ from kprof.measure.device import Workload
 from kprof.measure.layer_kinds import BLOCKS, MOE_PARTS
 from kprof.measure.signposts import CallSite, Signposts
 from kprof.models.layers import Attention, Layout
-from kprof.models.modules import ModuleNode, Weight, dtype_name
+from kprof.models.modules import ModuleNode, Weight
+from kprof.records.dtypes import HALF_TYPES, dtype_name
 from kprof.records.timing import OTHER
 
-HALF_TYPES = ("float16", "bfloat16")
 # A recurrent state is in a block of an unknown class, such as a Mamba layer, or else in attention.
 _STATELESS = {kind for kind, *_ in (*BLOCKS, *MOE_PARTS)} - {"attention"} | {"linear", OTHER}
 

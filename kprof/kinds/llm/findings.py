@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from kprof.kinds.llm.facts import HOST_WAIT, LlmFacts
 from kprof.plan.backends import LLAMA_CPP
+from kprof.records.dtypes import FLOAT_TYPES
 from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.result import Result
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate, estimate
 from kprof.records.timing import Timing
+from kprof.records.warning import has_warning
 from kprof.report.advice import (
     LARGER_BATCH,
     Idea,
@@ -46,11 +48,11 @@ _PART_NAMES = {
     "reduce": "reductions",
 }
 _SLOW_LAYER = 1.5
-_FLOATS = {"float32", "float16", "bfloat16", "F32", "F16", "BF16"}
+_FLOATS = {*FLOAT_TYPES, "F32", "F16", "BF16"}
 
 
 def findings(job: JobView[LlmFacts], charted: bool) -> Iterator[Finding]:
-    timings = {timing.phase: timing for timing in job.result.timings}
+    timings = job.result.by_phase
     yield lead(job)
     yield _prefill(job, timings["prefill"])
     if breakdown_holds(job.result, timings["decode"]):
@@ -64,7 +66,7 @@ def is_random(job: JobView[LlmFacts]) -> bool:
 
 
 def tokens_per_s(result: Result[LlmFacts], phase: str) -> Estimate | None:
-    timing = next((timing for timing in result.timings if timing.phase == phase), None)
+    timing = result.by_phase.get(phase)
     if not timing or not timing.tokens:
         return None
     ms, scale = timing.summary(), timing.tokens * 1e3
@@ -74,12 +76,12 @@ def tokens_per_s(result: Result[LlmFacts], phase: str) -> Estimate | None:
 def lead_phase(result: Result[LlmFacts], phase: str) -> str:
     """Its pipelined form where there is one, since that is the rate that mlx-lm's users know."""
     pipelined = f"{phase}_pipelined"
-    return pipelined if any(timing.phase == pipelined for timing in result.timings) else phase
+    return pipelined if pipelined in result.by_phase else phase
 
 
 def lead(job: JobView[LlmFacts]) -> Finding:
     """Of decode: where its time goes, how near the limit it is, and what to try."""
-    timing = next(timing for timing in job.result.timings if timing.phase == "decode")
+    timing = job.result.by_phase["decode"]
     whole, parts = _rates(job, timing)
     text = "Decode"
     if (pipelined := lead_phase(job.result, timing.phase)) != timing.phase:
@@ -97,7 +99,7 @@ def lead(job: JobView[LlmFacts]) -> Finding:
         if whole.compute_bound and not beats_matmul_ceiling(whole, parts):
             lower = whole.tokens_per_s_at(whole.matmul_ms, timing.tokens)
             text += f", and the {job.result.dtype} matmul ceiling {number(lower)}"
-        text += ", by the bytes that could be counted" * _warned(job, "uncounted")
+        text += ", by the bytes that could be counted" * has_warning(job.result.warnings, "uncounted")
     return Finding(
         f"{text}.", job.anchor("decode" if parts else "timings"), _advice(job, whole, parts) or None
     )
@@ -109,11 +111,10 @@ def to_try(job: JobView[LlmFacts], ideas: Iterable[Idea]) -> str:
 
 def fewer_launches(job: JobView[LlmFacts]) -> list[Idea]:
     """The modes that leave the host less to do than this job's."""
-    mode, device = job.result.settings.get("mode", "eager"), job.result.device
+    mode = job.result.settings.get("mode", "eager")
     if job.result.backend != "torch" or mode == "compiled" or (job.facts.deployment and mode != "graph"):
         return []
-    on_cuda = bool(device and device.id.startswith("cuda"))
-    return [("mode", "graph"), ("mode", "compiled")] if on_cuda else [("mode", "compiled")]
+    return [("mode", "graph"), ("mode", "compiled")] if job.result.on_cuda else [("mode", "compiled")]
 
 
 def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str:
@@ -131,31 +132,30 @@ def _advice(job: JobView[LlmFacts], whole: Rate, parts: dict[str, Rate]) -> str:
 
 def _faster_kernels(job: JobView[LlmFacts]) -> list[Idea]:
     result = job.result
-    on_cpu = not result.device or result.device.id == "cpu"
     ideas = fewer_launches(job)
     if result.settings.get("attention") == "eager":
         ideas.append(("attention", "sdpa"))
-    if on_cpu and result.backend != "mlx" and result.threads < result.host.threads:
+    if result.on_cpu and result.backend != "mlx" and result.threads < result.host.threads:
         ideas.append(("threads", result.host.threads))
     if result.backend == LLAMA_CPP:
         ideas.append("a GGUF file of another type")
-        ideas += ["more `gpu_layers`"] * _warned(job, "partly_offloaded")
+        ideas += ["more `gpu_layers`"] * has_warning(job.result.warnings, "partly_offloaded")
         ideas += [("flash_attention", True)] * (result.settings.get("flash_attention") is False)
-    elif on_cpu:
-        ideas += [("backend", "torch")] * (result.backend == "mlx" and not _is_quantised(job))
+    elif result.on_cpu:
+        ideas += [("backend", "torch")] * (result.backend == "mlx" and not is_quantised(job))
         ideas.append(f"its GGUF on {LLAMA_CPP}")
-    return ideas if on_cpu else [*ideas, LARGER_BATCH]
+    return ideas if result.on_cpu else [*ideas, LARGER_BATCH]
 
 
 def _fewer_bytes(job: JobView[LlmFacts]) -> list[Idea]:
     result = job.result
     if result.backend == LLAMA_CPP:
         return ["a GGUF file with fewer bits"]
-    if result.backend == "torch" and not (result.device and result.device.id.startswith("cuda")):
+    if result.backend == "torch" and not result.on_cuda:
         return [f"a quantised GGUF on {LLAMA_CPP}"]  # torchao's kernels are for CUDA.
     if result.settings.get("quantize") == 8:
         return [("quantize", 4)]
-    return [] if _is_quantised(job) else [("quantize", 8)]
+    return [] if is_quantised(job) else [("quantize", 8)]
 
 
 def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
@@ -169,7 +169,7 @@ def _prefill(job: JobView[LlmFacts], timing: Timing) -> Finding:
     if name := next(iter(parts), None):
         text += f"; {share_of(parts[name], whole)} goes to {name}"
     advice = None
-    if job.result.backend != LLAMA_CPP and not _is_quantised(job):
+    if job.result.backend != LLAMA_CPP and not is_quantised(job):
         rates, ideas = faster_dtype(job, whole, NEAR_CEILING / 2)
         advice = sentences(rates, to_try(job, ideas)) or None
     return Finding(f"{text}.", job.anchor("prefill" if parts else "timings"), advice)
@@ -197,16 +197,12 @@ def _rates(job: JobView[LlmFacts], timing: Timing) -> tuple[Rate, dict[str, Rate
     packed = whole.flops is None or any("bit" in name for name in job.facts.weight_types)
     if timing.phase == "decode" and (packed or job.result.settings.get("quantize")):
         whole, parts = bandwidth_only(whole), {name: bandwidth_only(part) for name, part in parts.items()}
-    if _warned(job, "partly_offloaded"):  # The ceilings are the GPU's.
+    if has_warning(job.result.warnings, "partly_offloaded"):  # The ceilings are the GPU's.
         return without_ceilings(whole), {name: without_ceilings(part) for name, part in parts.items()}
     return whole, parts
 
 
-def _warned(job: JobView[LlmFacts], code: str) -> bool:
-    return any(warning.code == code for warning in job.result.warnings)
-
-
-def _is_quantised(job: JobView[LlmFacts]) -> bool:
+def is_quantised(job: JobView[LlmFacts]) -> bool:
     return bool(job.result.settings.get("quantize") or job.facts.weight_types.keys() - _FLOATS)
 
 

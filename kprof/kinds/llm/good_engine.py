@@ -15,7 +15,7 @@ from kprof.kinds.llm.loading import LoadedModel
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.models.costs import ModelCosts, WeightType
 from kprof.models.matrices import count_norms, read_matrices
-from kprof.models.modules import FLOAT_TYPES
+from kprof.records.dtypes import FLOAT_TYPES
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 

@@ -15,9 +15,9 @@ from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.weight_types import commonest, stored_types
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json
-from kprof.models.modules import FLOAT_TYPES
 from kprof.models.quantisation import Quantisation, read_quantisation
 from kprof.models.sizes import ModelSizes, read_sizes
+from kprof.records.dtypes import FLOAT_TYPES
 from kprof.records.warning import ResultWarning
 
 _POSITION_TABLES = ("wpe", "embed_positions", "position_embeddings")

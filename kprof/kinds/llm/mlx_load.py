@@ -25,7 +25,8 @@ from kprof.kinds.llm.random_weights import STANDARD_DEVIATION, pieces, pool_size
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.device import Device
 from kprof.models.checkpoint import read_json
-from kprof.models.modules import ModuleNode, Weight, dtype_name
+from kprof.models.modules import ModuleNode, Weight
+from kprof.records.dtypes import dtype_name
 from kprof.records.warning import ResultWarning
 
 _SCALES = ("scales", "biases", "global_scale")

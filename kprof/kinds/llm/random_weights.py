@@ -12,6 +12,7 @@ from typing import Any
 
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.models.quantisation import Quantisation
+from kprof.records.dtypes import FLOAT_TYPES
 from kprof.records.warning import ResultWarning
 
 STANDARD_DEVIATION = 0.02
@@ -39,7 +40,7 @@ def random_dtype(config: dict[str, Any], settings: LlmSettings) -> str:
         for part in (config, config.get("text_config") or {})
         for key in ("dtype", "torch_dtype")
     )
-    return next((name for name in stated if name in ("float16", "bfloat16", "float32")), "float32")
+    return next((name for name in stated if name in FLOAT_TYPES), "float32")
 
 
 def random_rows(settings: LlmSettings, vocab_size: int | None) -> list[list[int]]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from kprof.backends import open_device
 from kprof.kinds.llm.cost_warnings import cost_warnings
-from kprof.kinds.llm.costs import HALF_TYPES, CostCounter, Costs
+from kprof.kinds.llm.costs import CostCounter, Costs
 from kprof.kinds.llm.deployment import deployment_warnings, quantisation_warnings
 from kprof.kinds.llm.facts import HOST_WAIT, HostTime, LlmFacts, Paging, Promotion
 from kprof.kinds.llm.good_engine import estimates
@@ -25,8 +25,10 @@ from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, Case, after_calling, sample, wall_timer
 from kprof.models.download import model_folder
 from kprof.plan.task import Task
+from kprof.records.dtypes import HALF_TYPES
 from kprof.records.result import Measurement
 from kprof.records.timing import Timing
+from kprof.records.warning import has_warning
 
 _PIPELINED_SECONDS = 0.5
 _PIPELINED_STEPS = 32
@@ -133,7 +135,7 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
 
 def _promoted_on_load(loaded: LoadedModel, settings: LlmSettings, types: Counter[str]) -> Promotion | None:
     """transformers follows the type that config.json names, whatever the files hold."""
-    expected = settings.dtype != "auto" or any(warning.code == "dtype" for warning in loaded.model.warnings)
+    expected = settings.dtype != "auto" or has_warning(loaded.model.warnings, "dtype")
     if expected or loaded.stored_type not in HALF_TYPES or commonest(types) != "float32":
         return None
     return Promotion(stored=loaded.stored_type, share=1, stage=None)

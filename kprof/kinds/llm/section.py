@@ -29,7 +29,7 @@ _MOE_ROWS = (
 
 def section(job: JobView[LlmFacts]) -> Section:
     facts = job.facts
-    timings = {timing.phase: timing for timing in job.result.timings}
+    timings = job.result.by_phase
     experiment, charted = experiment_section(job), is_charted(job)
     blocks: list[Part] = [*experiment.blocks]
     if charted:

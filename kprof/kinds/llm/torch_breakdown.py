@@ -79,7 +79,7 @@ class KernelBreakdown:
         try:
             for steps in (_PROFILED_STEPS, _SECOND_PROFILE * _PROFILED_STEPS):
                 found = self._split(profile_on_gpu(partial(self._profiled_runs, steps)), timing)
-                if sum(span.self_ms for span, _ in found) <= (1 + TOLERANCE) * timing.summary().median:
+                if sum(span.self_ms for span, _ in found) <= (1 + TOLERANCE) * timing.median_ms:
                     break
         except (KprofError, RuntimeError) as error:
             next_step = "Stop any other profiler, and check that the driver allows profiling."

@@ -20,9 +20,9 @@ from kprof.kinds.llm.weight_types import commonest, stored_types
 from kprof.models.checkpoint import read_json
 from kprof.models.family import NeedsRemoteCode, load_error, read_config
 from kprof.models.meta import drop_modules, empty_model, towers
-from kprof.models.modules import FLOAT_TYPES
 from kprof.models.quantisation import read_quantisation
 from kprof.models.torch_layers import module_tree, read_layout
+from kprof.records.dtypes import FLOAT_TYPES
 
 _PAGE_BYTES = 4096
 

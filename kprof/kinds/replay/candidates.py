@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from kprof.plan.candidates import Candidate, faster_matmul_type, torch_threads
+from kprof.plan.candidates import Candidate, torch_threads
+from kprof.records.rates import faster_matmul
 from kprof.records.run import JobView
 
 
 def candidates(job: JobView) -> Iterator[Candidate]:
-    if dtype := faster_matmul_type(job):
+    if (best := faster_matmul(job.result, job.ceilings)) and (dtype := best.dtype):
         yield Candidate(dtype, {"dtype": dtype}, [f"model.to(torch.{dtype})  # And its float inputs."])
     yield from torch_threads(job)

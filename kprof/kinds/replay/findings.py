@@ -7,6 +7,7 @@ from kprof.records.rates import NEAR_CEILING, Rate, step_rate
 from kprof.records.run import JobView
 from kprof.records.stats import Estimate
 from kprof.records.timing import Timing
+from kprof.records.warning import has_warning
 from kprof.report.advice import (
     WORTH_TRYING,
     Idea,
@@ -104,7 +105,7 @@ def _may_be_compiled(job: JobView[ReplayFacts], facts: ReplayFacts) -> bool:
     """Where a result does not say, the signs are that it could not be captured or broken down."""
     if facts.compiled is not None:
         return facts.compiled
-    return bool(facts.failure) or any(warning.code == "no_breakdown" for warning in job.result.warnings)
+    return bool(facts.failure) or has_warning(job.result.warnings, "no_breakdown")
 
 
 def _compiling(job: JobView[ReplayFacts], facts: ReplayFacts) -> list[Idea]:

@@ -23,6 +23,7 @@ from kprof.kinds.replay.program import Arrays
 from kprof.kinds.replay.settings import ReplaySettings
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
+from kprof.records.dtypes import dtype_name
 from kprof.records.ops import Op
 from kprof.records.result import Measurement
 from kprof.records.timing import OTHER, Timing
@@ -171,7 +172,7 @@ class MlxProgram:
     def outputs(self, step: Case) -> Arrays:
         seed(0)
         arrays = _run_once(step)
-        self.dtype = next((str(a.dtype).rpartition(".")[2] for a in arrays if _is_float(a)), None)
+        self.dtype = next((dtype_name(a) for a in arrays if _is_float(a)), None)
         return [np.array(a.astype(mx.float32), np.float64) if _is_float(a) else np.array(a) for a in arrays]
 
     @contextlib.contextmanager

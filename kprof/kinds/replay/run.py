@@ -15,7 +15,7 @@ from kprof.measure.device import Device
 from kprof.measure.sampler import Budget, sample, wall_timer
 from kprof.records.result import Measurement
 from kprof.records.timing import Timing
-from kprof.records.warning import ResultWarning
+from kprof.records.warning import ResultWarning, has_warning
 from kprof.traces.summary import EAGER, REPLAY
 
 
@@ -87,7 +87,7 @@ def measure(program: Program, settings: ReplaySettings, device: Device) -> Measu
         facts.unlabelled = replay.unlabelled
     if len(outputs) == 2:
         facts.agreement = compare_outputs(outputs[EAGER], outputs[REPLAY])
-    explained = any(warning.code == "no_breakdown" for warning in found.timings[0].warnings)
+    explained = has_warning(found.timings[0].warnings, "no_breakdown")
     if settings.eager and settings.signposts and not found.spans and not explained:
         message = "no breakdown: the callable ran no module that kprof can reach, and sent no signpost"
         next_step = "Return the module itself, not scripted or compiled, or add `kprof.signpost`."

@@ -8,11 +8,12 @@ from kprof.kinds.replay.findings import agreement, findings, forward_pass, main_
 from kprof.records.rates import grouped_rates
 from kprof.records.run import JobView
 from kprof.records.timing import REMAINDER, Span
+from kprof.report.advice import by_kind
 from kprof.report.colours import swatch
 from kprof.report.formatting import count, duration, percent
 from kprof.report.grouping import grouped
 from kprof.report.parts import Part, Section, Swatch, Table, Tile
-from kprof.report.timed import breakdown_table, by_kind, standard_charts, timings_table
+from kprof.report.timed import breakdown_table, standard_charts, timings_table
 from kprof.traces.summary import EAGER, REPLAY
 
 _MAX_ROWS = 40

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import flop_registry
 from kprof.measure.device import Workload
 from kprof.measure.labels import Label, Labeller, SiteEvent, announce, listening
 from kprof.measure.signposts import CallSite, Signposts
+from kprof.records.dtypes import dtype_name
 
 # Bookkeeping that tracing adds or drops, and that does no work.
 _NO_OPS = {"detach", "alias", "lift_fresh", "lift_fresh_copy"}
@@ -118,7 +119,7 @@ def _describe(op: Any, args: Any, kwargs: Any, output: Any) -> DispatchedOp:
     return DispatchedOp(
         f"{op.namespace}::{name}",
         ", ".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in inputs),
-        None if typed is None else str(typed.dtype).removeprefix("torch."),
+        None if typed is None else dtype_name(typed),
         moved,
         _flops(op, args, kwargs, output),
     )

@@ -19,6 +19,7 @@ from kprof.kinds.replay.settings import ReplaySettings
 from kprof.kinds.replay.torch_phases import EagerPhase, OpGraph
 from kprof.kinds.replay.torch_state import InputState
 from kprof.measure.sampler import Case
+from kprof.records.dtypes import dtype_name
 from kprof.traces.summary import EAGER
 
 
@@ -75,7 +76,7 @@ class TorchProgram:
         for op in self._eager.ops if self._eager else []:
             if op.dtype and "float" in op.dtype:
                 work[op.dtype] += (op.flops or 0) + op.bytes
-        floats = [str(t.dtype).removeprefix("torch.") for t in self._inputs if t.is_floating_point()]
+        floats = [dtype_name(t) for t in self._inputs if t.is_floating_point()]
         return next(iter([*dict(work.most_common(1)), *floats]), None)
 
     def running(self) -> AbstractContextManager[object]:
