@@ -1,14 +1,18 @@
 """The CPU as every backend sees it: its identity, and this process's memory."""
 
 import contextlib
+import platform
 import re
 import resource
 import sys
+from collections.abc import Container
 from pathlib import Path
 
 from kprof.measure.memory import free_memory_bytes
 from kprof.plan.host import this_host
 from kprof.records.machine import DeviceInfo
+
+_FAST_FEATURES = {"x86_64": "AVX2", "aarch64": "DOTPROD", "arm64": "DOTPROD"}
 
 
 def info() -> DeviceInfo:
@@ -43,3 +47,9 @@ class HostDevice:
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
         return int(found[1]) * 1024 if found else None
+
+
+def missing_feature(features: Container[str]) -> str | None:
+    """Of a ggml build: the instruction set that its fast kernels need on this processor, if it lacks it."""
+    needed = _FAST_FEATURES.get(platform.machine())
+    return needed if needed and needed not in features else None

@@ -20,6 +20,7 @@ from typing import Any, Literal, Protocol
 
 import mlx.core as mx
 from mlx.utils import tree_flatten
+from rich.filesize import decimal
 
 from kprof.measure.sampler import Case
 from kprof.measure.signposts import CallSite, Signposts
@@ -171,7 +172,7 @@ def _record(
         calls.append(recorded := _RecordedCall(site, call, kept, kwargs, computed, caches))
         held_bytes += sum(array.nbytes for array in arrays_in(args)[:1])
         if held_bytes > limit_bytes:
-            raise MemoryError(f"the blocks' inputs would take more than {limit_bytes / 1e9:.1f} GB")
+            raise MemoryError(f"the blocks' inputs would take more than {decimal(limit_bytes)}")
         output = call(*args, **kwargs)
         recorded.results = len(recorded.results_of(output))
         return output

@@ -74,6 +74,14 @@ class GgufHeader:
     metadata: dict[str, Any]
     tensors: list[GgufTensor]
 
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture", "unknown"))
+
+    def stated(self, key: str) -> Any:
+        """The value of a key that is under the architecture's name, or None."""
+        return self.metadata.get(f"{self.architecture}.{key}")
+
 
 _MAPS: "weakref.WeakValueDictionary[tuple[Path, int], mmap.mmap]" = weakref.WeakValueDictionary()
 

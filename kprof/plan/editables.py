@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from kprof.plan.code_content import CODE_SUFFIXES, code_content
 from kprof.plan.environment import canonical, installed
 
-_CODE = {".py", ".so", ".dylib", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".metal", ".json"}
-_HASHED_BYTES = 4 * 2**20  # A larger file is a built library, and goes by its size and time.
+_CODE = {*CODE_SUFFIXES, ".json"}
 _IMPORT = re.compile(rb"^[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 
 
@@ -39,9 +39,7 @@ def _read(*roots: str) -> tuple[str, set[str]]:
         for path in sorted([root, *root.rglob("*")]):
             if path.suffix not in _CODE or not path.is_file():
                 continue
-            stat = path.stat()
-            large = stat.st_size > _HASHED_BYTES
-            content = f"{stat.st_size} {stat.st_mtime_ns}".encode() if large else path.read_bytes()
+            content = code_content(path)
             hashed.update(bytes(path.relative_to(root.parent)) + hashlib.sha256(content).digest())
             if path.suffix == ".py":
                 imports |= {name.decode() for name in _IMPORT.findall(content)}

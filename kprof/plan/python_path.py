@@ -6,13 +6,11 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
+from kprof.plan.code_content import CODE_SUFFIXES, code_content
 from kprof.plan.folders import files_below
 
 # Tells a job's processes which entries the config set, and not the shell.
 CONFIGURED_PATH = "KPROF_PYTHONPATH"
-# Not data files: the folder may be the one that a run works in.
-_CODE = {".py", ".so", ".dylib", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".metal"}
-_HASHED_BYTES = 4 * 2**20  # A larger file is a built library, and goes by its size and time.
 
 
 def path_entries(variables: Mapping[str, str], name: str = "PYTHONPATH") -> list[str]:
@@ -20,20 +18,18 @@ def path_entries(variables: Mapping[str, str], name: str = "PYTHONPATH") -> list
 
 
 def code_files(entry: str) -> list[Path]:
+    """Not data files: the folder may be the one that a run works in."""
     root = Path(entry)
     if not root.is_dir():
         return [root] if root.is_file() else []  # An archive.
-    return [path for path in files_below(root) if path.suffix in _CODE and path.is_file()]
+    return [path for path in files_below(root) if path.suffix in CODE_SUFFIXES and path.is_file()]
 
 
 @cache  # A file that changes in the middle of a run must not move that run's paths.
 def code_digest(entry: str) -> str:
     hashed = hashlib.sha256()
     for path in code_files(entry):
-        stat = path.stat()
-        large = stat.st_size > _HASHED_BYTES
-        content = f"{stat.st_size} {stat.st_mtime_ns}".encode() if large else path.read_bytes()
-        hashed.update(bytes(path.relative_to(entry)) + hashlib.sha256(content).digest())
+        hashed.update(bytes(path.relative_to(entry)) + hashlib.sha256(code_content(path)).digest())
     return hashed.hexdigest()[:16]
 
 

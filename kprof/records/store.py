@@ -15,7 +15,7 @@ from kprof.records.warning import ResultWarning
 from kprof.redaction import redact
 
 FORMAT = 1
-PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"  # The glob of what a killed writer leaves.
+PARTIAL_FILES = f".*{'[0-9a-f]' * 32}.partial"  # The glob of what a killed writer leaves.
 
 
 class Corrupt(KprofError):
@@ -70,18 +70,22 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def write_bytes_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one, whatever stops the writer."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    with unwritable(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    with unwritable(path), replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, prefix: str = "") -> Iterator[Path]:
+    """Yields the file to write. Readers see the old one or all of the new, whatever stops the writer."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{prefix}{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -96,7 +96,7 @@ def _timings(job: JobView) -> Iterator[Row]:
             "p10_ms": summary.p10,
             "p90_ms": summary.p90,
             "p99_ms": summary.p99,
-            "tokens_per_s": timing.tokens and timing.tokens / summary.median * 1e3,
+            "tokens_per_s": whole.tokens_per_s_at(summary.median, timing.tokens),
             "gb_per_s": whole.gb_per_s,
             "bandwidth_share": whole.bandwidth_share,
             "ceiling_tokens_per_s": whole.tokens_per_s_at(whole.bandwidth_ms, timing.tokens),

@@ -21,9 +21,9 @@ from kprof.report.colours import ACCENT, SERIES
 from kprof.report.crowding import spread
 from kprof.report.formatting import shortened
 
-MARKER_SIGNS = "●▲■"  # The first of `_MARKERS`, as text for a caption.
+MARKER_SIGNS = "●▲■"  # The first of `MARKERS`, as text for a caption.
 LABEL_CHARACTERS = 24
-_MARKERS = "o^sDv<>p"
+MARKERS = "o^sDv<>p"
 _LOG_BEYOND = 12  # The ratio of the largest value to the smallest.
 _MAX_WHISKER = 1.5  # Of the longest bar. An interval of three samples can be many times as long.
 _CUT = "An arrowhead marks an interval that goes on beyond it."
@@ -143,7 +143,7 @@ def lines(series: Sequence[Mapping[int, Estimate]], x_label: str, y_label: str, 
     low = min([low, *(y.low / 1.05 for y in estimates if y.low and y.low >= least)])
     high = max([high, *(y.high * 1.05 for y in estimates if y.high and y.high <= most)])
     cut = False
-    for points, colour, marker in zip(series, SERIES, _MARKERS, strict=False):
+    for points, colour, marker in zip(series, SERIES, MARKERS, strict=False):
         xs = sorted(points)
         axes.plot(xs, [points[x].median for x in xs], color=colour, marker=marker, ms=4.5, linewidth=1.4)
         for x, y in points.items():
@@ -163,7 +163,7 @@ def roofline(groups: Sequence[Sequence[tuple[float, float, str]]], gb_per_s: flo
     """A point is its FLOPs per byte, its GFLOP/s and its colour. Each group has its own marker."""
     axes = (figure := new_figure()).add_subplot()
     ridge = gflops / gb_per_s
-    marked = [(*point, marker) for marker, points in zip(_MARKERS, groups, strict=False) for point in points]
+    marked = [(*point, marker) for marker, points in zip(MARKERS, groups, strict=False) for point in points]
     xs, ys, _, _ = zip(*marked, strict=True)
     left, right = min(ridge, *xs) / 4, max(ridge, *xs) * 4
     axes.plot([left, ridge, right], [left * gb_per_s, gflops, gflops], color=FOREGROUND, zorder=1)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
-Place = tuple[float, float]
+Point = tuple[float, float]
 _MAX_RINGS = 4
 
 
-def spread(places: Sequence[Place], gap: float, box: Place) -> list[Place | None]:
+def spread(places: Sequence[Point], gap: float, box: Point) -> list[Point | None]:
     """Each marker's own place or the nearest free one in a box from (0, 0), or None if none is near."""
-    taken: list[Place | None] = []
+    taken: list[Point | None] = []
     for place in places:
         inside = (at for at in _around(place, gap) if 0 <= at[0] <= box[0] and 0 <= at[1] <= box[1])
         free = (at for at in inside if all(math.dist(at, other) >= gap for other in taken if other))
@@ -17,7 +17,7 @@ def spread(places: Sequence[Place], gap: float, box: Place) -> list[Place | None
     return taken
 
 
-def _around(place: Place, gap: float) -> Iterator[Place]:
+def _around(place: Point, gap: float) -> Iterator[Point]:
     """Itself, then rings. Each starts straight below it, since above may be over a roof."""
     yield place
     for ring in range(1, _MAX_RINGS + 1):

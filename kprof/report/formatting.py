@@ -80,10 +80,10 @@ def ratio_range(low: float | None, high: float | None) -> str:
     return UNKNOWN if low is None or high is None else f"{low:.2f} to {high:.2f}"
 
 
-def interval(estimate: Estimate, scale: float = 1) -> str:
+def interval(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None:
         return UNKNOWN
-    return f"{number(estimate.low * scale)} to {number(estimate.high * scale)}"
+    return f"{number(estimate.low)} to {number(estimate.high)}"
 
 
 def change(ratio: Estimate) -> str:

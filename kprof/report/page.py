@@ -16,6 +16,7 @@ from markupsafe import Markup
 
 from kprof.compare.comparison import Comparison
 from kprof.errors import KprofError
+from kprof.hardware.gpus import Target
 from kprof.kinds import KINDS
 from kprof.records.answer import ANSWER
 from kprof.records.ledger import Ledger
@@ -25,11 +26,11 @@ from kprof.records.warning import ResultWarning
 from kprof.report import compare
 from kprof.report.advice import timing_warnings
 from kprof.report.answer import answer
-from kprof.report.evidence import citations, finding_id
+from kprof.report.citations import citations, finding_id
 from kprof.report.job_summary import JobSummary, job_summary
 from kprof.report.machine import machine_tables, machine_warnings, moment, provenance_table, unused_gpus
 from kprof.report.parts import Chart, Part, Section, Swatch, Table
-from kprof.report.tables import STACK_WIDTHS, is_long, job_columns, stack_class
+from kprof.report.tables import STACK_WIDTHS, is_long, stack_class
 from kprof.report.variants import ranked, sentence, with_variants
 
 _LOG_CHARACTERS = 12_000
@@ -49,9 +50,7 @@ class JobBlock:
     section: Section | None = None
     summary: JobSummary | None = None
     rows: list[list[Part]] = field(default_factory=list)
-    warnings: list[tuple[str, ResultWarning]] = field(
-        default_factory=list
-    )  # With the phases that each is about.
+    warnings: list[tuple[str, ResultWarning]] = field(default_factory=list)  # Each with its phases.
     log: str = ""
     broken: bool = False
 
@@ -98,7 +97,7 @@ def render(folder: Path) -> None:
 
 
 def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
-    shown = JobBlock(entry, slug(entry.job), job_columns(view) if view else {})
+    shown = JobBlock(entry, slug(entry.job), _job_columns(view) if view else {})
     if entry.log:
         log = (folder / entry.log).read_text(encoding="utf-8").strip()
         shown.log = log if len(log) <= _LOG_CHARACTERS else f"…\n{log[-_LOG_CHARACTERS:]}"
@@ -122,6 +121,17 @@ def _job_block(entry: Entry, view: JobView | None, folder: Path) -> JobBlock:
     steps = [warning.next_step for _, warning in about]
     shown.warnings = sorted(about, key=lambda pair: steps.index(pair[1].next_step))
     return shown
+
+
+def _job_columns(job: JobView) -> dict[str, str]:
+    """What a row saved from its tables is about. A target may be only compiled for: `device` was timed."""
+    target, device = getattr(job.facts, "target", None), job.result.device
+    columns = {
+        "job": job.entry.job,
+        "target": target.name if isinstance(target, Target) else job.entry.axes.get("target"),
+        "device": device.name if device and job.result.timings else None,
+    }
+    return {name: str(value) for name, value in columns.items() if value}
 
 
 def _environment() -> jinja2.Environment:

@@ -1,7 +1,5 @@
-"""Works out how a table is laid out on a narrow screen or a sheet, and what its saved file is about."""
+"""Works out how a table is laid out on a narrow screen or a sheet."""
 
-from kprof.hardware.gpus import Target
-from kprof.records.run import JobView
 from kprof.report.parts import Swatch, Table
 
 # The style sheet has a rule for each: the widths, in pixels, below which a table's rows are stacked.
@@ -23,17 +21,6 @@ def stack_class(table: Table) -> str:
         longest = max(map(len, [*heading.replace("_", " ").split(), *map(_text, cells)]))
         width_px += min(longest, _LONG_CHARACTERS) * _CHARACTER_PX + _CELL_PADDING_PX
     return next((f"stack-{limit}" for limit in STACK_WIDTHS if width_px <= limit), "stack-always")
-
-
-def job_columns(job: JobView) -> dict[str, str]:
-    """What a row saved from its tables is about. A target may be only compiled for: `device` was timed."""
-    target, device = getattr(job.facts, "target", None), job.result.device
-    columns = {
-        "job": job.entry.job,
-        "target": target.name if isinstance(target, Target) else job.entry.axes.get("target"),
-        "device": device.name if device and job.result.timings else None,
-    }
-    return {name: str(value) for name, value in columns.items() if value}
 
 
 def _text(cell: str | Swatch) -> str:

@@ -6,13 +6,14 @@ from markupsafe import Markup
 from matplotlib.ticker import LogLocator, NullLocator
 
 from kprof.report.canvas import new_figure, to_svg
+from kprof.report.charts import MARKERS
 from kprof.report.colours import SERIES
 
 
 def throughput_chart(curves: Sequence[Mapping[int, tuple[float, float]]]) -> Markup:
     """A curve maps each batch to tokens/s for a user and for a GPU. They take the colours of `SERIES`."""
     axes = (figure := new_figure()).add_subplot()
-    for points, colour, marker in zip(curves, SERIES, "o^sDv<>p", strict=False):
+    for points, colour, marker in zip(curves, SERIES, MARKERS, strict=False):
         users, gpus = zip(*(points[batch] for batch in sorted(points)), strict=True)
         axes.plot(users, gpus, color=colour, marker=marker, markersize=4, linewidth=1.4)
     axes.set(xlabel="tokens/s for each user", ylabel="tokens/s for each GPU, log scale", yscale="log")

@@ -1,6 +1,8 @@
 from pathlib import Path
 
+from kprof.plan.folders import RESULTS, stored_files
 from kprof.plan.sources import Source
+from kprof.records.store import replacing
 
 
 def test_a_folder_is_seen_through_links_and_without_what_tools_write(tmp_path, monkeypatch):
@@ -31,3 +33,12 @@ def test_a_folder_is_seen_through_links_and_without_what_tools_write(tmp_path, m
     assert source.changed_files() == []
     (tmp_path / "far/deep/b.txt").write_text("edited")
     assert source.changed_files() == ["again/b.txt", "linked/deep/b.txt"]
+
+
+def test_what_a_killed_writer_leaves_is_kprofs_to_clean(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path, prefix in ((RESULTS / "profile/a.json", ""), (RESULTS / "quantise/a.gguf", "a.")):
+        with replacing(path, prefix) as partial:
+            partial.touch()
+            (path.parent / ".mine.partial").touch()
+            assert stored_files() == [partial]

@@ -116,11 +116,8 @@ def left_out_warnings(names: Iterable[str]) -> list[ResultWarning]:
 
 def read_gguf(model: str, paths: Sequence[Path]) -> FeedForward:
     header = read_model(paths)
-    architecture = str(header.metadata.get("general.architecture", "unknown"))
-    count, drafts, top_k = (
-        header.metadata.get(f"{architecture}.{key}")
-        for key in ("block_count", "nextn_predict_layers", "expert_used_count")
-    )
+    architecture = header.architecture
+    count, drafts, top_k = map(header.stated, ("block_count", "nextn_predict_layers", "expert_used_count"))
     kinds = list(SUFFIXES)
     found: dict[tuple[int, int], dict[str, GgufTensor]] = {}
     for tensor in header.tensors:

@@ -1,21 +1,21 @@
 """Quantises planned feed-forward matrices with ggml, into a GGUF file."""
 
-import contextlib
-import os
-import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import gguf
 import numpy as np
+from rich.filesize import decimal
 
 from kprof.backends.libggml import Array, GgmlLibrary
 from kprof.errors import KprofError
 from kprof.kinds.ffn.blocks import FfnBlock
 from kprof.kinds.ffn.checkpoint import QuantisePlan, as_float32
 from kprof.models.gguf_file import GgufTensor
+from kprof.records.store import replacing
 
 _PIECE_WEIGHTS = 2**19
 
@@ -25,19 +25,15 @@ def write_gguf(
 ) -> None:
     """Readers see no file or the whole one. Only one quantised matrix is in memory at a time."""
     matrices = [matrix for block in blocks for matrix in block.matrices.values()]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial_path = path.with_name(f".{path.stem}.{uuid.uuid4().hex}.partial")
-    writer = gguf.GGUFWriter(partial_path, plan.model.architecture)
-    if top_k := next((block.top_k for block in blocks if block.top_k), None):
-        writer.add_expert_used_count(top_k)
-    for matrix in matrices:
-        code = gguf.GGMLQuantizationType[matrix.type]
-        writer.add_tensor_info(matrix.name, matrix.byte_shape, np.dtype(np.uint8), matrix.size_bytes, code)
     try:
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
-        with ThreadPoolExecutor(threads) as pool:
+        with (
+            replacing(path, f"{path.stem}.") as file,
+            closing(gguf.GGUFWriter(file, plan.model.architecture)) as writer,
+            ThreadPoolExecutor(threads) as pool,
+        ):
+            if top_k := next((block.top_k for block in blocks if block.top_k), None):
+                writer.add_expert_used_count(top_k)
+            _write_header(writer, matrices)
             for number, matrix in enumerate(matrices, 1):
                 print(f"Quantising {number} of {len(matrices)}: {matrix.name} to {matrix.type}")
                 rows = [
@@ -48,25 +44,26 @@ def write_gguf(
                     )
                 ]
                 writer.write_tensor_data(np.concatenate(rows))
-        writer.close()
-        with partial_path.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial_path.replace(path)
     except OSError as error:
-        size_mb = sum(matrix.size_bytes for matrix in matrices) / 1e6
+        size = decimal(sum(matrix.size_bytes for matrix in matrices))
         raise KprofError(
-            f"{path} could not be written ({error}). It takes {size_mb:,.0f} MB: free some, or set `layers`"
+            f"{path} could not be written ({error}). It takes {size}: free some, or set `layers`"
         ) from None
-    finally:
-        partial_path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            writer.close()
 
 
 def remove_partial_files(path: Path) -> None:
     """Those that a killed writer left."""
     for leftover in path.parent.glob(f".{path.stem}.*.partial"):
         leftover.unlink(missing_ok=True)
+
+
+def _write_header(writer: gguf.GGUFWriter, matrices: Sequence[GgufTensor]) -> None:
+    for matrix in matrices:
+        code = gguf.GGMLQuantizationType[matrix.type]
+        writer.add_tensor_info(matrix.name, matrix.byte_shape, np.dtype(np.uint8), matrix.size_bytes, code)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
 
 
 def _quantise(library: GgmlLibrary, matrix: GgufTensor, source: str, piece: Array) -> Array:

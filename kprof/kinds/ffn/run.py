@@ -1,14 +1,15 @@
 """`kind: ffn`: times the stages of a model's feed-forward blocks on ggml, over memory-mapped weights."""
 
 import contextlib
-import platform
 import resource
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from rich.filesize import decimal
 from threadpoolctl import threadpool_limits
 
 from kprof.backends import libggml
+from kprof.backends.cpu import missing_feature
 from kprof.backends.ggml import GgmlDevice
 from kprof.errors import KprofError, Skip
 from kprof.kinds.ffn.blocks import FeedForward, FfnBlock, read_gguf
@@ -29,7 +30,6 @@ from kprof.records.warning import ResultWarning
 
 _ASSUMED_CACHE_BYTES = 64 * 10**6  # Where the system does not say, as on a Mac.
 _CACHES_TO_BE_COLD = 2
-_FAST_FEATURES = {"x86_64": "AVX2", "aarch64": "DOTPROD", "arm64": "DOTPROD"}
 
 
 @contextlib.contextmanager
@@ -197,7 +197,7 @@ def _skip_if_too_large(blocks: Sequence[FfnBlock], weight_bytes: int, tokens: in
     widest = max((block.top_k or 1) * sum(block.matrices["down"].shape[-2:]) for block in blocks)
     if (needed := weight_bytes + 48 * tokens * widest) > free_bytes:
         raise Skip(
-            f"these layers need {needed / 1e9:,.1f} GB at {tokens:,} tokens and {free_bytes / 1e9:,.1f} GB "
+            f"these layers need {decimal(needed)} at {tokens:,} tokens and {decimal(free_bytes)} "
             "is free, so the disk would be timed: pick fewer with `layers`, or lower `tokens`"
         )
 
@@ -220,7 +220,7 @@ def _cache_warnings(cycled_bytes: int, cache_bytes: int | None, picked: bool) ->
 
 
 def _build_warnings(build: GgmlBuild, stages: Sequence[FfnStage], repack: bool) -> Iterator[ResultWarning]:
-    if (feature := _FAST_FEATURES.get(platform.machine())) and feature not in build.features:
+    if feature := missing_feature(build.features):
         yield ResultWarning(
             code="slow_build",
             message=f"this ggml was built without {feature}, which makes its kernels many times slower",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from rich.filesize import decimal
+
 from kprof.kinds.llm.costs import Costs
 from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import Block
@@ -49,7 +51,7 @@ def cost_warnings(
     unseen = sum(w.size_bytes for w in weights if w.identity not in costs.used and w.identity not in experts)
     headless = not any(block.kind == "head" and count for block, count in costs.bytes.items())
     if headless or unseen > _NEGLIGIBLE * sum(weight.size_bytes for weight in weights):
-        what = "the output head" if headless else f"{unseen / 1e6:,.1f} MB of weights"
+        what = "the output head" if headless else f"{decimal(unseen)} of weights"
         yield ResultWarning(
             code="uncounted",
             message=f"no module call accounts for {what}, which the bytes and FLOPs therefore leave out",

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kprof.errors import Skip
 from kprof.kinds.llm.language_model import LanguageModel
 from kprof.kinds.llm.module_tree import find_blocks
-from kprof.kinds.llm.prompt import token_rows
+from kprof.kinds.llm.prompt import context_warnings, token_rows
 from kprof.kinds.llm.random_weights import random_rows, random_warnings
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.kinds.llm.weight_types import commonest, stored_types
@@ -44,14 +43,8 @@ def load(folder: Path, settings: LlmSettings, device: Device) -> LoadedModel:
     stated, quantisation = read_sizes(config), read_quantisation(folder)
     architecture = stated if model.layout.failure else model.layout.sizes(stated.model_type)
     architecture.max_context = stated.max_context
-    if architecture.max_context and settings.context >= architecture.max_context:
-        reason = f"token {settings.context + 1} is past the model's {architecture.max_context} positions"
-        if any(node.name in _POSITION_TABLES for node in model.tree.walk()):
-            raise Skip(reason)
-        next_step = (
-            f"Only the time is valid. Set `context` below {architecture.max_context} for a real output."
-        )
-        model.warnings.append(ResultWarning("context", reason, next_step))
+    position_table = any(node.name in _POSITION_TABLES for node in model.tree.walk())
+    model.warnings += context_warnings(settings.context, architecture.max_context, position_table)
     if settings.random_weights:
         routed = any(block.kind == "experts" for block in find_blocks(model.tree))
         model.warnings[:0] = random_warnings(quantisation, routed)

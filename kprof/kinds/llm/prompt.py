@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from pathlib import Path
 
-from kprof.errors import KprofError
+from kprof.errors import KprofError, Skip
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.records.warning import ResultWarning
 
@@ -54,6 +54,17 @@ def encoded_rows(
     stride = max(1, len(tokens) // batch)
     rows = [[tokens[(first + row * stride + i) % len(tokens)] for i in range(length)] for row in range(batch)]
     return [(prefix + row)[:length] for row in rows], warnings
+
+
+def context_warnings(context: int, max_context: int | None, position_table: bool) -> list[ResultWarning]:
+    """Past its last position, a model with a table of them cannot run, and any other can still be timed."""
+    if not max_context or context < max_context:
+        return []
+    reason = f"token {context + 1} is past the model's {max_context} positions"
+    if position_table:
+        raise Skip(reason)
+    next_step = f"Only the time is valid. Set `context` below {max_context} for a real output."
+    return [ResultWarning("context", reason, next_step)]
 
 
 def _encode(folder: Path, text: str, remote_code: bool) -> tuple[list[int], list[int]] | None:

@@ -1,11 +1,11 @@
 """Describes what ran on llama.cpp: the model's sizes, the build and its choices, and what to beware of."""
 
-import platform
 import statistics
 from collections.abc import Iterator, Sequence
 
 from gguf import LlamaFileType
 
+from kprof.backends.cpu import missing_feature
 from kprof.kinds.llm.llama_cpp.costs import GraphCosts
 from kprof.kinds.llm.llama_cpp.graph import Node, holds_positions
 from kprof.kinds.llm.llama_cpp.model import LlamaModel
@@ -28,16 +28,14 @@ _SIZES = {
     "max_context": "context_length",
 }
 _FILE_TYPES = {int(code): code.name.partition("_")[2] for code in LlamaFileType}
-_FAST_FEATURES = {"x86_64": "AVX2", "aarch64": "DOTPROD", "arm64": "DOTPROD"}
 
 
 def model_sizes(header: GgufHeader, vocab_size: int) -> ModelSizes:
     """Of a size that differs by layer, the largest."""
-    architecture = str(header.metadata.get("general.architecture", "unknown"))
-    stated = {name: header.metadata.get(f"{architecture}.{key}") for name, key in _SIZES.items()}
+    stated = {name: header.stated(key) for name, key in _SIZES.items()}
     largest = {name: max(v, default=0) if isinstance(v, list) else v for name, v in stated.items()}
     known = {name: value for name, value in largest.items() if value}
-    sizes = ModelSizes(model_type=architecture, vocab_size=vocab_size, **known)
+    sizes = ModelSizes(model_type=header.architecture, vocab_size=vocab_size, **known)
     if sizes.heads and sizes.hidden_size:
         sizes.head_size = sizes.head_size or sizes.hidden_size // sizes.heads
         sizes.kv_heads = sizes.kv_heads or sizes.heads
@@ -74,8 +72,7 @@ def run_warnings(
 ) -> Iterator[ResultWarning]:
     device, layers = model.device, model.settings.gpu_layers
     offloaded = device.gpu and (layers is None or layers > (sizes.layers or 0))  # The head is one more.
-    feature = _FAST_FEATURES.get(platform.machine())
-    if not offloaded and feature and feature not in model.library.cpu_features:
+    if not offloaded and (feature := missing_feature(model.library.cpu_features)):
         message = f"this llama.cpp was built without {feature}, which makes its kernels many times slower"
         next_step = "If the processor has it, build llama.cpp on this machine and set `libllama`."
         yield ResultWarning("slow_build", message, next_step)

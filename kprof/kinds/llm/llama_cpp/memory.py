@@ -11,18 +11,18 @@ _UNSTATED_WINDOWS = {"llama4": 8192}
 
 def memory_need(header: GgufHeader, settings: LlmSettings, on_gpu: bool) -> MemoryNeed:
     """Embedding tables stay in the file. Only a cache whose size shows in a layer's projections counts."""
-    architecture = str(header.metadata.get("general.architecture"))
 
     def stated(key: str) -> int:
-        value = header.metadata.get(f"{architecture}.{key}")
-        return value if isinstance(value, int) else 0
+        return value if isinstance(value := header.stated(key), int) else 0
 
     layers = stated("block_count")
     # A GPU takes the head, and then layers from the last one down.
     first = layers + 1 - settings.gpu_layers if on_gpu and settings.gpu_layers else 0
     running = layers - stated("nextn_predict_layers")
     caching = running - stated("attention.shared_kv_layers")
-    window = stated("attention.sliding_window") or _UNSTATED_WINDOWS.get(architecture) or settings.context
+    window = (
+        stated("attention.sliding_window") or _UNSTATED_WINDOWS.get(header.architecture) or settings.context
+    )
     types = {"attn_k.weight": settings.cache_type_k, "attn_v.weight": settings.cache_type_v}
     weight_bytes = position_bytes = 0
     for tensor in header.tensors:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kprof.backends.libllama import Observer
 from kprof.backends.llama_cpp import LlamaDevice, open_device, use_library
-from kprof.errors import KprofError, Skip
+from kprof.errors import KprofError
 from kprof.kinds.llm.facts import LlmFacts, Paging
 from kprof.kinds.llm.fit import require_fit
 from kprof.kinds.llm.llama_cpp.costs import GraphCosts, count_costs
@@ -20,7 +20,7 @@ from kprof.kinds.llm.llama_cpp.model import LlamaContext, LlamaModel
 from kprof.kinds.llm.llama_cpp.stages import stages
 from kprof.kinds.llm.llama_cpp.timeline import NodeTimeline
 from kprof.kinds.llm.paging import PagingCounter
-from kprof.kinds.llm.prompt import encoded_rows
+from kprof.kinds.llm.prompt import context_warnings, encoded_rows
 from kprof.kinds.llm.settings import LlmSettings
 from kprof.measure.breakdown import adds_up, coverage_warnings, with_remainder
 from kprof.measure.sampler import Budget, Case, sample, wall_timer
@@ -29,7 +29,6 @@ from kprof.models.gguf_file import GgufHeader, read_model
 from kprof.plan.task import Task
 from kprof.records.result import Measurement
 from kprof.records.timing import Timing
-from kprof.records.warning import ResultWarning
 
 # The other things that GGUF files hold, by `general.type`.
 _PARTS = {
@@ -70,12 +69,7 @@ def _measure_loaded(model: LlamaModel, header: GgufHeader) -> Measurement:
     settings, device, found = model.settings, model.device, Measurement()
     load_peak_bytes, sizes = device.peak_bytes(), model_sizes(header, model.vocab_size)
     names = {tensor.name for tensor in header.tensors}
-    if sizes.max_context and settings.context >= sizes.max_context:
-        reason = f"token {settings.context + 1} is past the model's {sizes.max_context} positions"
-        if "position_embd.weight" in names:
-            raise Skip(reason)
-        next_step = f"Only the time is valid. Set `context` below {sizes.max_context} for a real output."
-        found.warnings.append(ResultWarning("context", reason, next_step))
+    found.warnings += context_warnings(settings.context, sizes.max_context, "position_embd.weight" in names)
     rows, warnings = encoded_rows(model.encode, settings, model.vocab_size)
 
     # A callback cannot be taken off a context, and on a GPU even an idle one makes llama.cpp wait. So the
