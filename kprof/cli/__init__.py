@@ -42,6 +42,6 @@ def _about(
 def main() -> None:
     try:
         app()
-    except KprofError as error:
+    except (KprofError, OSError) as error:
         print(printable(f"kprof: {error}"), file=sys.stderr)
         sys.exit(2)

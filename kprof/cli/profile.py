@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kprof.cli.run import Verbose, run_workflow
+from kprof.cli.run import Remeasure, Verbose, run_workflow
 from kprof.errors import KprofError, nearest
 
 _KINDS = ("llm", "module", "diffusion")
@@ -26,11 +26,12 @@ def profile(
         bool, typer.Option("--try", help="Also time the changes that look promising, and rank them.")
     ] = False,
     try_seconds: Annotated[
-        float, typer.Option(min=1, metavar="N", help="The time that --try may take.")
-    ] = 480,
+        int | None, typer.Option(min=1, metavar="N", help="--try, within this time. By default at most 480.")
+    ] = None,
     kind: Annotated[
         str | None, typer.Option(help=f"{', '.join(_KINDS)}. By default, what its files suggest.")
     ] = None,
+    remeasure: Remeasure = False,
     verbose: Verbose = False,
 ) -> None:
     """Time a model, and show where its step spends the time. It writes its config and reports/ here."""
@@ -45,23 +46,26 @@ def profile(
     options = {"kind": kind, "backend": backend, "context": context, "batch": batch, "threads": threads}
     given = {key: v for key, v in (options | {"max_seconds": max_seconds}).items() if v is not None}
     command = shlex.join(["kprof", "profile", model, *(f"{_flag(key)}={v}" for key, v in given.items())])
+    try_changes |= bool(try_seconds)
+    try_command = f"{command} --try" + (f" --try-seconds={try_seconds}" if try_seconds else "")
     path = profile_config.config_path()
-    earlier = profile_config.earlier_experiment(path, command)
+    earlier_command, earlier = profile_config.written(path)
     # A second call need not ask the hub what the model is.
-    known = {key: earlier[key] for key in ("kind", "backend") if earlier and on_the_hub(model)}
-    experiment = _experiment(model, known | given)
+    same_hub_model = on_the_hub(model) and earlier_command.partition(" --try")[0] == command
+    experiment = _experiment(model, {k: earlier[k] for k in ("kind", "backend") if same_hub_model} | given)
+    repeated = earlier_command == (try_command if try_changes else command)
+    if repeated and not remeasure and nothing_stale(load_config(path)):
+        print("Nothing to be done: `--remeasure` takes fresh samples.", file=sys.stderr)
+        raise typer.Exit(show(path, 0, try_changes))
     if note := profile_config.keep_users_report():
         print(note, file=sys.stderr)
-    status = 0
-    # Earlier variants stay only if they are finished: they were chosen for another budget or result.
-    if not (try_changes and earlier and nothing_stale(load_config(path))):
-        profile_config.write_config(path, command, experiment)
-        status = _run(path, verbose, progress_lines=2 if try_changes else 3)
-    if try_changes and not status and (job := profile_config.finished_job(path)):
-        trial = trial_settings(job, experiment, profile_config.ranked_phase(), try_seconds)
-        profile_config.write_config(path, command, experiment | trial)
-        status = _run(path, verbose, progress_lines=2)
-    raise typer.Exit(show(path, status, try_changes))
+    profile_config.write_config(path, command, experiment)
+    status = _run(path, verbose, remeasure and not try_changes, progress_lines=2 if try_changes else 3)
+    if not try_changes or status or not (job := profile_config.finished_job(path)):
+        raise typer.Exit(show(path, status, tried=False))
+    if trial := trial_settings(job, experiment, profile_config.ranked_phase(), try_seconds):
+        profile_config.write_config(path, try_command, experiment | trial)
+    raise typer.Exit(show(path, _run(path, verbose, remeasure, progress_lines=2), tried=True))
 
 
 def _flag(key: str) -> str:
@@ -102,13 +106,13 @@ def _experiment(model: str, given: dict[str, str]) -> dict[str, Any]:
     return {"name": Path(model).absolute().name or "model", "kind": kind} | values | checked
 
 
-def _run(path: Path, verbose: bool, progress_lines: int) -> int:
+def _run(path: Path, verbose: bool, remeasure: bool, progress_lines: int) -> int:
     from kprof.pipeline.folder import nothing_stale
     from kprof.pipeline.spares import importing_ahead
     from kprof.plan.config import load_config
 
     config = load_config(path)
-    if nothing_stale(config):
+    if not remeasure and nothing_stale(config):
         return 0
     with importing_ahead(config):
-        return run_workflow(path, verbose=verbose, summary=False, most_lines=progress_lines)
+        return run_workflow(path, (), verbose, remeasure, summary=False, most_lines=progress_lines)

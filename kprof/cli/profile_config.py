@@ -12,6 +12,7 @@ import yaml
 
 from kprof.cli.run import CONFIG_NAMES
 from kprof.errors import KprofError
+from kprof.pipeline.folder import locked
 from kprof.plan.config import load_config
 from kprof.plan.fingerprint import digest
 from kprof.plan.folders import REPORTS, RESULTS
@@ -38,16 +39,15 @@ def write_config(path: Path, command: str, experiment: dict[str, Any]) -> None:
     listed = yaml.safe_dump({"experiments": [experiment]}, sort_keys=False, allow_unicode=True)
     text = f"# {one_line(command)}\n{listed}"
     if _text(path) != (sealed := _SEAL.format(digest(text)) + text):
-        write_atomically(path, sealed)
+        with unwritable(RESULTS), locked():  # A run that is under way reads the file again for its answer.
+            write_atomically(path, sealed)
 
 
-def earlier_experiment(path: Path, command: str) -> dict[str, Any]:
-    """Empty unless the same command wrote the file."""
-    text = _text(path)
-    if text.split("\n")[1:2] != [f"# {one_line(command)}"]:
-        return {}
-    found: dict[str, Any] = yaml.safe_load(text)["experiments"][0]
-    return found
+def written(path: Path) -> tuple[str, dict[str, Any]]:
+    """The command and the experiment of an earlier `write_config`. Both are empty if there was none."""
+    if not (text := _text(path)):
+        return "", {}
+    return text.split("\n")[1].removeprefix("# "), yaml.safe_load(text)["experiments"][0]
 
 
 def finished_run(path: Path) -> Run | None:

@@ -49,10 +49,10 @@ def recognise(model: str, backend: str | None) -> tuple[str, str]:
         return "llm", LLAMA_CPP
     if "_diffusers_version" in config or not {"model_index.json", *checkpoint.SCHEDULERS}.isdisjoint(names):
         return "diffusion", backend or "torch"
+    if not ggufs and not on_the_hub(model):  # What is missing is said before the machine is probed.
+        checkpoint.needed_files(model, names, Path(model).joinpath, code=False)
     if config and not _continues_text(config):
         return "module", backend or "torch"
-    if "config.json" not in names and not ggufs and not on_the_hub(model):
-        checkpoint.needed_files(model, names, Path(model).joinpath, code=False)  # Raises what is wrong.
     return "llm", backend or _llm_backend(config)
 
 

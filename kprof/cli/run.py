@@ -19,6 +19,9 @@ from kprof.gc_pause import gc_paused
 CONFIG_NAMES = ("kprof.yaml", "config.yaml", "config/config.yaml")
 _PACKAGE = Path(__file__).resolve().parent.parent
 
+Remeasure = Annotated[
+    bool, typer.Option("--remeasure", help="Take fresh samples, without downloading or pruning again.")
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show Snakemake's and each job's output.")]
 
 
@@ -31,9 +34,7 @@ def run(
             show_default=False,
         ),
     ] = None,
-    remeasure: Annotated[
-        bool, typer.Option("--remeasure", help="Take fresh samples, without downloading or pruning again.")
-    ] = False,
+    remeasure: Remeasure = False,
     fail_on_regression: FailOnRegression = False,
     fail_on_inconclusive: FailOnInconclusive = False,
     fail_if_unfit: FailIfUnfit = False,
@@ -42,9 +43,7 @@ def run(
     """Run what is stale, and write results/ and reports/ here."""
     options = list(arguments or [])
     config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
-    if remeasure:
-        options[:0] = ["--forcerun", "profile", "execute"]
-    status = run_workflow(config, options, verbose)
+    status = run_workflow(config, options, verbose, remeasure)
     if (fail_on_regression or fail_on_inconclusive) and status in (0, 1):
         from kprof.plan.folders import REPORTS
 
@@ -56,6 +55,7 @@ def run_workflow(
     config: Path,
     options: Sequence[str] = (),
     verbose: bool = False,
+    remeasure: bool = False,
     summary: bool = True,
     most_lines: int | None = None,
 ) -> int:
@@ -79,6 +79,8 @@ def run_workflow(
     arguments += ["--workflow-profile", str(home / "profiles" / "default")]
     if not on_cluster:
         arguments += ["--cores", "1"]  # A later `--cores` replaces it.
+    if remeasure:
+        arguments += ["--forcerun", "profile", "execute"]
     os.environ["KPROF_COMMAND"] = shlex.join(["kprof", *sys.argv[1:]])
     if verbose:
         os.environ[VERBOSE] = "1"

@@ -16,7 +16,7 @@ from kprof.report.formatting import aligned, percent, plural, shortened
 
 LINES = 24  # With the progress and the notes before it, that is at most 30.
 _NARROWEST, _WIDEST = 60, 100
-_FIGURES, _BAR = 5, 20
+_NOTHING_TRIED = "Nothing was tried: no change looks promising here and fits in `--try-seconds`."
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
@@ -32,6 +32,7 @@ def show(config: Path, status: int, tried: bool) -> int:
         reason = entry.reason or "its section could not be drawn"
         hint = " With `kprof profile`, that is `--kind module`." * ("`kind: module`" in reason)
         lines, status = _wrapped(f"{entry.experiment}: {entry.status}: {reason}{hint}", width, 12), 1
+        lines += [f"Log: {REPORTS / entry.log}"] if entry.log else []
     text = "\n".join(map(one_line, [*lines, f"Config: {config}", f"Report: {(REPORTS / PAGE).resolve()}"]))
     print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     return status
@@ -40,21 +41,26 @@ def show(config: Path, status: int, tried: bool) -> int:
 def screen(job: JobView, answer: Answer, width: int, tried: bool) -> list[str]:
     """Leaves two of its lines for the paths. What was tried stands in place of the finding and its advice."""
     warning = []
-    if answer.warnings:
-        count = f" 1 of {len(answer.warnings)}" if answer.warnings[1:] else ""
-        warning = _wrapped(f"Warning{count}: {answer.warnings[0]}", width, 2 if tried else 3)
-    finding, advice = _wrapped(answer.finding, width, 4), []
+    # A finished job has a reason if its figures are old ones.
+    if warnings := [*filter(None, [job.entry.reason]), *answer.warnings]:
+        count = f" 1 of {len(warnings)}" if warnings[1:] else ""
+        warning = _wrapped(f"Warning{count}: {warnings[0]}", width, 2 if tried else 4)
+    finding = _wrapped(answer.finding, width, 4)
+    advice, more = (
+        _wrapped(f"{label}: {answer.next_steps[at]}", width, 6) if answer.next_steps[at:] else []
+        for at, label in enumerate(("Next", "Also"))
+    )
     if tried and job.entry.variants:
-        rows, closing = ranking(job, answer.phase)
-        finding, advice = [], [*_columns(rows, width, indent=""), *(shortened(c, 2 * width) for c in closing)]
-    elif answer.next_steps:
-        advice = _wrapped(f"Next: {' '.join(answer.next_steps[:2])}", width, 4)
-    if tried and not job.entry.variants:
-        advice.append("Nothing was tried: no change looks promising here and fits in `--try-seconds`.")
-    for figures, parts, words in ((_FIGURES, 6, finding), (_FIGURES, 6, []), (3, 4, []), (3, 2, [])):
-        bars = [answer.step, *_bars(answer.parts, parts, width)]
-        lines = [shortened(_title(job), width), *_columns(answer.figures[:figures], width), "", *bars, ""]
-        lines += [*words, *advice, *warning]
+        rows, verdict, code = ranking(job, answer.phase)
+        finding, more = [], []
+        advice = [*_columns(rows, width, indent=""), *_wrapped(verdict, width, 5), *(f"  {c}" for c in code)]
+    elif tried:
+        advice += _wrapped(_NOTHING_TRIED, width, 2)
+    # What does not fit is left out whole. The finding goes first, since it repeats the figures and the bars.
+    layouts = [(5, 6, finding + advice + more), (5, 6, advice + more), (5, 6, advice)]
+    for figures, parts, words in (*layouts, (3, 4, advice), (1, 2, advice)):
+        lines = [shortened(_title(job), width), *_columns(answer.figures[:figures], width), ""]
+        lines += [answer.step, *_bars(answer.parts, parts, width), "", *words, *warning]
         if len(lines) <= LINES - 2:
             break
     return lines
@@ -87,10 +93,10 @@ def _bars(parts: list[Share], most: int, width: int) -> list[str]:
         rest = parts[most - 1 :]
         share = sum(part.share for part in rest)
         parts = [*parts[: most - 1], Share(name=f"{len(rest)} others", share=share, time="", ceiling="")]
-    rows = [(p.name, _bar(p.share), percent(p.share), p.time, p.ceiling) for p in parts]
+    rows = [(p.name, _bar(p.share, width // 5), percent(p.share), p.time, p.ceiling) for p in parts]
     return _columns(rows, width, left=(0, 1, 4))
 
 
-def _bar(share: float) -> str:
-    whole, eighths = divmod(round(8 * _BAR * min(1, max(0, share))), 8)
+def _bar(share: float, width: int) -> str:
+    whole, eighths = divmod(round(8 * width * min(1, max(0, share))), 8)
     return ("█" * whole + _EIGHTHS[eighths]).rstrip()

@@ -80,11 +80,13 @@ def nothing_stale(config: Config) -> bool:
     graph = Graph(config)
     reconcile(graph)
     tasks = [graph.known_tasks(job) for job in config.jobs]
+    if not all(tasks):
+        return False
     results = [*graph.probes, *(known[-1].output for known in tasks if known)]
     inputs = [*map(marker, results), *map(manifest_path, graph.sources.values())]
     try:
         tables_ns, page_ns = (Path(graph.stamp(rule)).stat().st_mtime_ns for rule in ("aggregate", "render"))
-        return all(tasks) and max(path.stat().st_mtime_ns for path in inputs) <= tables_ns <= page_ns
+        return max(path.stat().st_mtime_ns for path in inputs) <= tables_ns <= page_ns
     except FileNotFoundError:
         return False
 

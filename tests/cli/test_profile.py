@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from kprof.cli import app, main, profile_config
 from kprof.cli.recognise import model_name, recognise
 from kprof.errors import KprofError
+from kprof.pipeline.folder import locked
 from tests.project import ROOT, kprof
 
 
@@ -49,7 +50,7 @@ def named(architecture, **more):
 )
 def test_a_folder_is_known_by_its_files(here, monkeypatch, config, names, expected):
     monkeypatch.setattr("sys.platform", "linux")
-    assert recognise(model(here, config, *names), None) == expected
+    assert recognise(model(here, config, *(names or ["model.safetensors"])), None) == expected
 
 
 def test_a_gguf_file_is_known_by_its_content_or_its_tag(here):
@@ -65,6 +66,7 @@ def test_a_gguf_file_is_known_by_its_content_or_its_tag(here):
         (["./absent"], "there is no file or folder ./absent"),
         (["models/absent.gguf"], "there is no file or folder models/absent.gguf"),
         (["m/notes"], "has no config.json"),
+        (["m/unfinished"], "has no weights"),
         ([""], "MODEL is empty"),
         (["m/config.json"], "name the folder that holds config.json"),
         (["m", "--backend", "trch"], "--backend: 'trch' is not a backend. Did you mean 'torch'"),
@@ -78,24 +80,31 @@ def test_a_gguf_file_is_known_by_its_content_or_its_tag(here):
 )
 def test_a_mistake_names_its_cause_and_writes_nothing(here, arguments, words):
     model(here, named("LlamaForCausalLM"), "model.safetensors", "a.gguf", "b.gguf")
-    (here / "m/notes").mkdir()
+    for folder in ("notes", "unfinished"):
+        (here / "m" / folder).mkdir()
+    shutil.copy(here / "m/config.json", here / "m/unfinished")
     with pytest.raises(KprofError) as caught:
         CliRunner().invoke(app, ["profile", *arguments], catch_exceptions=False)
     assert words in str(caught.value)
     assert [path.name for path in here.iterdir()] == ["m"]
 
 
-def test_a_name_cannot_steer_the_terminal(here, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["kprof", "profile", "./a\x1b[2Jb"])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("./a\x1b[2Jb", "there is no file or folder ./ab."), ("a" * 300, "File name too long")],
+    ids=["escape", "long"],
+)
+def test_an_odd_name_gets_a_plain_message(here, monkeypatch, capsys, name, words):
+    monkeypatch.setattr("sys.argv", ["kprof", "profile", name])
     with pytest.raises(SystemExit, match="2"):
         main()
-    assert "there is no file or folder ./ab." in capsys.readouterr().err
+    assert words in capsys.readouterr().err
 
 
 def test_variants_that_were_interrupted_are_chosen_again_for_the_new_budget(here, monkeypatch):
-    name, ran = model(here, named("LlamaForCausalLM")), []
+    name, ran = model(here, named("LlamaForCausalLM"), "model.safetensors"), []
     earlier = {"name": "m", "kind": "llm", "model": name, "variants": {"compiled": {"mode": "compiled"}}}
-    profile_config.write_config(here / "kprof.yaml", f"kprof profile {name}", earlier)
+    profile_config.write_config(here / "kprof.yaml", f"kprof profile {name} --try", earlier)
 
     def run(path, *_, **__):
         ran.extend(yaml.safe_load(path.read_text())["experiments"])
@@ -120,7 +129,14 @@ def test_only_an_untouched_config_of_its_own_is_replaced(here):
     assert write("d") == "kprof-profile-2.yaml"
 
 
-def test_one_screen_from_the_workflow_and_the_same_again_without_it(tmp_path, tiny):
+def test_the_config_of_a_run_that_is_under_way_is_not_replaced(here):
+    profile_config.write_config(path := here / "kprof.yaml", "a", {"name": "a"})
+    with locked(), pytest.raises(KprofError, match="another run is working"):
+        profile_config.write_config(path, "b", {"name": "b"})
+    assert profile_config.written(path) == ("a", {"name": "a"})
+
+
+def test_one_screen_from_the_workflow_and_the_same_again_without_it(tmp_path, tiny, monkeypatch):
     shutil.copytree(ROOT / "tests/records/format_1", tmp_path / "reports")
     earlier = (tmp_path / "reports/run.json").read_text()
     command = ("profile", str(tiny("llama")), "--backend", "mlx", "--context", "4", "--threads", "1")
@@ -132,9 +148,18 @@ def test_one_screen_from_the_workflow_and_the_same_again_without_it(tmp_path, ti
     [experiment] = yaml.safe_load((tmp_path / "kprof.yaml").read_text())["experiments"]
     assert (experiment["kind"], experiment["context"]) == ("llm", 4)
 
-    again = kprof(tmp_path, *command, COLUMNS="80")
+    note, again = kprof(tmp_path, *command, COLUMNS="80").split("\n", 1)
+    assert note.startswith("Nothing to be done: `--remeasure`")
     assert output.endswith(again)
     assert again.endswith(f"Config: kprof.yaml\nReport: {tmp_path / 'reports/report.html'}\n")
     assert ("tokens/s" in again, "of the ceiling" in again) == (True, True)
     assert max(map(len, again.splitlines()[:-1])) <= 80
     assert len(list(tmp_path.glob(".snakemake/log/*"))) == 1
+
+    asked = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        sys.modules["kprof.cli.profile"], "run_workflow", lambda *a, **_: asked.append(a) or 0
+    )
+    CliRunner().invoke(app, [*command, "--remeasure"], catch_exceptions=False)
+    assert [remeasure for *_, remeasure in asked] == [True]

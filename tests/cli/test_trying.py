@@ -60,6 +60,8 @@ def test_nothing_is_tried_that_cannot_run_or_does_not_fit_the_time(monkeypatch):
     assert list(trial_settings(job(), EXPERIMENT, "decode", 25)["variants"]) == ["threads-2"]
     trial = trial_settings(job(), EXPERIMENT, "decode", 70)
     assert (trial["variant_phase"], trial["variant_seconds"]) == ("decode", 35)
+    by_default, raised = (trial_settings(job(), EXPERIMENT, "decode", s) for s in (None, 600))
+    assert by_default["variant_seconds"] < raised["variant_seconds"] == 300
     alone = trial_settings(job(), EXPERIMENT, "decode", 25)
     assert alone["timeout_seconds"] > alone["variant_seconds"] == 25
     monkeypatch.setenv("CXX", "no-such-compiler")
@@ -75,28 +77,48 @@ def outcome(name, changes, ratio, same):
     return VariantOutcome(name=name, changes=changes, status="ok", phases=[decode], agreement=agreement)
 
 
-def shown(*variants):
+def shown(*variants, width=80):
     view = job(variants=variants)
     warnings = [ResultWarning("busy", "long " * 99, "Wait.")]
-    lines = screen(view, answer(view, section(view), warnings), 80, tried=True)
-    assert (len(lines) <= LINES - 2, max(map(len, lines)) <= 80) == (True, True)
+    lines = screen(view, answer(view, section(view), warnings), width, tried=True)
+    assert (len(lines) <= LINES - 2, max(map(len, lines)) <= width) == (True, True)
     return " ".join(" ".join(lines).split())
 
 
-def test_the_fastest_that_is_right_is_recommended_and_a_wrong_one_never():
+@pytest.mark.parametrize("width", [60, 80])
+def test_the_fastest_that_is_right_is_recommended_and_a_wrong_one_never(width):
     wrong = outcome("int8", {"quantize": 8}, 0.5, 37)
     failed = VariantOutcome(name="graph", changes={}, status="failed", reason="it broke " * 50)
     slower = outcome("float32", {"dtype": "float32"}, 2, 100)
-    text = shown(wrong, failed, slower, outcome("compiled", {"mode": "compiled"}, 0.8, 98))
+    text = shown(wrong, failed, slower, outcome("compiled", {"mode": "compiled"}, 0.8, 98), width=width)
     for words in (
-        "1. compiled 1.25\N{MULTIPLICATION SIGN} faster (1.14 to 1.39) \N{EN DASH} 98 of 100",
+        "1. compiled 1.25\N{MULTIPLICATION SIGN} faster (1.14 to 1.39) 98 of 100",
         "float32 2.00\N{MULTIPLICATION SIGN} slower (1.80 to 2.20)",
         "graph failed: it broke",
-        "37 of 100: wrong",
-        "Use compiled: `mode: compiled` in the config. In your own code: model.forward = torch.compile(",
+        "wrong: 37 of",
+        "Use compiled for a faster decode: set `mode: compiled` in the config, for `kprof run`.",
+        "In your own code: model.forward = torch.compile(model.forward) model.generate(",
     ):
         assert words in text
     assert "None was shown to be both faster and right" in shown(wrong, slower)
+
+
+def test_it_says_where_whole_processes_took_turns():
+    apart = outcome("float32", {"dtype": "float32"}, 2, 100).model_copy(update={"alternation": "processes"})
+    assert "Whole processes took turns for float32" in shown(apart)
+
+
+@pytest.mark.parametrize("width", [60, 100])
+def test_advice_is_shown_whole_or_not_at_all_and_old_figures_say_so(width):
+    view = job()
+    view.entry.reason = "these figures are from yesterday"
+    steps = [f"{name} " * 50 + "end." for name in ("first", "other")]
+    found = answer(view, section(view), []).model_copy(update={"next_steps": steps})
+    lines = screen(view, found, width, tried=False)
+    text = " ".join(" ".join(lines).split())
+    assert (len(lines) <= LINES - 2, steps[0] in text) == (True, True)
+    assert (steps[1] in text) == ("Also:" in text)
+    assert "Warning: these figures are from yesterday" in text
 
 
 def test_an_interval_that_says_nothing_is_not_printed():
