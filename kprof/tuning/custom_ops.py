@@ -1,5 +1,6 @@
 """Follows launch code into backward passes and the bodies of custom ops, which a plain mode does not see."""
 
+import functools
 import sys
 from typing import Any
 
@@ -26,6 +27,9 @@ class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         with self:
             return op._op_dk(getattr(torch.DispatchKey, key), *args, **kwargs)
 
+    def run_subclass(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
+        return self.run(op, args, kwargs)
+
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
         """The dispatch keys under which to look for a body, in order."""
         devices = {tensor.device.type for tensor in tensors}
@@ -46,7 +50,9 @@ class CustomOpMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return follow(func, types, args, kwargs or {})
 
     def _follow(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
-        if not subclasses and op.namespace not in ("aten", "prims", "higher_order"):
+        if subclasses:
+            return self.run_subclass(op, subclasses, args, kwargs)
+        if op.namespace not in ("aten", "prims", "higher_order"):
             for key in self.bodies(tensor_leaves((args, kwargs))):
                 if f"{op.name().replace('::', '/')}/{key}" in torch.library._impls:
                     return self.run_body(op, key, args, kwargs)
@@ -67,9 +73,23 @@ class GpuBodyMode(CustomOpMode):  # type: ignore[no-untyped-call]
         with self, torch._C._EnableTorchFunction(), self._tensors:
             return body.call_boxed(torch.DispatchKeySet(device), *args, **kwargs)
 
+    def run_subclass(self, op: Any, subclasses: Any, args: Any, kwargs: Any) -> Any:
+        """A quantised tensor's own `__torch_dispatch__` may choose its kernel by the device."""
+        with self, torch._C._EnableTorchFunction(), self._tensors:
+            results = (each.__torch_dispatch__(op, subclasses, args, kwargs) for each in subclasses)
+            return next((result for result in results if result is not NotImplemented), NotImplemented)
+
     def bodies(self, tensors: list[torch.Tensor]) -> list[str]:
         # Some libraries register their GPU code under whichever device they find.
         return ["CUDA", _ANY_DEVICE, "CPU"]
+
+
+def is_composite(op: Any) -> bool:
+    """Whether its only body is made of other ops."""
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    keys = ("CPU", "CUDA", _ANY_DEVICE)
+    known = torch._C._dispatch_has_kernel(op.name())
+    return known and has("CompositeImplicitAutograd") and not any(map(has, keys))
 
 
 def tensor_leaves(tree: object) -> list[torch.Tensor]:

@@ -14,8 +14,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kprof.tuning.correctness import tensors_in
-from kprof.tuning.custom_ops import GpuBodyMode, tensor_leaves
-from kprof.tuning.fake_tensors import GpuTensors, memory_of, on_gpu
+from kprof.tuning.custom_ops import GpuBodyMode, is_composite, tensor_leaves
+from kprof.tuning.fake_tensors import GpuTensors, memory_of, on_gpu, why_unknown
 
 # The most elements that are computed. Integers get more: they are the lengths and labels that code reads.
 _MAX_FLOATS, _MAX_INTEGERS, _MAX_MULTIPLIED = 2**20, 2**24, 2**16
@@ -65,12 +65,17 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
         return [key for key in super().bodies(tensors) if not (on_host and key == "CUDA")]
 
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
-        tensors = tensor_leaves((args, kwargs))
-        if not hasattr(op, "_schema") or _only_looks(op, tensors, kwargs):
+        if not hasattr(op, "_schema"):
+            return op(*args, **kwargs)
+        # Autograd takes these apart, except in inference mode. Whole, `to` and `reshape` pass for views.
+        if is_composite(op):
+            with self:
+                return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if _only_looks(op, tensors := tensor_leaves((args, kwargs)), kwargs):
             return op(*args, **kwargs)
         name, written = op._opname, _written(op, args, kwargs)
         replaces = name in ("zero_", "fill_", "copy_") and _is_whole(tensors[0])
-        unknown = _why_unknown(tensors[1:] if replaces or _TAKES_NO_VALUES.search(name) else tensors)
+        unknown = why_unknown(tensors[1:] if replaces or _TAKES_NO_VALUES.search(name) else tensors)
         if _NEEDS_VALUES.intersection(op.tags):
             made = self._reading(op, args, kwargs, unknown)
         elif unknown or _is_large(name, tensors, args, kwargs):
@@ -104,14 +109,14 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
             with contextlib.suppress(Exception):
                 return _from_meta(op, args, kwargs)
             selects = op._opname in ("index", "masked_select")
-            if why := _why_unknown(tensor_leaves(args[1:])) if selects else unknown:
+            if why := why_unknown(tensor_leaves(args[1:])) if selects else unknown:
                 self._guess(why, torch.int64)
         return op(*args, **kwargs)
 
     def _guarded(self, read: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             self.reads += 1
-            if why := _why_unknown([tensor]):
+            if why := why_unknown([tensor]):
                 self._guess(why, tensor.dtype)
             return read(tensor, *args, **kwargs)
 
@@ -120,7 +125,7 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
 
 def _as_zero(text: Callable[..., str]) -> Callable[..., str]:
     def formatted(tensor: torch.Tensor, specification: str) -> str:
-        unknown = not tensor.dim() and _why_unknown([tensor])
+        unknown = not tensor.dim() and why_unknown([tensor])
         return format(0, specification) if unknown else text(tensor, specification)
 
     return formatted
@@ -197,11 +202,6 @@ def _blank(like: torch.Tensor) -> torch.Tensor:
 def _mark(tensors: list[torch.Tensor], why: str | None) -> None:
     for tensor in tensors:
         memory_of(tensor)["unknown"] = why
-
-
-def _why_unknown(tensors: list[torch.Tensor]) -> str | None:
-    """The end of the sentence "it reads a value that"."""
-    return next(filter(None, (memory_of(tensor).get("unknown") for tensor in tensors)), None)
 
 
 @functools.cache

@@ -77,7 +77,7 @@ class Screened:
     early: bool = True
     configs: int = 0
     fresh: int = 0  # Those that no earlier run had screened.
-    mismatch: str | None = None  # With the one full compile.
+    mismatch: str | None = None  # With a full compile.
 
 
 @dataclass

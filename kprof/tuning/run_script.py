@@ -57,14 +57,22 @@ def _imports_pytest(tree: ast.Module) -> bool:
 def _instrumented(tree: ast.Module) -> ast.Module:
     """`assert test` becomes `assert test or excused()`, so that launches inside the test still happen.
 
-    A broad `except` first notes what it caught.
+    A broad `except` first notes what it caught, and a broad `suppress` gets such a handler inside it.
     """
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert):
             node.test = ast.copy_location(ast.BoolOp(ast.Or(), [node.test, _call(_EXCUSED)]), node.test)
-        elif isinstance(node, ast.ExceptHandler) and is_broad(node):
+        elif isinstance(node, ast.ExceptHandler) and is_broad(node.type):
             node.body.insert(0, ast.Expr(_call(_CAUGHT)))
+        elif isinstance(node, ast.With) and any(map(_suppresses_broadly, node.items)):
+            handler = ast.ExceptHandler(None, None, [ast.Expr(_call(_CAUGHT)), ast.Raise()])
+            node.body = [ast.Try(node.body, [handler], [], [])]
     return ast.fix_missing_locations(tree)
+
+
+def _suppresses_broadly(item: ast.withitem) -> bool:
+    call = item.context_expr
+    return isinstance(call, ast.Call) and ast.unparse(call.func).endswith("suppress") and is_broad(call)
 
 
 def _call(name: str) -> ast.Call:

@@ -114,7 +114,8 @@ def _fork(step: Step, units: list[CompileUnit]) -> tuple[Connection, _Child]:
 def _serve(step: Step, units: list[CompileUnit], pipe: Connection) -> NoReturn:
     try:
         gc.freeze()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MLIR prints a whole module with each error.
+        for stream in (1, 2):  # With each error, MLIR prints a whole module, and Triton all of the PTX.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         for unit in units:
             try:
                 pipe.send(Attempt(kernels=[(screen if step == "screen" else compile_fully)(unit)]))

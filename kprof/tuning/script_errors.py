@@ -96,5 +96,5 @@ class ScriptErrors:
         self.note(call.excinfo.value, f"raised {summary(call.excinfo.value)} in {node.name}")
 
 
-def is_broad(handler: ast.ExceptHandler) -> bool:
-    return not handler.type or any(getattr(node, "id", "") in _BROAD for node in ast.walk(handler.type))
+def is_broad(caught: ast.expr | None) -> bool:
+    return not caught or any(getattr(node, "id", "") in _BROAD for node in ast.walk(caught))

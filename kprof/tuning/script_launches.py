@@ -24,6 +24,7 @@ from kprof.tuning.fake_values import FakeValues
 from kprof.tuning.host_code import caller, is_caught, short_path
 from kprof.tuning.launches import ScriptLaunch
 from kprof.tuning.outcomes import after_compiling
+from kprof.tuning.problem import summary
 from kprof.tuning.screen_cache import ScreenCache, Step
 
 _MAX_CUDA_BLOCKS = 65535  # On a grid's second and third axes.
@@ -40,19 +41,34 @@ class _Call:
     wanted: list[CompileUnit] | None = None  # While it is a list, units are only collected.
     tuned: bool = False
 
+    def note_failure(self, attempt: Attempt, row: ConfigRow) -> None:
+        if attempt.status in ("failed", "unknown") and self.tuned:
+            self.launch.fault = f"its autotuner does not skip {config_label(row.config)}: {attempt.reason}"
+
 
 class LaunchCatcher:
     def __init__(self, target: Target, cache: ScreenCache, step: Step, values: FakeValues) -> None:
         self._target, self._cache, self._step, self._values = target, cache, step, values
         self._thread = threading.local()
-        self._launches: dict[frozenset[str], ScriptLaunch] = {}
+        self._calls: dict[frozenset[str], _Call] = {}
         self._ran: dict[tuple[Any, str | None], list[Any]] = {}  # The configs that fit, by autotuner and key.
         self.units: dict[str, tuple[CompileUnit, ConfigRow]] = {}
         self.guessed_at: str | None = None
+        self.errors: dict[str, str] = {}  # Of launches that raised, by file:line. A library may hide them.
 
     @property
     def launches(self) -> list[ScriptLaunch]:
-        return list(self._launches.values())
+        return [call.launch for call in self._calls.values()]
+
+    def compile_in_full(self, units: list[CompileUnit]) -> None:
+        """Replaces what screening said of those that then fail."""
+        self._cache.fill("compile", units)
+        for unit in units:
+            if (attempt := self._cache.attempt("compile", unit)).status != "ok":
+                for call in (call for call in self._calls.values() if unit.key in call.rows):
+                    call.rows[unit.key] = self._row(attempt, call.rows[unit.key].config)
+                    call.launch.rows = list(call.rows.values())
+                    call.note_failure(attempt, call.rows[unit.key])
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
@@ -88,6 +104,10 @@ class LaunchCatcher:
             call = self._thread.call = _Call(kernel, tuner, self._described(kernel))
             try:
                 return method(outer, *args, **kwargs)
+            except Exception as error:
+                if not isinstance(error, triton.OutOfResources):
+                    self.errors[call.launch.called_at] = f"{kernel.__name__} raised {summary(error)}"
+                raise
             finally:
                 self._thread.call = before
                 self._keep(call)
@@ -105,13 +125,13 @@ class LaunchCatcher:
         """Unless it repeats a launch, or some configs of one that ran."""
         keys, launch = frozenset(call.rows), call.launch
         launch.rows = list(call.rows.values())
-        for known, earlier in list(self._launches.items()):  # Another thread may add one.
+        for known, earlier in list(self._calls.items()):  # Another thread may add one.
             if keys == known or (keys <= known and launch.fitting(None) and not call.tuned):
-                earlier.optional &= launch.optional
-                earlier.fault = earlier.fault or launch.fault
+                earlier.launch.optional &= launch.optional
+                earlier.launch.fault = earlier.launch.fault or launch.fault
                 return
         if keys:
-            self._launches[keys] = launch
+            self._calls[keys] = call
 
     def _tune(self, run: Callable[..., Any], tuner: Any, args: Any, kwargs: Any) -> Any:
         call: _Call = self._thread.call
@@ -149,8 +169,8 @@ class LaunchCatcher:
         wanted, call.wanted = call.wanted, None
         self._cache.fill(self._step, wanted)
         if first:
-            ran = [config for config, unit in units.items() if self._row(unit, {}).outcome == "fits"]
-            self._ran[tuner, call.launch.key] = ran
+            rows = {c: self._row(self._cache.attempt(self._step, unit), {}) for c, unit in units.items()}
+            self._ran[tuner, call.launch.key] = [c for c, row in rows.items() if row.outcome == "fits"]
         return configs
 
     def _run(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -161,13 +181,10 @@ class LaunchCatcher:
             call.wanted.append(unit)
             return None
         attempt = self._cache.attempt(self._step, unit)
-        row = call.rows.setdefault(
-            unit.key,
-            self._row(unit, _config(call.tuner, bound.named | kwargs if call.tuner else bound.named, unit)),
-        )
+        config = _config(call.tuner, bound.named | kwargs if call.tuner else bound.named, unit)
+        row = call.rows.setdefault(unit.key, self._row(attempt, config))
         self.units.setdefault(unit.key, (unit, row))
-        if attempt.status in ("failed", "unknown") and call.tuned:
-            call.launch.fault = f"its autotuner does not skip {config_label(row.config)}: {attempt.reason}"
+        call.note_failure(attempt, row)
         if not warmup:
             self._check_grid(call.launch, row, bound.call[0])
         # An error that nobody catches would end the script, and hide the launches after this one.
@@ -192,8 +209,7 @@ class LaunchCatcher:
         self._keep(call)  # It may repeat an earlier warm-up, which is the one that was kept.
         self._values.skipped(kernel, dict(zip(kernel.arg_names, arguments, strict=False)))
 
-    def _row(self, unit: CompileUnit, config: KernelConfig) -> ConfigRow:
-        attempt = self._cache.attempt(self._step, unit)
+    def _row(self, attempt: Attempt, config: KernelConfig) -> ConfigRow:
         return after_compiling(config, attempt, self._target, self._target.shared_bytes)
 
 

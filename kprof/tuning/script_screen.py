@@ -2,12 +2,10 @@
 
 import contextlib
 import functools
-import multiprocessing.process
 import os
-import re
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -28,13 +26,13 @@ from kprof.tuning.run_script import run_script
 from kprof.tuning.screen import can_stop_early
 from kprof.tuning.screen_cache import ScreenCache
 from kprof.tuning.script_launches import LaunchCatcher
+from kprof.tuning.script_processes import noting_processes
 
 _MAX_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
 _GENERATED = (
     "the kernels that torch.compile generates are not screened. "
     "Set TORCH_COMPILE_DISABLE=1 to check only the others"
 )
-_PYTHONS = re.compile(r"python[\d.]*|torchrun|pytest")
 
 
 def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
@@ -44,7 +42,9 @@ def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
     with follower.following():
         errors = run_script(spec.file, spec.arguments, spec.seed, lambda: bool(follower.guesses))
     catcher = follower.catcher
-    found = Screened(
+    follower.note_hidden_errors(errors)
+    return Screened(
+        mismatch=_compile_samples(catcher, cache) if early else None,
         launches=catcher.launches,
         gaps=[*follower.gaps.values(), *errors],
         warnings=list(follower.warnings()),
@@ -52,15 +52,27 @@ def screen_script(spec: ScriptSpec, target: Target, early: bool) -> Screened:
         configs=len(catcher.units),
         fresh=len(cache.fresh & catcher.units.keys()),
     )
-    fitting = [pair for pair in catcher.units.values() if pair[1].outcome == "fits"]
-    if early and fitting:
-        unit, row = min(fitting, key=lambda pair: pair[1].shared_bytes or sys.maxsize)
-        full = cache.attempt("compile", unit)
-        found.mismatch = disagreement(row.config, cache.attempt("screen", unit), full)
-        if full.status != "ok":
-            reason = f"screening could not be checked against a full compile: {full.reason}"
-            found.gaps.append(Gap(file=str(spec.file), reason=reason))
-    return found
+
+
+def _compile_samples(catcher: LaunchCatcher, cache: ScreenCache) -> str | None:
+    """Screening stops before LLVM and the assembler, which refuse an instruction that the target lacks.
+
+    So one config of each variant of a kernel is compiled in full, and if that fails, all of them are.
+    Returns how a sample's bytes differ from those of its screening, if they do.
+    """
+    variants = defaultdict(list)
+    for unit, row in sorted(catcher.units.values(), key=lambda pair: pair[1].shared_bytes or sys.maxsize):
+        if row.outcome == "fits":
+            flags = [(path, value) for path, value in unit.source.constants.items() if type(value) is bool]
+            variants[unit.source.fn.cache_key, repr(unit.source.signature), *flags].append(unit)
+    catcher.compile_in_full([units[0] for units in variants.values()])
+    mismatch = None
+    for sample, *others in variants.values():
+        if (full := cache.attempt("compile", sample)).status != "ok":
+            catcher.compile_in_full(others)
+        config = catcher.units[sample.key][1].config
+        mismatch = mismatch or disagreement(config, cache.attempt("screen", sample), full)
+    return mismatch
 
 
 class Follower:
@@ -80,25 +92,23 @@ class Follower:
             next_step = "Run the script on a GPU to check its answers. No launch depends on these."
             yield ResultWarning(code="not_computed", message=message, next_step=next_step)
 
+    def note_hidden_errors(self, seen: list[Gap]) -> None:
+        for where, error in self.catcher.errors.items():
+            if where not in (f"{gap.file}:{gap.line}" for gap in seen):
+                self._gap(f"the launch of {error}, so it was not checked", where)
+
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
-        process, start = multiprocessing.process.BaseProcess, threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-        fork = process.start
+        start = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
         def in_thread(thread: threading.Thread) -> None:
             with self._values.in_this_thread():
                 start(thread)
 
-        def in_process(child: Any) -> None:
-            if not sys._getframe(1).f_code.co_filename.endswith("dataloader.py"):
-                self._gap("another process starts here, and its launches are not seen")
-            fork(child)
-
-        sys.addaudithook(self._audit)
         torch.serialization.register_package(0, lambda storage: None, _loaded_on_the_gpu)
         with (
             mock.patch.object(threading.Thread, "_bootstrap_inner", in_thread),
-            mock.patch.object(process, "start", in_process),
+            noting_processes(self._gap),
             mock.patch.object(torch, "compile", self._uncompiled),
             mock.patch.object(torch.testing, "assert_close", self._unchecked),
             mock.patch.object(triton.testing, "assert_close", self._unchecked),
@@ -125,13 +135,6 @@ class Follower:
     def _gap(self, reason: str, where: str | None = None) -> None:
         file, _, line = (where := where or _here()).rpartition(":")
         self.gaps.setdefault(where, Gap(file=file, line=int(line), reason=reason))
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("subprocess.Popen", "os.system", "os.exec"):
-            command = arguments[1] if event == "subprocess.Popen" else arguments[0]
-            words = " ".join(map(os.fsdecode, command if isinstance(command, list | tuple) else [command]))
-            if any(_PYTHONS.fullmatch(word.rpartition("/")[2]) for word in words.split()[:3]):
-                self._gap("another Python starts here, and its launches are not seen")
 
     def _unchecked(self, *_: object, **__: object) -> None:
         self._shown[_here()] = None

@@ -38,7 +38,7 @@ def test_the_stand_in_answers_as_the_gpu_would():
     seen = notes(result.facts)
     assert result.facts.unfit() == []
     assert [text for text in seen if not text.endswith(": ok")] == []
-    assert (len(seen), set(seen.values())) == (16, {"fits"})
+    assert (len(seen), set(seen.values())) == (20, {"fits"})
     assert [warning.code for warning in result.warnings] == ["not_computed"]
 
 
@@ -94,16 +94,25 @@ def test_what_is_not_followed_is_named_with_its_line_and_never_fits(screen):
             note("behind a branch")
         import subprocess, sys; subprocess.run([sys.executable, "-S", "-c", ""])
         note(getattr(torch.cuda.get_device_properties(0), "L2_cache_size", 0) > 0)
+        with torch.inference_mode():
+            note(bool(count))
+            note(len(count.long().expand(1, 2).contiguous().tolist()))
+        note(len(torch.tensor([count[0]]).tolist()))
+        note(len(torch.ones(2).tensor_split(count.long().cpu())[0]) * 0 + 1)
+        import os; os.system("uname"), subprocess.run(["uname"])
+        subprocess.run(["sh", "-c", ":"])
+        os.waitpid(os.fork() or os._exit(0), 0)
         torch.ones(1, device="cuda:1")
     """)
-    assert notes(facts) == {"before": "fits", "after 1": "unknown", "True": "unknown"}
-    assert [gap.line for gap in facts.gaps] == [4, 6, 8, 9, 10]
+    assert notes(facts) == {"before": "fits", "after 1": "unknown", "True": "unknown", "1": "unknown"}
+    assert [gap.line for gap in facts.gaps] == [4, 6, 8, 9, 11, 12, 13, 14, 16, 17, 18]
     assert "reads a value that noted computes" in facts.gaps[0].reason
     assert "invalid device ordinal" in facts.gaps[-1].reason
-    assert len(facts.unfit()) == 5
+    assert len(facts.unfit()) == 11
 
 
-def test_an_error_that_the_script_survives_is_named(screen):
+def test_an_error_that_the_script_survives_is_named(screen, tmp_path):
+    (tmp_path / "fallback.py").write_text(f"{HEAD}try: noted[(1,)](object(), 0)\nexcept Exception: pass")
     facts = screen("""
         import concurrent.futures, pytest, time
         def broken():
@@ -119,13 +128,17 @@ def test_an_error_that_the_script_survives_is_named(screen):
         def test_dropped():
             raise ValueError("before its launch")
         if __name__ == "__main__":
+            import contextlib, fallback
+            with contextlib.suppress(RuntimeError):
+                torch.ones(1).cuda(2)
             pytest.main([__file__, "-p", "no:cacheprovider"])
             pool = concurrent.futures.ThreadPoolExecutor(1)
             pool.submit(broken), pool.submit(lambda: time.sleep(0.3) or note("after the last line"))
     """)
     assert notes(facts) == {"fallback": "fits", "after the last line": "fits"}
-    assert [gap.line for gap in facts.gaps] == [7, 15, 5]
-    for problem, words in zip(facts.unfit(), ("caught", "in test_dropped", "in a thread"), strict=True):
+    assert [gap.line for gap in facts.gaps] == [3, 7, 19, 15, 5]
+    reasons = "the launch of noted raised TypeError", "caught", "ordinal 2", "in test_dropped", "in a thread"
+    for problem, words in zip(facts.unfit(), reasons, strict=True):
         assert words in problem
 
 
@@ -145,6 +158,21 @@ def test_generated_kernels_a_large_grid_and_a_launched_warm_up_do_not_pass(scree
     assert "has no config that fits" in warmed
     assert [gap.line for gap in facts.gaps] == [3, 5]
     assert all("torch.compile generates are not screened" in problem for problem in generated)
+
+
+def test_an_instruction_that_the_target_lacks_does_not_fit(screen, capfd):
+    facts = screen("""
+        @triton.jit
+        def early(x, WAIT: tl.constexpr, BLOCK: tl.constexpr):
+            if WAIT:
+                tl.extra.cuda.gdc_wait()
+        tuned = triton.autotune([tile(1), tile(2)], ["WAIT"])(early)
+        tuned[(1,)](note(0), False), tuned[(1,)](note(0), True)
+    """)
+    assert [row["outcome"] for row in facts.table()] == ["fits"] * 3 + ["failed"] * 2
+    (problem,) = facts.unfit()
+    assert "requires .target sm_90 or higher" in problem
+    assert ".visible .entry" not in "".join(capfd.readouterr())
 
 
 @pytest.mark.parametrize("body", ["torch.ones(1).cuda()", "import os; os._exit(3)", "def broken(:"])

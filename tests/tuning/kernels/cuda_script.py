@@ -66,6 +66,35 @@ def inner(x: torch.Tensor) -> torch.Tensor:
     return x.clone()
 
 
+library = torch.library.Library("probes", "FRAGMENT")
+library.define("composite(Tensor x) -> Tensor")
+library.impl("composite", lambda x: expect("in a composite op", place(x), GPU) or x * 2)
+
+
+class Quantised(torch.Tensor):
+    def __new__(cls, inner):
+        return torch.Tensor._make_wrapper_subclass(cls, inner.shape, device=inner.device)
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is torch.mul:
+            expect("in a subclass's function", {place(t) for t in args}, {GPU})
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        expect("in a subclass's op", place(args[0]), GPU)
+        return op(args[0], args[1].inner)
+
+
+large = torch.ones(2**21, device="cuda")
+expect("after them", place(torch.mul(torch.ops.probes.composite(large), Quantised(large))), GPU)
+
+
 class Twice(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
