@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: report test lint bench install
+.PHONY: report test lint docs bench install
 
 # `make report CONFIG=my.yaml` runs another config.
 report: $(INSTALLED)
@@ -19,6 +19,9 @@ lint: $(INSTALLED)
 	$(BIN)/snakemake --lint
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/reference.py
 
 # Run nothing beside it. It takes about half an hour on 2 cores.
 bench: report

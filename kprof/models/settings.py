@@ -13,9 +13,17 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 class ModelChoice(BaseModel):
-    model: str  # Once validated, a folder starts with "." or "/", which no hub id does.
-    revision: str | None = None
-    trust_remote_code: bool = False
+    # Once validated, a folder starts with "." or "/", which no hub id does.
+    model: str = Field(
+        description="A Hugging Face id, or a folder. A folder wins over an id of the same spelling. `llm` "
+        "and `ffn` also take a GGUF file."
+    )
+    revision: str | None = Field(
+        None, description="A branch, tag or commit of a hub model. By default, the main branch."
+    )
+    trust_remote_code: bool = Field(
+        False, description="Lets `llm` and `module` fetch and run the model's own Python files."
+    )
 
     @field_validator("model")
     @classmethod
@@ -44,7 +52,11 @@ class ModelChoice(BaseModel):
 class GgufChoice(ModelChoice):
     """For a kind that also reads GGUF files."""
 
-    file: Annotated[str, Field(min_length=1)] | None = None
+    file: Annotated[str, Field(min_length=1)] | None = Field(
+        None,
+        description="Picks the GGUF file in a folder or hub repository: a name, a glob, or an ending such "
+        "as `Q4_K_M`.",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -23,7 +23,17 @@ from kprof.redaction import learn_secrets, may_be_secret, one_line, redact_confi
 
 MAX_JOBS = 2000
 _Error = Callable[..., ConfigError]  # Takes a message, and the keys below an experiment.
-_KEYS = ("experiments", "machines", "baseline")
+# The keys that no settings class holds, with their descriptions.
+FILE_KEYS = {
+    "experiments": "The list of experiments.",
+    "machines": "Named machines, each with its settings. One named `default` takes the jobs that name none.",
+    "baseline": "A copy of an earlier run's `reports/` folder. The report compares this run with it.",
+}
+EXPERIMENT_KEYS = {
+    "name": "Unique. Changing it measures nothing again.",
+    "kind": "The question that it answers.",
+    VARIANTS: "Named changes, such as `{int8: {quantize: 8}}`. Each is timed in turns with the job.",
+}
 
 
 @dataclass(frozen=True)
@@ -44,8 +54,8 @@ def load_config(path: Path) -> Config:
     data = document.data
     if not isinstance(data, dict):
         raise document.error((), "expected a mapping with the key 'experiments'")
-    for key in data.keys() - set(_KEYS):
-        raise document.error((str(key),), f"unknown key. {nearest(key, _KEYS)}")
+    for key in data.keys() - FILE_KEYS.keys():
+        raise document.error((str(key),), f"unknown key. {nearest(key, FILE_KEYS)}")
     machines = _machines(document)
     experiments = data.get("experiments") or []
     if not isinstance(experiments, list) or not (experiments or any(m.reports for m in machines.values())):

@@ -52,20 +52,38 @@ class Machine(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, coerce_numbers_to_str=True
     )
 
-    partition: Word | None = None
-    gpu: Word | None = None  # The scheduler's name of its type.
-    constraint: Word | None = None
-    account: Word | None = None
-    qos: Word | None = None
-    cpu_partition: Word | None = None
-    expect: Annotated[str, Field(pattern=r"[A-Za-z0-9]")] | None = None
-    setup: Annotated[list[str], Listed] = []
-    python: Annotated[str, Field(min_length=1)] | None = None
-    exclusive: bool = True
-    cpus: Count | None = None
-    memory_gb: Count | None = None
-    minutes: Count | None = None
-    reports: ReportsFolder | None = None
+    partition: Word | None = Field(None, description="Where timing runs.")
+    gpu: Word | None = Field(
+        None, description="The scheduler's name of the GPU's type, or `any`. A job gets one GPU."
+    )
+    constraint: Word | None = Field(None, description="Passed to the scheduler.")
+    account: Word | None = Field(None, description="Passed to the scheduler.")
+    qos: Word | None = Field(None, description="Passed to the scheduler.")
+    cpu_partition: Word | None = Field(None, description="Where compiling and quantising run.")
+    expect: Annotated[str, Field(pattern=r"[A-Za-z0-9]")] | None = Field(
+        None,
+        description="Words that a device's or the processor's name must hold, such as `A100 80GB`. By "
+        "default, `gpu`.",
+    )
+    setup: Annotated[list[str], Listed] = Field(
+        [], description="Commands that bash runs before each job. No other text of a config reaches a shell."
+    )
+    python: Annotated[str, Field(min_length=1)] | None = Field(
+        None,
+        description="One with kprof's dependencies and this machine's backends. It runs the login node's "
+        "copy of kprof.",
+    )
+    exclusive: bool = Field(True, description="`false` lets other jobs share the node, with a warning.")
+    cpus: Count | None = Field(
+        None, description="Cores for one job. By default all, or 4 on a shared or CPU node."
+    )
+    memory_gb: Count | None = Field(None, description="What a job first asks for. By default, an estimate.")
+    minutes: Count | None = Field(
+        None, description="The time that a job first asks for. By default, an estimate."
+    )
+    reports: ReportsFolder | None = Field(
+        None, description="A copy of another machine's `reports/` folder, whose jobs join the report."
+    )
 
     @field_validator("python")
     @classmethod

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from kprof.kinds import KINDS
-from kprof.plan.config import takes_variants
+from kprof.plan.config import EXPERIMENT_KEYS, FILE_KEYS, takes_variants
 from kprof.plan.machines import Machine
 from kprof.plan.settings import Settings
 from kprof.plan.variants import SHARED_KEYS, VARIANTS, VariantCheck
@@ -22,7 +22,9 @@ def schema_text() -> str:
     experiment = {
         "type": "object",
         "required": ["name", "kind"],
-        "properties": {"name": {"type": ["string", "integer"]}, "kind": {"enum": list(KINDS)}},
+        "properties": _described(
+            {"name": {"type": ["string", "integer"]}, "kind": {"enum": list(KINDS)}}, EXPERIMENT_KEYS
+        ),
         "allOf": [
             {
                 "if": {"required": ["kind"], "properties": {"kind": {"const": name}}},
@@ -32,16 +34,17 @@ def schema_text() -> str:
         ],
     }
     machine = _as_typed(Machine.model_json_schema()) | {"type": ["object", "null"]}
+    keys = {
+        "experiments": {"type": "array", "items": experiment},
+        "machines": {"type": "object", "additionalProperties": machine},
+        "baseline": {"type": "string"},
+    }
     whole = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": SCHEMA_TITLE,
         "type": "object",
         "additionalProperties": False,
-        "properties": {
-            "experiments": {"type": "array", "items": experiment},
-            "machines": {"type": "object", "additionalProperties": machine},
-            "baseline": {"type": "string", "description": "A copy of an earlier run's reports folder."},
-        },
+        "properties": _described(keys, FILE_KEYS),
         "definitions": definitions,
     }
     return json.dumps(whole, separators=(",", ":")) + "\n"
@@ -52,6 +55,7 @@ def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
     definitions |= {model: _as_typed(part) for model, part in schema.pop("$defs", {}).items()}
     schema = dict(_as_typed(schema))
     keys = schema["properties"]
+    descriptions = {key: keys[key].pop("description", "") for key in keys} | EXPERIMENT_KEYS
     for key, values in settings.suggestions().items():
         keys[key] = {"anyOf": [{"enum": values}, keys[key]]}
     if "dtype" in keys:
@@ -68,7 +72,12 @@ def _kind(name: str, settings: type[Settings], definitions: Schema) -> Schema:
         keys |= _as_typed(VariantCheck.model_json_schema())["properties"]
     for axis in settings.all_axes():
         keys[axis] = {"anyOf": [keys[axis], {"type": "array", "minItems": 1, "items": keys[axis]}]}
-    return schema | {"properties": {"name": {}, "kind": {"const": name}, **keys}}
+    return schema | {"properties": {"name": {}, "kind": {"const": name}, **_described(keys, descriptions)}}
+
+
+def _described(keys: Schema, descriptions: dict[str, str]) -> Schema:
+    """Outside any `anyOf`, where an editor shows it whatever the value's form."""
+    return keys | {key: keys[key] | {"description": descriptions[key]} for key in keys.keys() & descriptions}
 
 
 def _as_typed(node: Any) -> Any:
@@ -78,6 +87,7 @@ def _as_typed(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     node = {key: _as_typed(value) for key, value in node.items() if key not in ("title", "gt", "ge")}
+    about = {"description": node.pop("description")} if "description" in node else {}
     if node.get("type") in ("integer", "number") and "enum" not in node:
-        return {"anyOf": [node, _COUNT]}
-    return {"anyOf": [node, node.get("items", {})]} if node.get("type") == "array" else node
+        return {"anyOf": [node, _COUNT], **about}
+    return ({"anyOf": [node, node.get("items", {})]} if node.get("type") == "array" else node) | about

@@ -113,9 +113,19 @@ class Settings(BaseModel):
     # The folder of `results/` in which its jobs keep more than their results.
     cache_folder: ClassVar[str | None] = None
 
-    depends: Annotated[list[ExistingPath], Listed] = []
-    env: Variables = {}
-    timeout_seconds: Seconds | None = None
+    depends: Annotated[list[ExistingPath], Listed] = Field(
+        [], description="More files or folders whose content makes the job stale when it changes."
+    )
+    env: Variables = Field(
+        {},
+        description="Environment variables for its jobs. Paths in them start at the working folder. Code on "
+        "its `PYTHONPATH` is an input, and comes before the folder of a `source`.",
+    )
+    timeout_seconds: Seconds | None = Field(
+        None,
+        description="Ends a job that hangs. By default 2 hours and 16 times any `max_seconds`, for each of "
+        "its `repeats`.",
+    )
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:
@@ -181,14 +191,30 @@ class Settings(BaseModel):
 
 
 class Timed(Settings):
-    machine: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
-    device: Annotated[str, AfterValidator(_device)] = "auto"
-    threads: Count | None = None
-    samples: Count | None = None
-    warmup: Natural | None = None
-    max_seconds: Seconds | None = None
-    repeats: Count = 1
-    seed: Natural = 0
+    machine: Annotated[str, Field(coerce_numbers_to_str=True)] | None = Field(
+        None, description="One of the config's `machines`. By default, this one."
+    )
+    device: Annotated[str, AfterValidator(_device)] = Field(
+        "auto",
+        description="`auto` takes a GPU if there is one, and `cuda:1` picks one. An absent device skips the "
+        "job.",
+    )
+    threads: Count | None = Field(
+        None,
+        description="CPU threads. By default one for each usable core, or on a Mac each performance core. "
+        "`OMP_NUM_THREADS` in `env` sets it too.",
+    )
+    samples: Count | None = Field(
+        None, description="A fixed count of samples, with no time limit unless `max_seconds` is set."
+    )
+    warmup: Natural | None = Field(None, description="A fixed count of warm-up runs.")
+    max_seconds: Seconds | None = Field(
+        None,
+        description="The budget for sampling each phase: 10 by default. A sweep's default is 0.25 for each "
+        "config and 10 for the final.",
+    )
+    repeats: Count = Field(1, description="Measures in this many fresh processes. A sweep ignores it.")
+    seed: Natural = Field(0, description="Fixes the inputs and the order of the samples.")
 
     @model_validator(mode="before")
     @classmethod

@@ -20,10 +20,20 @@ class VariantCheck(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    variant_seconds: Seconds | None = None
-    variant_phase: str | None = None
-    variant_threshold: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    variant_tolerance: Annotated[float, Field(ge=0)] | None = None
+    variant_seconds: Seconds | None = Field(
+        None,
+        description="Each variant's budget. By default 40, or 4 pairs of processes if that is longer. The "
+        "first pair always finishes.",
+    )
+    variant_phase: str | None = Field(
+        None, description="The one phase whose verdict sampling waits for. By default, all."
+    )
+    variant_threshold: Annotated[float, Field(gt=0, lt=1)] = Field(
+        0.05, description="The smallest change that counts."
+    )
+    variant_tolerance: Annotated[float, Field(ge=0)] | None = Field(
+        None, description="The largest `error` that agrees. By default it follows the output's type."
+    )
 
 
 VARIANT_KEYS = (VARIANTS, *VariantCheck.model_fields)

@@ -60,13 +60,23 @@ class CustomTarget(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    name: Annotated[str, Field(min_length=1)]
-    architecture: str
-    shared_bytes: Count | None = None
-    max_threads: Count | None = None
-    sms: Count | None = None
-    bandwidth_gb_s: Annotated[float, Field(gt=0)] | None = None
-    stand_in: bool = False
+    name: Annotated[str, Field(min_length=1)] = Field(
+        description="Configs are timed on a GPU whose name contains this."
+    )
+    architecture: str = Field(description="What Triton compiles for, such as `sm_90`.")
+    shared_bytes: Count | None = Field(
+        None, description="The most shared memory a block may have. By default, the architecture's."
+    )
+    max_threads: Count | None = Field(
+        None, description="The most threads a block may have: 1,024 by default."
+    )
+    sms: Count | None = Field(None, description="Its multiprocessors.")
+    bandwidth_gb_s: Annotated[float, Field(gt=0)] | None = Field(None, description="Its memory bandwidth.")
+    stand_in: bool = Field(
+        False,
+        description="`true` if the architecture is another GPU's. Figures are then `modelled`, and nothing "
+        "is timed.",
+    )
 
     @field_validator("architecture")
     @classmethod
@@ -96,15 +106,25 @@ class KernelChoice(ModelChoice, Timed):
         "threads",
     )
 
-    kernel: str
-    model: str | None = None  # type: ignore[assignment]
-    target: str | CustomTarget | None = None
-    shape: dict[str, Scalar] = {}
-    tokens: Count | None = None
-    dtype: Annotated[str | None, DtypeSpelling] = None
-    tensor_parallel: Count = 1
-    expert_parallel: Count = 1
-    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 120
+    kernel: str = Field(description="A built-in kernel, or your own as `file.py:object`.")
+    model: str | None = Field(  # type: ignore[assignment]
+        None, description="A hub id or folder whose commonest layer gives the sizes. No weights are fetched."
+    )
+    target: str | CustomTarget | None = Field(
+        None,
+        description="A GPU, an architecture, or a mapping of limits. By default the GPU present, which "
+        "`kind: kernel` always prefers.",
+    )
+    shape: dict[str, Scalar] = Field({}, description="Replaces these sizes of the kernel's or the model's.")
+    tokens: Count | None = Field(None, description="Short for that key of `shape`.")
+    dtype: Annotated[str | None, DtypeSpelling] = Field(None, description="Short for that key of `shape`.")
+    tensor_parallel: Count = Field(
+        1, description="Divides `heads`, `kv_heads`, `expert_size`, `ffn_size` and `vocab_size`."
+    )
+    expert_parallel: Count = Field(1, description="Divides `experts`. Tokens still choose among all of them.")
+    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = Field(
+        120, description="For one step of one config."
+    )
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -71,24 +71,32 @@ class MeasuredPoint(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    ms: Annotated[float, Field(gt=0)]
-    phase: Literal["prefill", "decode"] = "decode"
-    target: Gpu | None = None
-    tensor_parallel: Size | None = None
-    weights: Weights | None = None
-    cache: Cache | None = None
-    context: Size | None = None
-    batch: Size | None = None
+    ms: Annotated[float, Field(gt=0)] = Field(description="The step's time.")
+    phase: Literal["prefill", "decode"] = Field("decode", description="Which step it was.")
+    target: Gpu | None = Field(None, description="The GPU that ran it.")
+    tensor_parallel: Size | None = Field(None, description="How many of them.")
+    weights: Weights | None = Field(None, description="Its weights' type.")
+    cache: Cache | None = Field(None, description="Its cache's type.")
+    context: Size | None = Field(None, description="Its context.")
+    batch: Size | None = Field(None, description="Its batch.")
 
 
 class EstimateSettings(Settings, ModelChoice):
-    target: Values[Gpu]
-    context: Values[Size] = [1024]
-    batch: Values[Size] = [1]
-    tensor_parallel: Values[Size] = [1]
-    weights: Values[Weights] = ["checkpoint"]
-    cache: Values[Cache] = ["checkpoint"]
-    measured: Annotated[list[MeasuredPoint], Listed] = []
+    target: Values[Gpu] = Field(description="The GPUs.")
+    context: Values[Size] = Field([1024], description="Tokens of each sequence.")
+    batch: Values[Size] = Field([1], description="Sequences at once.")
+    tensor_parallel: Values[Size] = Field(
+        [1], description="GPUs that share each layer. It must divide the heads."
+    )
+    weights: Values[Weights] = Field(
+        ["checkpoint"], description="`4-bit` is `fp4` where the GPU has it, and otherwise `int4`."
+    )
+    cache: Values[Cache] = Field(["checkpoint"], description="The KV cache's type.")
+    measured: Annotated[list[MeasuredPoint], Listed] = Field(
+        [],
+        description="Steps that you timed, such as `{ms: 31, batch: 8}`. Each names every key above that has "
+        "several values, and may set `phase: prefill`.",
+    )
 
     @field_validator("model")
     @classmethod

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from kprof.errors import nearest
 from kprof.models.settings import GgufChoice
@@ -28,12 +28,24 @@ _WEIGHT_KEYS = {"model", "revision", "layers", "weight_types", "libggml"}
 class FfnSettings(GgufChoice, Timed):
     axes = ("tokens", "repack", "threads")
 
-    tokens: Count = 1
-    layers: Annotated[list[Natural], Listed] | None = None
-    weight_types: dict[str, Annotated[WeightType, _Upper]] | None = None
-    activation: Activation | None = None
-    repack: bool = False
-    libggml: ExistingPath | None = None
+    tokens: Count = Field(1, description="Tokens in one step.")
+    layers: Annotated[list[Natural], Listed] | None = Field(
+        None, description="Those to time, counted from 0. By default, all."
+    )
+    weight_types: dict[str, Annotated[WeightType, _Upper]] | None = Field(
+        None,
+        description="What safetensors weights are quantised to: one type, or by default `{gate: Q4_K, up: "
+        "Q4_K, down: Q6_K}`.",
+    )
+    activation: Activation | None = Field(
+        None, description="By default, the model's. A GGUF file's is assumed from its architecture."
+    )
+    repack: bool = Field(
+        False, description="Copies weights into ggml's faster layout for this processor, as llama.cpp does."
+    )
+    libggml: ExistingPath | None = Field(
+        None, description="Your own ggml library or its build folder, in place of ggml-python's."
+    )
 
     @classmethod
     def expand(cls, values: dict[str, Any]) -> list[dict[str, Any]]:

@@ -21,10 +21,21 @@ class KernelSettings(KernelChoice):
     axes = (*KernelChoice.axes, "cache")
     after_key = "tuned_by"
 
-    tuned_by: _Name = None
-    cache: Literal["cold", "hot"] = "cold"
-    exclude: Annotated[list[str], Listed] = []
-    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = 300  # torch.compile can take minutes.
+    tuned_by: _Name = Field(
+        None,
+        description="The name of a sweep of the same kernel. Triton runs its winner on this GPU at the "
+        "nearest shape.",
+    )
+    cache: Literal["cold", "hot"] = Field(
+        "cold", description="`cold` flushes the cache before each sample, and `hot` warms it."
+    )
+    exclude: Annotated[list[str], Listed] = Field(
+        [], description="Implementations to leave out, such as `torch_compile`."
+    )
+    # torch.compile can take minutes.
+    timeout_seconds: Annotated[float, Field(gt=0, strict=True)] = Field(
+        300, description="For compiling and checking one implementation."
+    )
 
     @field_validator("exclude")
     @classmethod

@@ -19,15 +19,27 @@ _FLASH = ("flash-attn", "flash-attn-3")
 class LlmSettings(LlamaChoice, Timed):
     axes = ("backend", "context", "batch", "dtype", "quantize", "mode", "attention", "threads", *LLAMA_AXES)
 
-    context: Count = 128
-    batch: Count = 1
-    dtype: Dtype = "auto"
-    quantize: Literal[4, 8] | None = None
-    mode: Literal["eager", "graph", "compiled"] = "eager"
-    attention: Literal["sdpa", "eager", "flash"] | None = None
-    weights: Literal["checkpoint", "random"] = "checkpoint"
-    prompt: Annotated[str, Field(min_length=1)] | None = None
-    breakdown: Annotated[list[Literal["prefill", "decode"]], Listed] = Field(["prefill", "decode"])
+    context: Count = Field(
+        128, description="The prompt's length in prefill, and the cache's depth in decode."
+    )
+    batch: Count = Field(1, description="Sequences at once. Tokens per second count all of them.")
+    dtype: Dtype = Field("auto", description="`auto` is the checkpoint's.")
+    quantize: Literal[4, 8] | None = Field(
+        None, description="Bits for the weights: by torchao on torch, and as `mlx_lm.convert` does it on MLX."
+    )
+    mode: Literal["eager", "graph", "compiled"] = Field("eager", description="How decode runs on torch.")
+    attention: Literal["sdpa", "eager", "flash"] | None = Field(
+        None, description="On torch. By default, transformers chooses. `flash` needs flash-attn."
+    )
+    weights: Literal["checkpoint", "random"] = Field(
+        "checkpoint", description="`random` runs the architecture from its config alone."
+    )
+    prompt: Annotated[str, Field(min_length=1)] | None = Field(
+        None, description="Your own text. It is cut to `context` tokens, or repeated with a warning."
+    )
+    breakdown: Annotated[list[Literal["prefill", "decode"]], Listed] = Field(
+        ["prefill", "decode"], description="The phases to split into layers. `[]` splits none."
+    )
 
     @field_validator("prompt")
     @classmethod

@@ -17,11 +17,23 @@ SIZES = ("batch", "context", "decoder_context", "image_size", "audio_seconds")  
 
 
 class ReplaySettings(Timed):
-    dtype: Dtype = "auto"
-    replays: Count | None = None
-    eager: bool = True
-    signposts: bool = True
-    input: ExistingPath | None = None
+    dtype: Dtype = Field(
+        "auto",
+        description="Casts the model and its float inputs. `auto` leaves a module as built, and is float32 "
+        "for a diffusion model.",
+    )
+    replays: Count | None = Field(
+        None, description="A fixed count of replays. Eager gets as many samples, unless `samples` is set."
+    )
+    eager: bool = Field(
+        True, description="`false` runs only the replay, which then has no labels and no check."
+    )
+    signposts: bool = Field(True, description="`false` skips both breakdowns.")
+    input: ExistingPath | None = Field(
+        None,
+        description="An `.npz` file. Each array replaces the argument of its name. `arr_0`, `arr_1` and so "
+        "on go by position.",
+    )
 
     def sources(self) -> tuple[Source, ...]:
         return (*super().sources(), *([Source(self.input)] if self.input else []))
@@ -30,10 +42,12 @@ class ReplaySettings(Timed):
 class DiffusionSettings(ModelChoice, ReplaySettings):
     axes = ("backend", "batch", "dtype", "threads")
 
-    backend: BackendName = "torch"
-    steps: Count = 11
-    batch: Count | None = None  # That of `input`, or else 1.
-    trust_remote_code: Literal[False] = False  # Only diffusers' own classes are loaded.
+    backend: BackendName = Field("torch", description="Only `torch` runs it.")
+    steps: Count = Field(11, description="Evaluations of the denoiser.")
+    batch: Count | None = Field(None, description="Samples at once. By default that of `input`, or 1.")
+    trust_remote_code: Literal[False] = Field(
+        False, description="Must stay off: only diffusers' own classes are loaded."
+    )
 
     def task_specs(self) -> tuple[TaskSpec, ...]:
         modules = (BACKENDS["torch"].module,)
@@ -54,14 +68,28 @@ class DiffusionSettings(ModelChoice, ReplaySettings):
 class ModuleSettings(ModelChoice, ReplaySettings):
     axes = ("backend", *SIZES, "dtype", "threads")
 
-    model: str | None = None  # type: ignore[assignment]
-    source: str | None = None
-    batch: Count | None = None
-    context: Count | None = None
-    decoder_context: Count | None = None
-    image_size: Count | None = None
-    audio_seconds: Seconds | None = None
-    backend: Annotated[BackendName, Field(validate_default=True)] = "auto"
+    model: str | None = Field(  # type: ignore[assignment]
+        None, description="Any transformers model, in place of `source`."
+    )
+    source: str | None = Field(
+        None, description="`file.py:function`. The function returns a callable and its arguments."
+    )
+    batch: Count | None = Field(None, description="Rows of a `model`'s input: 1 by default.")
+    context: Count | None = Field(
+        None,
+        description="Text tokens in a row: 128 by default. Where the encoder reads no text, it stands for "
+        "`decoder_context`.",
+    )
+    decoder_context: Count | None = Field(
+        None, description="An encoder-decoder's output tokens: 32 by default."
+    )
+    image_size: Count | None = Field(None, description="Pixels along each side. By default, the model's.")
+    audio_seconds: Seconds | None = Field(
+        None, description="10 by default. Whisper pads or cuts any length to 30."
+    )
+    backend: Annotated[BackendName, Field(validate_default=True)] = Field(
+        "auto", description="`auto` is `mlx` if the source imports MLX and not torch, and otherwise `torch`."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -41,13 +41,31 @@ class SweepSettings(KernelChoice):
 
     axes = (*KernelChoice.axes, "script")
 
-    kernel: str = ""
-    script: ExistingPath | None = None
-    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = []
-    shared_limit: Annotated[list[Count], Listed] = []
-    space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = {}
-    budget: Count | None = None
-    shortlist: Count = 4
+    kernel: str = Field("", description="Left out with a `script`.")
+    script: ExistingPath | None = Field(
+        None, description="A CUDA script whose Triton launches are checked and tuned."
+    )
+    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = Field(
+        [], description="The script's arguments."
+    )
+    shared_limit: Annotated[list[Count], Listed] = Field(
+        [],
+        description="Bytes of shared memory a block may have, if less than the target's. A list shows what "
+        "each limit costs.",
+    )
+    space: dict[str, Annotated[list[Scalar], Listed, Field(min_length=1)]] = Field(
+        {},
+        description="Replaces these parameters' values. It may add Triton's options, such as `num_warps`, "
+        "and optional arguments of `launch`.",
+    )
+    budget: Count | None = Field(
+        None,
+        description="Trials for a search, rejected ones included. Without the target, a random sample. By "
+        "default every config is tried.",
+    )
+    shortlist: Count = Field(
+        4, description="Without the target: how many configs are compiled in full and checked."
+    )
 
     @field_validator("space")
     @classmethod

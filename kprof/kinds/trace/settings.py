@@ -18,14 +18,26 @@ _RUNNER = "kprof.kinds.trace.run:import_trace"
 
 
 class TraceSettings(Settings):
-    file: ExistingPath | None = None
-    script: ExistingPath | None = None
-    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = []
-    capture: ExistingPath | None = None
-    start: Text | None = None
-    end: Text | None = None
-    op_classes: dict[str, Annotated[list[Text], Listed]] = {}
-    target: Annotated[list[Annotated[str, AfterValidator(sheet_name)]], Listed] = []
+    file: ExistingPath | None = Field(
+        None, description="A trace, or a folder with one, or with one for each rank."
+    )
+    script: ExistingPath | None = Field(
+        None, description="In place of `file`: a script to run under torch's profiler."
+    )
+    args: Annotated[list[Annotated[str, Field(coerce_numbers_to_str=True)]], Listed] = Field(
+        [], description="The script's arguments."
+    )
+    capture: ExistingPath | None = Field(
+        None, description="The trace of the graphs' capture, or a folder of them."
+    )
+    start: Text | None = Field(None, description="The signpost or annotation at which the range starts.")
+    end: Text | None = Field(None, description="Where it ends. `NAME_end` is the end of `NAME`.")
+    op_classes: dict[str, Annotated[list[Text], Listed]] = Field(
+        {}, description="Regular expressions for each class's operators or kernels, tried before kprof's own."
+    )
+    target: Annotated[list[Annotated[str, AfterValidator(sheet_name)]], Listed] = Field(
+        [], description="GPUs to project the ops with shapes to."
+    )
 
     @field_validator("file", "capture")
     @classmethod

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from kprof.kinds.backend import check_backend
 from kprof.models.settings import GgufChoice
@@ -42,12 +42,20 @@ CacheType = Annotated[
 class LlamaChoice(GgufChoice):
     """Each key that is left out has llama.cpp's own default."""
 
-    backend: LlmBackend = "torch"
-    libllama: ExistingPath | None = None
-    gpu_layers: Natural | None = None
-    flash_attention: Annotated[bool | None, BeforeValidator(lambda v: None if v == "auto" else v)] = None
-    cache_type_k: CacheType | None = None
-    cache_type_v: CacheType | None = None
+    backend: LlmBackend = Field("torch", description="What runs the model.")
+    libllama: ExistingPath | None = Field(
+        None,
+        description="Your llama.cpp build: the library, its folder, or the checkout. By default, the one "
+        "that `kprof doctor` finds.",
+    )
+    gpu_layers: Natural | None = Field(
+        None, description="On llama.cpp, the layers on the GPU: all by default. 0 runs on the CPU alone."
+    )
+    flash_attention: Annotated[bool | None, BeforeValidator(lambda v: None if v == "auto" else v)] = Field(
+        None, description="On llama.cpp: `on`, `off`, or by default `auto`."
+    )
+    cache_type_k: CacheType | None = Field(None, description="llama.cpp's `-ctk`: `f16` by default.")
+    cache_type_v: CacheType | None = Field(None, description="llama.cpp's `-ctv`: `f16` by default.")
 
     @model_validator(mode="before")
     @classmethod
