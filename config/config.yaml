@@ -1,5 +1,5 @@
 # The default tour. It is sized for two CPU cores: on a GPU, raise the contexts to those that you serve.
-# examples/slow_tour.yaml has the jobs that take longer there. Every key is described in docs/configuration.md.
+# examples/slow_tour.yaml has the jobs that take longer there. Every key is described in docs/reference.md.
 experiments:
   # A mixture of experts: 24 layers, 32 experts, top 8. The download is 2.7 GB.
   - name: granite

@@ -1,23 +1,46 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's commands and examples run, its reference is current, and its links lead somewhere."""
 
+import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
+import typer
 
+from kprof.cli import app
+from kprof.kinds import KINDS
 from kprof.plan.config import load_config
-from tests.models.families import write_config
+from kprof.plan.schema import schema_text
 from tests.project import ROOT, kprof
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STORED_RUN = ROOT / "tests/records/format_1"
+SUBCOMMANDS = typer.main.get_command(app).commands
+QWEN3_8B = {
+    "model_type": "qwen3",
+    "architectures": ["Qwen3ForCausalLM"],
+    "dtype": "bfloat16",
+    "num_hidden_layers": 36,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 151936,
+    "max_position_embeddings": 40960,
+}
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
 
 
 def commands(*programs):
@@ -26,11 +49,26 @@ def commands(*programs):
     return sorted({shlex.join(words) for words in typed if words and words[0] in programs})
 
 
+def measures(command):
+    """Or needs a file of the reader's. tests/workflow runs those on small models, and .ci/wheel the README's."""
+    return re.search("kprof profile|--fail-on-regression|bench.py", command)
+
+
+def is_dead(target, anchor):
+    if not anchor or not target.exists():
+        return not target.exists()
+    headings = re.findall("^#+ (.*)", prose(target).lower(), re.MULTILINE)
+    return anchor not in (re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)
+
+
+# Each command with the output that a page shows for it.
+SHOWN = [
+    block.removeprefix("$ ").split("\n", maxsplit=1) for page in PAGES for block in blocks(page, "console")
+]
 CONFIGS = [
     pytest.param(block, id=f"{page.name}-{index}")
     for page in PAGES
     for index, block in enumerate(blocks(page, "yaml"))
-    if re.match("(experiments|machines):", block)
 ]
 
 
@@ -43,8 +81,9 @@ def folder(tmp_path):
     (folder / "my_model.py").write_text(blocks("docs/replay.md", "python")[0])
     for name, page in (("my.yaml", "docs/configuration.md"), ("cluster.yaml", "docs/clusters.md")):
         (folder / name).write_text(blocks(page, "yaml")[0])
-    for name in ("generated/profiler/reports/2026_01_15_10_30_00", "models", "../main"):
+    for name in ("generated/profiler/reports/2026_01_15_10_30_00", "models", "../main", "Qwen/Qwen3-8B"):
         (folder / name).mkdir(parents=True)
+    (folder / "Qwen/Qwen3-8B/config.json").write_text(json.dumps(QWEN3_8B))  # A folder wins over a hub id.
     (folder / "models/my-model-Q4_K_M.gguf").touch()
     (folder / "bench.py").touch()
     shutil.copy(
@@ -53,33 +92,80 @@ def folder(tmp_path):
     return folder
 
 
+def test_the_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert reference["PAGE"].read_text() == reference["page"](), "run `make docs`"
+
+
+def test_every_key_has_a_description_in_the_schema():
+    schema = json.loads(schema_text())
+    parts = {
+        "file": schema,
+        "experiment": schema["properties"]["experiments"]["items"],
+        "machine": schema["properties"]["machines"]["additionalProperties"],
+        **schema["definitions"],
+    }
+    keys = [(name, *key) for name, part in parts.items() for key in part.get("properties", {}).items()]
+    bare = {f"{name}.{key}" for name, key, about in keys if not about.get("description")}
+    # Each kind repeats these two keys of `experiment`.
+    assert bare == {f"{kind}.{key}" for kind in KINDS for key in ("name", "kind")}
+
+
 @pytest.mark.parametrize("text", CONFIGS)
 def test_each_config_is_valid(text, folder, monkeypatch):
     monkeypatch.chdir(folder)
+    if text.startswith("target:"):
+        text = f"experiments:\n- name: one\n  kind: sweep\n  kernel: flash_attention\n  {text}"
     (folder / "shown.yaml").write_text(text)
     config = load_config(folder / "shown.yaml")
     assert config.jobs or config.copied()
 
 
-@pytest.mark.parametrize("command", commands("kprof"))
-def test_each_kprof_command_runs(command, folder):
-    """Those that would measure a real model only plan it. tests/workflow runs them on small ones."""
-    _, *arguments = shlex.split(command)
-    if arguments[0] == "run":
+@pytest.mark.parametrize("command", sorted({*commands("kprof"), *(command for command, _ in SHOWN)}))
+def test_each_kprof_command_parses(command):
+    _, name, *arguments = shlex.split(command)
+    parsed = SUBCOMMANDS[name].make_context(name, arguments)
+    assert not parsed.args
+
+
+def test_commands_in_sentences_and_tables_have_those_options():
+    mentions = [span for page in PAGES for span in re.findall(r"`kprof ([a-z][^`]*)`", prose(page))]
+    assert mentions
+    for mention in mentions:
+        name, *words = mention.partition(" -- ")[0].split()
+        options = {option for parameter in SUBCOMMANDS[name].params for option in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= options, mention
+
+
+@pytest.mark.parametrize("command", [each for each in commands("kprof") if not measures(each)])
+def test_each_quick_command_runs(command, folder):
+    """`kprof run` only plans."""
+    _, name, *arguments = shlex.split(command)
+    if name == "run":
         arguments += ["--dry-run"] if "--" in arguments else ["--", "--dry-run"]
-    elif arguments[0] == "estimate":  # A config of its own needs no hub.
-        arguments[1] = str(write_config(folder / "models", "llama"))
-    elif arguments[0] == "profile":
-        arguments.append("--help")  # Which still refuses an option that it lacks.
-    elif arguments[0] == "compare":
+    elif name == "compare":
         shutil.copytree(STORED_RUN, folder / "reports")
-    elif arguments[0] == "prune" and sys.platform != "linux":
+    said = {
+        "init": "Wrote",
+        "run": "Probing",
+        "compare": "same",
+        "trace": "device ops",
+        "clean": "Nothing to",
+    }
+    assert said[name] in kprof(folder, name, *arguments, KPROF_CACHE=str(folder / "cache"))
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"), [pytest.param(*each, id=each[0]) for each in SHOWN if not measures(each[0])]
+)
+def test_the_output_that_is_shown_is_the_commands_own(command, shown, folder):
+    """A line of three dots stands for any lines."""
+    if "prune" in command and sys.platform != "linux":
         pytest.skip("Triton runs only on Linux")
-    shown = {"run": "Probing", "compare": "same", "prune": "rejected", "trace": "device ops"}
-    shown["clean"] = "Nothing to remove"
-    shown["estimate"] = "modelled"
-    shown["profile"] = "Time a model"
-    assert shown.get(arguments[0], "kprof") in kprof(folder, *arguments, KPROF_CACHE=str(folder / "cache"))
+    rest = kprof(folder, *shlex.split(command)[1:])
+    for part in filter(None, re.split(r"(?m)^\.\.\.\n", shown)):
+        assert part in rest
+        rest = rest.partition(part)[2]
 
 
 @pytest.mark.parametrize("command", commands("make", "snakemake"))
@@ -106,17 +192,23 @@ def test_the_example_of_instrument_sends_what_the_page_says(capsys):
     assert capsys.readouterr().out.split() == expected.split()
 
 
+def test_the_example_of_load_prints_decode_rates(tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "tests/records/format_1_all_kinds", tmp_path / "reports")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("docs/results.md", "python")[0], {})
+    assert re.search(r"moe\[.*\] +\d+\.\d+", capsys.readouterr().out)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
-    def dead(name, anchor):
-        target = page.parent / name if name else page
-        if not anchor or not target.exists():
-            return not target.exists()
-        headings = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-        return anchor not in (re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose(page))
+    assert [(name, at) for name, at in links if is_dead(page.parent / name if name else page, at)] == []
+    named = re.findall(r"(?:benchmarks|config)/[\w/]+\.\w+", prose(page))
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
-    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
-    assert [link for link in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", prose) if dead(*link)] == []
-    assert [
-        name for name in re.findall(r"(?:benchmarks|config)/[\w/]+\.\w+", prose) if not (ROOT / name).exists()
-    ] == []
+
+def test_messages_and_examples_point_to_pages_that_exist():
+    files = [*ROOT.glob("kprof/**/*.py"), *ROOT.glob("config/**/*.yaml"), ROOT / "reports/README.md"]
+    links = {link for file in files for link in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", file.read_text())}
+    assert links
+    assert [(name, anchor) for name, anchor in links if is_dead(ROOT / name, anchor)] == []

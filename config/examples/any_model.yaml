@@ -1,6 +1,6 @@
 # Profiles one forward pass of models that are given by name, eagerly and as a replay.
 #   kprof run config/examples/any_model.yaml
-# Inputs come from each model's own processor or config. docs/replay.md describes every key.
+# Inputs come from each model's own processor or config. docs/reference.md describes every key.
 experiments:
   - name: embeddings
     kind: module

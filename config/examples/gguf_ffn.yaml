@@ -1,4 +1,4 @@
-# The feed-forward blocks of a GGUF file, on ggml. Set `model` first. docs/ffn.md explains each key.
+# The feed-forward blocks of a GGUF file, on ggml. Set `model` first. docs/reference.md has each key.
 #   snakemake --cores 1 report --configfile config/examples/gguf_ffn.yaml
 experiments:
   # Every layer in order, each tensor in the type that the file gives it.

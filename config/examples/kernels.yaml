@@ -1,4 +1,4 @@
-# Implementations of one operation, side by side. docs/kernels.md describes every key.
+# Implementations of one operation, side by side. docs/reference.md describes every key.
 experiments:
   # Your own kernel beside PyTorch and torch.compile, with the config that wins the sweep below.
   # Without the GPU the sweep has no winner, and the default config is checked and compiled.

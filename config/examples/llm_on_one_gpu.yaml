@@ -1,6 +1,6 @@
 # How a language model scales with context and batch on one GPU, and whether the host holds it back.
 #   kprof run config/examples/llm_on_one_gpu.yaml
-# docs/llm.md lists the keys. Without a CUDA or ROCm GPU, these jobs are skipped.
+# docs/reference.md lists the keys. Without a CUDA or ROCm GPU, these jobs are skipped.
 experiments:
   # Nine jobs, charted as tokens/s against each axis. One that cannot fit is refused before it loads.
   - name: scaling

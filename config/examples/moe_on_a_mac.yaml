@@ -1,6 +1,6 @@
 # Where a mixture of experts spends a token on Apple's GPU: router, experts, attention and head.
 #   kprof run config/examples/moe_on_a_mac.yaml
-# docs/llm.md lists the keys. Without an Apple GPU, these jobs are skipped.
+# docs/reference.md lists the keys. Without an Apple GPU, these jobs are skipped.
 experiments:
   # Fewer bits against a longer context. An MLX conversion from the hub needs no `quantize`.
   - name: granite

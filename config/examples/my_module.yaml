@@ -1,6 +1,6 @@
 # Profiles a module of your own, eagerly and as a replay.
 #   kprof run config/examples/my_module.yaml
-# docs/replay.md describes every key, and has an example in torch.
+# docs/reference.md describes every key, and docs/replay.md has an example in torch.
 experiments:
   - name: block
     kind: module

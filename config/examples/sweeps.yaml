@@ -1,5 +1,5 @@
 # Sweeps of the built-in kernels. Each is timed if its target is this machine's GPU, and otherwise pruned and
-# checked. docs/sweeps.md describes every key.
+# checked. docs/reference.md describes every key.
 experiments:
   # Large tiles and deep pipelines. Each stage buffers another block of keys and values.
   - name: deep-attention
