@@ -50,7 +50,7 @@ def commands(*programs):
 
 
 def measures(command):
-    """Or needs a file of the reader's. tests/workflow runs those on small models, and .ci/wheel the README's."""
+    """Or needs the reader's own script. Other tests run such commands on small inputs."""
     return re.search("kprof profile|--fail-on-regression|bench.py", command)
 
 

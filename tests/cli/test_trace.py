@@ -24,11 +24,10 @@ def test_json_has_the_totals_of_the_range(tmp_path):
     assert {key: figures[key] for key in expected} == expected
 
 
-def test_the_manual_shows_what_the_command_prints():
+def test_a_synthetic_trace_says_so_and_fits_a_screen():
+    """tests/test_docs.py checks its lines against the manual."""
     done = kprof_trace(SERVER)
-    shown = (ROOT / "docs/traces.md").read_text().partition(f"trace {SERVER}\n")[2].partition("...\n")[0]
-    assert "device ops" in shown
-    assert done.stdout.startswith(shown)
+    assert "device ops" in done.stdout
     assert "synthetic" in done.stderr
     assert len(done.stdout.splitlines()) <= 40
 
