@@ -24,6 +24,7 @@ SCRIPTS = [
     Path(__file__).with_name("scripts") / f"{name}.py"
     for name in ("liger", "tutorial_patterns", "linear_attention")
 ]
+KPROF = [sys.executable, "-c", "from kprof.cli import main; main()"]
 
 
 def compare(script: Path, target_name: str, count: int) -> None:
@@ -69,14 +70,7 @@ def main() -> None:
             compared += len(pairs)
             for name, ours, theirs in (unequal := [pair for pair in pairs if pair[1] != pair[2]]):
                 print(f"{name}: screened as {ours}, compiled as {theirs}")
-            command = [
-                sys.executable,
-                "-c",
-                "from kprof.cli import main; main()",
-                "prune",
-                "--script",
-                script,
-            ]
+            command = [*KPROF, "prune", "--script", script]
             start = time.perf_counter()
             again = subprocess.run(
                 [*command, "--target", options.target, "--fail-if-unfit"], capture_output=True, text=True

@@ -226,9 +226,8 @@ def _script_text(facts: "SweepFacts") -> str:
         if cells:
             lines.append(_table(["kernel", "file", "shared", "allowed", "outcome", "config"], cells, left=2))
         guessed = sum(bool(launch.guessed_at) for launch in launches)
-        ending = f", {guessed} unknown" * bool(guessed) + ", and others may have been missed" * bool(
-            facts.gaps
-        )
+        ending = f", {guessed} unknown" if guessed else ""
+        ending += ", and others may have been missed" if facts.gaps else ""
         fit = sum(launch.runs(limit) for launch in launches)
         lines.append(f"\n{_heading(facts, limit)}: {fit} of {len(launches)} launches fit{ending}\n")
     return "\n".join(lines)

@@ -91,6 +91,12 @@ class Tuned:
     median_ms: dict[str, float | None] = field(default_factory=dict)  # None if the GPU refused it.
     final_samples_ms: dict[str, list[float]] = field(default_factory=dict)
     winner: Winner | None = None
+    checked: bool = False  # The outputs of its configs were compared.
+    dispute: str | None = None  # How they differ.
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}[{self.key}]"
 
     def is_of(self, launch: ScriptLaunch) -> bool:
         return (self.name, self.file, self.line, self.key) == (

@@ -11,7 +11,8 @@ import torch
 import triton
 from triton.runtime.autotuner import Autotuner
 
-from kprof.tuning.configs import config_key
+from kprof.tuning.agreement import agreement
+from kprof.tuning.configs import config_key, config_label
 from kprof.tuning.launches import Gap, ScriptLaunch, ScriptSpec, Tuned
 from kprof.tuning.run_script import run_script
 from kprof.tuning.script_launches import definition, key_label, tuned_config, wrappers
@@ -57,10 +58,20 @@ class _ScriptTuner:
         args, kernel = tuple(tuner.nargs.values()), list(wrappers(tuner))[-1]
         file, line = definition(kernel)
         tuned = Tuned(name=kernel.__name__, file=file, line=line, key=key_label(tuner, args, kwargs))
-        labels = {config: config_key(tuned_config(tuner, config.all_kwargs())) for config in configs}
+        chosen = {config: tuned_config(tuner, config.all_kwargs()) for config in configs}
+        labels = {config: config_key(values) for config, values in chosen.items()}
         alike = [launch for launch in self._screened if tuned.is_of(launch) and not launch.guessed_at]
         rejected = {config_key(r.config) for one in alike[:1] for r in one.rows if r.outcome == "rejected"}
         tried = [config for config in configs if labels[config] not in rejected]
+        found = agreement(tuner, tried, kwargs)
+        tuned.checked = found.checked
+        if found.differing:
+            other, fault = next(iter(found.differing.items()))
+            first, reference = config_label(chosen[other]), config_label(chosen[found.reference])
+            tuned.dispute = (
+                f"with {reference} as the reference, the outputs differ for {len(found.differing)} of "
+                f"{len(tried)} configs. With {first}, {fault}"
+            )
         times = {config: _time(tuner, config, args, kwargs, _TRIAL_MS) for config in tried}
         ran = sorted((config for config in tried if math.isfinite(times[config])), key=times.__getitem__)
         if not ran:

@@ -28,9 +28,8 @@ def triton_configs(rows: Sequence[ConfigRow], autotuned: Sequence[Autotuned] = (
     """
     supplied = [row.autotuned or list(autotuned) or [_NO_AUTOTUNER] for row in rows]
     several = any(len(each) > 1 for each in supplied)
-    lists: dict[
-        tuple[str | None, int], list[str]
-    ] = {}  # By kernel, and by its turn among those of that name.
+    # By kernel, and by its turn among those of that name.
+    lists: dict[tuple[str | None, int], list[str]] = {}
     for row, tuners in zip(rows, supplied, strict=True):
         for place, own in enumerate(tuners):
             config = {**row.options, **row.config}

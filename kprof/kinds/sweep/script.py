@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +17,7 @@ from kprof.kinds.sweep.limits import shared_limits
 from kprof.kinds.sweep.settings import SCRIPT_SCREEN, SCRIPT_TUNER, SweepSettings
 from kprof.plan.settings import DEFAULT_TIMEOUT_S
 from kprof.plan.task import Task
+from kprof.records.facts import first_few
 from kprof.records.result import Measurement, Result
 from kprof.records.stats import estimate
 from kprof.records.timing import Timing
@@ -88,18 +90,38 @@ def execute_script(context: SweepContext[SweepSettings], pruned: Measurement) ->
             tuned, errors = worker.call(SCRIPT_TUNER, *arguments, timeout_s=DEFAULT_TIMEOUT_S)
         for number, each in enumerate(tuned, 1):
             timings += _add_times(facts.launches, each, number)
-        # The script goes on with each winner, so its own checks are the only ones that a winner gets.
-        if errors:
+        if errors:  # The script goes on with each winner, so its own checks are checks of the winners.
             message = f"no winner was stored, as a wrong config may have caused this on the GPU: {errors[0]}"
             warnings.append(ResultWarning("script_ended", message, "Fix that error, and run it again."))
         else:
             warnings = [warning for warning in warnings if warning.code != "not_computed"]
-            facts.winners = [each.winner for each in tuned]
-        if facts.winners:
-            message = "kprof did not check the winners' outputs: a config that is wrong may be the fastest"
-            next_step = "Add asserts on its results to the script: if one fails, no winner is stored."
-            warnings.append(ResultWarning("unchecked_winners", message, next_step))
+            # For a key that has no winner, `use_tuned` would take that of a nearby one.
+            disputed = {(each.file, each.line) for each in tuned if each.dispute}
+            kept = [each for each in tuned if (each.file, each.line) not in disputed]
+            facts.winners = [each.winner for each in kept]
+            warnings += _unchecked(kept)
+        warnings += _disputes(tuned)
     return Measurement(facts=facts, timings=timings, warnings=warnings)
+
+
+def _unchecked(stored: list[Tuned]) -> Iterator[ResultWarning]:
+    if labels := [each.label for each in stored if not each.checked]:
+        message = (
+            f"the winner's outputs were not checked for {first_few(labels)}: "
+            "only one config ran, or it changed none of its arguments"
+        )
+        next_step = "Add asserts on its results to the script: if one fails, no winner is stored."
+        yield ResultWarning("unchecked_winners", message, next_step)
+
+
+def _disputes(tuned: list[Tuned]) -> Iterator[ResultWarning]:
+    """One for each kernel."""
+    for each in {(each.file, each.line): each for each in reversed(tuned) if each.dispute}.values():
+        message = (
+            f"no winner was stored for {each.name}, as its configs disagree at {each.key}: {each.dispute}"
+        )
+        next_step = "Find which is wrong, unless that output is meant to depend on the config."
+        yield ResultWarning("configs_disagree", message, next_step)
 
 
 def _spec(context: SweepContext[SweepSettings]) -> ScriptSpec:

@@ -43,7 +43,7 @@ def _findings(job: JobView[SweepFacts], launches: list[ScriptLaunch], fitting: i
         yield Finding(f"{text}.", anchor)
     if facts.winners:
         text = f"Winners were stored for {plural(len(facts.winners), 'autotuner key')}. "
-        text += "Their outputs were not checked, as a script has no reference."
+        text += "A script has no reference, so a fault that all configs share would not be seen."
         yield Finding(text, anchor, 'Call `kprof.use_tuned("reports/tuned")` to start with them.')
     elif launches and not facts.target.present and not facts.target.stand_in:
         text = f"Nothing was timed: this machine has no {facts.target.name}."
@@ -63,7 +63,6 @@ def _launches_table(job: JobView[SweepFacts], launches: list[ScriptLaunch], limi
     columns = ("Kernel", "Defined at", "Autotuner's key", "Configs that fit", "Least shared bytes", "Most")
     note = "In the order of their first launch."
     note += " The five fastest configs of each were timed again, in turns, after cache flushes." * timed
-    note += " Their outputs were not checked." * timed
     return Table("Launches", (*columns, *("Fastest", "Time") * timed), rows, note, job.anchor("launches"), 3)
 
 

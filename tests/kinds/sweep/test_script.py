@@ -226,9 +226,25 @@ def test_a_winner_with_which_the_script_fails_is_not_stored(tune):
     assert "script.py:5: the script raised AssertionError" in warning.message
 
 
+def test_no_winner_is_stored_for_a_kernel_whose_configs_disagree(tune):
+    result = tune(
+        "tuned[(1,)](*operands(2048))\n"
+        "@triton.autotune([tile(1), tile(2)], [])\n"
+        "@triton.jit\n"
+        "def idle(a, c, k, BLOCK: tl.constexpr): pass\n"
+        "idle[(1,)](*operands(1024))"
+    )
+    assert [winner.key.kernel for winner in result.facts.winners] == ["idle"]
+    unchecked, disagree = result.warnings
+    assert (unchecked.code, disagree.code) == ("unchecked_winners", "configs_disagree")
+    assert "for idle[float16]" in unchecked.message
+    assert "square, as its configs disagree at k=2048" in disagree.message
+    assert "With BLOCK=16 num_warps=4 num_stages=4, `c` differs" in disagree.message
+
+
 def test_on_its_gpu_a_script_ends_in_stored_winners(tune, tmp_path):
     result = tune()
-    assert [warning.code for warning in result.warnings] == ["unchecked_winners"]
+    assert result.warnings == []
     rows = [(row["outcome"], row["final_ms"], row["rank"]) for row in result.facts.table()]
     assert rows == [("rejected", None, None), ("measured", 32, 2), ("measured", 16, 1)]
     (winner,) = result.facts.winners
