@@ -18,8 +18,8 @@ class Seen(NamedTuple):
     warnings: list
 
 
-def task_of(kind, device="cpu", **values):
-    settings = KINDS[kind].settings().model_validate(values, context={"folder": Path.cwd()})
+def task_of(kind, device="cpu", folder=".", **values):
+    settings = KINDS[kind].settings().model_validate(values, context={"folder": Path(folder)})
     backend = settings.backend_name()
     if library := settings.backend_library():
         use_library(backend, library)

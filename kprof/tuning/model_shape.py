@@ -12,10 +12,9 @@ from kprof.models.checkpoint import read_json
 from kprof.models.layers import Experts, Heads, Layout
 from kprof.models.quantisation import Quantisation, read_quantisation
 from kprof.models.sizes import read_sizes
+from kprof.records.dtypes import HALF_TYPES
 from kprof.records.warning import ResultWarning
 from kprof.tuning.shapes import SCHEME_KEYS
-
-_HALF_TYPES = ("float16", "bfloat16")  # Servers run a float32 checkpoint in 16 bits.
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ def read_model_shape(folder: Path, model: str) -> ModelShape:
         message = f"{model} is quantised, and only its sizes were taken: the kernel is not"
         next_step = "Sweep `quantised_moe` for fp8 or int8 experts, or else your kernel as a kprof.Kernel."
         notes.append(((), ResultWarning("quantised", message, next_step)))
-    return ModelShape(sizes | {"dtype": dtype if dtype in _HALF_TYPES else None}, notes)
+    # Servers run a float32 checkpoint in 16 bits.
+    return ModelShape(sizes | {"dtype": dtype if dtype in HALF_TYPES else None}, notes)
 
 
 def _scheme(quantisation: Quantisation) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kprof.records.dtypes import HALF_TYPES
 from kprof.tuning.correctness import tensors_in
 from kprof.tuning.problem import Problem
 
@@ -33,7 +34,7 @@ def cpu_shape(problem: Problem) -> dict[str, Any]:
 
 def in_float32(shape: Mapping[str, Any]) -> dict[str, Any]:
     dtype = shape.get("dtype")
-    if isinstance(dtype, str) and dtype in ("float16", "bfloat16"):
+    if isinstance(dtype, str) and dtype in HALF_TYPES:
         return {**shape, "dtype": "float32"}
     return {**shape, "dtype": torch.float32} if dtype in NARROW else dict(shape)
 

@@ -17,6 +17,7 @@ from kprof.kinds.kernel.implementations import check_implementation, description
 from kprof.kinds.kernel.loading import load
 from kprof.kinds.kernel.worker_args import ProblemInfo, WorkerArgs
 from kprof.measure.sampler import Budget
+from kprof.records.dtypes import dtype_name
 from kprof.records.timing import Timing
 from kprof.tuning.attempt import Attempt
 from kprof.tuning.configs import KernelConfig
@@ -48,7 +49,7 @@ class DeviceWorker:
         kernel, arguments = self._problem.kernel, self._checker.arguments
         floats = [tensor for tensor in tensors_in(arguments) if tensor.is_floating_point()]
         size_bytes = None if self._widened else self._problem.count("bytes_moved", self._shape)
-        largest = str(max(floats, key=torch.numel).dtype).removeprefix("torch.") if floats else None
+        largest = dtype_name(max(floats, key=torch.numel)) if floats else None
         return ProblemInfo(
             shape=plain_shape(self._shape),
             full_shape=plain_shape(self._problem.shape),

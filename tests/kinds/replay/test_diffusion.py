@@ -1,26 +1,17 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from kprof.backends import find_devices
 from kprof.errors import KprofError
 from kprof.kinds.replay import diffusion
-from kprof.kinds.replay.settings import DiffusionSettings
-from kprof.models.download import fetch
-from kprof.plan.task import Task
-from kprof.records.manifest import Manifest
+from tests.steps import task_of
 from tests.tiny_models import save_denoiser
 
 
 def profile(folder, device="cpu", **settings):
     written = {"model": str(folder), "steps": 3, "replays": 2, "warmup": 0, **settings}
-    valid = DiffusionSettings.model_validate(written, context={"folder": folder})
-    fetch(valid.sources()[0], folder / "manifest")
-    manifest = Manifest.read(folder / "manifest")
-    assert not [name for name in manifest.files if name.startswith("vae")]
-    info = next(info for info in find_devices("torch") if info.id == device)
-    return diffusion.profile(Task("diffusion", valid, "", "", Path(), {}, 1, info, (manifest,)))
+    task = task_of("diffusion", device, folder, **written)
+    assert not [name for name in task.manifests[0].files if name.startswith("vae")]
+    return diffusion.profile(task)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

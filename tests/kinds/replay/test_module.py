@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kprof.backends import find_devices
 from kprof.errors import KprofError, Skip
 from kprof.kinds.replay import module, run
 from kprof.kinds.replay.facts import replay_ratio
 from kprof.kinds.replay.program import compare_outputs
-from kprof.kinds.replay.settings import ModuleSettings
-from kprof.plan.task import Task
 from kprof.records.timeline import trace_events
+from tests.steps import task_of
 
 
 def profile(source, device="cpu", **settings):
@@ -26,9 +24,7 @@ def profile(source, device="cpu", **settings):
         "warmup": 1,
         **settings,
     }
-    valid = ModuleSettings.model_validate(written, context={"folder": Path(__file__).parent})
-    info = next(info for info in find_devices(valid.backend) if info.id == device)
-    return module.profile(Task("module", valid, "", "", Path(), {}, 1, info))
+    return module.profile(task_of("module", device, Path(__file__).parent, **written))
 
 
 def labels(found, phase):

@@ -1,20 +1,18 @@
 """`kind: module` with `model`, on tiny models of several families."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 import transformers
 
-from kprof.backends import find_devices
 from kprof.errors import ConfigError, KprofError
 from kprof.kinds.replay import pretrained
 from kprof.kinds.replay.settings import ModuleSettings
 from kprof.models.download import resolve
 from kprof.plan.config import load_config
-from kprof.plan.task import Task
 from tests.project import ROOT
+from tests.steps import task_of
 
 BERT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 TEXT, VISION = {**BERT, "vocab_size": 64}, {**BERT, "image_size": 16, "patch_size": 8}
@@ -54,11 +52,7 @@ def save(folder, name, config=None):
 
 def profile(folder, device="cpu", **settings):
     written = {"model": str(folder), "replays": 1, "warmup": 0, **settings}
-    valid = ModuleSettings.model_validate(written, context={"folder": folder})
-    info = next(info for info in find_devices("torch") if info.id == device)
-    return pretrained.profile(
-        Task("module", valid, "", "", Path(), {}, 1, info, (resolve(valid.sources()[0]),))
-    )
+    return pretrained.profile(task_of("module", device, folder, **written))
 
 
 def flops(found, kind):
