@@ -1,6 +1,7 @@
 """How often a variant gets a false verdict, and an injected slowdown is caught, with real processes.
 
-Each run is what the workflow's rule does for a variant, with its default budget.
+Each run is what the workflow's rule does for a variant, with its default budget. The rest of `kprof run` is
+timed once, on the example, and counts towards each run's minute.
 """
 
 import argparse
@@ -29,9 +30,11 @@ from kprof.pipeline.variant import compare_sides
 from kprof.plan.host import this_host, usable_cpus
 from kprof.plan.task import Task, VariantTask
 from kprof.plan.variants import VariantCheck
+from kprof.records.result import Result
+from kprof.records.run import INDEX, Run
 from kprof.records.variants import VariantMeasurement
 
-EXAMPLE = Path(__file__).parent.parent / "config/examples/my_block.py"
+EXAMPLE = Path(__file__).resolve().parent.parent / "config/examples/my_block.py"
 PHASES = ["eager", "replay"]
 TOLERANCE, CALIBRATION_ROUNDS = 0.01, 200  # How near to its target an injected slowdown must be.
 MAX_EXCESS = 0.02  # Of the runs' median ratio over that target. A larger slowdown is easier to catch.
@@ -47,6 +50,15 @@ def task_of(source: str, seed: int = 0) -> Task[ModuleSettings]:
     written = {"source": source, "device": "cpu", "threads": 1, "seed": seed}
     settings = ModuleSettings.model_validate(written, context={"folder": Path()})
     return Task("module", settings, "", "", Path(), {}, 1, CPU)
+
+
+def time_around_a_variant_s(folder: Path) -> float:
+    """What the whole command takes beside it, in a new folder: the probe, the base's job and the report."""
+    start, reports = time.perf_counter(), folder / "reports"
+    command = [Path(sys.executable).with_name("kprof"), "run", EXAMPLE.with_name("regression.yaml")]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    whole_s, (variant,) = time.perf_counter() - start, Run.read(reports / INDEX).entries[0].variants
+    return whole_s - Result.read(reports / str(variant.result)).duration_s
 
 
 def calibrate(argument: str, usual: int, slowdown: float) -> str:
@@ -88,7 +100,7 @@ def busy_loop() -> Iterator[None]:
             process.kill()
 
 
-def meets_targets(name: str, runs: int, folder: Path) -> bool:
+def meets_targets(name: str, runs: int, folder: Path, around_s: float) -> bool:
     slowdown, busy = CASES[name]
     print(f"{name}: {slowdown - 1:.0%} slower" + ", with a busy loop on one core" * busy)
     injected = [(stage, calibrate(*width, slowdown)) for stage, *width in WIDENED_STAGES if slowdown > 1]
@@ -116,7 +128,7 @@ def meets_targets(name: str, runs: int, folder: Path) -> bool:
         return False
     right = counts["eager slower" if busy else "with its stage" if injected else "same"]
     false = 0 if injected else counts["slower"]
-    return right / runs >= MIN_RIGHT and false / runs <= MAX_FALSE and max(seconds) < MAX_SECONDS
+    return right / runs >= MIN_RIGHT and false / runs <= MAX_FALSE and max(seconds) + around_s < MAX_SECONDS
 
 
 def main() -> None:
@@ -126,12 +138,12 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{this_host().chip}, {this_host().threads} cores")
     with tempfile.TemporaryDirectory() as scratch:
+        around_s = time_around_a_variant_s(folder := Path(scratch))
+        print(f"`kprof run` adds {around_s:.0f} s to each run below")
         # Hundreds of processes start, and none should compile its imports again.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
-        missed = [
-            case for case in options.case or CASES if not meets_targets(case, options.runs, Path(scratch))
-        ]
+        os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+        missed = [c for c in options.case or CASES if not meets_targets(c, options.runs, folder, around_s)]
     print(
         f"targets: {MIN_RIGHT:.0%} right, at most {MAX_FALSE:.0%} falsely slower, under {MAX_SECONDS} s a run"
     )
