@@ -74,8 +74,8 @@ def calibrate(argument: str, usual: int, slowdown: float) -> str:
         rounds = [[turns.take(step, skip_first=True) for step in steps] for _ in range(CALIBRATION_ROUNDS)]
         found = PairRatio.of_rounds(*turns.times_ms(list(zip(*rounds, strict=True))))
         ratio = math.exp(found.change)
+        print(f"  {argument} {usual} -> {width}: {ratio:.3f}, standard error {found.error:.3f}", flush=True)
         if abs(ratio - slowdown) <= TOLERANCE and found.error <= TOLERANCE:
-            print(f"  {argument} {usual} -> {width}: {ratio:.3f}, with a standard error of {found.error:.3f}")
             return f"{argument}={width}"
         width = usual + round((width - usual) * (slowdown - 1) / max(ratio - 1, 0.03))
     sys.exit(f"no {argument} slows the step by {slowdown - 1:.0%} on this machine: is it busy?")
@@ -103,7 +103,8 @@ def busy_loop() -> Iterator[None]:
 def meets_targets(name: str, runs: int, folder: Path, around_s: float) -> bool:
     slowdown, busy = CASES[name]
     print(f"{name}: {slowdown - 1:.0%} slower" + ", with a busy loop on one core" * busy)
-    injected = [(stage, calibrate(*width, slowdown)) for stage, *width in WIDENED_STAGES if slowdown > 1]
+    widened = WIDENED_STAGES[:runs] if slowdown > 1 else ()
+    injected = [(stage, calibrate(*width, slowdown)) for stage, *width in widened]
     counts, seconds, ratios = Counter[str](), [], []
     with busy_loop() if busy else contextlib.nullcontext():
         for number in range(runs):

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from kprof.compare.comparison import PartChange
+from kprof.measure.breakdown import TOLERANCE, coverage
 from kprof.records.timing import OTHER, REMAINDER, Span
 from kprof.records.verdict import StageChange
 
@@ -48,6 +49,27 @@ def attribute(old: Sequence[Span], new: Sequence[Span], old_ms: float, ratio: fl
     first, *others = sorted(changes, key=lambda one: -one.share)
     large = sorted((one for one in others if abs(one.share) >= _MIN_SHARE), key=lambda one: -abs(one.share))
     return [first, *large[: MAX_STAGES - 1]]
+
+
+def attribute_pairs(
+    pairs: Sequence[tuple[Sequence[Span], Sequence[Span]]], old_ms: float, ratio: float
+) -> tuple[list[StageChange], str | None]:
+    """From the breakdowns of pairs of processes, with a reason to doubt them.
+
+    Other work lands in the remainder, so pairs that do not add up count only if none does.
+    """
+    pairs = [pair for pair in pairs if all(pair)]
+    sound = [pair for pair in pairs if abs(_worst_coverage(pair) - 1) <= TOLERANCE]
+    old, new = ([span for pair in sound or pairs for span in pair[n]] for n in (0, 1))
+    stages = attribute_across_backends(old, new, old_ms, ratio)
+    if sound or not stages:
+        return stages, None
+    share = _worst_coverage((old, new))
+    return stages, f"the stages add up to {share:.0%} of one side's step, so they are approximate"
+
+
+def _worst_coverage(sides: Sequence[Sequence[Span]]) -> float:
+    return max((coverage(spans, stages=True) for spans in sides), key=lambda share: abs(share - 1))
 
 
 def attribute_across_backends(

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from typing import Literal, cast
 
 from kprof.compare.agreement import agreement
-from kprof.compare.attribution import attribute_across_backends
+from kprof.compare.attribution import attribute_pairs
 from kprof.compare.ratio import Ratio
 from kprof.compare.sequential import ASSUMED_SPREAD, PairRatio, sequential_ratio
 from kprof.errors import KprofError, Skip
-from kprof.measure.breakdown import TOLERANCE, coverage
 from kprof.measure.memory import free_memory_bytes
 from kprof.measure.steps import ArrayOutputs, Outputs
-from kprof.pipeline.pair import BASE, SIDES, VARIANT, Pair, SideSamples
+from kprof.pipeline.pair import BASE, VARIANT, Pair, SideSamples
 from kprof.pipeline.side import Opened
 from kprof.plan.settings import Settings, Timed
 from kprof.plan.task import Task, VariantTask
@@ -40,7 +39,7 @@ class _Phase:
     name: str
     ratios: list[PairRatio] = field(default_factory=list)
     samples: list[PairSamples] = field(default_factory=list)
-    spans: tuple[list[Span], list[Span]] = field(default_factory=lambda: ([], []))
+    spans: list[tuple[list[Span], list[Span]]] = field(default_factory=list)
 
 
 def compare(task: Task[Settings]) -> Measurement:
@@ -146,8 +145,7 @@ class _Comparison:
                 phase, times = self._phases.setdefault(name, _Phase(name)), [s.times_ms[name] for s in sides]
                 phase.ratios.append(estimate(*times))
                 phase.samples.append(PairSamples(phase=name, base_ms=times[BASE], variant_ms=times[VARIANT]))
-                for n in SIDES:
-                    phase.spans[n].extend(sides[n].spans.get(name, []))
+                phase.spans.append((base.spans.get(name, []), variant.spans.get(name, [])))
         self._found.warnings += [w for w in variant.opened.warnings if w not in self._found.warnings]
         if base.outputs and variant.outputs:
             self._check_outputs(base.outputs, variant.outputs)
@@ -184,15 +182,8 @@ class _Comparison:
     def _row(self, phase: _Phase) -> VariantPhase:
         ratio = self._ratio(phase.ratios)
         base_ms = statistics.median(ms for samples in phase.samples for ms in samples.base_ms)
-        stages, reason = [], None
-        if self._beyond_threshold(ratio) and (
-            stages := attribute_across_backends(*phase.spans, base_ms, ratio.value)
-        ):
-            share = max(
-                (coverage(spans, stages=True) for spans in phase.spans), key=lambda share: abs(share - 1)
-            )
-            if abs(share - 1) > TOLERANCE:
-                reason = f"the stages add up to {share:.0%} of one side's step, so they are approximate"
+        spans = phase.spans if self._beyond_threshold(ratio) else []
+        stages, reason = attribute_pairs(spans, base_ms, ratio.value)
         return VariantPhase(
             phase=phase.name,
             verdict=ratio.verdict(self._check.variant_threshold),
