@@ -1,5 +1,6 @@
 """The `kprof` command. Each subcommand imports its work only when it is called."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -40,6 +41,8 @@ def _about(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every terminal has bars, or the letters of a name.
     try:
         app()
     except (KprofError, OSError) as error:

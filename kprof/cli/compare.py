@@ -57,9 +57,7 @@ def compare(
     if as_json:
         print(json.dumps([row.model_dump() for row in comparison.rows], indent=1))
     else:
-        text = "\n".join((_markdown if markdown else _terminal)(section(comparison)))
-        encoding = sys.stdout.encoding
-        print(text.encode(encoding, "replace").decode(encoding))
+        print("\n".join((_markdown if markdown else _terminal)(section(comparison))))
     if (reason := comparison.why_incomparable()) and (as_json or fail_on_regression):
         print(f"kprof: {one_line(reason)}", file=sys.stderr)
     elif fail_on_regression and (undecided := comparison.undecided()):

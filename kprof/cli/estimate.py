@@ -105,4 +105,4 @@ def _show(facts: "EstimateFacts", model: str) -> None:
         lines += ["", "Nothing fits. Raise --tensor-parallel, or choose smaller --weights."]
     if notes := tables.notes(facts):
         lines += ["", *notes]
-    print("\n".join(lines).encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    print("\n".join(lines))

@@ -1,7 +1,6 @@
 """Lays out the answer of `kprof profile` in one screen."""
 
 import shutil
-import sys
 import textwrap
 from collections.abc import Container, Sequence
 from pathlib import Path
@@ -33,8 +32,7 @@ def show(config: Path, status: int, tried: bool) -> int:
         hint = " With `kprof profile`, that is `--kind module`." * ("`kind: module`" in reason)
         lines, status = _wrapped(f"{entry.experiment}: {entry.status}: {reason}{hint}", width, 12), 1
         lines += [f"Log: {REPORTS / entry.log}"] if entry.log else []
-    text = "\n".join(map(one_line, [*lines, f"Config: {config}", f"Report: {(REPORTS / PAGE).resolve()}"]))
-    print(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    print("\n".join(map(one_line, [*lines, f"Config: {config}", f"Report: {(REPORTS / PAGE).resolve()}"])))
     return status
 
 

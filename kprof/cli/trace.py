@@ -79,7 +79,6 @@ def trace(
         }
         print(json.dumps(asdict(summary) | extras, indent=1))
     else:
-        encoding = sys.stdout.encoding
-        print("\n".join(lines(summary, estimates)).encode(encoding, "replace").decode(encoding), flush=True)
+        print("\n".join(lines(summary, estimates)), flush=True)
     for warning in warnings:
         print(f"kprof: {warning.message}. {warning.next_step}", file=sys.stderr)

@@ -16,7 +16,6 @@ from kprof.report.variants import config_lines, ranked
 
 _MOST = 4
 _SAMPLING_S = 20  # In one pair of processes.
-_WIDEST_INTERVAL = 100  # Of its ends' ratio. Two pairs that differ give one that says nothing.
 _DEFAULT_BUDGET_S = 480
 _MORE_PAIRS = 3  # If the first leaves the phase undecided, and the user has given no budget to spend.
 
@@ -95,7 +94,7 @@ def _speed(row: VariantPhase | None, interval: bool) -> str:
     else:
         words = {"faster": f"{times(1 / row.ratio)} faster", "inconclusive": "undecided"}
         text, low, high = words.get(row.verdict, row.verdict), 1 / row.ci_high, 1 / row.ci_low
-    spread = ratio_range(low, high) if high < _WIDEST_INTERVAL * low else "too few pairs"
+    spread = ratio_range(low, high) if row.bounded else "too few pairs"
     return f"{text} ({spread})" if interval else text
 
 

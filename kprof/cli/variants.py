@@ -1,6 +1,5 @@
 """The regression check of `kprof run`: its options, its closing lines and its exit status."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -64,5 +63,4 @@ def _faults(outcome: "VariantOutcome") -> Iterator[str]:
 
 
 def _say(line: str) -> None:
-    encoding = sys.stdout.encoding
-    print(printable(line).rstrip().encode(encoding, "replace").decode(encoding))
+    print(printable(line).rstrip())

@@ -28,10 +28,11 @@ def importing_ahead(config: Config) -> Iterator[None]:
         return
     threads = job.settings.axis_values()["threads"] or this_host().threads
     modules = [name.partition(":")[0] for name in job.modules(job.settings.task_specs()[-1])]
-    if not all(map(Path.exists, map(marker, graph.probes))):
+    if not (probed := all(map(Path.exists, map(marker, graph.probes)))):
         modules = [BACKENDS[backend].module]  # The probe takes this process, and needs no more.
     with contextlib.ExitStack() as spares:
         spares.enter_context(spare_worker(thread_variables(threads), modules))
-        if backend == "torch":  # The others are ready to sample sooner than matplotlib is imported.
+        # A probe and the other backends sample sooner than matplotlib is imported, and its fonts are listed.
+        if probed and backend == "torch":
             spares.enter_context(spare_worker(RENDER_VARIABLES, [RENDERER, "kprof.report.canvas"]))
         yield

@@ -1,5 +1,6 @@
 """`kprof profile`: what it takes a model for, which files it writes, and its screen."""
 
+import io
 import json
 import shutil
 import sys
@@ -99,6 +100,13 @@ def test_an_odd_name_gets_a_plain_message(here, monkeypatch, capsys, name, words
     with pytest.raises(SystemExit, match="2"):
         main()
     assert words in capsys.readouterr().err
+
+
+def test_a_terminal_without_unicode_costs_no_command_its_answer(monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    monkeypatch.setattr("kprof.cli.app", lambda: print("3 µs"))
+    main()
+    assert terminal.buffer.getvalue() == b"3 ?s\n"
 
 
 def test_variants_that_were_interrupted_are_chosen_again_for_the_new_budget(here, monkeypatch):

@@ -79,7 +79,10 @@ def measure(loaded: LoadedModel, settings: LlmSettings) -> Measurement:
 
         prefill = Case("prefill", model.prefill, partial(after_calling, model.clear_cache))
         time_phase(prefill, [prefill], prefill_costs, settings.batch * settings.context)
-        fill_cache(model, device)
+        if prefill.name in settings.breakdown:
+            fill_cache(model, device)
+        else:  # The last sample has filled it.
+            model.save_cache()
         cases = [decode := decode_case(model)]
         if model.pipelined:
             steps = min(_PIPELINED_STEPS, max(2, int(_PIPELINED_SECONDS / rough_step_s)))
