@@ -43,8 +43,11 @@ def run(
     """Run what is stale, and write results/ and reports/ here."""
     options = list(arguments or [])
     config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
+    fail_on_regression |= fail_on_inconclusive
+    if (fail_on_regression or fail_if_unfit) and {"-n", "--dry-run", "--dryrun"} & set(options):
+        raise ConfigError("a dry run leaves the last run's report, so there is nothing to check")
     status = run_workflow(config, options, verbose, remeasure)
-    if (fail_on_regression or fail_on_inconclusive) and status in (0, 1):
+    if fail_on_regression and status in (0, 1):
         from kprof.plan.folders import REPORTS
 
         status = check(REPORTS, fail_on_inconclusive, run_failed=bool(status))
