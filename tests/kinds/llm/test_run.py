@@ -147,6 +147,17 @@ def test_a_planted_delay_is_attributed_to_its_layer_or_kind(tiny, backend, path,
     assert rest[0].self_ms < 40
 
 
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_decode_starts_from_the_same_cache_whether_or_not_prefill_has_a_breakdown(tiny, backend):
+    def logits(breakdown):
+        loaded, settings = prepare(tiny("llama"), backend, breakdown=breakdown, samples=2, warmup=0)
+        llm.measure(loaded, settings)
+        with loaded.model.running(), llm.decode_case(loaded.model).around():
+            return loaded.model.decode()[1].tolist()
+
+    assert logits([]) == logits(["prefill"])
+
+
 def test_mlx_samples_never_pay_for_growing_the_cache(tiny):
     loaded, settings = prepare(tiny("llama"), "mlx", context=256, breakdown="decode")
     seen = []
