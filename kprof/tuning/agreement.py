@@ -31,8 +31,9 @@ def agreement(tuner: Any, configs: Sequence[Any], kwargs: dict[str, Any]) -> Agr
         for tensor in tensors_in(value)
     ]
     storages = {storage.data_ptr(): storage for storage in (t.untyped_storage() for _, t in outputs)}
-    copies = [(each, torch.UntypedStorage(each.nbytes()).copy_(each)) for each in storages.values()]
-    ran, differing = [], {}
+    copies = [(each, _on_the_host(each)) for each in storages.values()]
+    ran: list[Any] = []
+    differing: dict[Any, str] = {}
     expected: list[torch.Tensor] = []
     post_hook = tuner.post_hook
 
@@ -54,6 +55,11 @@ def agreement(tuner: Any, configs: Sequence[Any], kwargs: dict[str, Any]) -> Agr
                 storage.copy_(copy)
     wrote = not all(map(_same_bits, (tensor for _, tensor in outputs), expected))
     return Agreement(ran[0] if ran else None, differing, checked=wrote and len(ran) > 1)
+
+
+def _on_the_host(storage: Any) -> Any:
+    """A copy. The GPU may have no room for one."""
+    return torch.empty(storage.nbytes(), dtype=torch.uint8, device="cpu").untyped_storage().copy_(storage)
 
 
 def _same_bits(*pair: torch.Tensor) -> bool:

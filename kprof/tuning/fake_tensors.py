@@ -53,7 +53,7 @@ class GpuTensors(TorchFunctionMode):
         """torch leaves a mode while it handles a call, so the code that it calls back has to enter again."""
         hooks = torch.autograd.graph.saved_tensors_hooks
         engine, set_hooks = vars(torch.autograd)["_engine_run_backward"], hooks.__init__
-        wrap = torch.Tensor._make_wrapper_subclass
+        wrap: Any = torch.Tensor._make_wrapper_subclass
 
         def with_hooks(own: Any, pack_hook: Any, unpack_hook: Any) -> None:
             set_hooks(own, self._entering(pack_hook), unpack_hook)  # Checkpointing compares devices in it.

@@ -2,11 +2,14 @@
 
 from kprof.hardware.gpus import ARCHITECTURES, Target
 from kprof.records.stats import estimate
+from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, Resources
 from kprof.tuning.configs import ConfigRow, KernelConfig, config_label
 from kprof.tuning.occupancy import occupancy, register_warps
 
 NO_TRITON = "not pruned: the launch has no Triton in it"
+NO_GPU = "there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`"
+UNKNOWN_TRITON = "kprof does not know this version of Triton"
 _TENSOR_COLUMNS = 512  # What Triton allows on any GPU that has tensor memory.
 
 
@@ -68,6 +71,11 @@ def disagreement(config: KernelConfig, early: Attempt, full: Attempt) -> str | N
         f"for {config_label(config)}, stopping early gave {ours or early.reason} and a full compile {theirs} "
         "(shared bytes, tensor memory columns, warps)"
     )
+
+
+def full_compile_warning(why: str) -> ResultWarning:
+    message = f"every config was compiled in full, which is as exact but much slower: {why}"
+    return ResultWarning(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9.")
 
 
 def _refusal(kernel: Resources, target: Target) -> str | None:

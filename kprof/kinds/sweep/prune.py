@@ -20,7 +20,14 @@ from kprof.records.warning import ResultWarning
 from kprof.tuning.attempt import Attempt, WorkerStep
 from kprof.tuning.configs import ConfigRow, KernelConfig, config_key
 from kprof.tuning.context import ANY_TARGET, SweepContext, task_context
-from kprof.tuning.outcomes import after_compiling, disagreement, unpruned
+from kprof.tuning.outcomes import (
+    NO_GPU,
+    UNKNOWN_TRITON,
+    after_compiling,
+    disagreement,
+    full_compile_warning,
+    unpruned,
+)
 from kprof.tuning.pinning import fixed_grid_warnings
 from kprof.tuning.pool import WorkerPool
 from kprof.tuning.problem import SpaceInfo
@@ -111,7 +118,7 @@ class Screener:
         self.attempts: dict[str, tuple[KernelConfig, Attempt]] = {}  # By `config_key`, in the order given.
         self.early, self.warnings = early, list[ResultWarning]()
         if not early:
-            self._fall_back("kprof does not know this version of Triton")
+            self._fall_back(UNKNOWN_TRITON)
 
     def rows(self, configs: Sequence[KernelConfig], only_first: bool = False) -> list[ConfigRow]:
         """With `only_first`, only as far as the first config that compiles."""
@@ -150,6 +157,14 @@ class Screener:
         for config, early in sized[:_PROBES]:
             if (full := self._compile(config, early)).status == "ok":
                 return disagreement(config, early, full)
+        if sized and "does not compile" in (full.reason or ""):
+            # LLVM or the assembler refuses it, as with an instruction that the target lacks. So may the rest.
+            rest = [pair for pair in sized[_PROBES:] if self._row(*pair).outcome == "fits"]
+            for future in [self._pool.submit("compile", config) for config, _ in rest]:
+                future.result()
+            compiled = [(config, early, self._compile(config, early)) for config, early in rest]
+            if passed := [each for each in compiled if each[2].status == "ok"]:
+                return disagreement(*passed[0])
         if sized:
             message = f"screening could not be checked, because the full compiles failed: {full.reason}"
             next_step = "Fix that, or raise `timeout_seconds`, before you rely on the rejections."
@@ -165,9 +180,7 @@ class Screener:
 
     def _fall_back(self, why: str) -> None:
         self.early = False
-        message = f"every config was compiled in full, which is as exact but much slower: {why}"
-        next_step = "Use Triton 3.6 to 3.9."
-        self.warnings.append(ResultWarning(code="full_compile", message=message, next_step=next_step))
+        self.warnings.append(full_compile_warning(why))
 
 
 def _plain_device(context: SweepContext[SweepSettings], pool: WorkerPool, described: SpaceInfo) -> Target:
@@ -177,7 +190,7 @@ def _plain_device(context: SweepContext[SweepSettings], pool: WorkerPool, descri
         pool.ask("launches_triton", config) for config in probes
     )
     if triton or context.device is None:
-        raise Skip("there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`")
+        raise Skip(NO_GPU)
     return Target(name=context.device.id, present=True)
 
 

@@ -25,6 +25,7 @@ from kprof.records.warning import ResultWarning
 from kprof.tuning.configs import ConfigRow, config_key, config_label
 from kprof.tuning.context import SweepContext, task_context
 from kprof.tuning.launches import Gap, Screened, ScriptLaunch, ScriptSpec, Tuned
+from kprof.tuning.outcomes import NO_GPU, UNKNOWN_TRITON, full_compile_warning
 from kprof.tuning.settings import MAX_COMPILERS
 
 # Its compilers are forked, which a pool of threads does not survive.
@@ -44,19 +45,15 @@ def prune_script(context: SweepContext[SweepSettings], on_device: bool = False) 
     if context.must_ask_the_device() and not on_device:
         return Measurement()  # `execute_script` prunes instead.
     if (target := context.target()) is None:
-        raise Skip("there is no CUDA or ROCm GPU here: name one to prune for, such as `target: h100`")
+        raise Skip(NO_GPU)
     limits, warnings = shared_limits(context.settings.shared_limit, target)
     changes = {"shared_bytes": limits[-1], "present": target.present and on_device}
     spec, stand_in = _spec(context), target.model_copy(update=changes)
     found = _screen(spec, stand_in, early=True)
-    why_slow = found.mismatch or (not found.early and "kprof does not know this version of Triton")
+    if found.mismatch or not found.early:
+        warnings.append(full_compile_warning(found.mismatch or UNKNOWN_TRITON))
     if found.mismatch:
         found = _screen(spec, stand_in, early=False)
-    if why_slow:
-        message = f"every config was compiled in full, which is as exact but much slower: {why_slow}"
-        warnings.append(
-            ResultWarning(code="full_compile", message=message, next_step="Use Triton 3.6 to 3.9.")
-        )
     print(
         f"Screened {found.fresh} of {found.configs} configs for {target.name}; "
         f"{found.configs - found.fresh} from an earlier run",

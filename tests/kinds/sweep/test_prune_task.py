@@ -28,8 +28,8 @@ triton = pytest.importorskip("triton")
 class Compilers:
     """A config states its screened bytes. A full compile gives those in `full`, or crashes."""
 
-    def __init__(self, full):
-        self.full = full
+    def __init__(self, full, reason="compile crashed"):
+        self.full, self.reason = full, reason
 
     def stored(self, step, config):
         return None
@@ -37,12 +37,19 @@ class Compilers:
     def attempt(self, step, config):
         size = config["size"] if step == "screen" else self.full.get(config["size"])
         if size is None:
-            return Attempt(status="failed", reason="compile crashed")
+            return Attempt(status="failed", reason=self.reason)
         return Attempt(kernels=[Resources(kernel="k", shared_bytes=size, tensor_columns=0, warps=4)])
 
     def submit(self, step, config):
         (future := Future()).set_result(self.attempt(step, config))
         return future
+
+
+@pytest.mark.parametrize(("full", "last"), [({}, "failed"), ({5: 5}, "fits")])
+def test_when_the_assembler_refuses_the_probes_no_other_config_is_taken_on_trust(full, last):
+    screener = Screener(Compilers(full, "k does not compile: PTXASError"), TARGETS["a100"], 100, early=True)
+    rows = screener.rows([{"size": size} for size in (1, 2, 3, 4, 5, 200)])
+    assert [row.outcome for row in rows] == ["failed"] * 4 + [last, "rejected"]
 
 
 @pytest.mark.parametrize(
