@@ -85,12 +85,20 @@ class Follower:
         self.gaps: dict[str, Gap] = {}  # By file:line, as are the next two.
         self.guesses: Counter[str] = Counter()
         self._shown: dict[str, None] = {}
+        self._winners_read: dict[str, None] = {}
 
     def warnings(self) -> Iterator[ResultWarning]:
         if self._shown:
             message = f"values that are printed or checked were not computed: {', '.join(self._shown)}"
             next_step = "Run the script on a GPU to check its answers. No launch depends on these."
             yield ResultWarning(code="not_computed", message=message, next_step=next_step)
+        if self._winners_read:
+            message = (
+                f"`best_config` is read at {', '.join(self._winners_read)}. "
+                "What follows was screened for one winner, and a GPU may choose another"
+            )
+            next_step = "If a launch takes its sizes from the winner, screen it with the largest config too."
+            yield ResultWarning(code="winner_read", message=message, next_step=next_step)
 
     def note_hidden_errors(self, seen: list[Gap]) -> None:
         for where, error in self.catcher.errors.items():
@@ -109,6 +117,7 @@ class Follower:
         with (
             mock.patch.object(threading.Thread, "_bootstrap_inner", in_thread),
             noting_processes(self._gap),
+            mock.patch.object(triton.runtime.Autotuner, "best_config", self._watched_winner(), create=True),
             mock.patch.object(torch, "compile", self._uncompiled),
             mock.patch.object(torch.testing, "assert_close", self._unchecked),
             mock.patch.object(triton.testing, "assert_close", self._unchecked),
@@ -131,6 +140,16 @@ class Follower:
         self._gap(f"it reads a value that {why}, so later launches may differ or be missed")
         self.catcher.guessed_at = self.catcher.guessed_at or where
         return passing_truth(frame) if dtype == torch.bool else 1  # A count of 0 would skip launches.
+
+    def _watched_winner(self) -> property:
+        def read(tuner: Any) -> Any:
+            if "best_config" not in vars(tuner):
+                raise AttributeError("best_config")
+            if (frame := caller()) is sys._getframe(1) and len(tuner.configs) > 1 and not only_shown(frame):
+                self._winners_read[_here()] = None
+            return vars(tuner)["best_config"]
+
+        return property(read, lambda tuner, config: vars(tuner).update(best_config=config))
 
     def _gap(self, reason: str, where: str | None = None) -> None:
         file, _, line = (where := where or _here()).rpartition(":")

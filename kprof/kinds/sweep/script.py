@@ -91,7 +91,7 @@ def execute_script(context: SweepContext[SweepSettings], pruned: Measurement) ->
             message = f"no winner was stored, as a wrong config may have caused this on the GPU: {errors[0]}"
             warnings.append(ResultWarning("script_ended", message, "Fix that error, and run it again."))
         else:
-            warnings = [warning for warning in warnings if warning.code != "not_computed"]
+            warnings = [w for w in warnings if w.code not in ("not_computed", "winner_read")]
             # For a key that has no winner, `use_tuned` would take that of a nearby one.
             disputed = {(each.file, each.line) for each in tuned if each.dispute}
             kept = [each for each in tuned if (each.file, each.line) not in disputed]

@@ -85,6 +85,18 @@ def test_a_fallback_is_followed_and_a_winner_that_may_not_fit_is_named(screen):
     assert "may fail: it takes the winner of an earlier launch" in problem
 
 
+def test_a_winner_that_the_script_uses_is_warned_of(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        f"{HEAD}tuned = triton.autotune([tile(16), tile(32)], [])(square)\n"
+        "tuned[(1,)](*operands())\n"
+        "print(tuned.best_config)\n"
+        "note(tuned.best_config.kwargs['BLOCK'])\n"
+    )
+    (warning,) = screened_script(script).warnings
+    assert (warning.code, warning.message.count("script.py:")) == ("winner_read", 1)
+    assert "script.py:6" in warning.message
+
+
 def test_what_is_not_followed_is_named_with_its_line_and_never_fits(screen):
     facts = screen("""
         count = note("before")
