@@ -12,11 +12,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MIN_SPEEDUP, MAX_GROWTH, MAX_PEAK_BYTES = 3, 12, 300 * 10**6
-SMALL_BYTES, LARGE_BYTES, ROUNDS = 2 * 10**6, 10**9, 5
+SMALL_BYTES, ROUNDS = 2 * 10**6, 5
+_HOST, _DEVICE = {"cpu_op", "user_annotation"}, {"kernel", "gpu_memcpy", "gpu_memset"}
+_CALLS = {"cuda_runtime", "cuda_driver"}
+# The categories that each keeps. All but `whole` also lose their operators' shapes, and so are denser.
+SHAPES = {
+    "whole": None,
+    "plain": _HOST | _CALLS | _DEVICE,
+    "cpu": _HOST,
+    "gpu": _CALLS | _DEVICE,
+    "no-launches": _HOST | _DEVICE,
+    "no-kernels": _HOST | _CALLS,
+}
 KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 # What `kind: trace` does beyond the command: the stored result, whose size is printed.
 IMPORT = [
@@ -55,13 +67,27 @@ def repeat_rows(source: Path, target: Path, min_bytes: int) -> Path:
     return target
 
 
-def repeat_events(source: Path, target: Path, min_bytes: int) -> Path:
-    """Each copy comes later than the one before, and has launches of its own."""
-    events = json.loads(gzip.decompress(data) if (data := source.read_bytes())[:2] == b"\x1f\x8b" else data)
-    events = [event for event in events["traceEvents"] if event["ph"] != "M" and "ts" in event]
-    launches = [event["args"] for event in events if "correlation" in event.get("args", {})]
+def shaped_events(source: Path, shape: str) -> list[dict[str, Any]]:
+    trace = json.loads(gzip.decompress(data) if (data := source.read_bytes())[:2] == b"\x1f\x8b" else data)
+    events = [event for event in trace["traceEvents"] if event["ph"] != "M" and "ts" in event]
+    if categories := SHAPES[shape]:
+        events = [event for event in events if event.get("cat") in categories]
+        for event in events:
+            event["args"] = {key: value for key, value in event.get("args", {}).items() if "Input" not in key}
+    return events
+
+
+def repeat_events(source: Path, target: Path, min_bytes: int, shape: str) -> Path:
+    """Each copy comes later than the one before, and has ids of its own."""
+    events = shaped_events(source, shape)
+    ids = [
+        (e["args"], key)
+        for e in events
+        for key in ("correlation", "External id")
+        if e.get("args", {}).get(key)
+    ]
     period_us = max(e["ts"] + e.get("dur", 0) for e in events) - min(e["ts"] for e in events)
-    id_step = max(args["correlation"] for args in launches) + 1
+    id_step = max((args[key] for args, key in ids), default=0) + 1
     with target.open("w") as file:
         file.write('{"traceEvents": [')
         separator = ""
@@ -70,8 +96,8 @@ def repeat_events(source: Path, target: Path, min_bytes: int) -> Path:
             separator = ",\n"
             for event in events:
                 event["ts"] += period_us
-            for args in launches:
-                args["correlation"] += id_step
+            for args, key in ids:
+                args[key] += id_step
         file.write("]}")
     return target
 
@@ -95,11 +121,14 @@ def speed(source: Path, peer: str, scratch: Path) -> bool:
     return speedup >= MIN_SPEEDUP and max(growths) <= MAX_GROWTH
 
 
-def memory(source: Path, scratch: Path) -> bool:
-    repeat = repeat_rows if source.suffix == ".csv" else repeat_events
-    large = repeat(source, scratch / "large", LARGE_BYTES)
+def memory(source: Path, scratch: Path, shape: str, min_bytes: int) -> bool:
+    if source.suffix == ".csv":
+        large = repeat_rows(source, scratch / "large", min_bytes)
+    else:
+        with ProcessPoolExecutor(1) as pool:  # A child's peak starts from that of this process.
+            large = pool.submit(repeat_events, source, scratch / "large", min_bytes, shape).result()
     command, job = run(*KPROF, large), run(*IMPORT, large)
-    print(f"{large.stat().st_size / 1e9:.2f} GB made of {source.name}")
+    print(f"{large.stat().st_size / 1e6:,.0f} MB made of {source.name} ({shape})")
     print(f"  kprof trace: {command.seconds:.0f} s, peak {command.peak_bytes / 1e6:.0f} MB")
     print(f"  kind: trace: {job.seconds:.0f} s, peak {job.peak_bytes / 1e6:.0f} MB")
     print(f"  stored result: {int(job.output) / 1e6:.1f} MB")
@@ -111,12 +140,14 @@ def main() -> None:
     parser.add_argument("what", choices=("speed", "memory"))
     parser.add_argument("trace", type=Path, help="an ops_perf_results CSV; for memory, also a PyTorch trace")
     parser.add_argument("--peer", default="tt-perf-report", help="the tt-perf-report program")
+    parser.add_argument("--shape", choices=SHAPES, default="whole", help="which of a PyTorch trace's events")
+    parser.add_argument("--megabytes", type=int, default=1000, help="for memory; the target is for 1000")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.what == "speed":
             met = speed(options.trace, options.peer, Path(scratch))
         else:
-            met = memory(options.trace, Path(scratch))
+            met = memory(options.trace, Path(scratch), options.shape, options.megabytes * 10**6)
     print("Targets met." if met else "A target was missed.")
     sys.exit(not met)
 

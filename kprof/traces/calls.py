@@ -1,10 +1,12 @@
 """Gives each kernel its operator, its class and its work, from the operators around its launch."""
 
 import re
+from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
+from kprof.traces.columns import Coded
 from kprof.traces.op_classes import Rules, first_match, op_class
 from kprof.traces.op_costs import Lengths, matrix_work, memory_work, paged_attention_work
 from kprof.traces.operators import Operator, Tensor
@@ -104,7 +106,7 @@ class Describer:
 
     def drop_unequal_attention(self, trace: Trace) -> None:
         """A server states full lengths. If layers take unlike times, some see only a window of those."""
-        times_us: dict[Work, list[float]] = defaultdict(list)
+        times_us: dict[Work, array[float]] = defaultdict(lambda: array("d"))
         for op, info in enumerate(trace.info if self._paged else ()):
             if info.work and info.op_class == "attention" and info.work in self._paged:
                 own = times_us[info.work]
@@ -114,7 +116,7 @@ class Describer:
         unequal = {work for work, own in times_us.items() if _spread(sorted(own)) > _SAME_LAYERS}
         without = lru_cache(_CACHED)(lambda info: info._replace(work=None, carries_work=False))
         if unequal:
-            trace.info[:] = [without(info) if info.work in unequal else info for info in trace.info]
+            trace.info = Coded(without(info) if info.work in unequal else info for info in trace.info)
 
 
 def _spread(ranked: list[float]) -> float:

@@ -3,11 +3,12 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import IntEnum
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from kprof.traces.columns import Coded, taken
 from kprof.traces.intervals import Intervals
 from kprof.traces.kernel_names import bare_name
 from kprof.traces.operators import Operator
@@ -62,14 +63,13 @@ class Events:
         self.long_calls: dict[int, Intervals[str]] = defaultdict(Intervals)  # Of the GPU's runtime.
         self.stream_threads: set[int] = set()
         # Of each kernel and copy. `threads` holds its stream, until its launch is found.
-        self.info: list[OpInfo] = []
-        self.streams: list[Stream] = []
-        self.ids, self.callers, self.threads = array("q"), array("q"), array("I")
+        self.info, self.streams, self.threads = Coded[OpInfo](), Coded[Stream](), Coded[int]()
+        self.ids, self.callers = array("q"), array("q")
         self.start_us, self.duration_us = array("d"), array("d")
         # Of each call to the GPU's runtime. Only ROCm says which kernel one launches.
         self.call_ids, self.call_threads, self.call_us = array("q"), array("I"), array("d")
         self.call_kinds = bytearray()
-        self.call_kernels: list[str | None] = []
+        self.call_kernels = Coded[str | None]()
 
         self._threads: dict[Hashable, int] = {}
         self._stream, self._op_info = cache(_stream), lru_cache(50_000)(_op_info)
@@ -123,6 +123,15 @@ class Events:
         self.start_us.append(start_us)
         # A small copy can be shorter than the clock's step, and no kernel is.
         self.duration_us.append(us if us > 0 or (us == 0 and grid is None) else UNKNOWN)
+
+    def keep_ops(self, ops: Sequence[int]) -> None:
+        """Only these, in this order. An op on the host has no id, and as yet no start."""
+        for column in (self.info, self.streams, self.threads):
+            column.keep(ops)
+        self.duration_us = taken(self.duration_us, ops)
+        if self.ids:
+            self.ids = taken(self.ids, ops)
+            self.start_us = taken(self.start_us, ops)
 
 
 @lru_cache(10_000)

@@ -1,19 +1,20 @@
 """The one step from a profiler's events to a trace: each op with its rank, step, label, class and work."""
 
-from array import array
+import heapq
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, tee
 
 from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
 from kprof.traces import annotations, steps
 from kprof.traces.calls import Call, Describer
 from kprof.traces.captures import Capture, CapturedLaunch, Captures
+from kprof.traces.columns import Coded, indices_by
 from kprof.traces.events import Events
-from kprof.traces.host_ops import add_host_ops
+from kprof.traces.host_ops import add_host_ops, place_host_ops
 from kprof.traces.idle import add_busy_and_idle, add_host_activity
 from kprof.traces.intervals import Intervals
 from kprof.traces.launches import find_launches
@@ -23,7 +24,7 @@ from kprof.traces.ranks import find_ranks
 from kprof.traces.signpost_names import SECTIONS, signposted_range, user_signposts
 from kprof.traces.steps import Annotation, Step
 from kprof.traces.summary import STEP
-from kprof.traces.trace import UNKNOWN, OpContext, OpLabel, Stream, Trace
+from kprof.traces.trace import OpContext, OpLabel, Stream, Trace
 
 
 def trace_from(
@@ -55,17 +56,21 @@ class _Builder:
     def build(self, start: str | None, end: str | None) -> Trace:
         events, trace = self._events, self._trace
         trace.ranks, by_rank = self._ranks.names, self._ranks.ops
-        names = dict.fromkeys(name for _, _, name in sorted(self._marks(None)))
+        names = dict.fromkeys(name for _, _, name in self._marks(None))
         trace.signposts = user_signposts(names)
         trace.has_labels = len(trace.signposts) < len(names)
-        from_us, to_us = signposted_range(sorted(self._marks(None)) if start or end else [], start, end)
+        from_us, to_us = signposted_range(lambda: self._marks(None), names, start, end)
         trace.selected = range(bisect_left(self._launch_us, from_us), bisect_left(self._launch_us, to_us))
-        trace.context, trace.label = [OpContext()] * len(trace.info), [OpLabel()] * len(trace.info)
+        trace.context, trace.label = (
+            Coded([OpContext()], len(trace.info)),
+            Coded([OpLabel()], len(trace.info)),
+        )
         sectioned = not names.keys().isdisjoint(SECTIONS)
         for rank, ops in enumerate(by_rank):
-            self._add_sections(rank, ops)
+            if sectioned or rank:
+                self._add_sections(rank, ops)
             if not sectioned:
-                marks, modules = sorted(self._marks(rank)), list(self._marks(rank, modules=True))
+                marks, modules = self._marks(rank), self._marks(rank, modules=True)
                 self._add_steps(ops, steps.annotated_steps(marks, modules, self._launch_us))
         graph_launches = self._mark_graph_launches()
         self._describe_launched()
@@ -77,7 +82,7 @@ class _Builder:
         count_launches(trace, events, self._launches, from_us, to_us)
         after_unrecorded = mark_unrecorded(trace, events, self._launches, self._ranks, self._steps)
         if trace.host_only:
-            trace.gap_us, trace.has_gaps = array("d", [UNKNOWN]) * len(trace.info), False
+            place_host_ops(trace, events, self._launches)
         else:
             starts_us = (us for operators in events.operators.values() for us in operators.start_us)
             trace.unlisted_host_ops = sum(from_us <= us < to_us for us in starts_us)
@@ -86,20 +91,17 @@ class _Builder:
         return trace
 
     def _marks(self, rank: int | None, modules: bool = False) -> Iterator[Annotation]:
-        """Those on the host. The GPU's copies of them serve only if there are no others."""
+        """Those on the host, outermost first. The GPU's copies of them serve only if there are no others."""
         events = self._events
-        for thread in events.annotations.keys() - events.stream_threads or events.annotations:
-            if rank in (None, self._ranks.of_thread[thread]):
-                found = events.annotations[thread]
-                marks = zip(found.start_us, found.end_us, found.values, strict=True)
-                yield from (mark for mark in marks if mark[2].startswith(annotations.MODULE) == modules)
+        threads = events.annotations.keys() - events.stream_threads or events.annotations
+        own = (events.annotations[t] for t in threads if rank in (None, self._ranks.of_thread[t]))
+        marks = heapq.merge(*own, key=lambda mark: (mark[0], -mark[1], mark[2]))
+        return (mark for mark in marks if mark[2].startswith(annotations.MODULE) == modules)
 
     def _add_sections(self, rank: int, ops: Sequence[int]) -> None:
         """They hold for every thread, as steps do. Other annotations hold for their own."""
         sections = Intervals[OpContext]()
-        for number, (start_us, end_us, name) in enumerate(
-            sorted(m for m in self._marks(rank) if m[2] in SECTIONS)
-        ):
+        for number, (start_us, end_us, name) in enumerate(m for m in self._marks(rank) if m[2] in SECTIONS):
             sections.add(start_us, end_us, OpContext(name, number, rank=rank))
         contexts = sections.fold(
             (self._launch_us[op] for op in ops), OpContext(rank=rank), lambda _, inner: inner
@@ -108,7 +110,10 @@ class _Builder:
             self._trace.context[op] = context
 
     def _add_steps(self, ops: Sequence[int], found: list[Step]) -> None:
-        contexts, in_step = self._trace.context, cache(lambda context, step: context._replace(step=step))
+        contexts, in_step = (
+            self._trace.context,
+            lru_cache(100)(lambda context, step: context._replace(step=step)),
+        )
         starts_us = [step.start_us for step in found]
         for op in ops if found else ():
             at = bisect_right(starts_us, self._launch_us[op]) - 1
@@ -123,24 +128,23 @@ class _Builder:
         trace.steps = [step.kind for step in self._steps]
         if set(trace.steps) != {STEP}:
             return
-        runs = [array("I") for _ in self._steps]
-        for op, context in enumerate(trace.context):
-            if context.step is not None:
-                runs[context.step].append(op)
-        trace.steps = steps.kinds_by_attention(trace, runs)
+        runs = indices_by(context.step for context in trace.context)
+        trace.steps = steps.kinds_by_attention(
+            trace, (runs.get(step, ()) for step in range(len(self._steps)))
+        )
         # One unnamed step that is the whole trace adds nothing to it.
-        if trace.steps == [STEP] and len(runs[0]) == len(trace.info) and not self._launches.graph_ids:
+        if trace.steps == [STEP] and None not in runs and not self._launches.graph_ids:
             trace.steps = []
 
-    def _mark_graph_launches(self) -> "list[array[int]]":
+    def _mark_graph_launches(self) -> list[Sequence[int]]:
         """A launch does not say which graph it runs, so launches of the same kernels count as one graph."""
-        trace, launches = self._trace, defaultdict[int, "array[int]"](lambda: array("I"))
-        for op, call in enumerate(self._events.ids):
-            if call in self._launches.graph_ids:
-                launches[call].append(op)
+        trace, graph_ids = self._trace, self._launches.graph_ids
+        launches = indices_by(call if call in graph_ids else None for call in self._events.ids if graph_ids)
+        launches.pop(None, None)
+        del self._events.ids[:]  # Nothing else needs them, and the gaps need their memory.
         graphs: dict[frozenset[tuple[str, int]], str] = {}
         for call, ops in launches.items():
-            kernels = Counter(trace.info[op].identity for op in ops)
+            kernels = Counter(info.identity for info in trace.info.at(ops))
             graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
             context = trace.context[ops[0]]._replace(graph=graph, launch=str(call))
             for op in ops:
@@ -148,30 +152,27 @@ class _Builder:
         return list(launches.values())
 
     def _around(
-        self, events: Events, thread: int, times_us: Sequence[float]
+        self, events: Events, thread: int, times_us: Iterable[float]
     ) -> Iterator[tuple[Call | None, OpLabel]]:
         outermost: Call | None = None
-        calls = events.operators[thread].fold(times_us, outermost, self._describer.enter)
-        scopes = events.annotations.get(thread, Intervals()).fold(times_us, annotations.Scope(), self._enter)
+        first, second = tee(times_us)
+        calls = events.operators[thread].fold(first, outermost, self._describer.enter)
+        scopes = events.annotations.get(thread, Intervals()).fold(second, annotations.Scope(), self._enter)
         return zip(calls, (scope.label for scope in scopes), strict=True)
 
-    def _describe(self, op: int, call: Call | None, label: OpLabel) -> None:
+    def _describe(self, op: int, step: int | None, call: Call | None, label: OpLabel) -> None:
         trace = self._trace
         trace.label[op] = label
         if (info := trace.info[op]).role == "device":
-            step = trace.context[op].step
             lengths = None if step is None else self._steps[step].lengths
             trace.info[op] = self._describer.describe(info, call, lengths, label.layer_kind == "experts")
 
     def _describe_launched(self) -> None:
-        by_thread: dict[int, array[int]] = defaultdict(lambda: array("I"))
-        for op, thread in enumerate(self._events.threads):
-            by_thread[thread].append(op)
-        for thread, ops in by_thread.items():
-            times_us = array("d", map(self._launch_us.__getitem__, ops))
-            for op, (call, label) in zip(ops, self._around(self._events, thread, times_us), strict=True):
+        for thread, ops in indices_by(self._events.threads).items():
+            around = self._around(self._events, thread, map(self._launch_us.__getitem__, ops))
+            for op, context, (call, label) in zip(ops, self._trace.context.at(ops), around, strict=True):
                 # An operator around a graph's launch is not that of any of its kernels.
-                self._describe(op, None if self._trace.context[op].launch else call, label)
+                self._describe(op, context.step, None if context.launch else call, label)
 
     def _captured(self, events: Events, captures: Iterable[Sequence[int]]) -> Iterator[Capture]:
         recorded = [calls for calls in captures if calls]
@@ -202,7 +203,7 @@ class _Builder:
             unmatched += bool(ops) and not capture
             for op, (_, call, label) in zip(ops, capture or (), strict=False):
                 inner = label.layer_kind or label.layer is not None or not any(trace.label[op])
-                self._describe(op, call, label if inner else trace.label[op])
+                self._describe(op, step, call, label if inner else trace.label[op])
         if self._capture and (unmatched or not launches):
             message = f"{unmatched:,} of {len(launches):,} graph launches match no single capture"
             next_step = "Their kernels have no shapes. Name the trace in which these graphs were captured."
@@ -216,7 +217,7 @@ class _Builder:
     def _add_devices(self) -> None:
         events, trace = self._events, self._trace
         trace.streams = events.streams
-        used = sorted({trace.streams[op].device for op in trace.selected})
+        used = sorted({stream.device for stream in trace.streams.at(trace.selected)})
         # ROCm may number a GPU otherwise in its kernels than in its list, so equal GPUs need no number.
         listed = set(events.gpus.values())
         gpus = list(dict.fromkeys(listed if len(listed) == 1 else filter(None, map(events.gpus.get, used))))
@@ -229,5 +230,5 @@ class _Builder:
             own = cache(
                 lambda stream, rank: Stream(f"{rank} {stream.device}", f"{trace.ranks[rank]}, {stream.name}")
             )
-            trace.streams[:] = map(own, trace.streams, (context.rank for context in trace.context))
-        trace.devices = len({trace.streams[op].device for op in trace.selected})
+            trace.streams = Coded(map(own, trace.streams, (context.rank for context in trace.context)))
+        trace.devices = len({stream.device for stream in trace.streams.at(trace.selected)})

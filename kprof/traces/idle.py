@@ -3,11 +3,12 @@
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 
 from kprof.records.warning import ResultWarning
+from kprof.traces.columns import sorted_indices
 from kprof.traces.events import Events
-from kprof.traces.intervals import sorted_indices
 from kprof.traces.trace import UNKNOWN, Trace
 
 QUEUED, UNTRACED = "nothing: the next op was already queued", "code between operators"
@@ -18,10 +19,10 @@ _WAITS = re.compile("Synchronize|MemcpyWithStream")
 MIN_OVERLAP = 0.02  # Of the busy time. A kernel may begin a little before the last one ends.
 
 
-def add_busy_and_idle(trace: Trace, after_unrecorded: Collection[int]) -> None:
+def add_busy_and_idle(trace: Trace, after_unrecorded: bytearray) -> None:
     """Streams overlap, so a device is idle only while none of its streams runs a kernel or a copy.
 
-    The wait before an op of `after_unrecorded` may hold work that has no time, and so is not known.
+    The wait before an op marked in `after_unrecorded` may hold work that has no time, and so is not known.
     """
     trace.gap_us, trace.busy_us = array("d", [UNKNOWN]) * len(trace.info), 0.0
     until_us: dict[object, float] = {}  # For each device, and each stream.
@@ -30,7 +31,7 @@ def add_busy_and_idle(trace: Trace, after_unrecorded: Collection[int]) -> None:
     for op in sorted_indices(timed, trace.start_us.__getitem__):
         stream, start_us, us = trace.streams[op], trace.start_us[op], trace.duration_us[op]
         device_us, stream_us = until_us.get(stream.device, start_us), until_us.get(stream, start_us)
-        if stream.device in until_us and op not in after_unrecorded:
+        if stream.device in until_us and not after_unrecorded[op]:
             trace.gap_us[op] = max(0, start_us - device_us)
         total_us += us
         trace.busy_us += max(0, us - max(0, device_us - start_us))
@@ -63,9 +64,7 @@ def add_host_activity(trace: Trace, events: Events, launch_us: Sequence[float]) 
     unrecorded_us = 0.0
     for thread, ops in gaps.items():
         ordered = sorted_indices(ops, trace.start_us.__getitem__)
-        causes = _causes(
-            events, thread, array("d", (us for op in ordered for us in _sample_times(trace, op)))
-        )
+        causes = _causes(events, thread, (us for op in ordered for us in _sample_times(trace, op)))
         for op in ordered:
             gap_us = trace.gap_us[op]
             found = [next(causes) for _ in _sample_times(trace, op)]
@@ -88,11 +87,12 @@ def _sample_times(trace: Trace, op: int) -> list[float]:
     return [trace.start_us[op] - gap_us * (1 - (number + 0.5) / count) for number in range(count)]
 
 
-def _causes(events: Events, thread: int, times_us: Sequence[float]) -> Iterator[str]:
+def _causes(events: Events, thread: int, times_us: Iterable[float]) -> Iterator[str]:
     """A long call of the runtime, else the outermost operator, else the innermost long Python function."""
-    calls = events.long_calls[thread].fold(times_us, "", lambda _, name: name)
-    operators = events.operators[thread].fold(times_us, "", lambda outer, operator: outer or operator.name)
-    functions = events.functions[thread].fold(times_us, "", _python_function)
+    first, second, third = tee(times_us, 3)
+    calls = events.long_calls[thread].fold(first, "", lambda _, name: name)
+    operators = events.operators[thread].fold(second, "", lambda outer, operator: outer or operator.name)
+    functions = events.functions[thread].fold(third, "", _python_function)
     for call, operator, function in zip(calls, operators, functions, strict=True):
         yield f"{call} in {operator}" if call and operator else call or operator or function or UNTRACED
 

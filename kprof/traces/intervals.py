@@ -1,28 +1,16 @@
-"""Sorts millions of events, and finds the ranges around given times, in little memory."""
+"""Finds the ranges around given times, among millions."""
 
-import heapq
 import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from kprof.traces.columns import Coded, sorted_indices, taken
+
 S = TypeVar("S")
-T = TypeVar("T")
+T = TypeVar("T", bound=Hashable)
 Range = TypeVar("Range", bound=tuple[float, float, Any])  # A start, an end and a value.
-_BATCH, _MAX_REENTERED = 100_000, 64
-
-
-def sorted_indices(indices: Iterable[int], key: Callable[[int], Any]) -> "array[int]":
-    """A stable sort, in batches: `sorted` on them all would hold two Python objects for each."""
-    remaining = iter(indices)
-    batches: list[array[int]] = []
-    while batch := sorted(islice(remaining, _BATCH), key=key):
-        if batches and key(batches[-1][-1]) <= key(batch[0]):
-            batches[-1].extend(batch)
-        else:
-            batches.append(array("I", batch))
-    return array("I", heapq.merge(*batches, key=key))
+_MAX_REENTERED = 64
 
 
 def union(intervals: Iterable[tuple[float, float]]) -> float:
@@ -34,10 +22,10 @@ def union(intervals: Iterable[tuple[float, float]]) -> float:
     return total
 
 
-def outermost(ranges: Iterable[Range]) -> Iterator[Range]:
+def outermost(ranges: Iterable[Range], in_order: bool = False) -> Iterator[Range]:
     """In order, without those that begin inside an earlier one."""
     reached = -math.inf
-    for one in sorted(ranges, key=lambda one: (one[0], -one[1])):
+    for one in ranges if in_order else sorted(ranges, key=lambda one: (one[0], -one[1])):
         if one[0] >= reached:
             reached = one[1]
             yield one
@@ -48,15 +36,28 @@ class Intervals(Generic[T]):
 
     def __init__(self) -> None:
         self.start_us, self.end_us = array("d"), array("d")
-        self.values: list[T] = []
-        self._order = array("I")
+        self.values = Coded[T]()
+        self._order: Sequence[int] = ()
+
+    def __iter__(self) -> Iterator[tuple[float, float, T]]:
+        """Each one's start, end and value, in `order`."""
+        order = self.order()
+        starts, ends = map(self.start_us.__getitem__, order), map(self.end_us.__getitem__, order)
+        return zip(starts, ends, self.values.at(order), strict=True)
 
     def add(self, start_us: float, end_us: float, value: T) -> None:
         self.start_us.append(start_us)
         self.end_us.append(end_us)
         self.values.append(value)
 
-    def order(self) -> "array[int]":
+    def keep(self, indices: Sequence[int]) -> None:
+        """Only these, which are some of `order`."""
+        self._order = range(len(indices))
+        self.start_us = taken(self.start_us, indices)
+        self.end_us = taken(self.end_us, indices)
+        self.values.keep(indices)
+
+    def order(self) -> Sequence[int]:
         """By start, outermost first."""
         if len(self._order) != len(self.values):
             starts, ends = self.start_us, self.end_us

@@ -3,15 +3,14 @@
 import statistics
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
 
 from kprof.records.warning import ResultWarning
+from kprof.traces.columns import sorted_indices, taken
 from kprof.traces.events import ID_BITS, CallKind, Events, Process
-from kprof.traces.intervals import sorted_indices
 from kprof.traces.trace import UNKNOWN, Stream
 
 # The clocks of a host and its GPU disagree by milliseconds, and a queue is seconds long.
@@ -26,18 +25,37 @@ class Launches:
     launch_us: "array[float]"  # Of each op. One without a launch has its own start.
     graph_ids: set[int] = field(default_factory=set)
     # These hold indices of runtime calls, in the order made.
-    captures: list[list[int]] = field(default_factory=list)  # The launches that each capture recorded.
-    lost: list[int] = field(default_factory=list)  # Launches whose kernels the trace lacks.
+    captures: "list[array[int]]" = field(default_factory=list)  # The launches that each capture recorded.
+    lost: "array[int]" = field(default_factory=lambda: array("I"))  # Launches whose kernels the trace lacks.
     host_of: dict[Process, Process] = field(default_factory=dict)  # For each device.
     warnings: list[ResultWarning] = field(default_factory=list)
+
+    def keep_ops(self, events: Events, ops: Sequence[int]) -> None:
+        if ops != range(len(self.launch_us)):
+            events.keep_ops(ops)
+            self.launch_us = taken(self.launch_us, ops)
 
 
 def find_launches(events: Events) -> Launches:
     """Changes `events.threads` to the launching threads, and sorts its ops."""
     found = Launches(events.start_us[:])
     found.warnings += _separate_processes(events)
+    used, launched = _match_calls(events, found)
+    _find_operators(events, found, launched)
+    _drop_impossible_times(events, found, launched)
+    _drop_enclosing_times(events)
+    found.warnings += _place_unlaunched(events, found, launched)
+    _sort_calls(events, found, used)
+    # Kernels of one launch, which a graph has, stay in the order in which they ran.
+    order = sorted_indices(range(len(launched)), lambda op: (found.launch_us[op], events.start_us[op]))
+    found.keep_ops(events, order)
+    return found
+
+
+def _match_calls(events: Events, found: Launches) -> tuple[bytearray, bytearray]:
+    """By correlation id. Returns which calls have an op, and which ops have a call."""
     calls = sorted_indices(range(len(events.call_ids)), lambda at: (events.call_ids[at], events.call_us[at]))
-    ids, times_us = (array(c.typecode, map(c.__getitem__, calls)) for c in (events.call_ids, events.call_us))
+    ids, times_us = taken(events.call_ids, calls), taken(events.call_us, calls)
     used, launched, reused = bytearray(len(calls)), bytearray(len(events.ids)), 0
     for op, call in enumerate(events.ids):
         first, stop = bisect_left(ids, call), bisect_right(ids, call)
@@ -56,13 +74,7 @@ def find_launches(events: Events) -> Launches:
         message = f"{reused:,} kernels and copies share their correlation id with launches at other times"
         next_step = "Each takes the last such launch before it. Import the traces as the profiler wrote them."
         found.warnings.append(ResultWarning("ids_collide", message, next_step))
-    _find_operators(events, found, launched)
-    _drop_impossible_times(events, found, launched)
-    _drop_enclosing_times(events)
-    found.warnings += _place_unlaunched(events, found, launched)
-    _sort_calls(events, found, used)
-    sort_ops(events, found)
-    return found
+    return used, launched
 
 
 def _launched_by(events: Events, found: Launches, op: int, thread: int, time_us: float) -> None:
@@ -76,12 +88,11 @@ def _separate_processes(events: Events) -> Iterator[ResultWarning]:
     if len(hosts) == len({host.scope for host in hosts}):
         return
     calls = sorted_indices(range(len(events.call_ids)), events.call_ids.__getitem__)
-    shared = {
-        call
-        for a, b in pairwise(calls)
-        if 0 <= (call := events.call_ids[a]) == events.call_ids[b]
-        and events.processes[events.call_threads[a]] != events.processes[events.call_threads[b]]
-    }
+    shared = array("q")  # In rising order.
+    for a, b in pairwise(calls):
+        same = 0 <= (call := events.call_ids[a]) == events.call_ids[b] and call not in shared[-1:]
+        if same and events.processes[events.call_threads[a]] != events.processes[events.call_threads[b]]:
+            shared.append(call)
     if not shared:
         return
     devices = list(dict.fromkeys(events.processes[thread] for thread in dict.fromkeys(events.threads)))
@@ -99,9 +110,13 @@ def _separate_processes(events: Events) -> Iterator[ResultWarning]:
             "Each was paired with a device in the order of the file. To be sure, name the ranks' folder."
         )
     else:
-        events.ids = array("q", (-1 if call in shared else call for call in events.ids))
+
+        def is_shared(call: int) -> bool:
+            return shared[bisect_right(shared, call) - 1] == call
+
+        events.ids = array("q", (-1 if is_shared(call) else call for call in events.ids))
         events.call_kinds = bytearray(
-            CallKind.OTHER if call in shared else kind
+            CallKind.OTHER if is_shared(call) else kind
             for call, kind in zip(events.call_ids, events.call_kinds, strict=True)
         )
         next_step = "Their kernels get no operator and no stage. Name the folder of the ranks' own files."
@@ -111,15 +126,16 @@ def _separate_processes(events: Events) -> Iterator[ResultWarning]:
 
 def _find_operators(events: Events, found: Launches, launched: bytearray) -> None:
     """Where the runtime's calls were not recorded, a kernel may still name its operator."""
-    waiting: dict[int, list[int]] = defaultdict(list)
-    for op, caller in enumerate(events.callers):
-        if caller >= 0 and not launched[op]:
-            waiting[caller].append(op)
+    callers = events.callers
+    unlaunched = (op for op, caller in enumerate(callers) if caller >= 0 and not launched[op])
+    waiting = sorted_indices(unlaunched if events.operator_ids else (), callers.__getitem__)
+    wanted = taken(callers, waiting)
     for thread, ids in events.operator_ids.items() if waiting else ():
         for start_us, caller in zip(events.operators[thread].start_us, ids, strict=True):
-            for op in waiting.pop(caller, ()):
-                _launched_by(events, found, op, thread, start_us)
-                launched[op] = True
+            for op in waiting[bisect_left(wanted, caller) : bisect_right(wanted, caller)]:
+                if not launched[op]:
+                    _launched_by(events, found, op, thread, start_us)
+                    launched[op] = True
     events.operator_ids.clear()
     del events.callers[:]
 
@@ -182,13 +198,13 @@ def _place_unlaunched(events: Events, found: Launches, launched: bytearray) -> I
 
 def _sort_calls(events: Events, found: Launches, used: bytearray) -> None:
     """Into graph launches, captures, and launches that should have kernels."""
-    capturing: dict[Process, list[int]] = {}
+    capturing: dict[Process, array[int]] = {}
     for call in sorted_indices(range(len(used)), events.call_us.__getitem__):
         kind, process = events.call_kinds[call], events.processes[events.call_threads[call]]
         if kind == CallKind.GRAPH:
             found.graph_ids.add(events.call_ids[call])
         if kind == CallKind.BEGIN_CAPTURE:
-            found.captures.append(capturing.setdefault(process, []))
+            found.captures.append(capturing.setdefault(process, array("I")))
         elif kind == CallKind.END_CAPTURE:
             capturing.pop(process, None)
         elif kind in (CallKind.KERNEL, CallKind.GRAPH) and not used[call]:
@@ -196,18 +212,3 @@ def _sort_calls(events: Events, found: Launches, used: bytearray) -> None:
             if not own or not 0 <= events.call_ids[own[-1]] == events.call_ids[call]:
                 own.append(call)
     found.graph_ids.discard(-1)
-
-
-def sort_ops(events: Events, found: Launches) -> None:
-    """Kernels of one launch, which a graph has, stay in the order in which they ran."""
-    order = sorted_indices(range(len(events.ids)), lambda op: (found.launch_us[op], events.start_us[op]))
-    events.info, events.streams = [events.info[op] for op in order], [events.streams[op] for op in order]
-    columns: list[array[Any]] = [
-        events.ids,
-        events.threads,
-        events.start_us,
-        events.duration_us,
-        found.launch_us,
-    ]
-    for column in columns:
-        column[:] = array(column.typecode, map(column.__getitem__, order))

@@ -34,15 +34,17 @@ def count_launches(trace: Trace, events: Events, launches: Launches, from_us: fl
 
 def mark_unrecorded(
     trace: Trace, events: Events, launches: Launches, ranks: RankOps, steps: Sequence[Step]
-) -> set[int]:
-    """Marks the steps that lack kernels. Returns the ops that follow lost kernels or untimed ops."""
-    following = {
-        op for ops in ranks.ops for before, op in pairwise(ops) if math.isnan(trace.duration_us[before])
-    }
+) -> bytearray:
+    """Marks the steps that lack kernels. Returns which ops follow lost kernels or untimed ops."""
+    following = bytearray(len(trace.info))
+    for ops in ranks.ops:
+        for before, op in pairwise(ops):
+            following[op] = math.isnan(trace.duration_us[before])
     for call in launches.lost:
         ops, time_us = ranks.ops[ranks.of_thread[events.call_threads[call]] or 0], events.call_us[call]
         at = bisect_right(ops, time_us, key=launches.launch_us.__getitem__)
-        following.update(ops[at : at + 1])
+        if at < len(ops):
+            following[ops[at]] = True
         for op in ops[max(0, at - 1) : at + 1]:
             if (step := trace.context[op].step) is not None and _holds(steps, step, time_us):
                 trace.partial_steps.add(step)

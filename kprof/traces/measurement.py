@@ -3,7 +3,7 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import count, groupby, islice, pairwise
 
 from kprof.records.ops import Op
@@ -11,6 +11,7 @@ from kprof.records.result import Measurement
 from kprof.records.timeline import Slice
 from kprof.records.timing import OTHER, Evidence, Span, Timing
 from kprof.records.warning import ResultWarning
+from kprof.traces.columns import Coded
 from kprof.traces.intervals import union
 from kprof.traces.kernel_names import short_name
 from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases
@@ -48,9 +49,8 @@ def imported_measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
 
 def timings_without_steps(trace: Trace) -> list[Timing]:
     """Makes the trace forget its steps and ranks, and times the phases that it has then."""
-    without = cache(lambda context: context._replace(step=None, rank=0))
-    for op, context in enumerate(trace.context):
-        trace.context[op] = without(context)
+    without = lru_cache(1000)(lambda context: context._replace(step=None, rank=0))
+    trace.context = Coded(map(without, trace.context))
     timings = []
     for phase in split_phases(trace):
         timings.append(_timing(phase, "imported"))
@@ -102,7 +102,7 @@ def busy_ms(trace: Trace, phase: TracePhase) -> list[float]:
 
 def label_by_op_class(trace: Trace) -> None:
     """For a step whose layers are not known: an op's name becomes its stage, and its class its layer kind."""
-    trace.label = [OpLabel(info.op, info.op_class) for info in trace.info]
+    trace.label = Coded(OpLabel(info.op, info.op_class) for info in trace.info)
 
 
 def _row_limits(lengths: dict[str, int]) -> dict[str, int]:
@@ -132,7 +132,7 @@ def _spans(trace: Trace, phase: TracePhase, evidence: Evidence, max_spans: int) 
     # An imported trace can have thousands of runs, too many to store for every stage.
     runs = [] if evidence == "imported" else phase.runs
     samples_us = [_us_by_label(trace, ((row, trace.duration_us[row]) for row in run)) for run in runs]
-    layers = {label.stage: label.layer for label in {trace.label[row] for row in phase.middle[0]}}
+    layers = {label.stage: label.layer for label in set(trace.label.at(phase.middle[0]))}
     return [
         Span(
             phase=phase.name,

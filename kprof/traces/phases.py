@@ -2,18 +2,19 @@
 
 import math
 from array import array
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
 from typing import NamedTuple
 
 from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
+from kprof.traces.columns import indices_by, sorted_indices
 from kprof.traces.sequences import first_difference
 from kprof.traces.signpost_names import EAGER_SECTION, TRACE_SECTION
 from kprof.traces.summary import EAGER, REPLAY, REST
-from kprof.traces.trace import ABSENT, GRID_MARK, OpContext, OpInfo, OpLabel, Trace, printable
+from kprof.traces.trace import ABSENT, GRID_MARK, OpInfo, OpLabel, Trace, printable
 
 OpRun = Sequence[int]  # The ops of one pass, as indices.
 MAX_PHASES, MAX_SAMPLES = 8, 5000
@@ -45,7 +46,11 @@ class TracePhase:
 
 def split_phases(trace: Trace, by_step: bool = True) -> list[TracePhase]:
     """Every selected device op is in one run of one phase. Adds to the trace's labels and warnings."""
-    if by_step and trace.steps and any(trace.context[op].step is not None for op in trace.selected):
+    if (
+        by_step
+        and trace.steps
+        and any(context.step is not None for context in trace.context.at(trace.selected))
+    ):
         return _step_phases(trace)
     eager, graphs, rest = _runs(trace)
     sources = _eager_phases(trace, eager)
@@ -68,8 +73,7 @@ def split_phases(trace: Trace, by_step: bool = True) -> list[TracePhase]:
         if phase.name.startswith(REPLAY) and sources:
             left_over += _copy_labels(trace, sources, phase)
         left_over += _remove_partial_runs(trace, phase)
-    if _device_ops(trace, others := array("I", sorted(chain(*left_over)))):
-        phases.append(TracePhase(REST, [others]))
+    phases += _rest(trace, left_over)
     for phase in phases:
         _take_samples(trace, phase)
     return phases
@@ -77,12 +81,10 @@ def split_phases(trace: Trace, by_step: bool = True) -> list[TracePhase]:
 
 def _step_phases(trace: Trace) -> list[TracePhase]:
     """Each step is a run, whether its kernels were launched singly, in one graph or in many."""
-    runs: dict[int | None, array[int]] = defaultdict(lambda: array("I"))
-    for op in trace.selected:
-        runs[trace.context[op].step].append(op)
-    rest, kinds = [runs.pop(None, array("I"))], defaultdict[str, dict[int, OpRun]](dict)
+    runs = indices_by((context.step for context in trace.context.at(trace.selected)), trace.selected.start)
+    rest, kinds = [runs.pop(None, ())], defaultdict[str, dict[int, OpRun]](dict)
     for step, run in runs.items():
-        if step is not None and _device_ops(trace, run):
+        if step is not None and _ran(trace, run):
             kinds[trace.steps[step]][step] = run
         else:
             rest.append(run)
@@ -97,16 +99,20 @@ def _step_phases(trace: Trace) -> list[TracePhase]:
         if whole and len(whole) < len(own):
             message = f"{len(own) - len(whole):,} of {len(own):,} runs of {name} lack ops or times"
             trace.warnings.append(ResultWarning("partial_runs", message, _PARTIAL))
-            rest += [array("I", run) for step, run in own.items() if step not in whole]
+            rest += [run for step, run in own.items() if step not in whole]
         phases.append(TracePhase(name, list((whole or own).values()), partial=not whole))
-    if _device_ops(trace, others := array("I", sorted(chain(*rest)))):
-        phases.append(TracePhase(REST, [others]))
+    phases += _rest(trace, rest)
     for phase in phases:
         _take_samples(trace, phase)
         # The mean of two steps with different kernels is no step.
-        if len({tuple(sorted(_identities(trace, run))) for run in phase.middle}) > 1:
+        if len({_contents(trace, run) for run in phase.middle}) > 1:
             del phase.middle[1:]
     return phases
+
+
+def _rest(trace: Trace, runs: list[OpRun]) -> list[TracePhase]:
+    ops = sorted_indices(chain.from_iterable(runs))
+    return [TracePhase(REST, [ops])] if _ran(trace, ops) else []
 
 
 def section_phase(trace: Trace, section: str, name: str) -> TracePhase:
@@ -127,27 +133,28 @@ def median_run(trace: Trace, phase: TracePhase) -> Iterator[TimedOp]:
     """The median run. The wait before its first op is no part of it."""
     first, second = phase.middle[0], phase.middle[1:]
     # Branches of a graph may run in either order, so the two runs are paired by identity.
-    counterparts: dict[OpInfo | str, deque[int]] = defaultdict(deque)
-    for op in chain(*second):
-        counterparts[trace.info[op].identity or trace.info[op]].append(op)
-    for op in first:
-        info, duration_us = trace.info[op], trace.duration_us[op]
+    places = indices_by(info.identity or info for info in trace.info.at(chain(*second)))
+    counterparts = {key: map(second[0].__getitem__, own) for key, own in places.items()}
+    for op, info, label in zip(first, trace.info.at(first), trace.label.at(first), strict=True):
+        duration_us = trace.duration_us[op]
         gap_us = math.nan if op == first[0] else trace.gap_us[op]
-        if second and (waiting := counterparts[info.identity or info]):
-            other = waiting.popleft()
+        if (
+            second
+            and (waiting := counterparts.get(info.identity or info))
+            and (other := next(waiting, -1)) >= 0
+        ):
             duration_us = (duration_us + trace.duration_us[other]) / 2
             if other != second[0][0] and trace.gap_us[other] >= 0:
                 gap_us = (gap_us + trace.gap_us[other]) / 2
-        yield TimedOp(op, info, trace.label[op], duration_us, gap_us)
+        yield TimedOp(op, info, label, duration_us, gap_us)
 
 
 def _runs(trace: Trace) -> tuple[list[OpRun], dict[str, list[OpRun]], list[OpRun]]:
     """Over the whole file: the eager runs, each graph's replays, and what belongs to neither."""
-    contexts: dict[OpContext, array[int]] = defaultdict(lambda: array("I"))
-    for op, context in enumerate(trace.context):
-        if trace.info[op] is not ABSENT:
-            contexts[context].append(op)
-    ran = {context for context, ops in contexts.items() if any(trace.info[op].role == "device" for op in ops)}
+    present = zip(trace.context, trace.info, strict=True)
+    grouped = indices_by(None if info is ABSENT else context for context, info in present)
+    contexts = {context: ops for context, ops in grouped.items() if context}
+    ran = {context for context, ops in contexts.items() if _ran(trace, ops)}
     sections = {context.section for context in ran if not context.launch}
     launches_in_section = any(context.launch and context.section == TRACE_SECTION for context in ran)
     eager: list[OpRun] = []
@@ -171,14 +178,14 @@ def _runs(trace: Trace) -> tuple[list[OpRun], dict[str, list[OpRun]], list[OpRun
         if not length or len(device_ops) % length:
             length = len(device_ops)
         graphs[TRACE_SECTION] += [device_ops[at : at + length] for at in range(0, len(device_ops), length)]
-        rest.append([op for op in section if trace.info[op].role != "device"])
+        rest.append(array("I", (op for op in section if trace.info[op].role != "device")))
     return eager, graphs, rest
 
 
 def _eager_phases(trace: Trace, runs: list[OpRun]) -> list[TracePhase]:
     alike: dict[tuple[str, ...], list[OpRun]] = defaultdict(list)
     for run in runs:
-        alike[tuple(_identities(trace, run))].append(run)
+        alike[tuple(_identities(trace, run)) if len(runs) > 1 else ()].append(run)
     return _named(EAGER, {str(number): own for number, own in enumerate(alike.values(), 1)})
 
 
@@ -194,16 +201,25 @@ def _selected(trace: Trace, runs: list[OpRun]) -> list[OpRun]:
         for run in runs
         if run
     )
-    return [part for part in parts if any(trace.info[op].role == "device" for op in part)]
+    return [part for part in parts if _ran(trace, part)]
+
+
+def _ran(trace: Trace, run: OpRun) -> bool:
+    return any(info.role == "device" for info in trace.info.at(run))
 
 
 def _device_ops(trace: Trace, run: OpRun) -> OpRun:
-    return array("I", (op for op in run if trace.info[op].role == "device"))
+    return array("I", compress(run, (info.role == "device" for info in trace.info.at(run))))
 
 
 def _identities(trace: Trace, run: OpRun, grids: bool = True) -> list[str]:
-    infos = (info for op in run if (info := trace.info[op]).identity)
+    infos = (info for info in trace.info.at(run) if info.identity)
     return [info.identity if grids else info.identity.partition(GRID_MARK)[0] for info in infos]
+
+
+def _contents(trace: Trace, run: OpRun) -> frozenset[tuple[str, int]]:
+    """Its ops, in any order."""
+    return frozenset(Counter(info.identity for info in trace.info.at(run) if info.identity).items())
 
 
 def _comparable(trace: Trace, run: OpRun) -> Iterator[int]:
@@ -259,7 +275,7 @@ def _remove_partial_runs(trace: Trace, phase: TracePhase) -> list[OpRun]:
     shapes = [
         (
             sum(trace.duration_us[op] >= 0 for op in _device_ops(trace, run)),
-            hash(tuple(sorted(_identities(trace, run)))),
+            hash(_contents(trace, run)),
         )
         for run in phase.runs
     ]

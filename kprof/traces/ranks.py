@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from kprof.traces.columns import indices_by, sorted_indices
 from kprof.traces.events import Events
-from kprof.traces.intervals import sorted_indices
 from kprof.traces.launches import Launches
 from kprof.traces.summary import Rank
 from kprof.traces.trace import Trace
@@ -14,7 +14,7 @@ from kprof.traces.trace import Trace
 
 class RankOps(NamedTuple):
     names: list[str]
-    ops: "list[array[int]]"  # Of each rank.
+    ops: list[Sequence[int]]  # Of each rank.
     of_thread: list[int | None]
 
 
@@ -35,15 +35,15 @@ def find_ranks(events: Events, launches: Launches, host_only: bool) -> RankOps:
     }
     order = sorted(names, key=lambda owner: (len(names[owner]), names[owner]))
     of_thread = [order.index(owner) if owner else None for owner in owners]
-    ops = [array("I") for _ in order]
-    for op, thread in enumerate(events.threads):
-        ops[of_thread[thread] or 0].append(op)
+    by_rank = indices_by(map([rank or 0 for rank in of_thread].__getitem__, events.threads))
+    ops = [by_rank.get(rank, ()) for rank in range(len(order))]
     return RankOps([events.text(names[owner]) for owner in order], ops, of_thread)
 
 
 def summarise_ranks(trace: Trace) -> list[Rank]:
     """Empty for one rank that does not communicate."""
-    if not trace.streams:
+    communicates = any(info.op_class == "communication" for info in trace.info)
+    if not trace.streams or (len(trace.ranks) == 1 and not communicates):
         return []
     ops, collectives = ([array("I") for _ in trace.ranks] for _ in range(2))
     for op in trace.selected:
@@ -78,7 +78,7 @@ def _waits_us(trace: Trace, collectives: Sequence[Sequence[int]]) -> list[float 
 
     Not known unless every rank ran the same collectives.
     """
-    times_us: list[dict[str, list[float]]] = [defaultdict(list) for _ in collectives]
+    times_us: list[dict[str, array[float]]] = [defaultdict(lambda: array("d")) for _ in collectives]
     for own, ops in zip(times_us, collectives, strict=True):
         for op in ops:
             own[trace.info[op].kernel or trace.info[op].op].append(trace.duration_us[op])

@@ -34,8 +34,8 @@ def why_no_roofline(trace: Trace, sheet: Sheet | None, device_us: float) -> Iter
         yield "kprof has no data sheet of a Tenstorrent device. `ops.csv` has the file's own ideal times."
         return
     in_graphs_us, shapeless_us, unmodelled_us = 0.0, 0.0, defaultdict[str, float](float)
-    for op in trace.selected:
-        info, us = trace.info[op], trace.duration_us[op]
+    for op, info in enumerate(trace.info.at(trace.selected), trace.selected.start):
+        us = trace.duration_us[op]
         if info.role == "device" and us > 0 and not info.work:
             if not info.shapes:
                 shapeless_us += us

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 
 from kprof.errors import KprofError
 from kprof.measure.labels import END_SUFFIX, KIND_PREFIX, STAGE_PREFIX
@@ -16,17 +16,19 @@ def user_signposts(names: Collection[str]) -> list[str]:
 
 
 def signposted_range(
-    annotations: Sequence[tuple[float, float, str]], start: str | None, end: str | None
+    annotations: Callable[[], Iterable[tuple[float, float, str]]],
+    names: Collection[str],
+    start: str | None,
+    end: str | None,
 ) -> list[float]:
     """From where the first annotation named `start` begins to where the next one named `end` ends."""
-    names = dict.fromkeys(name for _, _, name in annotations)
     bounds = [-math.inf, math.inf]
     for side, written in enumerate((start, end)):
         if written:
             name = printable(written)
             closing = name not in names and name.removesuffix(END_SUFFIX) in names
             wanted = name.removesuffix(END_SUFFIX) if closing else name
-            edges = (until if side or closing else since for since, until, n in annotations if n == wanted)
+            edges = (until if side or closing else since for since, until, n in annotations() if n == wanted)
             edge = next((us for us in edges if us > bounds[0]), None)
             if edge is None:
                 raise missing_signpost(wanted, names, start and printable(start))

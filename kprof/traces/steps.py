@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kprof.traces.intervals import outermost
 from kprof.traces.op_costs import Lengths
 from kprof.traces.summary import DECODE, MIXED, PREFILL, STEP
-from kprof.traces.trace import Trace
+from kprof.traces.trace import OpInfo, Trace
 
 Annotation = tuple[float, float, str]  # Its start, its end and its name.
 
@@ -42,9 +42,10 @@ def is_numbered_step(name: str) -> bool:
 
 
 def annotated_steps(
-    annotations: Sequence[Annotation], modules: Sequence[Annotation], launch_us: Sequence[float]
+    every: Iterable[Annotation], modules: Iterable[Annotation], launch_us: Sequence[float]
 ) -> list[Step]:
-    """Of one rank, by the best marks that it has."""
+    """Of one rank, by the best marks that it has. Both come by their starts, outermost first."""
+    annotations = [mark for mark in every if _may_mark_step(mark[2])]
     if served := [(start, end, step) for start, end, name in annotations if (step := _server_step(name))]:
         return [step._replace(start_us=start) for start, _, step in outermost(served)]
     kinds = list(
@@ -70,7 +71,7 @@ def piecewise_steps(trace: Trace, ops: Sequence[int], launch_us: Sequence[float]
     steps, pieces, attended = list[Step](), 0, False
     for launch, group in groupby(ops, lambda op: trace.context[op].launch):
         if not launch:
-            classes = {trace.info[op].op_class for op in group}
+            classes = {info.op_class for info in trace.info.at(group)}
             attended = "attention" in classes and "reduce" not in classes  # Sampling ends a step.
             continue
         if attended and steps:
@@ -81,24 +82,29 @@ def piecewise_steps(trace: Trace, ops: Sequence[int], launch_us: Sequence[float]
     return steps if pieces > len(steps) else []
 
 
-def kinds_by_attention(trace: Trace, runs: Sequence[Sequence[int]]) -> list[str]:
+def kinds_by_attention(trace: Trace, runs: Iterable[Sequence[int]]) -> list[str]:
     """For steps that nothing names: one query a request is decode. Only then are the others prefill."""
     found = []
     for run in runs:
-        votes = Counter(_attention_kind(trace, op) for op in run if trace.info[op].op_class == "attention")
-        kinds = votes.keys() - {STEP}
+        kinds = {_attention_kind(info) for info in trace.info.at(run) if info.op_class == "attention"} - {
+            STEP
+        }
         found.append(MIXED if len(kinds) > 1 else kinds.pop() if kinds else STEP)
-    return found if DECODE in found else [STEP] * len(runs)
+    return found if DECODE in found else [STEP] * len(found)
 
 
-def _attention_kind(trace: Trace, op: int) -> str:
-    info = trace.info[op]
+def _attention_kind(info: OpInfo) -> str:
     if info.work:
         return DECODE if info.work.dims[0] == 1 else PREFILL
     name = (info.kernel or "").partition("<")[0]
     if re.search("decod|paged_attention|ForGen|xqa", name, re.IGNORECASE):
         return DECODE
     return PREFILL if re.search("prefill|Context", name, re.IGNORECASE) else STEP
+
+
+@lru_cache(10_000)
+def _may_mark_step(name: str) -> bool:
+    return is_numbered_step(name) or bool(_PLAIN.match(name) or _NAMED_KIND.match(name))
 
 
 @lru_cache(10_000)
@@ -119,11 +125,11 @@ def _server_step(name: str) -> Step | None:
     return Step(0, kind, tokens, Lengths(keys, products - (squares - queries) // 2))
 
 
-def _model_calls(modules: Sequence[Annotation], launch_us: Sequence[float]) -> list[Annotation]:
+def _model_calls(modules: Iterable[Annotation], launch_us: Sequence[float]) -> list[Annotation]:
     """Those of the module that launches most of all modules' ops, if it is called more than once."""
     calls: dict[str, list[Annotation]] = defaultdict(list)
     ops: Counter[str] = Counter()
-    for start_us, end_us, name in outermost(modules):
+    for start_us, end_us, name in outermost(modules, in_order=True):
         calls[name].append((start_us, end_us, name))
         ops[name] += bisect_left(launch_us, end_us) - bisect_left(launch_us, start_us)
     model = max(ops, key=ops.__getitem__, default="")

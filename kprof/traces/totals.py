@@ -59,8 +59,8 @@ def summarise_trace(trace: Trace, phases: list[TracePhase]) -> TraceSummary:
     roles: dict[str, _TimeSumByName] = defaultdict(_TimeSumByName)
     sheet = data_sheet(trace)
     gaps, work = TimeSum(), WorkTotals(sheet)
-    for op in trace.selected:
-        if (info := trace.info[op]).role != "absent":
+    for op, info in enumerate(trace.info.at(trace.selected), trace.selected.start):
+        if info.role != "absent":
             roles[info.role].add_op(info.op, trace.duration_us[op])
             gaps.add(trace.gap_us[op])
         if info.role == "device":

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kprof.records.warning import ResultWarning
+from kprof.traces.columns import Coded
 
 UNKNOWN = float("nan")
 GRID_MARK = " (grid "  # In a kernel's identity, after its name.
@@ -85,17 +86,17 @@ class Stream(NamedTuple):
 
 @dataclass
 class Trace:
-    """An op takes about 50 bytes here, so that millions fit. A time that is not known is NaN."""
+    """An op takes about 30 bytes here, so that millions fit. A time that is not known is NaN."""
 
     source_format: str
-    info: list[OpInfo] = field(default_factory=list)
-    label: list[OpLabel] = field(default_factory=list)
-    context: list[OpContext] = field(default_factory=list)
+    info: Coded[OpInfo] = field(default_factory=Coded)
+    label: Coded[OpLabel] = field(default_factory=Coded)
+    context: Coded[OpContext] = field(default_factory=Coded)
     duration_us: "array[float]" = field(default_factory=lambda: array("d"))
     gap_us: "array[float]" = field(default_factory=lambda: array("d"))
     # These two stay empty where ops follow each other on one stream.
     start_us: "array[float]" = field(default_factory=lambda: array("d"))
-    streams: list[Stream] = field(default_factory=list)
+    streams: Coded[Stream] = field(default_factory=Coded)
     # Ops outside it count for nothing, but their labels can still be copied to a replay.
     selected: range = range(0)
 

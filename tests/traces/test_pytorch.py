@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kprof.errors import KprofError
-from kprof.traces.intervals import sorted_indices
+from kprof.traces.columns import sorted_indices
 from tests.traces.files import (
     annotation,
     event,
@@ -132,6 +132,6 @@ def test_kernels_that_overlap_on_one_stream_are_clipped_only_in_the_timeline(tmp
 
 @given(st.lists(st.integers(0, 5)))
 def test_sorting_in_batches_is_a_stable_sort(keys):
-    with mock.patch("kprof.traces.intervals._BATCH", 3):
+    with mock.patch("kprof.traces.columns._BATCH", 3):
         order = sorted_indices(range(len(keys)), keys.__getitem__)
     assert list(order) == sorted(range(len(keys)), key=keys.__getitem__)
