@@ -16,7 +16,8 @@ POINTWISE = (
     "add|sub|rsub|mul|div|neg|abs|pow|sqrt|rsqrt|exp|log|log1p|sin|cos|tanh|erf|sigmoid|silu|gelu|relu|softplus|mish|"
     "leaky_relu|hardtanh|hardswish|clamp|clamp_min|clamp_max|where|masked_fill|addcmul|addcdiv|lerp|reciprocal|"
     "maximum|minimum|floor|ceil|round|remainder|floor_divide|eq|ne|lt|le|gt|ge|bitwise_\\w+?|logical_\\w+?|copy|fill|"
-    "hardsigmoid|elu|prelu|square|exp2|expm1|log2|sign|nan_to_num|isnan|isinf|__i?(and|or|xor)__"
+    "hardsigmoid|elu|prelu|square|exp2|expm1|log2|sign|nan_to_num|isnan|isinf|__i?(and|or|xor)__|"
+    "relu6|clip|fmod|true_divide|atan2|xlogy|log_sigmoid(_forward)?"
 )
 _GEMM = r"gemm(?!(?-i:a))"  # Not Gemma, after which servers name norms.
 
@@ -29,6 +30,7 @@ RULES: Rules = (
     # Inductor
     ("attention", r"^triton_(tem|per)_\w*(flex_(attention|decoding))|^triton_tem_\w*attention"),
     ("moe", r"^triton_tem_\w*grouped_mm"),
+    ("conv", r"^triton_tem_(?!\w*mm(_|\b))\w*convolution"),
     ("gemm", r"^triton_tem_|^triton_red_\w*_b?mm(_|\b)(?!fallback)"),
     ("norm", rf"{_FUSED}(rsqrt|_norm)"),
     ("attention", rf"{_FUSED}(index_copy|scaled_dot_product)"),
@@ -44,7 +46,7 @@ RULES: Rules = (
     ("communication", r"(?<![a-z])([nrhx]|one|ms)ccl|^hcom_|^(c10d|_c10d_functional|symm_mem|gloo):|nvshmem"),
     ("communication", r"all_?(reduce|gather|to_?all|broadcast)|all2all|reduce_?scatter|cross_device_reduce"),
     ("communication", r"deep_?ep|int(er|ra)node(_ll)?::|Ep(Dispatch|Combine)|moe_?(a2a|comm)|quick_?reduce"),
-    ("communication", r"record_param_comms|PointToPoint"),
+    ("communication", r"record_param_comms|PointToPoint|^k?userbuffers_"),
     # Experts: Triton, CUTLASS, DeepGEMM, TensorRT-LLM, CK and AITER; and their routing
     ("moe", rf"moe|expert|group(ed)?_?(mm|{_GEMM}|matmul)|GroupProblemShape|m_grouped|SparseMatmul"),
     (
@@ -53,7 +55,8 @@ RULES: Rules = (
     ),
     ("moe", r"routing|topk_?(gating|softmax|sigmoid|forward)|grouped_?topk|group_idx_and_topk|bitmatrix"),
     ("moe", r"fused_(topk|gate)$|biased_topk|(pre|post)_reorder|src2dst|shuffleInputRows"),
-    ("moe", r"compute_(problem_sizes|arg_sorts)|mm_ids_helper"),
+    ("moe", r"compute_(problem_sizes|arg_sorts)|mm_ids_helper|compute_seg_indptr|shuffle_mul_sum"),
+    ("moe", r"deepseek_v3_topk|topk_with_k2|noAux_?Tc|^_finalize_matmul|^batched_triton_kernel"),
     (
         "moe",
         r"expandInputRows|do(Gated)?ActivationKernel|computeStrides|_ep_(scatter|gather)|_reduce_grouped|histc",
@@ -70,14 +73,24 @@ RULES: Rules = (
     ),
     ("attention", r"^_fwd_(kernel_(unified|alibi)|(none_)?diag|kv_)|split_?kv|paged_decode|copy_blocks"),
     ("attention", r"^bwd_(kernel_d[kq]|preprocess)|(?<![a-z])(kda|gdn|gla|gqa)_(?!\w*(conv|norm))"),
-    ("attention", r"selective_(scan|state)|^_(chunk_(scan|state)|state_passing)"),
-    ("attention", r"kv_?(cache|buffer|indices)|_and_cache|(store|update|fill)_?cache|index_copy"),
+    ("attention", r"selective_(scan|state)|^_(chunk_(scan|state|cumsum)|state_passing|bmm_chunk)"),
+    ("attention", r"^(solve_tril|fused_recurrent)_|^merge_16x16_to|^sgl_kernel::fwd$|gather_(\w+_)?cache"),
+    (
+        "attention",
+        r"kv_?(cache|buffer|indices)|_and_cache|ReshapeAndCache|(store|update|fill)_?cache|index_copy",
+    ),
     # cuDNN and MIOpen, whose kernels may have `gemm` in their names
-    ("conv", r"conv(olution|olve|\dd|_|new|$)|fprop|dgrad|wgrad|winograd|implicit_?gemm|igemm_|im2col|^Halo"),
-    ("conv", r"miopen\w*conv|nchwToNhwc|nhwcToNchw|AddPadding|_([sh]\d*|f?[\ds]+)cudnn_\d|^Im\dd2Col"),
+    (
+        "conv",
+        r"conv(olution|olve|\dd|_|new|$)|fprop|dgrad|wgrad|winograd|implicit_?gemm|^igemm_|(im|vol)2col|^Halo",
+    ),
+    (
+        "conv",
+        r"miopen\w*conv|nchwToNhwc|nhwcToNchw|AddPadding|_([sh]\d*|f?[\ds]+)cudnn_\d|^Im\dd2Col|^fft2d_",
+    ),
     # cuBLAS, CUTLASS, DeepGEMM, Tensile, CK, AITER, and quantised matmuls
     ("gemm", rf"{_GEMM}|gemv|matmul|(split|stream)_?k(?!ernel)|aten::(einsum|(add)?mv|(tensor)?dot)$"),
-    ("gemm", r"(::|_|::bi)linear(_\w+)?$|weight_only::|epilogue::impl"),
+    ("gemm", r"(^|::q?|_|::bi)linear(_\w+)?$|weight_only::|epilogue::impl"),
     (
         "gemm",
         r"(?<![a-z])(add|b|badd|addb)?mm(?![a-z])|marlin|machete|cublas|^dot_kernel|reduce_1Block|wvSplt",
@@ -87,13 +100,14 @@ RULES: Rules = (
         "norm",
         r"(rms|layer|group|batch|instance|l2|qk)_?norm|RowwiseMoments|ComputeFusedParams|bn_(fw|bw)|::norm::",
     ),
-    ("norm", r"gemma\d?_norm|^norm_f\d|(?<![a-z])ln_(fwd|bwd)_"),
+    ("norm", r"gemma\d?_norm|^norm_f\d|(?<![a-z])ln_(fwd|bwd)_|fused_(add_)?rms_"),
     (
         "reduce",
-        r"reduc(e|tion)|soft_?max|top_?k|sort|scan|cumsum|argm(ax|in)|pool|Accumulation|(ro)?cub::|rocprim",
+        r"reduc(e|tion)|soft_?max|top_?k|sort|scan|cumsum|argm(ax|in)|(?<!token_)pool|Accumulation|(ro)?cub::|rocprim",
     ),
     ("reduce", r"aten::(sum|mean|a?max|a?min|all|any|var|std|prod|nonzero|multinomial|\w*norm|\w*loss\w*)$"),
-    ("reduce", r"aten::(logsumexp|(var|std)_mean|cumprod|bincount|_?unique\w*|median)$"),
+    ("reduce", r"aten::(logsumexp|(var|std)_mean|cumprod|bincount|_?unique\w*|median|count_nonzero)$"),
+    ("reduce", r"rejection_\w*sample|SpeculativeSampling|VerifyTreeGreedy|cross_entropy|Histogram"),
     ("elementwise", r"element_?wise|eltwise|_and_mul|act_?mul|activation|silu|gelu|swiglu|rotary|rope|quant"),
     (
         "elementwise",
@@ -107,7 +121,10 @@ RULES: Rules = (
     ("elementwise", rf"aten::(_foreach_\w+|_fused_(adam|sgd)\w*|({POINTWISE}|threshold)_backward|full|glu)$"),
     ("elementwise", r"aten::(roll|flip|reshape|type_as|exponential_|polar|pixel_\w+|grid_sampler\w*)$"),
     ("elementwise", r"multi_tensor_apply|dropout|_pad\dd|cvt_|bin_bcast|^cpy_|get_rows|TensorOp(With|\d)"),
-    ("elementwise", r"op_generic_tensor|^Op\ddTensor"),
+    ("elementwise", r"op_generic_tensor|^Op\ddTensor|::(roll_cuda|flip)_kernel|scale_interleave"),
+    ("elementwise", r"convert_(fp8|unary)|set_rows|^scale_f32|repetition_penalt|token_bitmask"),
+    # Ascend's kernels have the names of their ops
+    ("elementwise", r"^(Add|Sub|Muls?|RealDiv|Cast|TransData)$"),
     # Tenstorrent
     (
         "elementwise",

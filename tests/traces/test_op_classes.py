@@ -29,6 +29,8 @@ NAMES = {
         _lora_shrink_kernel
         quantized::linear_dynamic
         _splitk_reduce_kernel
+        ampere_igemm_int8_128x128_ldg4_nn
+        onednn::qlinear_pointwise
         MatmulDeviceOperation""",
     "attention": """
         aten::_scaled_dot_product_flash_attention_for_cpu
@@ -43,6 +45,9 @@ NAMES = {
         aiter::pa_bf16_noquant_gqa8_1tg_4w
         _fwd_grouped_kernel_stage1
         _paged_decode_split_kernel
+        _bmm_chunk_fwd_kernel
+        solve_tril_16x16_kernel
+        void vllm::gather_and_maybe_dequant_cache<__nv_bfloat16>(int)
         chunk_kda_fwd_kernel_intra_sub_chunk
         void vllm::concat_and_cache_mla_kernel<__nv_bfloat16>(long const*)
         NLPCreateQKVHeadsDecodeDeviceOperation
@@ -50,6 +55,8 @@ NAMES = {
     "moe": """
         transformers::grouped_mm_fallback
         fused_moe_kernel
+        batched_triton_kernel
+        _finalize_matmul
         void deep_gemm::sm90_fp8_gemm_1d2d_impl<0u, 4096u, (deep_gemm::GemmType)2>(float*)
         void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<GroupProblemShape<int>>>(P)
         bmm_MxE4m3_MxE2m1MxE4m3_Fp32_t128x16x256u2_s3_et128x16
@@ -58,6 +65,8 @@ NAMES = {
         _topk_forward""",
     "conv": """
         aten::convolution
+        triton_tem_fused_convolution_3
+        igemm_fwd_gtcx3_nhwc_bf16
         sm80_xmma_fprop_implicit_gemm_indexed_tf32f32_tf32f32_f32_nhwckrsc_nchw
         miopenSp3AsmConv_v30_3_1_gfx9_fp32_f2x3_stride1
         _5x_cudnn_ampere_scudnn_128x64_relu_interior_nn_v1
@@ -68,6 +77,7 @@ NAMES = {
         void flashinfer::norm::FusedAddRMSNormKernel<8u, __nv_bfloat16>(float)
         _ZN7ck_tile6kentryILi1ENS_12Rmsnorm2dFwdINS_27Rmsnorm2dFwdPipelineOnePassIfEEEEvDpT1_
         _gemma_rmsnorm_kernel
+        _fused_rms_fp8_group_quant_kernel
         _grouped_gemma_rmsnorm_kernel
         _C::fused_add_gemma_rms_norm
         LayerNormPreAllGather
@@ -81,6 +91,7 @@ NAMES = {
         per_token_group_quant_8bit_kernel
         void deep_gemm::transpose_fp32<512u>(float const*)
         aten::hardsigmoid_
+        Cast
         aten::upsample_bilinear2d
         aten::upsample_linear1d
         BinaryNgDeviceOperation
@@ -89,6 +100,7 @@ NAMES = {
         cpp_fused__softmax_6
         void at::native::mbtopk::gatherTopK<float, unsigned int, 2>(float)
         void flashinfer::sampling::TopKTopPSamplingFromProbKernel<1024u>(float*)
+        rejection_greedy_sample_kernel
         aten::argmax""",
     "communication": """
         ncclDevKernel_AllReduce_Sum_bf16_RING_LL
@@ -99,6 +111,7 @@ NAMES = {
         ReduceScatterMinimalAsyncDeviceOperation""",
     "other": """
         command_summary
+        write_req_to_token_pool_triton
         _page_split_kernel
         _prefill_lengths_kernel
         _dflash_commit_block_kernel""",
