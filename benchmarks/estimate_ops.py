@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.optimize import least_squares
 
 from kprof.estimates import ops
-from kprof.estimates.ops import Efficiency, Limits, Operands, Work
+from kprof.estimates.ops import Efficiency, KernelWork, Limits, Operands
 from kprof.hardware.sheets import SHEETS, Sheet
 from kprof.models.layers import Experts, Heads
 
@@ -48,7 +48,7 @@ def family(sheet: Sheet) -> str:
     return sheet.architecture.replace("sm_103", "sm_100")
 
 
-def recorded(folder: Path) -> Iterator[tuple[str, object, Work]]:
+def recorded(folder: Path) -> Iterator[tuple[str, object, KernelWork]]:
     """What each row is an example of, the row, and its work."""
 
     def rows(name: str, query: str = "time_ms > 0") -> Iterator:

@@ -9,7 +9,7 @@ from kprof.estimates import ops
 from kprof.estimates.constants import Constants
 from kprof.estimates.deployment import Deployment
 from kprof.estimates.fitted import FITTED
-from kprof.estimates.parts import CORRECTION, GAPS, HOST, Call, Part, kernel_parts
+from kprof.estimates.parts import CORRECTION, GAPS, HOST, KernelCall, Part, kernel_parts
 from kprof.estimates.step import Phase, passes, step_calls
 from kprof.hardware.sheets import Sheet
 
@@ -65,7 +65,7 @@ def estimate_step(
     return Estimate(parts, roofline_ms(calls, sheet), spread, reasons)
 
 
-def roofline_ms(calls: Iterable[Call], sheet: Sheet) -> float:
+def roofline_ms(calls: Iterable[KernelCall], sheet: Sheet) -> float:
     return sum(call.times * ops.roofline_us(call.work, sheet) for call in calls) / 1e3
 
 
@@ -81,7 +81,7 @@ def gpu_without_data(sheet: Sheet) -> Iterator[str]:
 
 
 def _step_without_data(
-    on: Deployment, calls: list[Call], phase: Phase, context: int, batch: int
+    on: Deployment, calls: list[KernelCall], phase: Phase, context: int, batch: int
 ) -> list[str]:
     layout, kernels = on.costs.layout, Counter(call.work.kernel for call in calls)
     cases = {

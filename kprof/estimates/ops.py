@@ -24,7 +24,7 @@ _AT_RANDOM = 0.1  # The share of choices taken to favour no expert, so that a la
 _AMD_PEERS = 7  # Each has a link of its own, so fewer GPUs leave links idle.
 
 
-class Work(NamedTuple):
+class KernelWork(NamedTuple):
     """One call of a kernel, on one GPU."""
 
     kernel: str
@@ -57,7 +57,7 @@ class Limits(NamedTuple):
     cycle: float  # Its length, relative to that for which the constants hold.
 
 
-def limits(work: Work, sheet: Sheet) -> Limits:
+def limits(work: KernelWork, sheet: Sheet) -> Limits:
     bytes_us = 1e6 * work.bytes / (work.link_bytes_per_s or sheet.bytes_per_s)
     flops_us = 1e6 * work.flops / sheet.flops_per_s[work.dtype]
     return Limits(bytes_us, flops_us, work.elements / sheet.sms, work.steps, _CLOCK_HZ / sheet.clock_hz)
@@ -71,7 +71,7 @@ def terms_us(given: Limits, fitted: Efficiency) -> tuple[float, float]:
     return given.cycle * latency, streaming + given.cycle * fitted.element_ns * given.elements_per_sm / 1e3
 
 
-def roofline_us(work: Work, sheet: Sheet) -> float:
+def roofline_us(work: KernelWork, sheet: Sheet) -> float:
     bytes_us = limits(work, sheet).bytes_us
     return max(bytes_us, 1e6 * work.useful_flops / sheet.flops_per_s[work.dtype])
 
@@ -93,7 +93,7 @@ class Operands:
         return not self.rounds_activations and self.weight_bytes < 2
 
 
-def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
+def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> KernelWork:
     size = outputs * inputs * types.weight_bytes + rows * (inputs + outputs) * types.activation_bytes
     kernel, elements = "gemm", 0.0
     if types.rounds_activations:
@@ -105,7 +105,9 @@ def matmul(rows: float, outputs: float, inputs: float, types: Operands) -> Work:
         kernel, elements = "unpacking gemm", outputs * inputs
     row_flops = 2 * outputs * inputs
     flops = _padded(rows, _TILE_ROWS if rows > _TILE_ROWS else _MIN_ROWS) * row_flops
-    return Work(kernel, size, flops, types.dtype, elements, loop_steps(inputs), useful_flops=rows * row_flops)
+    return KernelWork(
+        kernel, size, flops, types.dtype, elements, loop_steps(inputs), useful_flops=rows * row_flops
+    )
 
 
 def active_experts(tokens: float, count: int, top_k: int, evenness: float) -> float:
@@ -115,7 +117,7 @@ def active_experts(tokens: float, count: int, top_k: int, evenness: float) -> fl
     return float(count - (count - top_k) * missed)
 
 
-def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Operands) -> Work:
+def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Operands) -> KernelWork:
     """Every GPU has a slice of every expert."""
     rows, width = tokens * (shape.top_k or 1), shape.expert_size / gpus
     matrices = 3 if shape.gated else 2
@@ -127,21 +129,23 @@ def experts(tokens: float, shape: "Experts", active: float, gpus: int, types: Op
     size = active * weights * types.weight_bytes + activations
     unpacked = active * weights if types.unpacks_weights else 0
     steps = loop_steps(shape.input_size) + loop_steps(width)
-    return Work("moe", size, flops, types.dtype, unpacked, steps, useful_flops=2 * weights * rows)
+    return KernelWork("moe", size, flops, types.dtype, unpacked, steps, useful_flops=2 * weights * rows)
 
 
-def decode_attention(batch: int, positions: int, shape: "Heads", position_bytes: float, dtype: str) -> Work:
+def decode_attention(
+    batch: int, positions: int, shape: "Heads", position_bytes: float, dtype: str
+) -> KernelWork:
     width = shape.key_size + shape.value_size
     size = batch * (positions * position_bytes + 2 * shape.heads * width)
     rows = shape.kv_heads * _padded(shape.heads / shape.kv_heads, _MIN_ROWS)
     row_flops = 2 * batch * positions * width
     outputs, useful = batch * shape.heads * shape.value_size, shape.heads * row_flops
-    return Work(
+    return KernelWork(
         "decode attention", size, rows * row_flops, dtype, outputs, loop_steps(positions), None, useful
     )
 
 
-def prefill_attention(batch: int, tokens: int, window: int | None, shape: "Heads", dtype: str) -> Work:
+def prefill_attention(batch: int, tokens: int, window: int | None, shape: "Heads", dtype: str) -> KernelWork:
     seen, width = min(tokens, window or tokens), shape.key_size + shape.value_size
     pairs = tokens * seen - seen * seen / 2
     # The tiles on the mask's edges are computed whole.
@@ -149,18 +153,20 @@ def prefill_attention(batch: int, tokens: int, window: int | None, shape: "Heads
     scores, useful = (batch * shape.heads * count for count in (pairs + edges, pairs))
     size = 2 * batch * tokens * (shape.heads + shape.kv_heads) * width
     flops, outputs = 2 * scores * width, batch * tokens * shape.heads * shape.value_size
-    return Work("prefill attention", size, flops, dtype, outputs, loop_steps(seen), None, 2 * useful * width)
+    return KernelWork(
+        "prefill attention", size, flops, dtype, outputs, loop_steps(seen), None, 2 * useful * width
+    )
 
 
-def all_reduce(size_bytes: float, gpus: int, link_bytes_per_s: float, mesh: bool = False) -> Work:
+def all_reduce(size_bytes: float, gpus: int, link_bytes_per_s: float, mesh: bool = False) -> KernelWork:
     kernel = "all-reduce" if link_bytes_per_s > _PCIE_BYTES_PER_S else "slow all-reduce"
     link = link_bytes_per_s * (min(1, (gpus - 1) / _AMD_PEERS) if mesh else 1)
-    return Work(kernel, 2 * size_bytes * (gpus - 1) / gpus, steps=gpus - 1, link_bytes_per_s=link)
+    return KernelWork(kernel, 2 * size_bytes * (gpus - 1) / gpus, steps=gpus - 1, link_bytes_per_s=link)
 
 
-def streaming(size_bytes: float, flops: float = 0) -> Work:
+def streaming(size_bytes: float, flops: float = 0) -> KernelWork:
     """A norm, an activation or any other kernel that passes once over its tensors."""
-    return Work("streaming", size_bytes, flops, useful_flops=flops)
+    return KernelWork("streaming", size_bytes, flops, useful_flops=flops)
 
 
 def _padded(count: float, tile: int) -> int:

@@ -8,15 +8,15 @@ from typing import NamedTuple
 from kprof.estimates import ops
 from kprof.estimates.constants import Constants
 from kprof.estimates.fitted import FITTED
-from kprof.estimates.ops import Work
+from kprof.estimates.ops import KernelWork
 from kprof.hardware.sheets import Sheet
 
 GAPS, HOST, CORRECTION = "gaps", "host", "correction"  # The parts of a step that are no op class.
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     op_class: str
-    work: Work
+    work: KernelWork
     times: float = 1
 
 
@@ -26,7 +26,7 @@ class Part:
     bound: str  # memory, compute, link or latency: whichever accounts for most of its time.
 
 
-def kernel_parts(calls: Iterable[Call], sheet: Sheet, constants: Constants = FITTED) -> dict[str, Part]:
+def kernel_parts(calls: Iterable[KernelCall], sheet: Sheet, constants: Constants = FITTED) -> dict[str, Part]:
     """By op class, without the gaps between kernels."""
     factor = constants.engine.amd_factor if sheet.amd else 1
     causes: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from kprof.estimates import ops
 from kprof.estimates.deployment import Deployment
-from kprof.estimates.ops import Operands, Work
-from kprof.estimates.parts import Call
+from kprof.estimates.ops import KernelWork, Operands
+from kprof.estimates.parts import KernelCall
 from kprof.models.layers import Attention, Heads
 
 Phase = Literal["prefill", "decode"]
@@ -46,7 +46,7 @@ def crosses_nodes(on: Deployment) -> bool:
     return on.gpus > NODE_GPUS and on.sheet.name not in _RACK_SCALE
 
 
-def step_calls(on: Deployment, phase: Phase, context: int, batch: int, evenness: float) -> list[Call]:
+def step_calls(on: Deployment, phase: Phase, context: int, batch: int, evenness: float) -> list[KernelCall]:
     count = passes(phase, context, batch)
     tokens = batch if phase == "decode" else batch * context / count
     each_pass = [
@@ -58,7 +58,7 @@ def step_calls(on: Deployment, phase: Phase, context: int, batch: int, evenness:
     calls = [call._replace(times=call.times * count) for call in each_pass]
     for attention, times in _shapes(on).attention.items():
         attend = _decode_attention if phase == "decode" else _prefill_attention
-        calls += [Call("attention", work, times) for work in attend(on, attention, context, batch)]
+        calls += [KernelCall("attention", work, times) for work in attend(on, attention, context, batch)]
     return [*calls, *_recurrences(on, phase, context, batch)]
 
 
@@ -83,38 +83,38 @@ def _shapes(on: Deployment) -> _Shapes:
     )
 
 
-def _matmuls(on: Deployment, tokens: float, sequences: int) -> Iterator[Call]:
+def _matmuls(on: Deployment, tokens: float, sequences: int) -> Iterator[KernelCall]:
     for (head, outputs, inputs, types), times in _shapes(on).matmuls.items():
         rows = sequences if head else tokens  # Only a prompt's last token needs logits.
-        yield Call("gemm", ops.matmul(rows, outputs, inputs, types), times)
+        yield KernelCall("gemm", ops.matmul(rows, outputs, inputs, types), times)
 
 
-def _experts(on: Deployment, tokens: float, evenness: float) -> Iterator[Call]:
+def _experts(on: Deployment, tokens: float, evenness: float) -> Iterator[KernelCall]:
     types = _shapes(on).expert_types
     for shape, layers in on.costs.layout.expert_shapes().items():
         active = ops.active_experts(tokens, shape.count, shape.top_k or 1, evenness)
         for operands, matrices in types.items():
             work = ops.experts(tokens, shape, active, on.gpus, operands)
-            yield Call("moe", work, layers * matrices / types.total())
-        yield Call("moe", ops.streaming(tokens * shape.count * 4), layers)  # It chooses the experts.
+            yield KernelCall("moe", work, layers * matrices / types.total())
+        yield KernelCall("moe", ops.streaming(tokens * shape.count * 4), layers)  # It chooses the experts.
 
 
-def _small_kernels(on: Deployment, tokens: float) -> Iterator[Call]:
+def _small_kernels(on: Deployment, tokens: float) -> Iterator[KernelCall]:
     layout, column_bytes = on.costs.layout, tokens * on.activation_bytes
     hidden_bytes = column_bytes * (layout.hidden_size or 0)
     outer, inner = on.costs.norms
-    yield Call("norm", ops.streaming(4 * hidden_bytes), outer)  # It adds to the residual too.
-    yield Call("norm", ops.streaming(hidden_bytes / on.gpus), inner)
-    yield Call("other", ops.streaming(2 * hidden_bytes))  # The embedding.
+    yield KernelCall("norm", ops.streaming(4 * hidden_bytes), outer)  # It adds to the residual too.
+    yield KernelCall("norm", ops.streaming(hidden_bytes / on.gpus), inner)
+    yield KernelCall("other", ops.streaming(2 * hidden_bytes))  # The embedding.
     for width, times in _shapes(on).activation_widths.items():  # It reads the gate's output and up's.
-        yield Call("elementwise", ops.streaming(3 * column_bytes * width / on.gpus), times)
+        yield KernelCall("elementwise", ops.streaming(3 * column_bytes * width / on.gpus), times)
     for attention, times in _shapes(on).attention.items():
         shape = on.heads(attention)
         rotated = (shape.heads + shape.kv_heads) * shape.key_size
-        yield Call("elementwise", ops.streaming(2 * column_bytes * rotated), times)
+        yield KernelCall("elementwise", ops.streaming(2 * column_bytes * rotated), times)
 
 
-def _all_reduces(on: Deployment, tokens: float, sequences: int) -> Iterator[Call]:
+def _all_reduces(on: Deployment, tokens: float, sequences: int) -> Iterator[KernelCall]:
     if on.gpus == 1:
         return
     layout, sheet = on.costs.layout, on.sheet
@@ -125,12 +125,14 @@ def _all_reduces(on: Deployment, tokens: float, sequences: int) -> Iterator[Call
         (sequences * (layout.vocab_size or 0) / 2, 1),
     ):
         size = elements * on.activation_bytes
-        yield Call("communication", ops.all_reduce(size, near, sheet.link_bytes_per_s, sheet.amd), times)
+        yield KernelCall(
+            "communication", ops.all_reduce(size, near, sheet.link_bytes_per_s, sheet.amd), times
+        )
         if (nodes := math.ceil(on.gpus / near)) > 1:
-            yield Call("communication", ops.all_reduce(size / near, nodes, _NETWORK_BYTES_PER_S), times)
+            yield KernelCall("communication", ops.all_reduce(size / near, nodes, _NETWORK_BYTES_PER_S), times)
 
 
-def _decode_attention(on: Deployment, attention: Attention, context: int, batch: int) -> Iterator[Work]:
+def _decode_attention(on: Deployment, attention: Attention, context: int, batch: int) -> Iterator[KernelWork]:
     shape, indexer = on.heads(attention), attention.indexer
     if attention.latent_rank and attention.latent_size:  # Queries are multiplied into the latent space.
         shape = Heads(shape.heads, 1, attention.latent_size, attention.latent_rank)
@@ -143,7 +145,9 @@ def _decode_attention(on: Deployment, attention: Attention, context: int, batch:
         yield ops.streaming(4 * batch * context)  # It chooses the positions.
 
 
-def _prefill_attention(on: Deployment, attention: Attention, context: int, batch: int) -> Iterator[Work]:
+def _prefill_attention(
+    on: Deployment, attention: Attention, context: int, batch: int
+) -> Iterator[KernelWork]:
     shape = on.heads(attention)
     if attention.chunk and context > attention.chunk:
         yield ops.prefill_attention(
@@ -162,11 +166,11 @@ def _window(attention: Attention) -> int | None:
     return attention.window or (attention.indexer.top_k if attention.indexer else None)
 
 
-def _recurrences(on: Deployment, phase: Phase, context: int, batch: int) -> Iterator[Call]:
+def _recurrences(on: Deployment, phase: Phase, context: int, batch: int) -> Iterator[KernelCall]:
     """They stand in for attention, and count as it."""
     tokens = batch * (context if phase == "prefill" else 1)
     states = Counter(layer.state_bytes / on.gpus for layer in on.costs.layout.layers if layer.state_bytes)
     for size, layers in states.items():
-        yield Call("attention", ops.streaming(2 * batch * size, tokens * size * _STATE_FLOPS), layers)
+        yield KernelCall("attention", ops.streaming(2 * batch * size, tokens * size * _STATE_FLOPS), layers)
         convolved = 4 * tokens * (on.costs.layout.hidden_size or 0) * on.activation_bytes / on.gpus
-        yield Call("conv", ops.streaming(convolved), layers)
+        yield KernelCall("conv", ops.streaming(convolved), layers)

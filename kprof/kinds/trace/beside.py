@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from kprof.estimates.beside import Projection
 from kprof.hardware.sheets import SHEETS
 from kprof.report.beside import beside_table, slowest_class
 from kprof.report.formatting import duration, percent
 from kprof.report.parts import Finding, Table
-from kprof.traces.estimates import PhaseEstimate
+from kprof.traces.estimates import PhaseEstimate, Projection
 
 _PROJECTED = (
     "Both are modelled. Projected keeps each shape as far from a good kernel as it was. "
