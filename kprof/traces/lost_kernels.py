@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, islice
 
 from kprof.records.warning import ResultWarning
 from kprof.traces.events import CallKind, Events
@@ -38,8 +38,8 @@ def mark_unrecorded(
     """Marks the steps that lack kernels. Returns which ops follow lost kernels or untimed ops."""
     following = bytearray(len(trace.info))
     for ops in ranks.ops:
-        for before, op in pairwise(ops):
-            following[op] = math.isnan(trace.duration_us[before])
+        for op in compress(islice(ops, 1, None), map(math.isnan, map(trace.duration_us.__getitem__, ops))):
+            following[op] = True
     for call in launches.lost:
         ops, time_us = ranks.ops[ranks.of_thread[events.call_threads[call]] or 0], events.call_us[call]
         at = bisect_right(ops, time_us, key=launches.launch_us.__getitem__)

@@ -14,7 +14,7 @@ from kprof.records.warning import ResultWarning
 from kprof.traces.columns import Coded
 from kprof.traces.intervals import union
 from kprof.traces.kernel_names import short_name
-from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases
+from kprof.traces.phases import TimedOp, TracePhase, median_run, split_phases, timed_ops
 from kprof.traces.summary import EAGER, TraceSummary
 from kprof.traces.totals import TimeSum, summarise_trace, trace_warnings
 from kprof.traces.trace import OpInfo, OpLabel, Trace
@@ -34,10 +34,9 @@ def imported_measurement(trace: Trace) -> tuple[Measurement, TraceSummary]:
         own = phase_measurement(trace, phase, "imported", limits[phase.name], MAX_SPANS // len(phases))
         if totals.timed_ops < totals.device_ops:
             message = f"its time covers only {totals.timed_ops:,} of its {totals.device_ops:,} ops"
-            own.timings[0].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+            own.timings[0].warnings.append(_lower_bound(message))
         elif phase.partial or (trace.launch_coverage < 1 and phase.name.startswith(EAGER)):
-            message = "some of its launches have no kernels in the trace"
-            own.timings[0].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+            own.timings[0].warnings.append(_lower_bound("some of its launches have no kernels in the trace"))
         if totals.device_us:
             result.timings += own.timings
             result.spans += own.spans
@@ -56,9 +55,12 @@ def timings_without_steps(trace: Trace) -> list[Timing]:
         timings.append(_timing(phase, "imported"))
         ops = (op for op in phase.middle[0] if trace.info[op].role == "device")
         if trace.launch_coverage < 1 or not all(trace.duration_us[op] >= 0 for op in ops):
-            message = "some of its ops have no time in the trace"
-            timings[-1].warnings.append(ResultWarning("coverage", message, "Read it as a lower bound."))
+            timings[-1].warnings.append(_lower_bound("some of its ops have no time in the trace"))
     return timings
+
+
+def _lower_bound(message: str) -> ResultWarning:
+    return ResultWarning("coverage", message, "Read it as a lower bound.")
 
 
 def _timing(phase: TracePhase, evidence: Evidence) -> Timing:
@@ -113,16 +115,16 @@ def _row_limits(lengths: dict[str, int]) -> dict[str, int]:
     return limits
 
 
-def _us_by_label(trace: Trace, ops: Iterable[tuple[int, float]]) -> dict[tuple[str, str], float]:
+def _us_by_label(ops: Iterable[TimedOp]) -> dict[tuple[str, str], float]:
     times_us: dict[tuple[str, str], float] = defaultdict(float)
-    for row, us in ops:
-        if trace.info[row].role == "device" and us >= 0:
-            times_us[trace.label[row].stage or OTHER, trace.label[row].layer_kind or OTHER] += us
+    for _, info, label, us, _ in ops:
+        if info.role == "device" and us >= 0:
+            times_us[label.stage or OTHER, label.layer_kind or OTHER] += us
     return times_us
 
 
 def _spans(trace: Trace, phase: TracePhase, evidence: Evidence, max_spans: int) -> list[Span]:
-    times_us = _us_by_label(trace, ((op.row, op.duration_us) for op in median_run(trace, phase)))
+    times_us = _us_by_label(median_run(trace, phase))
     if len(times_us) > max_spans:
         kinds = dict(Counter(kind for _, kind in times_us).most_common(max_spans // 10))
         by_time = sorted(times_us, key=times_us.__getitem__, reverse=True)
@@ -131,7 +133,7 @@ def _spans(trace: Trace, phase: TracePhase, evidence: Evidence, max_spans: int) 
             times_us[SMALLER, kind if kind in kinds else SMALLER] += us
     # An imported trace can have thousands of runs, too many to store for every stage.
     runs = [] if evidence == "imported" else phase.runs
-    samples_us = [_us_by_label(trace, ((row, trace.duration_us[row]) for row in run)) for run in runs]
+    samples_us = [_us_by_label(timed_ops(trace, run)) for run in runs]
     layers = {label.stage: label.layer for label in set(trace.label.at(phase.middle[0]))}
     return [
         Span(
@@ -160,17 +162,17 @@ def _each_op(trace: Trace, phase: TracePhase, evidence: Evidence) -> Iterator[Op
 
 def _grouped_ops(trace: Trace, phase: TracePhase, evidence: Evidence, max_rows: int) -> list[Op]:
     """Ops that are alike and share a label make one row. The smallest rows make one for each role."""
-    times_us: dict[tuple[OpInfo, OpLabel], float] = defaultdict(float)
-    for op in median_run(trace, phase):
-        times_us[op.info, op.label] += op.duration_us if op.duration_us >= 0 else 0
-    kept = sorted(times_us, key=times_us.__getitem__, reverse=True)[: max_rows - 3]
-    rows = {key: (TimeSum(), TimeSum()) for key in kept}
-    for op in median_run(trace, phase):
-        time, gap = rows.get((op.info, op.label)) or rows.setdefault(
-            (OpInfo(op.info.role, SMALLER), OpLabel()), (TimeSum(), TimeSum())
-        )
-        time.add(op.duration_us)
-        gap.add(op.gap_us)
+    alike: dict[tuple[OpInfo, OpLabel], tuple[TimeSum, TimeSum]] = defaultdict(lambda: (TimeSum(), TimeSum()))
+    for _, info, label, duration_us, gap_us in median_run(trace, phase):
+        time, gap = alike[info, label]
+        time.add(duration_us)
+        gap.add(gap_us)
+    kept = sorted(alike, key=lambda key: alike[key][0].total_us, reverse=True)[: max_rows - 3]
+    rows = {key: alike.pop(key) for key in kept}
+    for (info, _), sums in alike.items():
+        smaller = rows.setdefault((OpInfo(info.role, SMALLER), OpLabel()), (TimeSum(), TimeSum()))
+        for whole, part in zip(smaller, sums, strict=True):
+            whole.merge(part)
     return [_op(phase, evidence, *key, *sums) for key, sums in rows.items()]
 
 

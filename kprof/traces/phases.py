@@ -5,7 +5,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import NamedTuple
 
 from kprof.errors import KprofError
@@ -129,22 +129,27 @@ def section_phase(trace: Trace, section: str, name: str) -> TracePhase:
     return phase
 
 
+def timed_ops(trace: Trace, run: OpRun) -> Iterator[TimedOp]:
+    """The wait before its first op is no part of it."""
+    durations_us = map(trace.duration_us.__getitem__, run)
+    gaps_us = chain([math.nan], map(trace.gap_us.__getitem__, islice(run, 1, None)))
+    return map(
+        TimedOp._make, zip(run, trace.info.at(run), trace.label.at(run), durations_us, gaps_us, strict=True)
+    )
+
+
 def median_run(trace: Trace, phase: TracePhase) -> Iterator[TimedOp]:
-    """The median run. The wait before its first op is no part of it."""
-    first, second = phase.middle[0], phase.middle[1:]
-    # Branches of a graph may run in either order, so the two runs are paired by identity.
-    places = indices_by(info.identity or info for info in trace.info.at(chain(*second)))
-    counterparts = {key: map(second[0].__getitem__, own) for key, own in places.items()}
-    for op, info, label in zip(first, trace.info.at(first), trace.label.at(first), strict=True):
-        duration_us = trace.duration_us[op]
-        gap_us = math.nan if op == first[0] else trace.gap_us[op]
-        if (
-            second
-            and (waiting := counterparts.get(info.identity or info))
-            and (other := next(waiting, -1)) >= 0
-        ):
+    return _mean_run(trace, *phase.middle) if len(phase.middle) > 1 else timed_ops(trace, phase.middle[0])
+
+
+def _mean_run(trace: Trace, first: OpRun, second: OpRun) -> Iterator[TimedOp]:
+    """Branches of a graph may run in either order, so the two runs are paired by identity."""
+    places = indices_by(info.identity or info for info in trace.info.at(second))
+    counterparts = {key: map(second.__getitem__, own) for key, own in places.items()}
+    for op, info, label, duration_us, gap_us in timed_ops(trace, first):
+        if (other := next(counterparts.get(info.identity or info, iter(())), None)) is not None:
             duration_us = (duration_us + trace.duration_us[other]) / 2
-            if other != second[0][0] and trace.gap_us[other] >= 0:
+            if other != second[0] and trace.gap_us[other] >= 0:
                 gap_us = (gap_us + trace.gap_us[other]) / 2
         yield TimedOp(op, info, label, duration_us, gap_us)
 

@@ -33,6 +33,11 @@ class TimeSum:
             self.timed += 1
             self.total_us += us
 
+    def merge(self, other: "TimeSum") -> None:
+        self.count += other.count
+        self.timed += other.timed
+        self.total_us += other.total_us
+
     @property
     def time_us(self) -> float | None:
         """Rounded far below a nanosecond, to be rid of the float's noise."""

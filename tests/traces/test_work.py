@@ -189,3 +189,12 @@ def test_a_cpu_trace_has_operators_modules_and_the_flops_counted_by_hand(tmp_pat
     assert (result.facts.host_only, result.facts.gap_us, result.warnings) == (True, None, [])
     operators_us = sum(event.self_cpu_time_total for event in run.events() if event.name.startswith("aten::"))
     assert result.facts.device_us == pytest.approx(operators_us, rel=0.01)
+
+
+def test_an_operator_keeps_its_own_time_when_one_within_it_ends_in_the_same_microsecond(tmp_path):
+    nested = operator("aten::linear", 10, 100), operator("aten::addmm", 30, 80), operator("aten::t", 108, 2)
+    by_op = imported(tmp_path, h100_text(*nested)).facts.by_op
+    assert [(one.name, one.count, one.time_us) for one in by_op] == [
+        ("aten::addmm", 1, 80),
+        ("aten::linear", 1, 20),
+    ]
