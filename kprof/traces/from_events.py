@@ -72,9 +72,9 @@ class _Builder:
             if not sectioned:
                 marks, modules = self._marks(rank), self._marks(rank, modules=True)
                 self._add_steps(ops, steps.annotated_steps(marks, modules, self._launch_us))
-        graph_launches = self._mark_graph_launches()
+        self._mark_graph_launches()
         self._describe_launched()
-        self._describe_graphs(graph_launches)
+        self._describe_graphs()
         self._describer.drop_unequal_attention(trace)
         if not sectioned:
             self._settle_steps(by_rank)
@@ -136,20 +136,20 @@ class _Builder:
         if trace.steps == [STEP] and None not in runs and not self._launches.graph_ids:
             trace.steps = []
 
-    def _mark_graph_launches(self) -> list[Sequence[int]]:
+    def _mark_graph_launches(self) -> None:
         """A launch does not say which graph it runs, so launches of the same kernels count as one graph."""
         trace, graph_ids = self._trace, self._launches.graph_ids
         launches = indices_by(call if call in graph_ids else None for call in self._events.ids if graph_ids)
         launches.pop(None, None)
         del self._events.ids[:]  # Nothing else needs them, and the gaps need their memory.
         graphs: dict[frozenset[tuple[str, int]], str] = {}
-        for call, ops in launches.items():
+        for call in list(launches):
+            ops = launches.pop(call)
             kernels = Counter(info.identity for info in trace.info.at(ops))
             graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
             context = trace.context[ops[0]]._replace(graph=graph, launch=str(call))
             for op in ops:
                 trace.context[op] = context
-        return list(launches.values())
 
     def _around(
         self, events: Events, thread: int, times_us: Iterable[float]
@@ -189,14 +189,20 @@ class _Builder:
                 found[call] = CapturedLaunch(events.call_kernels[call], *around)
         return ([found[call] for call in own] for own in recorded)
 
-    def _describe_graphs(self, launches: Sequence[Sequence[int]]) -> None:
+    def _describe_graphs(
+        self,
+    ) -> None:
         trace = self._trace
         recorded = list(self._captured(self._events, self._launches.captures))
         if self._capture:
             theirs = find_launches(self._capture)
             recorded += self._captured(self._capture, theirs.captures or [theirs.lost])
+        if not recorded and not self._capture:
+            return
+        launches = indices_by(context.launch for context in trace.context)
+        launches.pop(None, None)
         captures, unmatched = Captures(recorded), 0
-        for launch in launches if recorded or self._capture else ():
+        for launch in launches.values():
             ops, step = [op for op in launch if trace.info[op].identity], trace.context[launch[0]].step
             tokens = None if step is None else self._steps[step].tokens
             capture = captures.match(tuple(trace.info[op].kernel or "" for op in ops), tokens, step)

@@ -157,9 +157,8 @@ def _mean_run(trace: Trace, first: OpRun, second: OpRun) -> Iterator[TimedOp]:
 def _runs(trace: Trace) -> tuple[list[OpRun], dict[str, list[OpRun]], list[OpRun]]:
     """Over the whole file: the eager runs, each graph's replays, and what belongs to neither."""
     present = zip(trace.context, trace.info, strict=True)
-    grouped = indices_by(None if info is ABSENT else context for context, info in present)
-    contexts = {context: ops for context, ops in grouped.items() if context}
-    ran = {context for context, ops in contexts.items() if _ran(trace, ops)}
+    contexts = indices_by(None if info is ABSENT else context for context, info in present)
+    ran = [context for context, ops in contexts.items() if context and _ran(trace, ops)]
     sections = {context.section for context in ran if not context.launch}
     launches_in_section = any(context.launch and context.section == TRACE_SECTION for context in ran)
     eager: list[OpRun] = []
@@ -167,7 +166,9 @@ def _runs(trace: Trace) -> tuple[list[OpRun], dict[str, list[OpRun]], list[OpRun
     rest: list[OpRun] = []
     graphs: dict[str, list[OpRun]] = defaultdict(list)
     for context, ops in contexts.items():
-        if context not in ran:
+        if not context:
+            continue
+        if not _ran(trace, ops):
             rest.append(ops)
         elif context.launch:
             wanted = context.section == TRACE_SECTION or not launches_in_section
