@@ -36,6 +36,12 @@ class Coded(Generic[T]):
         code = self._code_of.get(value)
         self._codes[index] = self._new_code(value) if code is None else code
 
+    def fill(self, indices: Iterable[int], value: T) -> None:
+        if (code := self._code_of.get(value)) is None:
+            code = self._new_code(value)
+        for index in indices:
+            self._codes[index] = code
+
     def append(self, value: T) -> None:
         if (code := self._code_of.get(value)) is None:
             code = self._new_code(value)

@@ -1,7 +1,7 @@
 """The one step from a profiler's events to a trace: each op with its rank, step, label, class and work."""
 
 import heapq
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
@@ -24,7 +24,7 @@ from kprof.traces.ranks import find_ranks
 from kprof.traces.signpost_names import SECTIONS, signposted_range, user_signposts
 from kprof.traces.steps import Annotation, Step
 from kprof.traces.summary import STEP
-from kprof.traces.trace import OpContext, OpLabel, Stream, Trace
+from kprof.traces.trace import OpContext, OpInfo, OpLabel, Stream, Trace
 
 
 def trace_from(
@@ -106,19 +106,16 @@ class _Builder:
         contexts = sections.fold(
             (self._launch_us[op] for op in ops), OpContext(rank=rank), lambda _, inner: inner
         )
-        for op, context in zip(ops, contexts, strict=True):
-            self._trace.context[op] = context
+        for context, places in indices_by(contexts).items():
+            self._trace.context.fill(map(ops.__getitem__, places), context)
 
     def _add_steps(self, ops: Sequence[int], found: list[Step]) -> None:
-        contexts, in_step = (
-            self._trace.context,
-            lru_cache(100)(lambda context, step: context._replace(step=step)),
-        )
-        starts_us = [step.start_us for step in found]
-        for op in ops if found else ():
-            at = bisect_right(starts_us, self._launch_us[op]) - 1
-            if at >= 0 and self._launch_us[op] < found[at].end_us:
-                contexts[op] = in_step(contexts[op], len(self._steps) + at)
+        launched_us, contexts = self._launch_us.__getitem__, self._trace.context
+        for number, step in enumerate(found):
+            end_us = min([step.end_us, *(later.start_us for later in found[number + 1 : number + 2])])
+            first, stop = (bisect_left(ops, us, key=launched_us) for us in (step.start_us, end_us))
+            for context, places in indices_by(contexts.at(ops[first:stop]), first).items():
+                contexts.fill(map(ops.__getitem__, places), context._replace(step=len(self._steps) + number))
         self._steps += found
 
     def _settle_steps(self, by_rank: Sequence[Sequence[int]]) -> None:
@@ -148,8 +145,7 @@ class _Builder:
             kernels = Counter(info.identity for info in trace.info.at(ops))
             graph = graphs.setdefault(frozenset(kernels.items()), str(len(graphs) + 1))
             context = trace.context[ops[0]]._replace(graph=graph, launch=str(call))
-            for op in ops:
-                trace.context[op] = context
+            trace.context.fill(ops, context)
 
     def _around(
         self, events: Events, thread: int, times_us: Iterable[float]
@@ -160,19 +156,21 @@ class _Builder:
         scopes = events.annotations.get(thread, Intervals()).fold(second, annotations.Scope(), self._enter)
         return zip(calls, (scope.label for scope in scopes), strict=True)
 
-    def _describe(self, op: int, step: int | None, call: Call | None, label: OpLabel) -> None:
-        trace = self._trace
-        trace.label[op] = label
-        if (info := trace.info[op]).role == "device":
+    def _describe(self, op: int, info: OpInfo, step: int | None, call: Call | None, label: OpLabel) -> None:
+        self._trace.label[op] = label
+        if info.role == "device":
             lengths = None if step is None else self._steps[step].lengths
-            trace.info[op] = self._describer.describe(info, call, lengths, label.layer_kind == "experts")
+            self._trace.info[op] = self._describer.describe(
+                info, call, lengths, label.layer_kind == "experts"
+            )
 
     def _describe_launched(self) -> None:
         for thread, ops in indices_by(self._events.threads).items():
             around = self._around(self._events, thread, map(self._launch_us.__getitem__, ops))
-            for op, context, (call, label) in zip(ops, self._trace.context.at(ops), around, strict=True):
+            infos, contexts = self._trace.info.at(ops), self._trace.context.at(ops)
+            for op, info, context, (call, label) in zip(ops, infos, contexts, around, strict=True):
                 # An operator around a graph's launch is not that of any of its kernels.
-                self._describe(op, context.step, None if context.launch else call, label)
+                self._describe(op, info, context.step, None if context.launch else call, label)
 
     def _captured(self, events: Events, captures: Iterable[Sequence[int]]) -> Iterator[Capture]:
         recorded = [calls for calls in captures if calls]
@@ -209,7 +207,7 @@ class _Builder:
             unmatched += bool(ops) and not capture
             for op, (_, call, label) in zip(ops, capture or (), strict=False):
                 inner = label.layer_kind or label.layer is not None or not any(trace.label[op])
-                self._describe(op, step, call, label if inner else trace.label[op])
+                self._describe(op, trace.info[op], step, call, label if inner else trace.label[op])
         if self._capture and (unmatched or not launches):
             message = f"{unmatched:,} of {len(launches):,} graph launches match no single capture"
             next_step = "Their kernels have no shapes. Name the trace in which these graphs were captured."

@@ -28,8 +28,9 @@ def add_busy_and_idle(trace: Trace, after_unrecorded: bytearray) -> None:
     until_us: dict[object, float] = {}  # For each device, and each stream.
     total_us = on_one_stream_us = 0.0
     timed = (op for op in trace.selected if trace.duration_us[op] >= 0)
-    for op in sorted_indices(timed, trace.start_us.__getitem__):
-        stream, start_us, us = trace.streams[op], trace.start_us[op], trace.duration_us[op]
+    ordered = sorted_indices(timed, trace.start_us.__getitem__)
+    for op, stream in zip(ordered, trace.streams.at(ordered), strict=True):
+        start_us, us = trace.start_us[op], trace.duration_us[op]
         device_us, stream_us = until_us.get(stream.device, start_us), until_us.get(stream, start_us)
         if stream.device in until_us and not after_unrecorded[op]:
             trace.gap_us[op] = max(0, start_us - device_us)

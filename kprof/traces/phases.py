@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kprof.errors import KprofError
 from kprof.records.warning import ResultWarning
-from kprof.traces.columns import indices_by, sorted_indices
+from kprof.traces.columns import Coded, indices_by, sorted_indices
 from kprof.traces.sequences import first_difference
 from kprof.traces.signpost_names import EAGER_SECTION, TRACE_SECTION
 from kprof.traces.summary import EAGER, REPLAY, REST
@@ -278,23 +278,22 @@ def _remove_partial_runs(trace: Trace, phase: TracePhase) -> list[OpRun]:
     if len(phase.runs) == 1:
         return []
     # For each run: how many of its ops have a time, and which ops it has.
-    shapes = [
-        (
-            sum(trace.duration_us[op] >= 0 for op in _device_ops(trace, run)),
-            hash(_contents(trace, run)),
-        )
+    shapes = Coded(
+        (sum(trace.duration_us[op] >= 0 for op in _device_ops(trace, run)), hash(_contents(trace, run)))
         for run in phase.runs
-    ]
+    )
     counts = Counter(shapes)
     best = max(counts, key=lambda shape: (shape[0], counts[shape]))
-    kept = [number for number, shape in enumerate(shapes) if shape == best]
-    if best[0] < len(_device_ops(trace, phase.runs[kept[0]])):
-        kept = kept[:1]  # Each may lack the times of other ops.
-    partial = [phase.runs[number] for number in sorted({*range(len(shapes))} - {*kept})]
+    first = next(run for run, shape in zip(phase.runs, shapes, strict=True) if shape == best)
+    all_timed = best[0] == len(_device_ops(trace, first))
+    kept, partial = list[OpRun](), list[OpRun]()
+    for run, shape in zip(phase.runs, shapes, strict=True):
+        # If even the best lack times, each may lack those of other ops, and one is kept.
+        (kept if shape == best and (all_timed or not kept) else partial).append(run)
     if partial:
         message = f"{len(partial):,} of {len(shapes):,} runs of {phase.name} lack ops or times"
         trace.warnings.append(ResultWarning("partial_runs", message, _PARTIAL))
-    phase.runs = [phase.runs[number] for number in kept]
+    phase.runs = kept
     return partial
 
 

@@ -52,8 +52,12 @@ class _TimeSumByName(TimeSum):
         self._names: dict[str, TimeSum] = defaultdict(TimeSum)
 
     def add_op(self, name: str, us: float) -> None:
-        self.add(us)
-        self._names[name].add(us)
+        """It runs four times for each op, so it makes no calls."""
+        own = self._names[name]
+        self.count, own.count = self.count + 1, own.count + 1
+        if us >= 0:
+            self.timed, own.timed = self.timed + 1, own.timed + 1
+            self.total_us, own.total_us = self.total_us + us, own.total_us + us
 
     def largest(self) -> list[Total]:
         names = heapq.nlargest(_MAX_NAMES, self._names.items(), key=lambda item: item[1].total_us)

@@ -16,6 +16,8 @@ def test_a_column_keeps_its_values_as_they_outgrow_one_byte_and_two():
     for index in range(300):
         assigned[index] = -index
     assert (list(appended), list(assigned)) == (list(range(70_000)), list(range(0, -300, -1)))
+    assigned.fill([0, 2], "x")
+    assert list(assigned.at(range(3))) == ["x", -1, "x"]
     appended.keep([69_999, 256, 3])
     assert (list(appended), list(appended.at([2, 0])), appended[1]) == ([69_999, 256, 3], [3, 69_999], 256)
 
