@@ -303,10 +303,9 @@ def test_a_run_is_the_same_as_itself_and_the_comparison_is_stored(tmp_path):
     assert list(found.table()[-1]) == ["experiment", "job", *COMPARISON_COLUMNS.split()]
 
 
-@pytest.mark.parametrize(("name", "repeats"), [("regression", [8]), ("my_module", [1, 1])])
-def test_the_examples_are_valid(name, repeats):
-    jobs = load_config(ROOT / "config/examples" / f"{name}.yaml").jobs
-    assert [job.settings.repeats for job in jobs] == repeats
+def test_the_example_of_a_check_has_its_variant():
+    base, changed = load_config(ROOT / "config/examples/regression.yaml").jobs
+    assert (changed.variant.name, changed.variant.base) == ("pull-request", base)
 
 
 def test_bad_input_names_its_cause(tmp_path):
