@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+import chardet
+
 from kprof.errors import KprofError
 from kprof.traces.locate import MAX_TRACE_BYTES, SIZE_LIMIT
 
 HOW_TO_SAVE = "Unpack any archive other than gzip, and save an Excel workbook or other text as UTF-8 CSV."
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")  # What profilers and Excel write.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")  # What profilers and Excel write.
 _HEAD_BYTES = 1 << 18
 _SAMPLE_BYTES = 1 << 26  # Once this much is unpacked, the ratio so far stands for the whole file's.
 
@@ -34,16 +36,6 @@ class _LimitedGzip(gzip.GzipFile):
         return data
 
 
-def _encoding(head: bytes) -> str:
-    if head.isascii() and b"\0" not in head:  # As profilers write it. chardet's models take 38 MB.
-        return "utf-8"
-    import chardet
-
-    if found := chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)["encoding"]:
-        return found
-    raise KprofError(f"it is not text. {HOW_TO_SAVE}")
-
-
 @contextmanager
 def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
     """The start of the text, from which to tell its format, and then all of it."""
@@ -52,7 +44,10 @@ def open_text(path: Path) -> Iterator[tuple[str, TextIO]]:
         with path.open("rb") as raw:
             file = _LimitedGzip(raw, size_bytes) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             head = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
-            text = io.TextIOWrapper(file, _encoding(head), "replace")
+            found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)["encoding"]
+            if not found:
+                raise KprofError(f"it is not text. {HOW_TO_SAVE}")
+            text = io.TextIOWrapper(file, "utf-8" if found == "ascii" else found, "replace")
             text.seek(0)
             start = text.read(_HEAD_BYTES)
             text.seek(0)
