@@ -76,7 +76,7 @@ class CodeBlock:
     note: str = ""
     anchor: str = ""
     warnings: Sequence[str] = ()
-    files: Mapping[str, str] = field(default_factory=dict)  # Each name to its path from `reports/`.
+    files: Mapping[str, str] = field(default_factory=dict)  # Each label to its path from `reports/`.
     folded: bool = True
 
 

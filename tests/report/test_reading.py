@@ -189,7 +189,7 @@ def test_a_baselines_verdicts_stand_with_the_stage_that_changed(unfolded):
 def test_every_variant_is_in_view_and_only_a_right_and_faster_one_is_recommended(browser, alone):
     page = open_folded(browser, alone, 360)
     said = {
-        text.split()[1].rstrip(":"): text
+        text.split()[1].rstrip(":,"): text
         for text in page.locator(".finding p:visible", has_text=re.compile("^Variant ")).all_inner_texts()
     }
     assert said.keys() == {outcome.name for outcome in outcomes()}

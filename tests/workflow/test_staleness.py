@@ -34,7 +34,7 @@ def test_a_job_may_depend_on_the_folder_that_it_runs_in(project):
 
     def run(redirect):
         command = f"set -o pipefail; '{sys.executable}' -m snakemake -s '{ROOT}/Snakefile' -c1 report"
-        command += " --configfile config.yaml"
+        command = f"export KPROF_VERBOSE=1; {command} --configfile config.yaml"
         subprocess.run(["bash", "-c", f"{command} {redirect}"], cwd=project.folder, check=True)
         return (project.folder / "log").read_text()
 

@@ -120,6 +120,6 @@ def test_a_file_that_does_not_load_says_why(tmp_path: Path, text, message):
         worker.call("kprof.plan.user_code:UserObject.load", UserObject(tmp_path / "mine.py", "kernel"))
 
 
-@pytest.mark.parametrize(("name", "count"), [("sweeps", 12), ("vllm_moe", 6)])
+@pytest.mark.parametrize(("name", "count"), [("sweeps", 12), ("vllm_moe", 7)])
 def test_the_examples_are_valid(name, count):
     assert len(load_config(ROOT / "config/examples" / f"{name}.yaml").jobs) == count

@@ -60,7 +60,7 @@ def test_a_hub_model_gets_the_same_tables_with_its_builds_ceilings(done, build):
 
 
 def test_the_same_sizes_are_drawn_side_by_side(done):
-    chart = done.page().partition("Backends side by side")[2].partition("</figure>")[0]
+    chart = done.page().partition("Backends side by side")[2].partition("<svg")[2].partition("</figure>")[0]
     assert (chart.count("mlx, float32"), chart.count("llama.cpp, Q4_K_M")) == (1, 1)
 
 
