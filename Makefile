@@ -3,13 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: report test lint docs bench install
+.PHONY: report test lint docs bench install bytecode
 
 # `make report CONFIG=my.yaml` runs another config.
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 1 report $(if $(CONFIG),--configfile "$(CONFIG)")
 
-test: $(INSTALLED)
+test: bytecode
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
@@ -23,9 +23,13 @@ lint: $(INSTALLED)
 docs: $(INSTALLED)
 	$(BIN)/python docs/reference.py
 
-# Run nothing beside it. It takes about half an hour on 2 cores.
-bench: report
+# Run nothing beside it. It takes over an hour on 2 cores.
+bench: bytecode report
 	$(BIN)/python benchmarks/all.py
+
+# Hundreds of processes import kprof. Where Python may write no bytecode, each would compile it again.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q kprof
 
 install: $(INSTALLED)
 
