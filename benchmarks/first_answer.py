@@ -15,7 +15,7 @@ import yaml
 from kprof.records.run import Run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MOST_LINES, MOST_RATIO, LEAST_GAIN, PAIRS = 30, 1.5, 1.2, 3
+MAX_LINES, MAX_RATIO, MIN_GAIN, PAIRS = 30, 1.5, 1.2, 3
 # It has kprof's threads, type, warm-up and samples. It reads no tokenizer, and takes no instrumented step.
 BARE = """
 import sys, time, torch, transformers
@@ -70,7 +70,7 @@ def first_answer(scratch: Path) -> bool:
     ratios, lines = zip(*(against_bare(scratch / str(number)) for number in range(PAIRS)), strict=True)
     print(f"median {statistics.median(ratios):.2f}")
     print(f"A second call: {kprof(scratch / '0', 'profile', MODEL)[0]:.1f} s")
-    return statistics.median(ratios) <= MOST_RATIO and max(first_lines, *lines) <= MOST_LINES
+    return statistics.median(ratios) <= MAX_RATIO and max(first_lines, *lines) <= MAX_LINES
 
 
 def borne_out(scratch: Path) -> bool:
@@ -95,7 +95,7 @@ def borne_out(scratch: Path) -> bool:
         }
     apart = ms["base"] / ms["best"]
     print(f"{best.name}: {gains[best.name]:.2f} times as fast in turns, and {apart:.2f} in a separate run")
-    return min(gains[best.name], apart) >= LEAST_GAIN and len(output.splitlines()) <= MOST_LINES
+    return min(gains[best.name], apart) >= MIN_GAIN and len(output.splitlines()) <= MAX_LINES
 
 
 if __name__ == "__main__":

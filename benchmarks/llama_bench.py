@@ -36,7 +36,7 @@ from kprof.records.timing import Timing
 from kprof.report.formatting import change
 
 CONTEXTS = {"smollm2-Q4_K_M.gguf": 64, "smollm2-Q8_0.gguf": 64, "granite-Q8_0.gguf": 16}
-RATE_TOLERANCE, PARTS_TOLERANCE, MOST_COST = 0.03, 0.05, 0.03
+RATE_TOLERANCE, PARTS_TOLERANCE, MAX_COST = 0.03, 0.05, 0.03
 STEPS, WARMUP = 4, 2
 
 
@@ -84,7 +84,7 @@ def compare(path: Path, context: int, device: LlamaDevice, seconds: float) -> bo
         rate, cost = paired_ratio(theirs, timing.samples_ms), timing.instrumented_ratio()
         parts = coverage([span for span in found.spans if span.phase == timing.phase])
         close = abs(rate.median - 1) <= RATE_TOLERANCE and abs(parts - 1) <= PARTS_TOLERANCE
-        met.append(close and cost.median - 1 <= MOST_COST)
+        met.append(close and cost.median - 1 <= MAX_COST)
         ours, peer = (timing.tokens * 1e3 / statistics.median(ms) for ms in (timing.samples_ms, theirs))
         print(
             f"  {timing.phase}: {ours:.1f} tokens/s against {peer:.1f}; {len(theirs)} rounds: {change(rate)}"

@@ -16,7 +16,7 @@ from pathlib import Path
 
 SNAKEFILE = Path(__file__).resolve().parent.parent / "Snakefile"
 JOBS = 200
-MOST_REPORT_S, MOST_REPORT_MB, MOST_RERUN_S = 60, 10, 10
+MAX_REPORT_S, MAX_REPORT_MB, MAX_RERUN_S = 60, 10, 10
 AXES = {"batch": [1, 2, 4, 8, 16], "dtype": ["float32", "bfloat16"]}
 
 
@@ -65,9 +65,9 @@ def measure(folder: Path) -> bool:
     if not all("Nothing to be done" in output for output, _ in reruns):
         sys.exit(f"A rerun found something stale:\n{reruns[0][0]}")
     rows = [
-        ("planning, tables and page", report_s, MOST_REPORT_S, "s"),
-        ("report.html", report_mb, MOST_REPORT_MB, "MB"),
-        ("rerun with nothing stale, median of 3", statistics.median(s for _, s in reruns), MOST_RERUN_S, "s"),
+        ("planning, tables and page", report_s, MAX_REPORT_S, "s"),
+        ("report.html", report_mb, MAX_REPORT_MB, "MB"),
+        ("rerun with nothing stale, median of 3", statistics.median(s for _, s in reruns), MAX_RERUN_S, "s"),
     ]
     for name, value, most, unit in rows:
         print(f"{name}: {value:.1f} {unit}, against {most}: {'met' if value < most else 'MISSED'}")

@@ -10,7 +10,7 @@ from kprof.measure.device import Workload
 from kprof.measure.sampler import Budget, Case, sample
 from kprof.records.stats import estimate
 
-MOST_EXTRA_MS = 1500
+MAX_EXTRA_MS = 1500
 TRIVIAL = 'rule report:\n    output:\n        touch("done"),\n'
 
 
@@ -40,7 +40,7 @@ def main() -> None:
     extra = estimate([a - b for a, b in zip(ours, trivial, strict=True)])
     print(f"kprof {estimate(ours).median:.0f} ms, trivial Snakefile {estimate(trivial).median:.0f} ms")
     print(f"extra {extra.median:.0f} ms (95% interval {extra.low:.0f} to {extra.high:.0f})")
-    sys.exit(extra.median > MOST_EXTRA_MS)
+    sys.exit(extra.median > MAX_EXTRA_MS)
 
 
 if __name__ == "__main__":

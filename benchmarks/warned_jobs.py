@@ -10,7 +10,7 @@ from pathlib import Path
 from kprof.records.run import INDEX, Run
 from kprof.report.advice import timing_warnings
 
-MOST_WARNED = 3
+MAX_WARNED = 3
 
 
 def main() -> None:
@@ -30,7 +30,7 @@ def main() -> None:
     unfinished = [entry.job for entry in run.entries if entry.status != "ok"]
     if unfinished:
         print(f"Not measured, so the count is of too few: {', '.join(unfinished)}")
-    met = warned <= MOST_WARNED and not unfinished
+    met = warned <= MAX_WARNED and not unfinished
     print(f"{warned} of {len(run.entries)} jobs carry a warning: {'met' if met else 'MISSED'}")
     sys.exit(not met)
 
