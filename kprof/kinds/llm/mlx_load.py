@@ -114,9 +114,10 @@ def _read(folder: Path, settings: LlmSettings) -> tuple[Any, dict[str, Any]]:
             changes = translate_config(config, arguments, every_size=settings.random_weights)
         if settings.random_weights:
             return _without_weights(model, arguments, config | changes), config | changes
-        module, config = load_model(
-            folder, lazy=True, model_config=changes, trust_remote_code=settings.runs_remote_code
-        )
+        with contextlib.chdir(folder):  # mlx-lm would read the folder's name as a glob.
+            module, config = load_model(
+                Path(), lazy=True, model_config=changes, trust_remote_code=settings.runs_remote_code
+            )
     except (ValueError, TypeError, LookupError, AssertionError, ArithmeticError) as error:
         if str(getattr(error.__cause__, "name", "")).startswith("mlx_lm.models."):
             require_causal(folder, settings.model)

@@ -143,6 +143,12 @@ def test_random_weights_need_no_memory_for_a_second_copy(tiny, tmp_path, backend
     assert loaded.load_peak_bytes - before < 1.3 * sum(weight.size_bytes for weight in weights) + pool_bytes
 
 
+@both
+def test_a_folder_may_have_brackets_in_its_name(tiny, tmp_path, backend):
+    folder = edited(tiny, tmp_path).rename(tmp_path / "llama [v2]")
+    assert profile(folder, backend, breakdown=[]).facts.weight_bytes == TINY_BYTES
+
+
 def test_experts_too_narrow_to_quantise_are_not_told_to_be_quantised(tiny):
     with pytest.raises(Skip, match="`quantize` cannot pack these"):
         prepare(tiny("deepseek_v3"), "mlx", dtype="bfloat16", quantize=8)
