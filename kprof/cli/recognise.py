@@ -10,13 +10,12 @@ from typing import Any
 
 from kprof.errors import KprofError
 from kprof.models import checkpoint
-from kprof.models.settings import ModelChoice
+from kprof.models.settings import ModelChoice, is_gguf
 from kprof.plan.backends import LLAMA_CPP
 from kprof.plan.fingerprint import installed_version
 
 _HUB_PAGE = re.compile(r"^(https?://)?(huggingface\.co|hf\.co)/")
 _TAGGED = re.compile(r"\w[\w.-]*/[\w.-]+:[\w.-]+")
-_GGUF_MAGIC = b"GGUF"
 
 
 def model_name(given: str) -> str:
@@ -39,8 +38,12 @@ def on_the_hub(model: str) -> bool:
 
 def recognise(model: str, backend: str | None) -> tuple[str, str]:
     """The kind and the backend. It reads no weights, and imports no framework."""
-    if _TAGGED.fullmatch(model) or _is_gguf(model):
+    if _TAGGED.fullmatch(model) or (not on_the_hub(model) and is_gguf(Path(model))):
         return "llm", backend or LLAMA_CPP
+    if not on_the_hub(model) and not Path(model).is_dir():
+        raise KprofError(
+            f"{model} is not a GGUF file. For a checkpoint, name the folder that holds config.json"
+        )
     names, config = _contents(model)
     ggufs = [name for name in names if name.lower().endswith(".gguf")]
     other_weights = any(name.endswith((".safetensors", ".bin")) for name in names)
@@ -54,17 +57,6 @@ def recognise(model: str, backend: str | None) -> tuple[str, str]:
     if config and not _continues_text(config):
         return "module", backend or "torch"
     return "llm", backend or _llm_backend(config)
-
-
-def _is_gguf(model: str) -> bool:
-    """By its content: Ollama keeps its GGUF files under names with no suffix."""
-    path = Path(model)
-    if on_the_hub(model) or path.is_dir():
-        return False
-    with path.open("rb") as file:
-        if file.read(len(_GGUF_MAGIC)) == _GGUF_MAGIC or path.suffix.lower() == ".gguf":
-            return True
-    raise KprofError(f"{model} is not a GGUF file. For a checkpoint, name the folder that holds config.json")
 
 
 def _contents(model: str) -> tuple[Collection[str], dict[str, Any]]:

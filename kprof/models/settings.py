@@ -73,3 +73,13 @@ class GgufChoice(ModelChoice):
         if file and Path(model := info.data.get("model", "")).is_file():
             raise ValueError(f"picks a GGUF file of a hub repository or a folder, and {model} is a file")
         return file
+
+
+def is_gguf(path: Path) -> bool:
+    """By its suffix, even if it is missing, or by its content: Ollama's files have no suffix."""
+    if path.suffix.lower() == ".gguf":
+        return not path.is_dir()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from kprof.errors import nearest
-from kprof.models.settings import GgufChoice
+from kprof.models.settings import GgufChoice, is_gguf
 from kprof.plan.backends import BACKENDS, missing_library
 from kprof.plan.settings import Count, ExistingPath, Listed, Natural, TaskSpec, Timed
 from kprof.plan.sources import Source
@@ -134,8 +134,8 @@ class FfnSettings(GgufChoice, Timed):
 
 
 def _gguf(model: str, file: str | None) -> str | None:
-    path = Path(model)  # Ollama keeps its GGUF files under names with no suffix.
-    is_file = path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir())
+    path = Path(model)
+    is_file = path.is_file() or is_gguf(path)  # If it is another file, the GGUF reader says what it is.
     return file or (path.name if is_file and model.startswith((".", "/")) else None)
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from kprof.kinds.backend import check_backend
-from kprof.models.settings import GgufChoice
+from kprof.models.settings import GgufChoice, is_gguf
 from kprof.plan.backends import BACKENDS, LLAMA_CPP
 from kprof.plan.fingerprint import installed_version
 from kprof.plan.llama_build import LIBRARY, find_library, library_files, library_in, no_build_reason
@@ -83,11 +83,12 @@ class LlamaChoice(GgufChoice):
 
     @model_validator(mode="after")
     def _gguf_needs_llama_cpp(self) -> "LlamaChoice":
-        if self.backend != LLAMA_CPP and self._is_file and _is_gguf(Path(self.model)):
-            raise ValueError(
-                f"{self.model} is a GGUF file, which {self.backend} does not run: write `backend: "
-                f"{LLAMA_CPP}`, or set `model` to the hub id or folder that it was converted from"
-            )
+        with contextlib.suppress(OSError):  # A file that cannot be read fails only its own job.
+            if self.backend != LLAMA_CPP and self._is_file and is_gguf(Path(self.model)):
+                raise ValueError(
+                    f"{self.model} is a GGUF file, which {self.backend} does not run: write `backend: "
+                    f"{LLAMA_CPP}`, or set `model` to the hub id or folder that it was converted from"
+                )
         return self
 
     @property
@@ -114,11 +115,3 @@ class LlamaChoice(GgufChoice):
         if not self.libllama:
             return no_build_reason()
         return None if installed_version("gguf") else "gguf is not installed: run `pip install gguf`"
-
-
-def _is_gguf(path: Path) -> bool:
-    if path.suffix.lower() == ".gguf":
-        return True
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(4) == b"GGUF"
-    return False
