@@ -44,9 +44,7 @@ def run(
     options = list(arguments or [])
     config = Path(options.pop(0)) if options and not options[0].startswith("-") else default_config()
     fail_on_regression |= fail_on_inconclusive
-    if (fail_on_regression or fail_if_unfit) and {"-n", "--dry-run", "--dryrun"} & set(options):
-        raise ConfigError("a dry run leaves the last run's report, so there is nothing to check")
-    status = run_workflow(config, options, verbose, remeasure)
+    status = run_workflow(config, options, verbose, remeasure, checked=fail_on_regression or fail_if_unfit)
     if fail_on_regression and status in (0, 1):
         from kprof.plan.folders import REPORTS
 
@@ -59,10 +57,14 @@ def run_workflow(
     options: Sequence[str] = (),
     verbose: bool = False,
     remeasure: bool = False,
+    checked: bool = False,
     summary: bool = True,
     most_lines: int | None = None,
 ) -> int:
-    """In this process. Returns Snakemake's exit status. The last two arguments are the Terminal's."""
+    """In this process. Returns Snakemake's exit status. The last two arguments are the Terminal's.
+
+    With `checked`, the caller will judge the report, and so it must be this run's.
+    """
     from kprof.isolate.output import VERBOSE
     from kprof.plan.config import load_config
     from kprof.plan.folders import disk_problem
@@ -88,8 +90,11 @@ def run_workflow(
     if verbose:
         os.environ[VERBOSE] = "1"
     arguments += _with_own_profiles(list(options), home / "workflow" / "profiles")
-    with Terminal(summary, most_lines):
-        return _snakemake(arguments)
+    with Terminal(summary, most_lines) as terminal:
+        status = _snakemake(arguments)
+    if checked and not status and not terminal.reached_the_report():
+        raise ConfigError("these options keep the run from its report, so there is nothing to check")
+    return status
 
 
 def _snakemake(arguments: list[str]) -> int:

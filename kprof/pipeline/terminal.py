@@ -83,6 +83,10 @@ class Terminal(contextlib.ExitStack):
         self._progress = Progress(stale, queued=graph.cluster)
         self.enter_context(status_line(self._progress.status, self._most_lines))
 
+    def reached_the_report(self) -> bool:
+        """Snakemake also ends well when an option, such as `--dry-run` or `--until`, stops it short."""
+        return bool(self._running and self._graph and Path(self._graph.stamp("render")).exists())
+
     def _see(self, record: logging.LogRecord) -> bool:
         """Every record goes on to the log. Only the handler that writes to the terminal is held back."""
         event, message = getattr(getattr(record, "event", None), "name", ""), str(record.msg)

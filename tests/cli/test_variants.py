@@ -2,9 +2,7 @@
 
 import pytest
 
-from kprof.cli.run import run
 from kprof.cli.variants import check
-from kprof.errors import ConfigError
 from kprof.records.run import Run
 from kprof.records.variants import OutputAgreement, VariantPhase
 from tests.records.samples import llm_result, write_reports
@@ -41,11 +39,6 @@ def reports_with(tmp_path):
 def test_exit_status(reports_with, names, statuses):
     folder = reports_with(*names)
     assert (check(folder), check(folder, fail_on_inconclusive=True)) == statuses
-
-
-def test_a_dry_run_is_not_checked_by_the_report_of_an_earlier_one():
-    with pytest.raises(ConfigError, match="nothing to check"):
-        run(["kprof.yaml", "--dry-run"], fail_on_inconclusive=True)
 
 
 def test_a_run_that_failed_never_passes(reports_with, tmp_path, capsys):

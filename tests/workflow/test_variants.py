@@ -57,6 +57,10 @@ def test_a_check_of_another_checkout(project):
     assert (started(output), list(rows)) == ([], ["renamed"])
 
     library(project.folder / "other", 3)
+    for option in ("--unlock", "--dry-run"):  # The report that passed is still there.
+        assert "nothing to check" in kprof(
+            project.folder, "run", "--fail-on-regression", "--", option, status=2
+        )
     output, rows = check(project, 1)
     assert started(output) == [f"{JOB} with renamed"]
     assert (rows["renamed"]["agrees"], rows["renamed"]["error"]) == ("False", "0.5")
