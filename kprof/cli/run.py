@@ -92,6 +92,8 @@ def run_workflow(
     arguments += _with_own_profiles(list(options), home / "workflow" / "profiles")
     with Terminal(summary, most_lines) as terminal:
         status = _snakemake(arguments)
+    if terminal.interrupted:
+        raise typer.Exit(1)
     if checked and not status and not terminal.reached_the_report():
         raise ConfigError("these options keep the run from its report, so there is nothing to check")
     return status

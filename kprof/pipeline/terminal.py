@@ -46,7 +46,7 @@ class Terminal(contextlib.ExitStack):
         self._verbose = bool(os.environ.get(VERBOSE))
         self._graph: Graph | None = None  # Unless Snakemake is only asked about the workflow.
         self._progress: Progress | None = None
-        self._running = self._nothing_stale = self._interrupted = False
+        self._running = self._nothing_stale = self.interrupted = False
         self._began_s, self._log = float("inf"), ""
         self._errors: dict[str, None] = {}
         self._warned: set[str] = set()
@@ -92,6 +92,7 @@ class Terminal(contextlib.ExitStack):
         event, message = getattr(getattr(record, "event", None), "name", ""), str(record.msg)
         self._running |= event == "WORKFLOW_STARTED" and self._graph is not None
         self._nothing_stale |= self._running and message.startswith(_NOTHING_STALE)
+        self.interrupted |= message.startswith("Terminating processes on user request")
         if self._verbose:
             return True
         hidden = self._running or message.startswith(_PREAMBLE)
@@ -109,7 +110,6 @@ class Terminal(contextlib.ExitStack):
         elif record.levelno == logging.WARNING and message not in self._warned:
             self._warned.add(message)  # Slurm's executor repeats one for each job.
             print(printable(message), file=sys.stderr)
-        self._interrupted |= message.startswith("Terminating processes on user request")
         if not (self._progress and self._graph):
             return
         if event == "JOB_INFO" and record.rule_msg:
@@ -129,15 +129,17 @@ class Terminal(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             if self._nothing_stale or (REPORTS / SUMMARY).stat().st_mtime >= self._began_s:
                 summary = (REPORTS / SUMMARY).read_text(encoding="utf-8")
+        if self.interrupted:  # The summary would list as failed what the user has only stopped.
+            summary = ""
         # An error names its job or input, and then the cause, which is what the summary has.
         errors = [error for error in self._errors if error and error.split(": ", 1)[-1] not in summary]
-        errors = [error for error in errors if not (self._interrupted and _INTERRUPTION.search(error))]
+        errors = [error for error in errors if not (self.interrupted and _INTERRUPTION.search(error))]
         for error in errors[:_MAX_ERRORS]:
             print(f"kprof: {error}", file=sys.stderr)
         if errors and self._log:
             more = f"{len(errors) - _MAX_ERRORS} more errors, and " if errors[_MAX_ERRORS:] else ""
             print(f"kprof: {self._log} has {more}all of Snakemake's output", file=sys.stderr)
-        if self._interrupted:
+        if self.interrupted:
             print("kprof: interrupted. Finished results are kept", file=sys.stderr)
         if summary and self._summary:
             if self._nothing_stale and not self._verbose:

@@ -98,7 +98,8 @@ def test_an_interrupt_keeps_finished_results_and_leaves_no_process(project, tiny
         next(line for line in run.stdout if "Loading" in line)
         children = psutil.Process(run.pid).children(recursive=True)
         (os.killpg if whole_group else os.kill)(run.pid, signal.SIGINT)
-        run.communicate(timeout=120)
+        output, _ = run.communicate(timeout=120)
+    assert output.endswith("kprof: interrupted. Finished results are kept\n")
     assert children
     assert run.returncode != 0
     assert psutil.wait_procs(children, timeout=10)[1] == []
