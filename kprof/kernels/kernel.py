@@ -26,7 +26,7 @@ class Kernel:
     norm_tolerance: float | None = None  # The error's norm over the output's, where `tolerance` must be wide.
     alternatives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # Each like `reference`.
     best: Callable[..., Any] | None = None  # Like `reference`: the fastest that eager PyTorch offers.
-    # The rest is only for comparing implementations. The first two are like `reference`.
+    # The rest is for comparing implementations. The first two are like `reference`.
     unfused: Callable[..., Any] | None = None  # The baseline, in plain PyTorch. Otherwise `reference` is.
     mlx: Callable[..., Any] | None = None  # Takes and returns MLX arrays in place of tensors.
     # (output, *arguments) -> what is compared in its place, where several outputs are right.

@@ -15,7 +15,7 @@ from kprof.tuning.correctness import OutputChecker
 from kprof.tuning.launch_winners import winners_of
 from kprof.tuning.pinning import PinnedLaunch
 from kprof.tuning.problem import Problem, ProblemSpec, summary
-from kprof.tuning.timing import CheckedRun, check_call, check_launch, time_runs
+from kprof.tuning.timing import CheckedRun, check_best, check_call, check_launch, time_runs
 from kprof.tuning.winners import Winner
 
 _TRIAL_SECONDS = 0.25
@@ -56,10 +56,13 @@ class BenchmarkWorker:
             if checked.fault:
                 raise WrongInFinal(config, checked.fault)
         kernel = self._kernel
-        best = {BEST: kernel.best} if kernel.best and kernel.best is not kernel.reference else {}
-        for name, function in {**kernel.alternatives, REFERENCE: kernel.reference, **best}.items():
+        functions = {**kernel.alternatives, REFERENCE: kernel.reference}
+        checks = {name: partial(check_call, function) for name, function in functions.items()}
+        if kernel.best and kernel.best is not kernel.reference:
+            checks[BEST] = partial(check_best, kernel)
+        for name, check in checks.items():
             try:
-                checked = check_call(function, self._checker)
+                checked = check(self._checker)
                 self._device.finish()
                 fault = checked.fault
             except Exception as error:

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from kprof.kernels.kernel import Kernel
 from kprof.measure.device import Workload
 from kprof.measure.queued import queued_timer
 from kprof.measure.sampler import Budget, Case, Timer, sample, wall_timer
@@ -30,6 +31,17 @@ class CheckedRun:
 def check_call(function: Callable[..., Any], checker: OutputChecker) -> CheckedRun:
     run = partial(function, *checker.arguments)
     return CheckedRun(run, *checker.check(run))
+
+
+def check_best(kernel: Kernel, checker: OutputChecker) -> CheckedRun:
+    """Unlike a launch, PyTorch's own form need not break ties as the reference does."""
+    best, comparable = kernel.best, kernel.comparable
+    assert best
+    if not comparable:
+        return check_call(best, checker)
+    given, run = checker.arguments, partial(best, *checker.arguments)
+    lenient = replace(kernel, reference=lambda *_: comparable(kernel.reference(*given), *given))
+    return CheckedRun(run, *OutputChecker(lambda: given, lenient).check(lambda: comparable(run(), *given)))
 
 
 def check_launch(launch: Callable[..., Any], config: KernelConfig, checker: OutputChecker) -> CheckedRun:
