@@ -14,7 +14,7 @@ from kprof.tuning.host_code import is_users
 _UNSEEN = "another process starts here, and its launches are not seen"
 # Audit events, and the place of the command among their arguments.
 _COMMANDS = {"subprocess.Popen": 1, "os.system": 0, "os.exec": 1, "os.posix_spawn": 1}
-_PYTHON = re.compile(r"(^|[\s/;&|])(python[\d.]*|torchrun|pytest)(\s|$)")
+_PYTHON = re.compile(r"(^|[\s/;&|])(?<!include/)(python[\d.]*|torchrun|pytest)(\s|$)")
 # Programs that only tell about the machine, or build something. Any other may run a kernel.
 _HARMLESS = re.compile(
     r"(/bin/sh -c )?(\S*/)?(nvidia-smi|rocm-smi|amd-smi|xpu-smi|npu-smi|rocminfo|hipconfig|nvcc|hipcc|ptxas|"

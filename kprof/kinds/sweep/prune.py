@@ -154,22 +154,29 @@ class Screener:
         for config, early in failed[:1]:
             if mismatch := disagreement(config, early, self._compile(config, early)):
                 return mismatch
-        for config, early in sized[:_PROBES]:
+        for tried, (config, early) in enumerate(sized[:_PROBES], 1):
             if (full := self._compile(config, early)).status == "ok":
                 return disagreement(config, early, full)
-        if sized and "does not compile" in (full.reason or ""):
             # LLVM or the assembler refuses it, as with an instruction that the target lacks. So may the rest.
-            rest = [pair for pair in sized[_PROBES:] if self._row(*pair).outcome == "fits"]
-            for future in [self._pool.submit("compile", config) for config, _ in rest]:
-                future.result()
-            compiled = [(config, early, self._compile(config, early)) for config, early in rest]
-            if passed := [each for each in compiled if each[2].status == "ok"]:
-                return disagreement(*passed[0])
+            if "does not compile" in (full.reason or ""):
+                if passed := self._compile_fitting(sized[tried:]):
+                    return disagreement(*passed[0])
+                break
         if sized:
             message = f"screening could not be checked, because the full compiles failed: {full.reason}"
             next_step = "Fix that, or raise `timeout_seconds`, before you rely on the rejections."
             self.warnings.append(ResultWarning(code="unchecked", message=message, next_step=next_step))
         return None
+
+    def _compile_fitting(
+        self, screened: list[tuple[KernelConfig, Attempt]]
+    ) -> list[tuple[KernelConfig, Attempt, Attempt]]:
+        """Returns those that compile, with their full compiles."""
+        fitting = [pair for pair in screened if self._row(*pair).outcome == "fits"]
+        for future in [self._pool.submit("compile", config) for config, _ in fitting]:
+            future.result()
+        compiled = [(config, early, self._compile(config, early)) for config, early in fitting]
+        return [each for each in compiled if each[2].status == "ok"]
 
     def _compile(self, config: KernelConfig, early: Attempt) -> Attempt:
         """A rejection stands if the full compile fails: oversized configs often crash it."""

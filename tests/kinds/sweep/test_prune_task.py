@@ -45,11 +45,12 @@ class Compilers:
         return future
 
 
-@pytest.mark.parametrize(("full", "last"), [({}, "failed"), ({5: 5}, "fits")])
-def test_when_the_assembler_refuses_the_probes_no_other_config_is_taken_on_trust(full, last):
+@pytest.mark.parametrize("full", [{}, {5: 5}, {2: 2, 4: 4}])
+def test_when_the_assembler_refuses_a_probe_no_other_config_is_taken_on_trust(full):
     screener = Screener(Compilers(full, "k does not compile: PTXASError"), TARGETS["a100"], 100, early=True)
     rows = screener.rows([{"size": size} for size in (1, 2, 3, 4, 5, 200)])
-    assert [row.outcome for row in rows] == ["failed"] * 4 + [last, "rejected"]
+    expected = ["fits" if size in full else "failed" for size in range(1, 6)]
+    assert [row.outcome for row in rows] == [*expected, "rejected"]
 
 
 @pytest.mark.parametrize(
