@@ -9,8 +9,9 @@ INSTALLED := $(VENV)/.installed
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 1 report $(if $(CONFIG),--configfile "$(CONFIG)")
 
+# Many tests wait for a scheduler or sample for a fixed time, so three processes suit two cores.
 test: bytecode
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -62,6 +62,8 @@ def begin(graph: Graph, workflow: Any) -> None:
     logging.raiseExceptions = (
         False  # If the disk fills, each line of Snakemake's log would bring a traceback.
     )
+    if not graph.cluster:  # The limit spares a cluster. Here its timer would only delay the exit by a second.
+        workflow.scheduler.job_rate_limiter = None
     terminal = Terminal.current()
     with _one_line_errors():
         terminal.enter_context(locked())

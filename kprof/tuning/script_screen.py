@@ -97,7 +97,7 @@ class Follower:
                 f"`best_config` is read at {', '.join(self._winners_read)}. "
                 "What follows was screened for one winner, and a GPU may choose another"
             )
-            next_step = "If a launch takes its sizes from the winner, screen it with the largest config too."
+            next_step = "If a launch takes its sizes from the winner, check it with the largest config too."
             yield ResultWarning(code="winner_read", message=message, next_step=next_step)
 
     def note_hidden_errors(self, seen: list[Gap]) -> None:

@@ -113,7 +113,7 @@ class KernelChoice(ModelChoice, Timed):
     target: str | CustomTarget | None = Field(
         None,
         description="A GPU, an architecture, or a mapping of limits. By default the GPU present, which "
-        "`kind: kernel` always prefers.",
+        "a comparison of implementations always prefers.",
     )
     shape: dict[str, Scalar] = Field({}, description="Replaces these sizes of the kernel's or the model's.")
     tokens: Count | None = Field(None, description="Short for that key of `shape`.")

@@ -117,7 +117,7 @@ def _disputes(tuned: list[Tuned]) -> Iterator[ResultWarning]:
         message = (
             f"no winner was stored for {each.name}, as its configs disagree at {each.key}: {each.dispute}"
         )
-        next_step = "Find which is wrong, unless that output is meant to depend on the config."
+        next_step = "Fix the config that is wrong, unless that output is meant to depend on the config."
         yield ResultWarning("configs_disagree", message, next_step)
 
 
