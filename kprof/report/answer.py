@@ -1,6 +1,7 @@
 """Takes from a job's section what `kprof profile` shows, so that the terminal and the page agree."""
 
 from collections.abc import Iterable
+from operator import itemgetter
 
 from kprof.records.answer import Answer, Share
 from kprof.records.rates import step_rate
@@ -14,7 +15,8 @@ from kprof.report.parts import Section
 _WHY_NO_PARTS = ("coverage", "no_breakdown")
 
 
-def answer(job: JobView, section: Section, warnings: Iterable[ResultWarning]) -> Answer | None:
+def answer(job: JobView, section: Section, warnings: Iterable[tuple[str, ResultWarning]]) -> Answer | None:
+    """Each warning comes with the phases that it is about, or with "" if it is about the whole job."""
     timing = next((timing for timing in job.result.timings if section.phase in (None, timing.phase)), None)
     if not timing or not section.findings:
         return None
@@ -28,7 +30,12 @@ def answer(job: JobView, section: Section, warnings: Iterable[ResultWarning]) ->
         )
         for name, part in checked_parts(job, timing).items()
     ]
-    ordered = sorted(warnings, key=lambda warning: bool(parts) or warning.code not in _WHY_NO_PARTS)
+    ranked = []
+    for phases, warning in warnings:
+        elsewhere = bool(phases) and timing.phase not in phases.split(", ")
+        text = f"in {phases}, " * elsewhere + f"{warning.message}. {warning.next_step}"
+        ranked.append(((elsewhere, bool(parts) or warning.code not in _WHY_NO_PARTS), text))
+    ranked.sort(key=itemgetter(0))
     return Answer(
         phase=timing.phase,
         figures=[(tile.label, tile.value, tile.note) for tile in section.tiles],
@@ -36,5 +43,5 @@ def answer(job: JobView, section: Section, warnings: Iterable[ResultWarning]) ->
         parts=parts,
         finding=section.findings[0].text,
         next_steps=list(dict.fromkeys(found.next_step for found in section.findings if found.next_step)),
-        warnings=list(dict.fromkeys(f"{warning.message}. {warning.next_step}" for warning in ordered)),
+        warnings=list(dict.fromkeys(text for _, text in ranked)),
     )

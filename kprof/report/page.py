@@ -89,7 +89,8 @@ def render(folder: Path) -> None:
     ledger.write(PAGE, html)
     ledger.write(SUMMARY, "".join(f"{line}\n" for line in _summary(run, jobs, baseline)))
     if len(jobs) == 1 and (only := jobs[0]).section:
-        warnings = [*unused_gpus(run), *(warning for _, warning in (*machine_warnings(run), *only.warnings))]
+        of_the_machine = [*unused_gpus(run), *(warning for _, warning in machine_warnings(run))]
+        warnings = [*(("", warning) for warning in of_the_machine), *only.warnings]
         if found := answer(views[only.entry.job], only.section, warnings):
             ledger.write(ANSWER, found.text())
     if broken := [job.entry.job for job in jobs if job.broken]:

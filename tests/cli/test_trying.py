@@ -79,7 +79,7 @@ def outcome(name, changes, ratio, same):
 
 def shown(*variants, width=80):
     view = job(variants=variants)
-    warnings = [ResultWarning("busy", "long " * 99, "Wait.")]
+    warnings = [("", ResultWarning("busy", "long " * 99, "Wait."))]
     lines = screen(view, answer(view, section(view), warnings), width, tried=True)
     assert (len(lines) <= LINES - 2, max(map(len, lines)) <= width) == (True, True)
     return " ".join(" ".join(lines).split())
@@ -119,6 +119,15 @@ def test_advice_is_shown_whole_or_not_at_all_and_old_figures_say_so(width):
     assert (len(lines) <= LINES - 2, steps[0] in text) == (True, True)
     assert (steps[1] in text) == ("Also:" in text)
     assert "Warning: these figures are from yesterday" in text
+
+
+def test_a_warning_about_another_phase_names_it_and_comes_last():
+    view = job()
+    warnings = [(about, ResultWarning("noise", about, "Wait.")) for about in ("prefill", "prefill, decode")]
+    assert answer(view, section(view), warnings).warnings == [
+        "prefill, decode. Wait.",
+        "in prefill, prefill. Wait.",
+    ]
 
 
 def test_an_interval_that_says_nothing_is_not_printed():
