@@ -6,6 +6,7 @@ so the workflow, the tables and the page do their real work, and the figures on 
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -49,8 +50,11 @@ def prepare(folder: Path, model: str, count: int) -> None:
         folder, [{**base, **axes, "name": f"e{n}", "seed": n, "context": contexts} for n in range(count)]
     )
     result = json.loads(real.read_text())
-    for path in set(re.findall(r"results/profile/\w+\.json", snakemake(folder, "--dry-run")[0])):
-        (folder / path).write_text(json.dumps(result | {"fingerprint": Path(path).stem}))
+    keys = set(re.findall(r"results/profile/(\w+)\.done", snakemake(folder, "--dry-run")[0]))
+    if len(keys) != JOBS:  # The run would measure the rest, for hours.
+        sys.exit(f"The plan names {len(keys)} results, and not {JOBS}.")
+    for key in keys:
+        (folder / f"results/profile/{key}.json").write_text(json.dumps(result | {"fingerprint": key}))
 
 
 def measure(folder: Path) -> bool:
@@ -81,6 +85,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="work here, and keep the real result for the next time")
     parser.add_argument("--prepare-only", action="store_true", help="fill --folder, and time nothing")
     options = parser.parse_args()
+    os.environ["KPROF_VERBOSE"] = "1"  # Snakemake's own lines say what it ran.
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
