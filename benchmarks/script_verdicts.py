@@ -3,7 +3,7 @@
     pip install --no-deps liger-kernel fla-core einops
     python benchmarks/script_verdicts.py [--target l40s] [--verdicts 50] [SCRIPT ...]
 
-The first run of each script screens it, and compiles a sample in full. The second is `kprof prune --script`.
+`kprof prune --script` runs twice on each, from an empty cache. Then a sample is compiled in full.
 """
 
 import argparse
@@ -50,6 +50,11 @@ def compare(script: Path, target_name: str, count: int) -> None:
     print(json.dumps(pairs))
 
 
+def timed(command: list[str | Path]) -> tuple[subprocess.CompletedProcess[str], float]:
+    start = time.perf_counter()
+    return subprocess.run(command, capture_output=True, text=True), time.perf_counter() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scripts", nargs="*", type=Path, default=SCRIPTS)
@@ -64,21 +69,19 @@ def main() -> None:
         os.environ |= {"KPROF_CACHE": cache, "TRITON_CACHE_DIR": f"{cache}/triton", "OMP_NUM_THREADS": "1"}
         os.environ |= {"TRITON_INTERPRET": "0", "TORCHDYNAMO_DISABLE": "1"}
         for place, script in enumerate(options.scripts):
+            command = [*KPROF, "prune", "--script", script, "--target", options.target, "--fail-if-unfit"]
+            (_, first_s), (again, again_s) = timed(command), timed(command)
+            free = "Screened 0 of" in again.stderr
             share = (options.verdicts - compared) // (len(options.scripts) - place)
-            first = [sys.executable, __file__, script, "--compare", "--target", options.target]
-            pairs = json.loads(subprocess.check_output([*first, "--verdicts", str(share)]))
+            sample = [sys.executable, __file__, script, "--compare", "--target", options.target]
+            pairs = json.loads(subprocess.check_output([*sample, "--verdicts", str(share)]))
             compared += len(pairs)
             for name, ours, theirs in (unequal := [pair for pair in pairs if pair[1] != pair[2]]):
                 print(f"{name}: screened as {ours}, compiled as {theirs}")
-            command = [*KPROF, "prune", "--script", script]
-            start = time.perf_counter()
-            again = subprocess.run(
-                [*command, "--target", options.target, "--fail-if-unfit"], capture_output=True, text=True
-            )
-            free, again_s = "Screened 0 of" in again.stderr, time.perf_counter() - start
             print(again.stdout.strip().rpartition("\n")[2] or again.stderr)
             print(f"  {len(pairs) - len(unequal)} of {len(pairs)} verdicts and sizes equal triton.compile")
-            print(f"  the second run screened {'nothing' if free else 'again'}, in {again_s:.1f} s")
+            screened = "nothing" if free else "again"
+            print(f"  the first run took {first_s:.1f} s; the second screened {screened}, in {again_s:.1f} s")
             missed |= bool(unequal or again.returncode or not free)
     print(f"{compared} verdicts compared (target: {options.verdicts})")
     sys.exit(missed or compared < options.verdicts)
