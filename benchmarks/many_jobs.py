@@ -50,7 +50,8 @@ def prepare(folder: Path, model: str, count: int) -> None:
         folder, [{**base, **axes, "name": f"e{n}", "seed": n, "context": contexts} for n in range(count)]
     )
     result = json.loads(real.read_text())
-    keys = set(re.findall(r"results/profile/(\w+)\.done", snakemake(folder, "--dry-run")[0]))
+    plan, _ = snakemake(folder, "--dry-run", "--forcerun", "profile")
+    keys = set(re.findall(r"results/profile/(\w+)\.done", plan))
     if len(keys) != JOBS:  # The run would measure the rest, for hours.
         sys.exit(f"The plan names {len(keys)} results, and not {JOBS}.")
     for key in keys:
