@@ -68,12 +68,11 @@ def compare(path: Path, context: int, device: LlamaDevice, seconds: float) -> bo
     settings = LlmSettings.model_validate(written, context={"folder": Path.cwd()})
     their_ms: dict[str, list[float]] = {"prefill": [], "decode": []}
 
-    def sample_in_turns(cases: list[Case], *others: Any) -> dict[str, Timing]:
+    def sample_in_turns(cases: list[Case], *others: Any, **options: Any) -> dict[str, Timing]:
         phase = cases[0].name
         with llama_bench(path, device.threads, phase, context) as next_test_ms:
-            return sample(
-                [*cases, Case("llama-bench", lambda: their_ms[phase].append(next_test_ms()))], *others
-            )
+            theirs = Case("llama-bench", lambda: their_ms[phase].append(next_test_ms()))
+            return sample([*cases, theirs], *others, **options)
 
     with mock.patch.object(run, "sample", sample_in_turns), contextlib.redirect_stdout(io.StringIO()):
         found = run.measure([path], settings, device)
