@@ -47,6 +47,7 @@ def llama_bench(path: Path, threads: int, phase: str, context: int) -> Iterator[
     prompt, steps, depth = (context, 0, 0) if phase == "prefill" else (0, STEPS, context - STEPS // 2)
     tests = [",".join([str(count)] * (MAX_SAMPLES + WARMUP)) if count else "0" for count in (prompt, steps)]
     options = {"-m": path, "-t": threads, "-p": tests[0], "-n": tests[1], "-d": depth, "-r": 1, "-o": "jsonl"}
+    options["-fa"] = 1  # Some builds of llama-bench leave it off, where llama.cpp itself turns it on.
     command = ["llama-bench", *(str(word) for option in options.items() for word in option)]
 
     def next_test_ms() -> float:
@@ -63,7 +64,7 @@ def llama_bench(path: Path, threads: int, phase: str, context: int) -> Iterator[
 
 
 def compare(path: Path, context: int, device: LlamaDevice, seconds: float) -> bool:
-    written = {"model": str(path), "backend": "llama.cpp", "context": context}
+    written = {"model": str(path), "backend": "llama.cpp", "context": context, "flash_attention": True}
     written |= {"max_seconds": seconds, "warmup": WARMUP, "samples": MAX_SAMPLES}
     settings = LlmSettings.model_validate(written, context={"folder": Path.cwd()})
     their_ms: dict[str, list[float]] = {"prefill": [], "decode": []}
