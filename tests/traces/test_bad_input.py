@@ -14,7 +14,7 @@ from kprof.errors import KprofError
 from kprof.traces.formats import read_trace
 from kprof.traces.json_stream import JsonStream
 from kprof.traces.locate import MAX_TRACE_BYTES, trace_files
-from tests.traces.files import csv_text, imported, json_text, kernel, launch, op
+from tests.traces.files import csv_text, event, imported, json_text, kernel, launch, op
 
 ROWS = ["m:étape", op("A", "175104.0", 0), op("B, fused", 2500, "1200.0", program=18229885342882361417)]
 CSV, SEMICOLONS = csv_text(*ROWS), csv_text(*ROWS, delimiter=";")
@@ -75,6 +75,12 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, content, me
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_json_reads_the_same_in_each_encoding(tmp_path, encoding):
     assert imported(tmp_path, JSON.replace('"k"', '"é"').encode(encoding)).ops[0].op == "é"
+
+
+def test_a_frame_that_torch_named_from_freed_memory_changes_nothing(tmp_path):
+    frame = event("python_function", "torch/profiler/_cupti_monitor.py(0): ?", 0, 1)
+    text = json_text(frame, launch(0, 1), kernel("k", 5, 2.5, 1)).encode()
+    assert imported(tmp_path, text.replace(b"?", b"\xb0\xbb\xa5\x11\xc5\x7f")) == imported(tmp_path, text)
 
 
 @pytest.mark.parametrize("into_the_accent", [0, 1], ids=["after the sample", "across its end"])

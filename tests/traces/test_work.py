@@ -173,11 +173,13 @@ def test_a_cpu_trace_has_operators_modules_and_the_flops_counted_by_hand(tmp_pat
             return attend(query, key, value), attend(query, key, value, is_causal=True)
 
     model, x, conv = TinyAttention(), torch.ones(2, 10, 32), torch.nn.Conv2d(4, 6, 3, stride=2, groups=2)
-    with torch.no_grad(), torch.profiler.profile(record_shapes=True, with_stack=True) as run:
-        model(x)
-        conv(torch.ones(1, 4, 9, 9))
-        with torch.autocast("cpu"), torch.profiler.record_function("head"):
-            x @ torch.ones(32, 5)
+    # The first profile imports modules, and torch reads their names from freed memory (pytorch#121219).
+    for _ in range(2):
+        with torch.no_grad(), torch.profiler.profile(record_shapes=True, with_stack=True) as run:
+            model(x)
+            conv(torch.ones(1, 4, 9, 9))
+            with torch.autocast("cpu"), torch.profiler.record_function("head"):
+                x @ torch.ones(32, 5)
     run.export_chrome_trace(str(tmp_path / "cpu.json"))
     result = import_file(tmp_path / "cpu.json")
     assert classes(result)["gemm"].flops == 2 * 20 * 32 * 96 + 2 * 20 * 32 * 5
