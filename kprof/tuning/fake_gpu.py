@@ -23,6 +23,7 @@ _DO_NOTHING = (
     "set_per_process_memory_fraction set_sync_debug_mode"
 )
 _UNLISTED_PROPERTIES = ("L2_cache_size", "clock_rate", "memory_bus_width", "memory_clock_rate", "uuid")
+_UNLISTED_LIMITS = ("sm_clock_rate", "mem_clock_rate", "mem_bus_width")  # Triton's names for some of those.
 _MEMORY_IN_USE = "memory_allocated max_memory_allocated memory_reserved max_memory_reserved"
 
 
@@ -41,7 +42,7 @@ def fake_gpu(target: Target, guess: Guess | None = None) -> None:
     # Whatever gets past the stand-in must not reach a GPU that is here, which may be another.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = ""
     _answer_torch(properties, backend)
-    triton.runtime.driver.set_active(_driver(target, gpu, properties))
+    triton.runtime.driver.set_active(_driver(target, gpu, properties, guess))
     triton.testing.do_bench = triton.testing.do_bench_cudagraph = run_once
 
 
@@ -53,7 +54,7 @@ def run_once(function: Any, *positional: Any, quantiles: Any = None, **options: 
     return [PLACEHOLDER_MS] if options.get("return_mode") == "all" else PLACEHOLDER_MS
 
 
-def _driver(target: Target, gpu: Any, properties: Any) -> Any:
+def _driver(target: Target, gpu: Any, properties: Any, guess: Guess | None) -> Any:
     limits = {
         "max_shared_mem": target.shared_bytes,
         "multiprocessor_count": properties.multi_processor_count,
@@ -74,7 +75,7 @@ def _driver(target: Target, gpu: Any, properties: Any) -> Any:
         get_empty_cache_for_benchmark=lambda: torch.empty(1),
         clear_cache=_nothing,
         is_active=lambda: True,
-        utils=SimpleNamespace(get_device_properties=_answering(limits)),
+        utils=SimpleNamespace(get_device_properties=_answering(_Limits(limits, guess))),
     )
 
 
@@ -196,6 +197,17 @@ class _Properties:
     def __getattr__(self, name: str) -> float:
         if name not in _UNLISTED_PROPERTIES or not self._guess:
             raise AttributeError(f"kprof's stand-in for the GPU has no `{name}`")
+        return self._guess(f"the stand-in does not have, `{name}`", torch.int64)
+
+
+class _Limits(dict[str, Any]):
+    def __init__(self, known: dict[str, Any], guess: Guess | None) -> None:
+        super().__init__(known)
+        self._guess = guess
+
+    def __missing__(self, name: str) -> float:
+        if name not in _UNLISTED_LIMITS or not self._guess:
+            raise KeyError(name)
         return self._guess(f"the stand-in does not have, `{name}`", torch.int64)
 
 

@@ -44,11 +44,11 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        # These read memory without an op. Text steers nothing, so making it counts as no read.
+        # These read memory without an op. Making text counts as no read.
         reads: dict[str, Any] = {
             name: self._guarded(getattr(torch.Tensor, name)) for name in ("tolist", "numpy")
         }
-        reads["__format__"] = _as_zero(torch.Tensor.__format__)
+        reads["__format__"] = _as_a_word(torch.Tensor.__format__)
         with mock.patch.multiple(torch.Tensor, **reads), self._tensors.everywhere(), self:
             yield
 
@@ -123,10 +123,12 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
         return guarded
 
 
-def _as_zero(text: Callable[..., str]) -> Callable[..., str]:
+def _as_a_word(text: Callable[..., str]) -> Callable[..., str]:
+    """Code that turns the text back into a number then raises, and so is named."""
+
     def formatted(tensor: torch.Tensor, specification: str) -> str:
         unknown = not tensor.dim() and why_unknown([tensor])
-        return format(0, specification) if unknown else text(tensor, specification)
+        return "unknown" if unknown else text(tensor, specification)
 
     return formatted
 

@@ -43,6 +43,11 @@ def caller() -> FrameType:
     return next((frame for frame in users if not _wraps_a_kernel(frame)), frames[-1])
 
 
+def caller_line() -> str:
+    frame = caller()
+    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
 def _wraps_a_kernel(frame: FrameType) -> bool:
     wraps = frame.f_code.co_name == "run" and frame.f_locals.get("self")
     return isinstance(wraps, triton.runtime.KernelInterface)

@@ -21,7 +21,7 @@ from kprof.tuning.configs import ConfigRow, KernelConfig, config_label
 from kprof.tuning.dry_run import CompileUnit, bind
 from kprof.tuning.fake_gpu import run_once
 from kprof.tuning.fake_values import FakeValues
-from kprof.tuning.host_code import caller, is_caught, short_path
+from kprof.tuning.host_code import caller_line, is_caught, short_path
 from kprof.tuning.launches import ScriptLaunch
 from kprof.tuning.outcomes import after_compiling
 from kprof.tuning.problem import summary
@@ -115,10 +115,9 @@ class LaunchCatcher:
         return wrapped
 
     def _described(self, kernel: Any) -> ScriptLaunch:
-        frame, file, line = caller(), *definition(kernel)
-        called_at = f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+        file, line = definition(kernel)
         return ScriptLaunch(
-            name=kernel.__name__, file=file, line=line, called_at=called_at, guessed_at=self.guessed_at
+            name=kernel.__name__, file=file, line=line, called_at=caller_line(), guessed_at=self.guessed_at
         )
 
     def _keep(self, call: _Call) -> None:

@@ -16,10 +16,11 @@ import triton.testing
 
 from kprof.hardware.gpus import Target
 from kprof.records.warning import ResultWarning
+from kprof.tuning.fake_files import saving_unknowns
 from kprof.tuning.fake_gpu import fake_gpu
 from kprof.tuning.fake_tensors import GpuTensors
 from kprof.tuning.fake_values import FakeValues
-from kprof.tuning.host_code import caller, only_shown, passing_truth, short_path
+from kprof.tuning.host_code import caller, caller_line, only_shown, passing_truth
 from kprof.tuning.launches import Gap, Screened, ScriptSpec
 from kprof.tuning.outcomes import disagreement
 from kprof.tuning.run_script import run_script
@@ -27,6 +28,7 @@ from kprof.tuning.screen import can_stop_early
 from kprof.tuning.screen_cache import ScreenCache
 from kprof.tuning.script_launches import LaunchCatcher
 from kprof.tuning.script_processes import noting_processes
+from kprof.tuning.stand_in_errors import StandInErrors
 
 _MAX_GUESSES = 1000  # At one line. A loop that waits for a kernel's value would never end.
 _GENERATED = (
@@ -82,14 +84,15 @@ class Follower:
         fake_gpu(target, self._guess)
         self._values = FakeValues(GpuTensors(), self._guess)
         self.catcher = LaunchCatcher(target, cache, "screen" if early else "compile", self._values)
-        self.gaps: dict[str, Gap] = {}  # By file:line, as are the next two.
+        self._errors = StandInErrors()
+        self.gaps: dict[str, Gap] = {}  # By file:line, as are the rest.
         self.guesses: Counter[str] = Counter()
         self._shown: dict[str, None] = {}
         self._winners_read: dict[str, None] = {}
 
     def warnings(self) -> Iterator[ResultWarning]:
         if self._shown:
-            message = f"values that are printed or checked were not computed: {', '.join(self._shown)}"
+            message = f"values that are printed, checked or saved were not computed: {', '.join(self._shown)}"
             next_step = "Run the script on a GPU to check its answers. No launch depends on these."
             yield ResultWarning(code="not_computed", message=message, next_step=next_step)
         if self._winners_read:
@@ -101,9 +104,12 @@ class Follower:
             yield ResultWarning(code="winner_read", message=message, next_step=next_step)
 
     def note_hidden_errors(self, seen: list[Gap]) -> None:
-        for where, error in self.catcher.errors.items():
+        fallbacks, launches = self._errors.caught().items(), self.catcher.errors.items()
+        hidden = {where: f"{error}, so launches may have been missed" for where, error in fallbacks}
+        hidden |= {where: f"the launch of {error}, so it was not checked" for where, error in launches}
+        for where, reason in hidden.items():
             if where not in (f"{gap.file}:{gap.line}" for gap in seen):
-                self._gap(f"the launch of {error}, so it was not checked", where)
+                self._gap(reason, where)
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -113,7 +119,6 @@ class Follower:
             with self._values.in_this_thread():
                 start(thread)
 
-        torch.serialization.register_package(0, lambda storage: None, _loaded_on_the_gpu)
         with (
             mock.patch.object(threading.Thread, "_bootstrap_inner", in_thread),
             noting_processes(self._gap),
@@ -125,12 +130,14 @@ class Follower:
                 numpy.testing, assert_allclose=self._unchecked, assert_array_equal=self._unchecked
             ),
             self.catcher.catching(),
+            self._errors.watching(),
             self._values.watching(),
+            saving_unknowns(self._unchecked),
         ):
             yield
 
     def _guess(self, why: str, dtype: torch.dtype) -> float:
-        frame, where = caller(), _here()
+        frame, where = caller(), caller_line()
         self.guesses[where] += 1
         if only_shown(frame):
             self._shown[where] = None
@@ -146,17 +153,17 @@ class Follower:
             if "best_config" not in vars(tuner):
                 raise AttributeError("best_config")
             if (frame := caller()) is sys._getframe(1) and len(tuner.configs) > 1 and not only_shown(frame):
-                self._winners_read[_here()] = None
+                self._winners_read[caller_line()] = None
             return vars(tuner)["best_config"]
 
         return property(read, lambda tuner, config: vars(tuner).update(best_config=config))
 
     def _gap(self, reason: str, where: str | None = None) -> None:
-        file, _, line = (where := where or _here()).rpartition(":")
+        file, _, line = (where := where or caller_line()).rpartition(":")
         self.gaps.setdefault(where, Gap(file=file, line=int(line), reason=reason))
 
     def _unchecked(self, *_: object, **__: object) -> None:
-        self._shown[_here()] = None
+        self._shown[caller_line()] = None
 
     def _uncompiled(self, model: Any = None, **options: object) -> Any:
         if model is None:
@@ -164,7 +171,7 @@ class Follower:
         off = options.get("disable") or os.environ.get("TORCH_COMPILE_DISABLE") == "1"
         if off or options.get("backend") in ("eager", "aot_eager"):
             return model
-        note = functools.partial(self._gap, _GENERATED, _here())
+        note = functools.partial(self._gap, _GENERATED, caller_line())
         if isinstance(model, torch.nn.Module):  # At once: a hook would miss a call of its `forward`.
             note()
             return model
@@ -175,15 +182,3 @@ class Follower:
             return model(*args, **kwargs)
 
         return eager
-
-
-def _here() -> str:
-    frame = caller()
-    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
-
-
-def _loaded_on_the_gpu(storage: Any, location: str) -> Any:
-    if not location.startswith("cuda"):
-        return None
-    vars(storage)["on_gpu"] = True
-    return storage

@@ -154,6 +154,43 @@ def test_an_error_that_the_script_survives_is_named(screen, tmp_path):
         assert words in problem
 
 
+def test_a_library_that_falls_back_from_an_error_of_the_stand_in_is_named(screen, tmp_path):
+    (tmp_path / "careful.py").write_text(
+        "import torch\n"
+        "def attempt(what):\n"
+        "    try: return what()\n"
+        "    except Exception: return None\n"
+        "attempt(lambda: torch.cuda.can_device_access_peer(0, 0))\n"
+        "attempt(lambda: torch.ops.aten._cslt_compress(torch.ones(2, 2, device='cuda')))\n"
+        "attempt(lambda: torch.ones(2, device='cuda') + torch.ones(3, device='cuda'))\n"
+        "attempt(lambda: torch.cuda.get_device_properties(0).no_gpu_has_this)\n"
+    )
+    facts = screen("""
+        import careful
+        note(1)
+        careful.attempt(lambda: triton.runtime.driver.active.utils.get_device_properties(0)["sm_clock_rate"])
+    """)
+    places = [(gap.file.rpartition("/")[2], gap.line) for gap in facts.gaps]
+    assert places == [("script.py", 5), ("careful.py", 5), ("careful.py", 6)]
+    assert "the stand-in raised NotImplementedError" in facts.gaps[2].reason
+    assert "careful.py caught it" in facts.gaps[2].reason
+
+
+def test_an_unknown_value_stays_unknown_in_a_file_and_in_text(screen):
+    facts = screen("""
+        import io
+        def reloaded(tensor):
+            torch.save({"tensor": tensor}, file := io.BytesIO())
+            return torch.load(io.BytesIO(file.getvalue()), map_location="cuda")["tensor"]
+        count = note(reloaded(torch.tensor(7, device="cuda")).item())
+        label = f"{count[0]:.0f}"
+        note(reloaded(count).item())
+        note(int(label))
+    """)
+    assert notes(facts) == {"7": "fits", "1": "unknown"}
+    assert [gap.line for gap in facts.gaps] == [9, 10]
+
+
 def test_generated_kernels_a_large_grid_and_a_launched_warm_up_do_not_pass(screen):
     facts = screen("""
         torch.compile(torch.nn.ReLU()).forward(note(1))
