@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from kprof.pipeline.probe_cache import MAX_ATTEMPTS
+from tests.snakemake_server import can_fork, run_forked
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -31,30 +32,29 @@ class Project:
             json.dumps({"experiments": experiments, **more}, indent=1, default=str)
         )
 
+    def _arguments(self, options, cores):
+        options = [*(["--cores", str(cores)] if cores else []), *options]
+        return ["-s", self._checkout / "Snakefile", "report", *options, "--configfile", "config.yaml"]
+
     def start(self, *options, cores=1, env=None, python=(), prefix=(), **popen):
-        command = [*prefix, sys.executable, *python, "-m", "snakemake", "-s", self._checkout / "Snakefile"]
         return subprocess.Popen(
-            [
-                *command,
-                "report",
-                *(["--cores", str(cores)] if cores else []),
-                *options,
-                "--configfile",
-                "config.yaml",
-            ],
+            [*prefix, sys.executable, *python, "-m", "snakemake", *self._arguments(options, cores)],
             cwd=self.folder,
-            env={**os.environ, "KPROF_VERBOSE": "1", **(env or {})},  # Tests follow the jobs by their output.
+            env=_environment(env),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             **popen,
         )
 
-    def run(self, *options, status=0, **settings):
+    def run(self, *options, status=0, cores=1, env=None, **settings):
         """Runs to the end, checks the exit status, and returns all output."""
-        process = self.start(*options, **settings)
-        output, _ = process.communicate()
-        assert process.returncode == status, output
+        if not settings and can_fork(_environment(env)):
+            ended, output = run_forked(self._arguments(options, cores), self.folder, _environment(env))
+        else:
+            process = self.start(*options, cores=cores, env=env, **settings)
+            output, ended = process.communicate()[0], process.returncode
+        assert ended == status, output
         self.settle_probes()
         return output
 
@@ -81,6 +81,10 @@ class Project:
 
     def page(self):
         return (self.reports / "report.html").read_text(encoding="utf-8")
+
+
+def _environment(env):
+    return {**os.environ, "KPROF_VERBOSE": "1", **(env or {})}  # Tests follow the jobs by their output.
 
 
 def small_module(project, body="pass", name="m", **settings):
