@@ -49,8 +49,8 @@ experiments:
     kind: diffusion
     model: google/ddpm-cifar10-32
     revision: 267b167dc01f0e4e61923ea244e8b988f84deb80
-    steps: 3
-    max_seconds: 12
+    steps: 2
+    max_seconds: 8
     warmup: 0 # Listing and checking the ops has already run both phases twice.
 
   # A module of your own: any torch or MLX callable.
