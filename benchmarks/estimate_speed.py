@@ -6,29 +6,24 @@ The time is the whole command's, most of which goes to importing torch and trans
 """
 
 import json
-import subprocess
 import sys
-import time
 from pathlib import Path
+
+from processes import KPROF, run
 
 MAX_SECONDS = 10
 TARGETS = ("l40s", "h100", "h200", "b200", "mi300x")
 
 
 def check(folder: Path) -> bool:
-    command = [str(Path(sys.executable).with_name("kprof")), "estimate", str(folder), "--json"]
-    start = time.perf_counter()
-    done = subprocess.run(
-        [*command, *(f"--target={name}" for name in TARGETS)], capture_output=True, text=True, check=False
-    )
-    seconds = time.perf_counter() - start
-    if done.returncode:
+    done = run(*KPROF, "estimate", folder, "--json", *(f"--target={name}" for name in TARGETS), check=False)
+    if done.status:
         print(f"{folder.name:40}{done.stderr.strip()}")
         return "needs transformers>" in done.stderr
     decodes = [row["ms"] for row in json.loads(done.stdout) if row["phase"] == "decode"]
-    met = len(decodes) == len(TARGETS) and seconds < MAX_SECONDS
+    met = len(decodes) == len(TARGETS) and done.seconds < MAX_SECONDS
     times = "".join(f"{ms:8.1f}" for ms in decodes)
-    print(f"{folder.name:40}{seconds:5.1f} s{times} ms", "" if met else "MISSED", flush=True)
+    print(f"{folder.name:40}{done.seconds:5.1f} s{times} ms", "" if met else "MISSED", flush=True)
     return met
 
 

@@ -4,13 +4,12 @@ import csv
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import yaml
+from processes import KPROF, run
 
 from kprof.records.run import Run
 
@@ -36,17 +35,10 @@ with torch.inference_mode():
 """
 
 
-def timed(folder: Path, code: str, *arguments: object) -> tuple[float, str]:
-    folder.mkdir(exist_ok=True)
-    command, start = [sys.executable, "-c", code, *map(str, arguments)], time.perf_counter()
-    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if done.returncode:
-        sys.exit(done.stdout)
-    return time.perf_counter() - start, done.stdout
-
-
 def kprof(folder: Path, *arguments: str) -> tuple[float, str]:
-    return timed(folder, "from kprof.cli import main; main()", *arguments)
+    folder.mkdir(exist_ok=True)
+    done = run(*KPROF, *arguments, cwd=folder)
+    return done.seconds, done.stderr + done.stdout
 
 
 def against_bare(folder: Path) -> tuple[float, int]:
@@ -54,7 +46,8 @@ def against_bare(folder: Path) -> tuple[float, int]:
     seconds, output = kprof(folder, "profile", MODEL)
     [result] = (json.loads(path.read_text()) for path in folder.glob("reports/results/*.json"))
     steps = [timing["warmup"] + len(timing["samples_ms"]) for timing in result["timings"]]
-    bare_s, lines = timed(folder, BARE, MODEL, result["threads"], *steps)[0], len(output.splitlines())
+    bare_s = run(sys.executable, "-c", BARE, MODEL, result["threads"], *steps).seconds
+    lines = len(output.splitlines())
     print(
         f"kprof {seconds:.1f} s in {lines} lines, bare {bare_s:.1f} s, steps {steps}: {seconds / bare_s:.2f}"
     )
@@ -63,7 +56,7 @@ def against_bare(folder: Path) -> tuple[float, int]:
 
 def first_answer(scratch: Path) -> bool:
     os.environ["KPROF_CACHE"] = str(scratch / "cache")
-    timed(scratch, BARE, MODEL, 1, 1, 1)  # Downloads it, and brings it and torch into the page cache.
+    run(sys.executable, "-c", BARE, MODEL, 1, 1, 1)  # It downloads the model, and fills the page cache.
     print("The first call on a machine, which also measures its ceilings. It is outside the target:")
     _, first_lines = against_bare(scratch / "first")
     print("In a new folder:")

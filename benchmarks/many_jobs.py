@@ -9,11 +9,11 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import SNAKEMAKE, run
 
 SNAKEFILE = Path(__file__).resolve().parent.parent / "Snakefile"
 JOBS = 200
@@ -22,14 +22,8 @@ AXES = {"batch": [1, 2, 4, 8, 16], "dtype": ["float32", "bfloat16"]}
 
 
 def snakemake(folder: Path, *options: str) -> tuple[str, float]:
-    command = [sys.executable, "-m", "snakemake", "-s", str(SNAKEFILE), "--cores", "1", "report", *options]
-    start = time.perf_counter()
-    done = subprocess.run(
-        [*command, "--configfile", "config.yaml"], cwd=folder, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return done.stdout + done.stderr, time.perf_counter() - start
+    done = run(*SNAKEMAKE, "-s", SNAKEFILE, *options, "--configfile", "config.yaml", cwd=folder)
+    return done.output, done.seconds
 
 
 def configure(folder: Path, experiments: list[dict[str, object]]) -> None:

@@ -19,6 +19,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import processes
+
 from kprof.backends import find_devices, open_device
 from kprof.compare.sequential import PairRatio
 from kprof.kinds.replay.mlx_program import program
@@ -54,10 +56,8 @@ def task_of(source: str, seed: int = 0) -> Task[ModuleSettings]:
 
 def time_around_a_variant_s(folder: Path) -> float:
     """What the whole command takes beside it, in a new folder: the probe, the base's job and the report."""
-    start, reports = time.perf_counter(), folder / "reports"
-    command = [Path(sys.executable).with_name("kprof"), "run", EXAMPLE.with_name("regression.yaml")]
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    whole_s, (variant,) = time.perf_counter() - start, Run.read(reports / INDEX).entries[0].variants
+    whole_s = processes.run(*processes.KPROF, "run", EXAMPLE.with_name("regression.yaml"), cwd=folder).seconds
+    (variant,) = Run.read((reports := folder / "reports") / INDEX).entries[0].variants
     return whole_s - Result.read(reports / str(variant.result)).duration_s
 
 

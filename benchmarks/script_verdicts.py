@@ -10,11 +10,11 @@ import argparse
 import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from processes import KPROF, run
 
 from kprof.hardware.gpus import TARGETS
 from kprof.plan.host import usable_threads
@@ -24,7 +24,6 @@ SCRIPTS = [
     Path(__file__).with_name("scripts") / f"{name}.py"
     for name in ("liger", "tutorial_patterns", "linear_attention")
 ]
-KPROF = [sys.executable, "-c", "from kprof.cli import main; main()"]
 
 
 def compare(script: Path, target_name: str, count: int) -> None:
@@ -50,11 +49,6 @@ def compare(script: Path, target_name: str, count: int) -> None:
     print(json.dumps(pairs))
 
 
-def timed(command: list[str | Path]) -> tuple[subprocess.CompletedProcess[str], float]:
-    start = time.perf_counter()
-    return subprocess.run(command, capture_output=True, text=True), time.perf_counter() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("scripts", nargs="*", type=Path, default=SCRIPTS)
@@ -70,19 +64,19 @@ def main() -> None:
         os.environ |= {"TRITON_INTERPRET": "0", "TORCHDYNAMO_DISABLE": "1"}
         for place, script in enumerate(options.scripts):
             command = [*KPROF, "prune", "--script", script, "--target", options.target, "--fail-if-unfit"]
-            (_, first_s), (again, again_s) = timed(command), timed(command)
+            first, again = run(*command, check=False), run(*command, check=False)
             free = "Screened 0 of" in again.stderr
             share = (options.verdicts - compared) // (len(options.scripts) - place)
             sample = [sys.executable, __file__, script, "--compare", "--target", options.target]
-            pairs = json.loads(subprocess.check_output([*sample, "--verdicts", str(share)]))
+            pairs = json.loads(run(*sample, "--verdicts", share).stdout)
             compared += len(pairs)
             for name, ours, theirs in (unequal := [pair for pair in pairs if pair[1] != pair[2]]):
                 print(f"{name}: screened as {ours}, compiled as {theirs}")
             print(again.stdout.strip().rpartition("\n")[2] or again.stderr)
             print(f"  {len(pairs) - len(unequal)} of {len(pairs)} verdicts and sizes equal triton.compile")
             screened = "nothing" if free else "again"
-            print(f"  the first run took {first_s:.1f} s; the second screened {screened}, in {again_s:.1f} s")
-            missed |= bool(unequal or again.returncode or not free)
+            print(f"  {first.seconds:.1f} s; a second run screened {screened}, in {again.seconds:.1f} s")
+            missed |= bool(unequal or again.status or not free)
     print(f"{compared} verdicts compared (target: {options.verdicts})")
     sys.exit(missed or compared < options.verdicts)
 

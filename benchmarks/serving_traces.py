@@ -8,13 +8,12 @@ import gzip
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from traces import KPROF, run
+from processes import KPROF, run
 
 MAX_CLASS_ERROR, MAX_FLOPS_ERROR, MAX_OTHER = 0.02, 0.01, 0.05
 MAX_OVER_LOADING, ALWAYS_ALLOWED_S, PEER_AIM, ROUNDS = 3, 1.0, 10, 3
@@ -25,8 +24,7 @@ PEER = f"{FIND_PEER}; TraceAnalysis(trace_dir=sys.argv[1]).get_gpu_kernel_breakd
 
 def accurate(folder: Path, case: dict[str, Any]) -> bool:
     capture = ["--capture", folder / case["capture"]] if "capture" in case else []
-    command = [*KPROF, folder / case["file"], *capture, "--json"]
-    found = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    found = json.loads(run(*KPROF, "trace", folder / case["file"], *capture, "--json").stdout)
     classes, device_us = {total["name"]: total for total in found["by_class"]}, found["device_us"]
     times_us = {name: total["time_us"] for name, total in classes.items()}
     equal = (
@@ -50,7 +48,7 @@ def accurate(folder: Path, case: dict[str, Any]) -> bool:
 def fast(file: Path, peer_paths: list[str] | None) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copy(file, folder)
-        commands: list[list[str | Path]] = [[*KPROF, file], [sys.executable, "-c", LOAD, file]]
+        commands: list[list[str | Path]] = [[*KPROF, "trace", file], [sys.executable, "-c", LOAD, file]]
         commands += [] if peer_paths is None else [[sys.executable, "-c", PEER, folder, *peer_paths]]
         rounds = [[run(*command).seconds for command in commands] for _ in range(ROUNDS)]
     ours_s, load_s, *peer_s = map(statistics.median, zip(*rounds, strict=True))
@@ -78,12 +76,12 @@ def main() -> None:
     options = parser.parse_args()
     cases = json.loads((options.folder / "expected.json").read_text())
     met = [accurate(options.folder, case) for case in cases]
-    probe = subprocess.run([sys.executable, "-c", FIND_PEER, "", *options.peer_path], capture_output=True)
-    if probe.returncode:
+    probe = run(sys.executable, "-c", FIND_PEER, "", *options.peer_path, check=False)
+    if probe.status:
         print("HolisticTraceAnalysis is not installed, so there is no ratio to it.")
     listed = [options.folder / case["file"] for case in cases if case["file"].endswith(".gz")]
     largest = max(listed, key=unpacked_bytes)
-    met.append(fast(largest, None if probe.returncode else options.peer_path))
+    met.append(fast(largest, None if probe.status else options.peer_path))
     # A capture is larger still, and has hardly a kernel for the other tool to break down.
     met += [fast(options.folder / case["capture"], None) for case in cases if "capture" in case]
     print("Targets met." if all(met) else "A target was missed.")

@@ -6,15 +6,14 @@ Larger inputs are made by repeating the rows of a real CSV, or the events of a r
 import argparse
 import gzip
 import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from processes import KPROF, run
 
 MIN_SPEEDUP, MAX_GROWTH, MAX_PEAK_BYTES = 3, 12, 300 * 10**6
 SMALL_BYTES, ROUNDS = 2 * 10**6, 5
@@ -29,7 +28,6 @@ SHAPES = {
     "no-launches": _HOST | _DEVICE,
     "no-kernels": _HOST | _CALLS,
 }
-KPROF = [sys.executable, "-c", "from kprof.cli import main; main()", "trace"]
 # What `kind: trace` does beyond the command: the stored result, whose size is printed.
 IMPORT = [
     sys.executable,
@@ -38,24 +36,6 @@ IMPORT = [
     "import pydantic; found = job.import_file(pathlib.Path(sys.argv[1]));"
     "print(len(found.model_dump_json()) + len(pydantic.TypeAdapter(job.TraceFacts).dump_json(found.facts)))",
 ]
-
-
-class Process(NamedTuple):
-    seconds: float
-    peak_bytes: int
-    output: str
-
-
-def run(*command: str | Path) -> Process:
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        child = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        if status:
-            sys.exit(f"{command[0]} failed:\n{output.read()[-2000:]}")
-        return Process(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output.read())
 
 
 def repeat_rows(source: Path, target: Path, min_bytes: int) -> Path:
@@ -109,7 +89,7 @@ def speed(source: Path, peer: str, scratch: Path) -> bool:
     ]
     commands = [
         [peer, "--ignore-signposts", "--tracing-mode", "--no-summary", "--no-advice", small],
-        *([*KPROF, path] for path in (small, *larger)),
+        *([*KPROF, "trace", path] for path in (small, *larger)),
     ]
     rounds = [[run(*command).seconds for command in commands] for _ in range(ROUNDS + 1)][1:]
     peer_s, *ours_s = map(statistics.median, zip(*rounds, strict=True))
@@ -127,11 +107,11 @@ def memory(source: Path, scratch: Path, shape: str, min_bytes: int) -> bool:
     else:
         with ProcessPoolExecutor(1) as pool:  # A child's peak starts from that of this process.
             large = pool.submit(repeat_events, source, scratch / "large", min_bytes, shape).result()
-    command, job = run(*KPROF, large), run(*IMPORT, large)
+    command, job = run(*KPROF, "trace", large), run(*IMPORT, large)
     print(f"{large.stat().st_size / 1e6:,.0f} MB made of {source.name} ({shape})")
     print(f"  kprof trace: {command.seconds:.0f} s, peak {command.peak_bytes / 1e6:.0f} MB")
     print(f"  kind: trace: {job.seconds:.0f} s, peak {job.peak_bytes / 1e6:.0f} MB")
-    print(f"  stored result: {int(job.output) / 1e6:.1f} MB")
+    print(f"  stored result: {int(job.stdout) / 1e6:.1f} MB")
     return max(command.peak_bytes, job.peak_bytes) < MAX_PEAK_BYTES
 
 
