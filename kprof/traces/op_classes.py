@@ -27,6 +27,10 @@ RULES: Rules = (
     ("gemm", r"^(Custom_)?Cijk_|^nvjet"),
     # DeepGEMM's namespace holds more than matmuls
     ("elementwise", r"deep_gemm::(transpose|pack)|(quant|_mul)\w*_deep_?gemm$"),
+    ("attention", r"clean_logits"),
+    # Named after the library whose inputs they prepare
+    ("elementwise", r"marlin_repack|permute_cols|(^|::)scale_1x128|^_?tma_align"),
+    ("moe", r"^deepep_\w+_triton_kernel"),
     # Inductor
     ("attention", r"^triton_(tem|per)_\w*(flex_(attention|decoding))|^triton_tem_\w*attention"),
     ("moe", r"^triton_tem_\w*grouped_mm"),
@@ -46,15 +50,13 @@ RULES: Rules = (
     ("communication", r"(?<![a-z])([nrhx]|one|ms)ccl|^hcom_|^(c10d|_c10d_functional|symm_mem|gloo):|nvshmem"),
     ("communication", r"all_?(reduce|gather|to_?all|broadcast)|all2all|reduce_?scatter|cross_device_reduce"),
     ("communication", r"deep_?ep|int(er|ra)node(_ll)?::|Ep(Dispatch|Combine)|moe_?(a2a|comm)|quick_?reduce"),
-    ("communication", r"record_param_comms|PointToPoint|^k?userbuffers_"),
+    ("communication", r"record_param_comms|PointToPoint|^k?userbuffers_|hybrid_ep::"),
     # Experts: Triton, CUTLASS, DeepGEMM, TensorRT-LLM, CK and AITER; and their routing
     ("moe", rf"moe|expert|group(ed)?_?(mm|{_GEMM}|matmul)|GroupProblemShape|m_grouped|SparseMatmul"),
-    (
-        "moe",
-        r"GemmType\)[1-3]|GemmType::\w*Grouped|^bmm_\w+_t\d+x\d+|matmul_(ogs|scatter)|^_p?_?matmul_[NT]{3}_",
-    ),
+    ("moe", r"GemmType\)[1-356]|GemmType::\w*Grouped|Grouped(WithOffset|Masked|Contiguous)Scheduler"),
+    ("moe", r"^bmm_\w+_t\d+x\d+|matmul_(ogs|scatter)|^_p?_?matmul_[NT]{3}_"),
     ("moe", r"routing|topk_?(gating|softmax|sigmoid|forward)|grouped_?topk|group_idx_and_topk|bitmatrix"),
-    ("moe", r"fused_(topk|gate)$|biased_topk|(pre|post)_reorder|src2dst|shuffleInputRows"),
+    ("moe", r"fused_(topk|gate)$|biased_topk|(pre|post)_reorder|src2dst|shuffle_?(Input)?Rows"),
     ("moe", r"compute_(problem_sizes|arg_sorts)|mm_ids_helper|compute_seg_indptr|shuffle_mul_sum"),
     ("moe", r"deepseek_v3_topk|topk_with_k2|noAux_?Tc|^_finalize_matmul|^batched_triton_kernel"),
     (
@@ -69,10 +71,12 @@ RULES: Rules = (
     ("attention", r"(Batch|Single)(Prefill|Decode)|MergeStates?|merge_state|reduce_segments|prepare_varlen"),
     (
         "attention",
-        r"^_fwd_(grouped_)?kernel(_stage\d)?$|mqa_logits|delta_rule|^chunk_(fwd|scaled|local)|_w_u_",
+        r"^_fwd_(grouped_)?kernel(_stage\d\w*)?$|mqa_logits|delta_rule|^chunk_(fwd|scaled|local)|_w_u_",
     ),
     ("attention", r"^_fwd_(kernel_(unified|alibi)|(none_)?diag|kv_)|split_?kv|paged_decode|copy_blocks"),
     ("attention", r"^bwd_(kernel_d[kq]|preprocess)|(?<![a-z])(kda|gdn|gla|gqa)_(?!\w*(conv|norm))"),
+    ("attention", r"ssm_scan|wkv\d|wy_repr|^seg_la_|qkvzba|gemm_softmax_gemm"),
+    ("attention", r"^(fused_)?chunk_(\w+_)?(fwd|bwd)_(\w+_)?kernel|delta_?net(?!\w*(conv|norm))"),
     ("attention", r"selective_(scan|state)|^_(chunk_(scan|state|cumsum)|state_passing|bmm_chunk)"),
     ("attention", r"^(solve_tril|fused_recurrent)_|^merge_16x16_to|^sgl_kernel::fwd$|gather_(\w+_)?cache"),
     (
@@ -107,7 +111,10 @@ RULES: Rules = (
     ),
     ("reduce", r"aten::(sum|mean|a?max|a?min|all|any|var|std|prod|nonzero|multinomial|\w*norm|\w*loss\w*)$"),
     ("reduce", r"aten::(logsumexp|(var|std)_mean|cumprod|bincount|_?unique\w*|median|count_nonzero)$"),
-    ("reduce", r"rejection_\w*sample|SpeculativeSampling|VerifyTreeGreedy|cross_entropy|Histogram"),
+    (
+        "reduce",
+        r"rejection_\w*sample|SpeculativeSampling|VerifyTreeGreedy|recovered_tokens|cross_entropy|Histogram",
+    ),
     ("elementwise", r"element_?wise|eltwise|_and_mul|act_?mul|activation|silu|gelu|swiglu|rotary|rope|quant"),
     (
         "elementwise",
@@ -123,6 +130,7 @@ RULES: Rules = (
     ("elementwise", r"multi_tensor_apply|dropout|_pad\dd|cvt_|bin_bcast|^cpy_|get_rows|TensorOp(With|\d)"),
     ("elementwise", r"op_generic_tensor|^Op\ddTensor|::(roll_cuda|flip)_kernel|scale_interleave"),
     ("elementwise", r"convert_(fp8|unary)|set_rows|^scale_f32|repetition_penalt|token_bitmask"),
+    ("elementwise", r"kn_entry_\dc_|softcap|reconstruct_(exllama|gptq)|aten::bernoulli"),
     # Ascend's kernels have the names of their ops
     ("elementwise", r"^(Add|Sub|Muls?|RealDiv|Cast|TransData)$"),
     # Tenstorrent

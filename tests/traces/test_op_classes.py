@@ -31,6 +31,9 @@ NAMES = {
         _splitk_reduce_kernel
         ampere_igemm_int8_128x128_ldg4_nn
         onednn::qlinear_pointwise
+        void deep_gemm::sm100_fp8_gemm_1d1d_impl<128u, (deep_gemm::GemmType)4>(int*)
+        void deep_gemm::fp8_gemm_kernel<4096u, 1536u, deep_gemm::NormalScheduler<4096u>>(int)
+        _gemm_a8w8_blockscale_kernel
         MatmulDeviceOperation""",
     "attention": """
         aten::_scaled_dot_product_flash_attention_for_cpu
@@ -46,6 +49,18 @@ NAMES = {
         _fwd_grouped_kernel_stage1
         _paged_decode_split_kernel
         _bmm_chunk_fwd_kernel
+        void ssm_scan_f32<128, 16>(float const*)
+        gated_delta_net_cuda
+        fused_qkvzba_split_reshape_cat_kernel
+        fused_sigmoid_gating_delta_rule_update_kernel
+        fused_chunk_fwd_kernel
+        chunk_dplr_fwd_kernel_h
+        chunk_rwkv6_fwd_A_kernel_intra_sub_inter
+        prepare_wy_repr_fwd_kernel_chunk64
+        seg_la_p_kernel
+        _fwd_kernel_stage2_asm
+        void deep_gemm::smxx_clean_logits<1u>(int)
+        void ck::kernel_batched_gemm_softmax_gemm_xdl_cshuffle_v1<int>(int)
         solve_tril_16x16_kernel
         void vllm::gather_and_maybe_dequant_cache<__nv_bfloat16>(int)
         chunk_kda_fwd_kernel_intra_sub_chunk
@@ -57,6 +72,11 @@ NAMES = {
         fused_moe_kernel
         batched_triton_kernel
         _finalize_matmul
+        deepep_permute_triton_kernel
+        deepep_post_reorder_triton_kernel
+        void deep_gemm::fp8_gemm_kernel<4096u, 7168u, deep_gemm::GroupedWithOffsetScheduler<4096u>>(int)
+        void deep_gemm::sm100_fp8_gemm_1d1d_impl<128u, (deep_gemm::GemmType)5>(int*)
+        _C::shuffle_rows
         void deep_gemm::sm90_fp8_gemm_1d2d_impl<0u, 4096u, (deep_gemm::GemmType)2>(float*)
         void cutlass::device_kernel<cutlass::gemm::kernel::GemmUniversal<GroupProblemShape<int>>>(P)
         bmm_MxE4m3_MxE2m1MxE4m3_Fp32_t128x16x256u2_s3_et128x16
@@ -91,6 +111,14 @@ NAMES = {
         per_token_group_quant_8bit_kernel
         void deep_gemm::transpose_fp32<512u>(float const*)
         aten::hardsigmoid_
+        void tensorrt_llm::kernels::fp8_blockscale_gemm::scale_1x128_kernel<int>(int)
+        void marlin::gptq_marlin_repack_kernel<256, 4, false>(int)
+        void marlin::permute_cols_kernel(int4 const*)
+        void vllm::gptq::reconstruct_exllama_4bit_kernel(int)
+        aiter::kn_entry_2c_sbhd_cached
+        _tma_align_input_scale_kernel
+        fused_softcap_kernel
+        aten::bernoulli_
         Cast
         aten::upsample_bilinear2d
         aten::upsample_linear1d
@@ -101,10 +129,12 @@ NAMES = {
         void at::native::mbtopk::gatherTopK<float, unsigned int, 2>(float)
         void flashinfer::sampling::TopKTopPSamplingFromProbKernel<1024u>(float*)
         rejection_greedy_sample_kernel
+        sample_recovered_tokens_kernel
         aten::argmax""",
     "communication": """
         ncclDevKernel_AllReduce_Sum_bf16_RING_LL
         rccl_main_kernel
+        void hybrid_ep::dispatch_kernel<int>(int)
         void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>(vllm::RankData*)
         void deep_ep::internode_ll::dispatch<true, false, 7168>(void*)
         void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>(Params)
