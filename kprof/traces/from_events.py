@@ -25,6 +25,7 @@ from kprof.traces.signpost_names import SECTIONS, signposted_range, user_signpos
 from kprof.traces.steps import Annotation, Step
 from kprof.traces.summary import STEP
 from kprof.traces.trace import OpContext, OpInfo, OpLabel, Stream, Trace
+from kprof.traces.viewed_experts import add_viewed_weights
 
 
 def trace_from(
@@ -38,6 +39,9 @@ class _Builder:
         self._events, self._capture, self._describer = events, capture, Describer(rules)
         self._enter = lru_cache(50_000)(annotations.enter)
         host_only = not any(info.role == "device" for info in events.info)
+        for source in filter(None, (events, capture)):
+            for operators in source.operators.values():
+                add_viewed_weights(operators)
         self._launches = find_launches(events)
         if host_only:
             add_host_ops(events, self._launches)

@@ -199,6 +199,8 @@ def _fused_experts(operator: Operator) -> Work | None:
     (tokens, hidden), (experts, width, _), (_, top_k) = x.shape, up.shape, choices.shape
     if down.shape[:2] != (experts, hidden) or choices.shape[0] != tokens:
         return None
+    if any(len(t.shape) == 1 and t.shape[0] > experts for t in operator.tensors[4:]):
+        return None  # A map of all ranks' experts. How many of the choices fall on this rank is not recorded.
     inner = down.shape[2] * hidden // up.shape[2]  # Both weights are packed alike.
     used = experts * (1 - (1 - min(1, top_k / experts)) ** tokens)
     moved = 2 * x.bytes + (up.bytes + down.bytes) * used / experts
@@ -237,7 +239,7 @@ _FORMULAS: tuple[tuple[str, Callable[[Operator], Work | None]], ...] = (
     (r"aten::_?scaled_dot_product_(?!\w*backward)\w+", _attention),
     (r"flash_attn(_3)?::_flash_attn_forward|aiter::(mha|fmha_v3)_fwd", lambda call: _attention(call, False)),
     (r"aten::(_?convolution|conv[123]d|(cudnn|miopen|mkldnn)_convolution)", _convolution),
-    (r"\w+::((inplace_|outplace_)?fused_experts|(rocm_aiter_)?fused_moe_?)", _fused_experts),
+    (r"\w+::((inplace_|outplace_)?fused_experts|(rocm_aiter_)?fused_moe_?|moe_forward)", _fused_experts),
     (r"\w+::_?(scaled_)?grouped_mm\w*", _grouped_mm),
 )
 
@@ -245,6 +247,12 @@ _FORMULAS: tuple[tuple[str, Callable[[Operator], Work | None]], ...] = (
 @lru_cache(10_000)
 def _formula(name: str) -> Callable[[Operator], Work | None] | None:
     return next((formula for pattern, formula in _FORMULAS if re.fullmatch(pattern, name)), None)
+
+
+def _rotated_part(operator: Operator) -> float:
+    """Of each head. The head's size is followed by the table of angles, which is as wide as that part."""
+    size, angles = (*operator.values[3:4], "")[0], (*operator.arguments[4:5], None)[0]
+    return min(1, angles.shape[-1] / int(size)) if angles and size.isdecimal() else 1
 
 
 def _streamed(operator: Operator) -> Work | None:
@@ -258,20 +266,26 @@ def _streamed(operator: Operator) -> Work | None:
         elements = math.prod(loops[-1:] if name.startswith("triton_poi") else loops) if loops else 0
         moved = sum(t.bytes if t.elements <= 4 * elements else elements * t.bytes_each for t in tensors)
     elif own_class == "norm":
+        if re.search("rope|rotary", name):
+            return None  # It touches only the queries and keys, and few rows of its table of angles.
         # With a residual, it reads two such tensors and writes two. Any of them may be an argument.
-        passed = sum(t.elements == elements for t in tensors)
-        moved += max(0, (4 if "add" in name else 2) - passed) * elements * largest.bytes_each
+        passed = [t.bytes_each for t in tensors if t.elements == elements]
+        residual = "add" in name or (name.startswith("_C::rms_norm") and len(passed) == 3)
+        moved += max(0, (4 if residual else 2) - len(passed)) * elements * max(passed)
         flops_each = _NORM_FLOPS
     elif re.fullmatch(r"aten::(copy|fill|zero)_", name):
         flops_each = 0
     elif re.fullmatch(rf"aten::({POINTWISE}|_?(log_)?softmax)_?", name):
         elements = math.prod(_broadcast(*(t.shape for t in tensors)))
         compares = re.fullmatch(r"aten::(eq|ne|[lg][te])", name)
-        moved += elements * (1 if compares else max(t.bytes_each for t in tensors))
+        if len(tensors) < 3 or not re.fullmatch("aten::(add|sub|mul|div)", name):  # A third is its `out`.
+            moved += elements * (1 if compares else max(t.bytes_each for t in tensors))
     elif "rotary_embedding" in name:
         largest = tensors[1]
         rotated = [t for t in tensors[1:3] if t.shape[0] == largest.shape[0]]
-        elements, moved, flops_each = sum(t.elements for t in rotated), 2 * sum(t.bytes for t in rotated), 3
+        part, flops_each = _rotated_part(operator), 3
+        elements = round(part * sum(t.elements for t in rotated))
+        moved = 2 * part * sum(t.bytes for t in rotated)
     elif not re.search(r"_and_mul$|(fp8|int8)_quant$|aten::(sum|mean|a?max|a?min|argmax|argmin)$", name):
         return None
     if not elements or own_class not in ("norm", "elementwise", "reduce"):

@@ -13,6 +13,7 @@ from kprof.traces.events import Events
 from kprof.traces.json_stream import JsonStream
 from kprof.traces.operators import VIEWS, Operator, operator
 from kprof.traces.trace import UNKNOWN, Gpu, printable
+from kprof.traces.viewed_experts import VIEW
 
 _LONG_FUNCTION_US = 100
 _LATE_STAMP_US = 2.0**37  # A day and a half. Up to there, a float holds picoseconds.
@@ -124,7 +125,7 @@ class _Reader:
         if name.startswith("ProfilerStep#"):  # Ascend's profiler, and torch before 1.13.
             return self._annotation(event, thread, start_us, us)
         recorded: tuple[Any, ...] = ()
-        if name not in VIEWS and "Input Dims" in args:
+        if "Input Dims" in args and (name not in VIEWS or _views_a_stack(name, args["Input Dims"])):
             recorded = (
                 args["Input Dims"],
                 args.get("Input type"),
@@ -183,6 +184,12 @@ class _Reader:
             self._events.add_call(self._thread(event), "flow", self._start_us(event), 0, flow)
         else:
             self._flow_ends[self._thread(event), self._start_us(event)] = flow
+
+
+def _views_a_stack(name: str, dims: Any) -> bool:
+    """Of all views, only one of a stack of matrices may show the weights of experts."""
+    first = dims[0] if name == VIEW and isinstance(dims, list) and dims else None
+    return isinstance(first, list) and len(first) == 3
 
 
 def _time_us(event: Event, key: str) -> float:

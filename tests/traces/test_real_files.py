@@ -58,6 +58,8 @@ def test_a_servers_trace_has_the_totals_and_classes_that_another_tool_gives(real
         assert {span.layer for span in result.spans} == {None, *range(36)}
     if "capture" in case:
         assert classes["gemm"].counted_us == classes["gemm"].time_us
+        # 24 layers, 32 tokens with 4 choices each, and weights padded from 2880 to 3072 and 2944.
+        assert classes["moe"].flops == 24 * 2 * 32 * 4 * 3 * 3072 * 2944
         # Half of this model's layers have a sliding window, which the trace does not record.
         assert classes["attention"].flops is None
 

@@ -45,6 +45,12 @@ MM_FLOPS, MM_BYTES = 2 * 16 * 4096 * 8192, 2 * (16 * 4096 + 4096 * 8192 + 16 * 8
         ((*FLASH, 0.0, 0.5, True, -1, -1), 2 * 2 * 10 * 16, 4 * 64),
         ((*FLASH, 0.0, 0.5, True, 2, 0), None, None),
         (("_C::fused_add_rms_norm", (2, 8), (2, 8), (8,), 1e-5), 4 * 16, 4 * 16 + 8),
+        (("_C::rms_norm_dynamic_per_token_quant", (2, 8), (2, 8), (8,), (2, 1), 1e-5, "", (2, 8)), 64, 74),
+        (("_C::fused_qk_norm_rope", (2, 24), 1, 1, 1, 8, 1e-5, (8,), (8,), (999, 8), True, (2,)), None, None),
+        (("_C::rotary_embedding", (2,), (2, 32), (2, 16), 8, (999, 8), True), 3 * 96, 2 * 96),
+        (("_C::rotary_embedding", (2,), (2, 32), (2, 16), 8, (999, 2), True), 3 * 24, 2 * 24),
+        (("vllm::fused_experts", (1, 8), (4, 6, 8), (4, 8, 3), (1, 2), (1, 2), 16, (16,)), None, None),
+        (("aten::mul", (2, 8), (8,), (2, 8)), 16, 16 + 8 + 16),
         (("aten::mul", (2, 8), (8,)), 16, 16 + 8 + 16),
         (("triton_poi_fused_embedding_0", (1000, 8), (2, 8), 16), 16, 16 + 16),
         (("aten::mm", (2, 4), (5, 8)), None, None),
@@ -56,6 +62,35 @@ MM_FLOPS, MM_BYTES = 2 * 16 * 4096 * 8192, 2 * (16 * 4096 + 4096 * 8192 + 16 * 8
 def test_an_operators_work(tmp_path, called, flops, elements):
     (row,) = imported(tmp_path, json_text(*ran(10, "k", 5, *called))).ops
     assert (row.flops, row.bytes) == (flops, elements and 2 * elements)
+
+
+def test_a_norms_residual_is_written_in_its_own_type_and_not_in_the_quantised_one(tmp_path):
+    call = operator("_C::fused_add_rms_norm_static_fp8_quant", 9, 3, (2, 8), (2, 8), (2, 8), (8,))
+    call["args"]["Input type"][0] = "c10::Float8_e4m3fn"
+    (row,) = imported(tmp_path, json_text(call, *ran(10, "k", 5))).ops
+    assert row.bytes == 16 + 2 * (3 * 16 + 8)
+
+
+@pytest.mark.parametrize(
+    ("held", "between", "known"),
+    [(4, (1, 4, 6), True), (2, (1, 4, 6), False), (4, (1, 5, 6), False), (4, (1, 2, 6), False)],
+    ids=["whole", "some experts", "uneven rows", "no choices"],
+)
+def test_experts_take_their_weights_from_the_views_within_their_call(tmp_path, held, between, known):
+    """2 tokens of 8 values each choose 2 of 4 experts of width 6, with two weights in a byte."""
+    events = [
+        operator("vllm::moe_forward", 0, 50, (2, 8), (2, 4)),
+        operator("aten::view", 5, 1, between),
+        operator("aten::view", 7, 1, (held, 4, 12), dtype="unsigned char"),
+        *ran(10, "_matmul_ogs_NNT", 5),
+        operator("aten::view", 17, 1, (held, 3, 8), dtype="unsigned char"),
+        *ran(20, "_matmul_ogs_NNT", 5),
+        operator("aten::view", 60, 1, (4, 9, 9)),
+    ]
+    moe = classes(imported(tmp_path, json_text(*events)))["moe"]
+    # Each expert is left out by a token with a chance of 1/2, so 3 of the 4 are read.
+    counted = 2 * 4 * (8 * 12 + 6 * 8), 2 * 2 * 16 + 3 * (48 + 24), 10
+    assert (moe.flops, moe.bytes, moe.counted_us) == (counted if known else (None, None, 0))
 
 
 def test_a_call_with_two_kernels_counts_once_and_is_set_against_the_data_sheet(tmp_path):
