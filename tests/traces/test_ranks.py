@@ -7,6 +7,7 @@ import pytest
 from kprof.errors import KprofError
 from kprof.kinds.trace.findings import findings
 from kprof.kinds.trace.run import import_file
+from kprof.kinds.trace.tables import rank_rows
 from tests.traces.files import annotation, imported, json_text, kernel, launch, ran, samples_us, warnings
 
 
@@ -32,6 +33,13 @@ def test_a_folder_keeps_its_ranks_apart(tmp_path):
     assert (result.facts.slowest_rank, result.facts.devices, result.facts.busy_us) == ("rank 1", 2, 180)
     assert "The slowest of 2 ranks is rank 1, with 84.0 µs" in list(findings(result.facts))[1].text
     assert (samples_us(result), result.warnings) == ({"decode": [94, 94]}, [])
+
+
+@pytest.mark.parametrize(("gemm_us", "second"), [(50, "TP-1"), (80, "TP-1 (slowest)")])
+def test_a_rank_is_marked_as_the_slowest_only_if_it_is_slower(tmp_path, gemm_us, second):
+    for number, us in enumerate((50, gemm_us)):
+        (tmp_path / f"17-TP-{number}.trace.json").write_text(json_text(*rank(us)))
+    assert [row["Rank"] for row in rank_rows(import_file(tmp_path).facts)] == ["TP-0", second]
 
 
 def test_files_are_ranks_only_if_they_or_their_names_say_so(tmp_path):

@@ -75,9 +75,10 @@ def idle_rows(summary: TraceSummary, most: int) -> Rows:
 
 
 def rank_rows(summary: TraceSummary) -> Rows:
+    slowest = summary.slowest_rank if _ranks_differ(summary) else None
     rows = [
         {
-            "Rank": rank.name + " (slowest)" * (rank.name == summary.slowest_rank),
+            "Rank": rank.name + " (slowest)" * (rank.name == slowest),
             "Ops": count(rank.device_ops),
         }
         | {"Compute": microseconds(rank.compute_us), "Communication": microseconds(rank.communication_us)}
@@ -85,6 +86,14 @@ def rank_rows(summary: TraceSummary) -> Rows:
         for rank in summary.ranks
     ]
     return _known(rows)
+
+
+def _ranks_differ(summary: TraceSummary) -> bool:
+    """A rank with missing kernels or times would only look fast."""
+    if summary.coverage < 1 or (summary.launch_coverage or 1) < 0.99:
+        return False
+    compute_us = [rank.compute_us for rank in summary.ranks] or [0]
+    return any(rank.wait_us for rank in summary.ranks) or max(compute_us) > 1.02 * min(compute_us)
 
 
 def total_rows(title: str, totals: Sequence[Total], whole_us: float | None) -> Rows:

@@ -34,7 +34,9 @@ def lines(summary: TraceSummary, estimates: Sequence[PhaseEstimate] = ()) -> Ite
     if summary.idle and (summary.gap_us or 0) > 0.02 * (summary.busy_us or 0):
         yield _shares("While idle, the host ran", summary.idle[:_CAUSES], summary.gap_us, _NAME)
     for each in estimates[:1]:
-        if ratios := ", ".join(f"{one.name} {times(one.ratio)}" for one in each.classes):
+        # A sliver of a class says nothing of the rest of it.
+        telling = (one for one in each.classes if (one.measured_ms or 0) >= 0.01 * each.device_ms)
+        if ratios := ", ".join(f"{one.name} {times(one.ratio)}" for one in telling):
             yield f"Time over a good kernel's, where shapes are known: {ratios}"
     yield from _shapes_and_ops(main)
     if len(summary.ranks) > 1:
