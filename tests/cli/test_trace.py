@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.project import ROOT
-from tests.traces.files import csv_text, json_text, kernel, launch, op, ran
+from tests.traces.files import csv_text, h100_text, json_text, kernel, launch, op, ran
 
 SYNTHETIC, SERVER = "config/synthetic_trace.csv", "config/synthetic_server.json"
 
@@ -65,3 +65,12 @@ def test_copies_that_outlast_the_kernels_are_named(tmp_path):
     text = kprof_trace(tmp_path / "trace").stdout
     assert "copies 0.900 ms, busy 0.950 ms" in text
     assert "copies take 0.900 ms beside 50.0 µs of kernels. The most is Memcpy HtoD." in text
+
+
+def test_a_sliver_with_shapes_gives_no_ratio_for_its_class(tmp_path):
+    matmul, product = ("aten::mm", (16, 4096), (4096, 8192)), ("aten::mul", (2, 8), (8,))
+    for us, named in ((2, False), (20, True)):
+        events = *ran(10, "nvjet", 500, *matmul), *ran(600, "k", us, *product)
+        (tmp_path / "trace").write_text(h100_text(*events))
+        line = kprof_trace(tmp_path / "trace").stdout.partition("where shapes are known:")[2].splitlines()[0]
+        assert ("gemm" in line, "small kernels" in line) == (True, named)
