@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
@@ -20,7 +21,7 @@ _CUDA_VERSION, _ROCM_VERSION = "12.8", "7.0.0"
 _DO_NOTHING = (
     "init _lazy_init synchronize set_stream empty_cache ipc_collect manual_seed manual_seed_all seed "
     "seed_all set_rng_state set_rng_state_all reset_peak_memory_stats reset_max_memory_allocated "
-    "set_per_process_memory_fraction set_sync_debug_mode"
+    "reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode"
 )
 _UNLISTED_PROPERTIES = ("L2_cache_size", "clock_rate", "memory_bus_width", "memory_clock_rate", "uuid")
 _UNLISTED_LIMITS = ("sm_clock_rate", "mem_clock_rate", "mem_bus_width")  # Triton's names for some of those.
@@ -95,6 +96,11 @@ def _answer_torch(properties: Any, backend: str) -> None:
         # torch emulates bfloat16 on older GPUs, and by default counts that.
         "is_bf16_supported": lambda including_emulation=True: including_emulation or capability[0] >= 8,
         "mem_get_info": lambda device=None: (properties.total_memory,) * 2,
+        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_summary": lambda device=None, abbreviated=False: "",
+        "get_arch_list": lambda: [properties.gcnArchName if hip else "sm_{}{}".format(*capability)],
+        "cudart": lambda: SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
+        "initial_seed": torch.initial_seed,
         "is_current_stream_capturing": lambda: False,
         "current_stream": _Inert,
         "default_stream": _Inert,
@@ -110,14 +116,19 @@ def _answer_torch(properties: Any, backend: str) -> None:
         "device_index": _Inert,
     }
     ranges = {"range_push": _nothing, "range_pop": _nothing, "mark": _nothing, "range": _Inert}
+    parts = torch.cuda.memory, torch.cuda.random  # `torch.cuda` only repeats their names.
     for module, replacements in (
         (torch.cuda, answers),
         (torch.accelerator, generic),
+        *((part, {name: answers[name] for name in answers if name in part.__all__}) for part in parts),
         (torch.cuda.nvtx, ranges),
+        (torch.cuda.profiler, {"start": _nothing, "stop": _nothing}),
+        (torch._C, {"_cuda_getCurrentRawStream": lambda index: 0}),  # Libraries launch with it.
     ):
         vars(module).update({name: _own_copy(name, answer) for name, answer in replacements.items()})
     vars(torch.backends.cuda)["is_built"] = lambda: True
     vars(torch)["Generator"] = _Generator
+    vars(torch.cuda)["default_generators"] = (_Generator(),)
     torch.version.cuda = None if hip else torch.version.cuda or _CUDA_VERSION
     torch.version.hip = torch.version.hip or _ROCM_VERSION if hip else None
 

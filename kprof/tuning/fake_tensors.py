@@ -97,6 +97,8 @@ class GpuTensors(TorchFunctionMode):
             return args[0] if name == "pin_memory" else None
         if name == "get_device" and self._on_gpu(args[0]):
             return 0
+        if name == "type" and len(args) == 1 and not kwargs and self._on_gpu(args[0]):
+            return func(*args).replace("torch.", "torch.cuda.")
         if func is torch.device or name == "_parse_to":  # An index alone means the GPU.
             first = [_device(args[0]) if type(args[0]) is int else args[0]] if args else []
             return func(*first, *args[1:], **kwargs)

@@ -74,6 +74,8 @@ class FakeValues(GpuBodyMode):  # type: ignore[no-untyped-call]
         if _only_looks(op, tensors := tensor_leaves((args, kwargs)), kwargs):
             return op(*args, **kwargs)
         name, written = op._opname, _written(op, args, kwargs)
+        if name == "_amp_foreach_non_finite_check_and_unscale_":
+            written = args[0]  # Not GradScaler's flag: an overflow would only skip the optimiser's launches.
         replaces = name in ("zero_", "fill_", "copy_") and _is_whole(tensors[0])
         unknown = why_unknown(tensors[1:] if replaces or _TAKES_NO_VALUES.search(name) else tensors)
         if _NEEDS_VALUES.intersection(op.tags):

@@ -9,6 +9,7 @@ from unittest import mock
 
 import torch
 
+from kprof.tuning.custom_ops import tensor_leaves
 from kprof.tuning.fake_values import FakeValues
 from kprof.tuning.host_code import caller_line, is_users, short_path
 from kprof.tuning.problem import summary
@@ -47,7 +48,8 @@ class StandInErrors:
             try:
                 return function(*args, **kwargs)
             except kind as error:
-                self._raised[caller_line()] = error
+                if not any(tensor.is_meta for tensor in tensor_leaves(args)):  # Those fail on any machine.
+                    self._raised[caller_line()] = error
                 raise
 
         return noting

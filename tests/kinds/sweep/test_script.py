@@ -38,7 +38,7 @@ def test_the_stand_in_answers_as_the_gpu_would():
     seen = notes(result.facts)
     assert result.facts.unfit() == []
     assert [text for text in seen if not text.endswith(": ok")] == []
-    assert (len(seen), set(seen.values())) == (20, {"fits"})
+    assert (len(seen), set(seen.values())) == (21, {"fits"})
     assert [warning.code for warning in result.warnings] == ["not_computed"]
 
 
@@ -164,6 +164,7 @@ def test_a_library_that_falls_back_from_an_error_of_the_stand_in_is_named(screen
         "attempt(lambda: torch.ops.aten._cslt_compress(torch.ones(2, 2, device='cuda')))\n"
         "attempt(lambda: torch.ones(2, device='cuda') + torch.ones(3, device='cuda'))\n"
         "attempt(lambda: torch.cuda.get_device_properties(0).no_gpu_has_this)\n"
+        "attempt(lambda: torch.ones(2, device='meta').cuda())\n"
     )
     facts = screen("""
         import careful
@@ -189,6 +190,20 @@ def test_an_unknown_value_stays_unknown_in_a_file_and_in_text(screen):
     """)
     assert notes(facts) == {"7": "fits", "1": "unknown"}
     assert [gap.line for gap in facts.gaps] == [9, 10]
+
+
+def test_a_file_keeps_its_device_and_an_older_one_its_values(screen):
+    facts = screen("""
+        import os, pickle
+        torch.save([torch.tensor(7).cuda(), torch.tensor(8)], file := __file__ + ".pt")
+        os.utime(file, (0, 0))
+        pickled = pickle.dumps(note("first"))
+        note(" ".join(f"{tensor.item()} {tensor.device}" for tensor in torch.load(file)))
+        note(torch.load(file, map_location="cpu")[0].is_cuda)
+        note(f"{pickle.loads(pickled).device} {pickle.loads(pickled).item()}")
+    """)
+    assert notes(facts) == {"first": "fits", "7 cuda:0 8 cpu": "fits", "False": "fits", "cuda:0 1": "unknown"}
+    assert [gap.line for gap in facts.gaps] == [9]
 
 
 def test_generated_kernels_a_large_grid_and_a_launched_warm_up_do_not_pass(screen):
