@@ -32,14 +32,3 @@ def worth_retrying(log: str) -> bool:
     """With no reason in the log, the scheduler ended it: for its time or memory, or a lost node."""
     reason = failure(log)
     return reason is None or bool(_TRANSIENT.search(reason))
-
-
-def retry_only_what_may_succeed() -> None:
-    """Snakemake has one count of retries for a whole rule, and no hook for a job."""
-    from snakemake.jobs import Job
-
-    def restart_times(job: Job) -> int:
-        allowed: int = job.rule.restart_times
-        return allowed if allowed and all(worth_retrying(log_text(Path(log))) for log in job.log) else 0
-
-    Job.restart_times = property(restart_times)

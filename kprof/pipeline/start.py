@@ -11,9 +11,9 @@ from typing import Any
 import psutil
 
 from kprof.errors import ConfigError, KprofError
-from kprof.pipeline.failures import retry_only_what_may_succeed
 from kprof.pipeline.folder import locked, prepare, reconcile, require_writable
 from kprof.pipeline.graph import Graph, config_on_node
+from kprof.pipeline.retries import keep_retries_queued, retry_only_what_may_succeed
 from kprof.pipeline.terminal import Terminal
 from kprof.pipeline.work import announce_unused_gpus
 from kprof.plan.config import Config, load_config
@@ -71,6 +71,7 @@ def begin(graph: Graph, workflow: Any) -> None:
             graph, page_only={job.rule.name for job in workflow.dag.needrun_jobs()} <= {"render", "report"}
         )
     retry_only_what_may_succeed()
+    keep_retries_queued(workflow)
     _announce_downloads(graph)
     terminal.begin(graph, workflow)
     if graph.cluster:
