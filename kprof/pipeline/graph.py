@@ -197,7 +197,11 @@ class Graph:
     def _job_files(self, job: Job, wildcards: Any) -> list[str]:
         tasks = self._tasks(job, wait=True)
         manifests = [] if tasks[-1].skip else [manifest_path(source) for source in job.settings.sources()]
-        return [str(path) for path in (*manifests, marker(tasks[-1].output))]
+        # Earlier tasks too. Snakemake looks no further than a job that runs, and a compute node leaves its
+        # marker early: as only an ancient input of the next task, that would end the run with no report.
+        markers = [marker(task.output) for task in tasks]
+        wanted = (m for at, m in enumerate(markers) if m.exists() or not any(map(Path.exists, markers[at:])))
+        return [str(path) for path in (*manifests, *wanted)]
 
     def _tasks(self, job: Job, wait: bool = False) -> list[Task[Settings]]:
         """With `wait`, asks Snakemake for the checkpoints that are needed. Without, takes what is on disk."""
