@@ -37,10 +37,11 @@ def with_a_compiler(monkeypatch):
 @pytest.mark.parametrize(
     ("found", "expected"),
     [
-        ({}, ["compiled", "threads-2"]),
-        ({"threads": 1, "float32_flops": 4e12}, ["compiled", "float32", "threads-4"]),
+        ({}, ["compiled", "threads-2", "frozen"]),
+        ({"device": DeviceInfo(id="cpu", name="CPU", memory_bytes=3 * 10**9)}, ["compiled", "threads-2"]),
+        ({"threads": 1, "float32_flops": 4e12}, ["compiled", "float32", "threads-4", "frozen"]),
         ({"gb_per_s": 60, "dtype": "float32"}, ["bfloat16", "threads-2"]),
-        ({"settings": {"mode": "compiled"}}, ["threads-2"]),
+        ({"settings": {"mode": "compiled"}}, ["threads-2", "frozen"]),
         ({"backend": "mlx"}, ["torch"]),
         ({"backend": "mlx", "device": DeviceInfo(id="metal", name="M"), "gb_per_s": 60}, ["8-bit", "4-bit"]),
         ({"backend": "llama.cpp"}, ["threads-2"]),
@@ -61,7 +62,7 @@ def test_nothing_is_tried_that_cannot_run_or_does_not_fit_the_time(monkeypatch):
     trial = trial_settings(job(), EXPERIMENT, "decode", 70)
     assert (trial["variant_phase"], trial["variant_seconds"]) == ("decode", 35)
     by_default, raised = (trial_settings(job(), EXPERIMENT, "decode", s) for s in (None, 600))
-    assert by_default["variant_seconds"] < raised["variant_seconds"] == 300
+    assert by_default["variant_seconds"] < raised["variant_seconds"] == 600 / len(raised["variants"]) == 200
     alone = trial_settings(job(), EXPERIMENT, "decode", 25)
     assert alone["timeout_seconds"] > alone["variant_seconds"] == 25
     monkeypatch.setenv("CXX", "no-such-compiler")

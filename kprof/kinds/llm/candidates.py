@@ -43,7 +43,7 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
     compiled = _compiled(job, on_cuda) if on_cuda or device == "cpu" else None
     if compiled and has_headroom:
         yield compiled
-    # torchao's kernels gain only on CUDA, and only once compiled: on a CPU int8 was seen to be twice as slow.
+    # torchao's kernels gain only once compiled. On a CPU, freezing gains as much and changes fewer tokens.
     if compiled and on_cuda and not is_quantised(job) and job.result.dtype in HALF_TYPES:
         code = "torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())"
         changes, lines = compiled.changes | {"quantize": 8}, [code, *compiled.in_code]
@@ -51,6 +51,11 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
     if dtype := _other_dtype(job, decode):
         yield Candidate(dtype, {"dtype": dtype}, [_loading(f"dtype=torch.{dtype}")])
     yield from torch_threads(job)
+    # Frozen weights are packed for the CPU's matmul once, not at each step. That takes a second copy of them.
+    if compiled and has_headroom and device == "cpu" and not is_quantised(job) and _holds_copies(job, 4):
+        changes = compiled.changes | {"env": {"TORCHINDUCTOR_FREEZING": "1"}}
+        lines = ["torch._inductor.config.freezing = True", *compiled.in_code]
+        yield replace(compiled, name="frozen", changes=changes, in_code=lines)
     attention = job.facts.implementation.get("attention")
     suits_flash = on_cuda and attention == "sdpa" and job.result.dtype in HALF_TYPES
     if suits_flash and _cache_matters(job, shares):
@@ -104,13 +109,18 @@ def _other_dtype(job: JobView[LlmFacts], decode: Rate) -> str | None:
     best = faster_matmul(job.result, job.ceilings)
     dtype = best.dtype if best else None
     if dtype == "float32":
-        device = job.result.device
-        memory_bytes = (device and device.memory_bytes) or job.result.host.memory_bytes
         # Loading it holds more than three times the 16-bit weights, beside the job's own process.
-        return dtype if 6 * job.facts.weight_bytes < memory_bytes else None
+        return dtype if _holds_copies(job, 6) else None
     if not dtype and job.result.dtype == "float32" and (decode.bandwidth_share or 0) >= _READS_MATTER:
         return HALF_TYPES[0]
     return dtype
+
+
+def _holds_copies(job: JobView[LlmFacts], copies: int) -> bool:
+    device = job.result.device
+    return copies * job.facts.weight_bytes < (
+        (device and device.memory_bytes) or job.result.host.memory_bytes
+    )
 
 
 def _cache_matters(job: JobView[LlmFacts], shares: dict[str, float]) -> bool:
