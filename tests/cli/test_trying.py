@@ -37,11 +37,11 @@ def with_a_compiler(monkeypatch):
 @pytest.mark.parametrize(
     ("found", "expected"),
     [
-        ({}, ["compiled", "threads-2", "frozen"]),
+        ({}, ["frozen", "threads-2", "compiled"]),
         ({"device": DeviceInfo(id="cpu", name="CPU", memory_bytes=3 * 10**9)}, ["compiled", "threads-2"]),
-        ({"threads": 1, "float32_flops": 4e12}, ["compiled", "float32", "threads-4", "frozen"]),
+        ({"threads": 1, "float32_flops": 4e12}, ["frozen", "float32", "threads-4", "compiled"]),
         ({"gb_per_s": 60, "dtype": "float32"}, ["bfloat16", "threads-2"]),
-        ({"settings": {"mode": "compiled"}}, ["threads-2", "frozen"]),
+        ({"settings": {"mode": "compiled"}}, ["frozen", "threads-2"]),
         ({"backend": "mlx"}, ["torch"]),
         ({"backend": "mlx", "device": DeviceInfo(id="metal", name="M"), "gb_per_s": 60}, ["8-bit", "4-bit"]),
         ({"backend": "llama.cpp"}, ["threads-2"]),

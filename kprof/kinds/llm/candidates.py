@@ -41,8 +41,9 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
         code = "# Capture a decode step on a StaticCache with torch.cuda.graph, and replay it."
         yield Candidate("graph", {"mode": "graph"}, [code])
     compiled = _compiled(job, on_cuda) if on_cuda or device == "cpu" else None
+    frozen = _frozen(job, compiled) if compiled and has_headroom and device == "cpu" else None
     if compiled and has_headroom:
-        yield compiled
+        yield frozen or compiled
     # torchao's kernels gain only once compiled. On a CPU, freezing gains as much and changes fewer tokens.
     if compiled and on_cuda and not is_quantised(job) and job.result.dtype in HALF_TYPES:
         code = "torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())"
@@ -51,11 +52,8 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
     if dtype := _other_dtype(job, decode):
         yield Candidate(dtype, {"dtype": dtype}, [_loading(f"dtype=torch.{dtype}")])
     yield from torch_threads(job)
-    # Frozen weights are packed for the CPU's matmul once, not at each step. That takes a second copy of them.
-    if compiled and has_headroom and device == "cpu" and not is_quantised(job) and _holds_copies(job, 4):
-        changes = compiled.changes | {"env": {"TORCHINDUCTOR_FREEZING": "1"}}
-        lines = ["torch._inductor.config.freezing = True", *compiled.in_code]
-        yield replace(compiled, name="frozen", changes=changes, in_code=lines)
+    if compiled and frozen:
+        yield compiled
     attention = job.facts.implementation.get("attention")
     suits_flash = on_cuda and attention == "sdpa" and job.result.dtype in HALF_TYPES
     if suits_flash and _cache_matters(job, shares):
@@ -74,6 +72,15 @@ def _compiled(job: JobView[LlmFacts], on_cuda: bool) -> Candidate | None:
     code = [f"model.forward = torch.compile(model.forward{mode})", _STATIC_CACHE]
     start_s = _COMPILE_S_PER_LAYER * (job.facts.architecture.layers or 30)
     return Candidate("compiled", {"mode": "compiled"}, code, start_s)
+
+
+def _frozen(job: JobView[LlmFacts], compiled: Candidate) -> Candidate | None:
+    """Inductor packs the weights for the CPU's matmul once, not at each step. That takes a copy of them."""
+    if is_quantised(job) or not _holds_copies(job, 4):
+        return None
+    changes = compiled.changes | {"env": {"TORCHINDUCTOR_FREEZING": "1"}}
+    lines = ["torch._inductor.config.freezing = True", *compiled.in_code]
+    return replace(compiled, name="frozen", changes=changes, in_code=lines)
 
 
 def _on_mlx(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) -> Iterator[Candidate]:
