@@ -84,6 +84,7 @@ def nothing_stale(config: Config) -> bool:
         return False
     results = [*graph.probes, *(known[-1].output for known in tasks if known)]
     inputs = [*map(marker, results), *map(manifest_path, graph.sources.values())]
+    inputs += filter(Path.exists, (marker(task.output) for known in tasks if known for task in known[:-1]))
     try:
         tables_ns, page_ns = (Path(graph.stamp(rule)).stat().st_mtime_ns for rule in ("aggregate", "render"))
         return max(path.stat().st_mtime_ns for path in inputs) <= tables_ns <= page_ns

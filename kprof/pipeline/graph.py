@@ -200,7 +200,7 @@ class Graph:
         # Earlier tasks too. Snakemake looks no further than a job that runs, and a compute node leaves its
         # marker early: as only an ancient input of the next task, that would end the run with no report.
         markers = [marker(task.output) for task in tasks]
-        wanted = (m for at, m in enumerate(markers) if m.exists() or not any(map(Path.exists, markers[at:])))
+        wanted = (m for n, m in enumerate(markers, 1) if m.exists() or not any(map(Path.exists, markers[n:])))
         return [str(path) for path in (*manifests, *wanted)]
 
     def _tasks(self, job: Job, wait: bool = False) -> list[Task[Settings]]:
