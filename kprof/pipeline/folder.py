@@ -10,7 +10,7 @@ from kprof.errors import KprofError
 from kprof.pipeline import probe_cache
 from kprof.pipeline.aggregate import job_files
 from kprof.pipeline.graph import Graph, read_probe
-from kprof.pipeline.markers import marker, sync_markers
+from kprof.pipeline.markers import marker, report_markers, sync_markers
 from kprof.plan.config import Config
 from kprof.plan.folders import PROBES, REPORTS, RESULTS, RUN_FILES, disk_problem
 from kprof.plan.layout import manifest_path
@@ -79,12 +79,11 @@ def nothing_stale(config: Config) -> bool:
         return False
     graph = Graph(config)
     reconcile(graph)
-    tasks = [graph.known_tasks(job) for job in config.jobs]
-    if not all(tasks):
-        return False
-    results = [*graph.probes, *(known[-1].output for known in tasks if known)]
-    inputs = [*map(marker, results), *map(manifest_path, graph.sources.values())]
-    inputs += filter(Path.exists, (marker(task.output) for known in tasks if known for task in known[:-1]))
+    inputs = [*map(marker, graph.probes), *map(manifest_path, graph.sources.values())]
+    for job in config.jobs:
+        if not (tasks := graph.known_tasks(job)):
+            return False
+        inputs += report_markers(task.output for task in tasks)
     try:
         tables_ns, page_ns = (Path(graph.stamp(rule)).stat().st_mtime_ns for rule in ("aggregate", "render"))
         return max(path.stat().st_mtime_ns for path in inputs) <= tables_ns <= page_ns

@@ -13,7 +13,7 @@ from typing import Any
 
 from kprof.errors import KprofError
 from kprof.kinds import KINDS
-from kprof.pipeline.markers import marker
+from kprof.pipeline.markers import marker, report_markers
 from kprof.plan.config import Config, load_config
 from kprof.plan.editables import editable_digests
 from kprof.plan.environment import installed_as
@@ -197,11 +197,7 @@ class Graph:
     def _job_files(self, job: Job, wildcards: Any) -> list[str]:
         tasks = self._tasks(job, wait=True)
         manifests = [] if tasks[-1].skip else [manifest_path(source) for source in job.settings.sources()]
-        # Earlier tasks too. Snakemake looks no further than a job that runs, and a compute node leaves its
-        # marker early: as only an ancient input of the next task, that would end the run with no report.
-        markers = [marker(task.output) for task in tasks]
-        wanted = (m for n, m in enumerate(markers, 1) if m.exists() or not any(map(Path.exists, markers[n:])))
-        return [str(path) for path in (*manifests, *wanted)]
+        return [str(path) for path in (*manifests, *report_markers(task.output for task in tasks))]
 
     def _tasks(self, job: Job, wait: bool = False) -> list[Task[Settings]]:
         """With `wait`, asks Snakemake for the checkpoints that are needed. Without, takes what is on disk."""
