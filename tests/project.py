@@ -13,6 +13,8 @@ from kprof.pipeline.probe_cache import MAX_ATTEMPTS
 from tests.snakemake_server import can_fork, run_forked
 
 ROOT = Path(__file__).resolve().parent.parent
+SPACE = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
+SWEEP = {"name": "sweep", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": SPACE}
 
 
 class Project:

@@ -7,7 +7,7 @@ import pytest
 
 from kprof.plan.host import this_host
 from tests import slurm as harness
-from tests.project import ROOT
+from tests.project import ROOT, SWEEP
 
 PROFILES = ROOT / "workflow/profiles"
 SLURM = ("--profile", PROFILES / "slurm", "--slurm-status-command", "squeue")
@@ -21,8 +21,6 @@ LLM = {
     "breakdown": [],
     "threads": 1,
 }
-SPACE = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
-SWEEP = {"kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": SPACE, "threads": 1}
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +42,7 @@ def run(slurm, new_project, tiny):
     project.configure(
         {**LLM, "name": "llm", "model": tiny("llama"), "machine": "node", "batch": [1, 2], "quantize": None},
         {**LLM, "name": "absent", "model": tiny("llama"), "machine": "node", "device": "cuda:9"},
-        {**SWEEP, "name": "sweep", "machine": "node"},
+        {**SWEEP, "machine": "node", "threads": 1},
         machines={"node": node | {"account": "team", "setup": 'echo "set up in job $SLURM_JOB_ID"'}},
     )
     project.on_slurm = {"cores": None, "prefix": slurm.prefix, "env": slurm.env}

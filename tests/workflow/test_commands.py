@@ -12,11 +12,9 @@ import pytest
 import yaml
 
 from kprof.plan.config import load_config
-from tests.project import ROOT, kprof, profiled, started
+from tests.project import ROOT, SWEEP, kprof, profiled, started
 
 QUICK = {"kind": "llm", "backend": "mlx", "context": 2, "samples": 1, "warmup": 0, "breakdown": []}
-SPACE = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
-SWEEP = {"name": "sweep", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": SPACE}
 
 
 def test_init_writes_a_valid_config_and_overwrites_none(tmp_path):

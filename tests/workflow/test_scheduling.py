@@ -4,10 +4,8 @@ import os
 import subprocess
 import sys
 
-from tests.project import ROOT, started
+from tests.project import ROOT, SWEEP, started
 
-SPACE = {"BLOCK_M": 256, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2, "PRE_LOAD_V": False}
-SWEEP = {"name": "s", "kind": "sweep", "kernel": "flash_attention", "target": "l40s", "space": SPACE}
 # `flaky` fails once the checkpoint is ready, which then takes both cores and ends before the retry can start.
 RETRY_BEHIND_A_CHECKPOINT = """
 from kprof.pipeline.retries import keep_retries_queued
