@@ -44,7 +44,7 @@ def _on_torch(job: JobView[LlmFacts], decode: Rate, shares: dict[str, float]) ->
     frozen = _frozen(job, compiled) if compiled and has_headroom and device == "cpu" else None
     if compiled and has_headroom:
         yield frozen or compiled
-    # torchao's kernels gain only once compiled. On a CPU, freezing gains as much and changes fewer tokens.
+    # torchao's kernels gain only once compiled. On one CPU, freezing gained as much and kept more tokens.
     if compiled and on_cuda and not is_quantised(job) and job.result.dtype in HALF_TYPES:
         code = "torchao.quantization.quantize_(model, torchao.quantization.Int8WeightOnlyConfig())"
         changes, lines = compiled.changes | {"quantize": 8}, [code, *compiled.in_code]
